@@ -1,0 +1,1 @@
+"""Kernos: the permission layer between an AI agent and its tools."""

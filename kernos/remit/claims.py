@@ -1,0 +1,83 @@
+"""What a remit says. The shape is checked here; what the claims permit is decided in Rego."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
+
+MAX_DEPTH = 64
+"""The most ancestors that a remit can have."""
+
+ID_PATTERN = r"^[^\x00-\x1f\x7f]{1,256}$"
+
+Autonomy = Literal["observe", "propose", "supervised", "autonomous"]
+Id = Annotated[str, StringConstraints(pattern=ID_PATTERN)]
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+Epoch = Annotated[int, Field(ge=0, lt=2**53)] | Annotated[float, Field(ge=0, lt=2**53)]
+
+
+class _Claim(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False, hide_input_in_errors=True)
+
+
+class Spend(_Claim):
+    """Ceilings on the run's own cost. An absent one is unlimited."""
+
+    tokens: Count | None = Field(None, description="Most model tokens")
+    usd: float | None = Field(None, ge=0, description="Most US dollars of model and tool cost")
+    calls: Count | None = Field(None, description="Most allowed calls")
+
+
+class Requester(_Claim):
+    """The person on whose behalf the run acts. Further keys are kept."""
+
+    model_config = ConfigDict(extra="allow")
+
+    id: str | None = Field(None, description="Their id; they can never approve their own run's calls")
+    role: str | None = Field(None, description="Their role")
+    manager: str | None = Field(None, description="The id of the person who approves their writes")
+
+
+class Ancestor(_Claim):
+    """A remit that this one was derived from."""
+
+    rid: Id = Field(description="Its id")
+    spend: Spend | None = Field(None, description="Its ceilings")
+
+
+class Claims(_Claim):
+    """The claims of a krt1 token."""
+
+    rid: Id = Field(description="This remit's id")
+    parent: Id | None = Field(None, description="The id of the remit it was derived from")
+    ancestors: list[Ancestor] = Field([], max_length=MAX_DEPTH, description="Every ancestor, root first")
+    run: Id | None = Field(None, description="The run it is bound to; an unbound remit serves any run")
+    iss: str | None = Field(None, description="The id of the key that signed it")
+    iat: Epoch | None = Field(None, description="When it was issued, in epoch seconds")
+    nbf: Epoch | None = Field(None, description="When it starts, in epoch seconds")
+    exp: Epoch = Field(description="When it ends, in epoch seconds")
+    tools: list[str] = Field([], description="Tool ids, or `connector.*`")
+    scopes: list[str] = Field([], description="Scope patterns")
+    grants: list[str] = Field([], description="Data classes it may see")
+    spend: Spend | None = Field(None, description="Ceilings on the run's own cost")
+    autonomy: Autonomy = Field(description="How far it may act alone")
+    policy_set: list[str] = Field([], description="The policies that gate it")
+    requested_by: Requester | None = Field(None, description="Who asked for the run")
+
+    @field_validator("ancestors", "tools", "scopes", "grants", "policy_set", mode="before")
+    @classmethod
+    def _null_is_empty(cls, value: Any) -> Any:
+        return [] if value is None else value
+
+    @model_validator(mode="after")
+    def _ancestry_is_a_line(self) -> Self:
+        if self.ancestors and self.parent not in (None, self.ancestors[-1].rid):
+            raise ValueError("parent is not the last of ancestors")
+        line = [link.rid for link in self.lineage()]
+        if len(set(line)) < len(line):
+            raise ValueError("a remit cannot be its own ancestor")
+        return self
+
+    def lineage(self) -> list[Ancestor]:
+        """Every known ancestor, root first, then this remit."""
+        known = self.ancestors or ([Ancestor(rid=self.parent)] if self.parent else [])
+        return [*known, Ancestor(rid=self.rid, spend=self.spend)]

@@ -1,0 +1,1 @@
+"""The ledger, and the approvals, capabilities and budgets committed with it."""

@@ -1,0 +1,75 @@
+"""What a scope deriver is: settings from `kernos.yaml`, and a function from a call's arguments to its reach."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from kernos.errors import Refused
+from kernos.remit.claims import Claims
+from kernos.settings import Settings
+
+
+class Place(NamedTuple):
+    """A file or folder that a call touches."""
+
+    path: str
+    """With every symlink resolved, unless it is on another machine."""
+    tree: bool
+    """Whether all that lies below it is touched too."""
+    writes: bool
+    local: bool = True
+
+
+class Reach(NamedTuple):
+    """All that a call touches."""
+
+    scopes: tuple[str, ...] = ()
+    write_scopes: tuple[str, ...] = ()
+    """The scopes that are written. Any at all make the call a write."""
+    targets: tuple[str, ...] = ()
+    """Canonical paths and URLs."""
+    places: tuple[Place, ...] = ()
+
+
+def combined(reaches: Iterable[Reach]) -> Reach:
+    """The union of one or more reaches, in order and without repeats."""
+    parts: list[Any] = [
+        tuple(dict.fromkeys(item for part in field for item in part)) for field in zip(*reaches, strict=True)
+    ]
+    return Reach(*parts)
+
+
+class Underivable(Refused):
+    """The arguments do not show with certainty what the call would touch."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__("scope_underivable", detail)
+
+
+class Deriver(Settings):
+    """One entry of a tool's `scopes`. Its fields are the entry's keys."""
+
+    @abstractmethod
+    def derive(self, args: Mapping[str, Any], writes: bool, remit: Claims) -> Reach:
+        """The call's reach, or `Refused`. `writes` is what the tool says of itself."""
+
+
+class ArgumentDeriver(Deriver):
+    """A deriver that reads one argument, which holds a text or a list of texts."""
+
+    arg: str
+    default: str | None = None
+    """What the tool itself uses when the argument is left out."""
+
+    @abstractmethod
+    def reach(self, value: str, writes: bool) -> Reach:
+        """The reach of one value, or `Underivable`."""
+
+    def derive(self, args: Mapping[str, Any], writes: bool, remit: Claims) -> Reach:
+        value = args.get(self.arg, self.default)
+        if isinstance(value, str):
+            return self.reach(value, writes)
+        if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
+            return combined([self.reach(item, writes) for item in dict.fromkeys(value)])
+        fault = "is missing" if value is None else "must be a text or a non-empty list of texts"
+        raise Refused("args_invalid", f"the argument {self.arg!r} {fault}")
