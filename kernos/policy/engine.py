@@ -55,7 +55,7 @@ class Reads(NamedTuple):
 
 
 class Engine(ABC):
-    """Evaluates Rego. Safe across threads and fork. Every failure is `Refused`: `policy_unavailable` or `policy_error`."""
+    """Evaluates Rego, safely across threads and fork. A failure is `Refused`: policy_unavailable or policy_error."""
 
     reads: Reads | None = None
     """Known only where the bundle is fixed for the engine's life. Without it the whole input is sent every time."""

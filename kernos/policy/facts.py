@@ -1,6 +1,6 @@
 """The contract between Python and Rego: the `input` of each entry point. JSON Schemas are generated from it."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
@@ -77,6 +77,7 @@ class ApprovalFacts(TypedDict):
 class Core(TypedDict):
     """Facts for the core rules alone."""
 
+    contract: int
     revoked: bool
     problem: Problem | None
     read_only: bool
@@ -152,3 +153,12 @@ class OfferInput(TypedDict):
     remit: Claims
     revoked: bool
     tools: list[str]
+
+
+class ToolShape(NamedTuple):
+    """What is certain about `input.call` for one tool, once the core rules have let a call reach the policies."""
+
+    kind: str | None
+    has_amount: bool
+    args: dict[str, Any]
+    """The tool's JSON Schema, with the arguments and types that its derivers and `amount` require added."""
