@@ -1,0 +1,132 @@
+"""A real PostgreSQL server of the tests' own, in a temporary folder and on a free loopback port."""
+
+import contextlib
+import itertools
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import psycopg
+
+from kernos.policy.program import conda_install
+
+PATIENCE = 120
+
+
+def programs():
+    """The folder that holds `initdb` and `postgres`."""
+    if initdb := shutil.which("initdb"):
+        folder = Path(initdb).resolve().parent
+        if (folder / "postgres").exists():
+            return folder
+    if shutil.which("pg_config"):
+        answer = subprocess.run(["pg_config", "--bindir"], capture_output=True, text=True, check=False)
+        folder = Path(answer.stdout.strip())
+        if answer.returncode == 0 and (folder / "postgres").exists():
+            return folder
+    return conda_install("postgresql")
+
+
+class Postgres:
+    """`with Postgres() as server:` gives a running server, and removes all of it afterwards."""
+
+    def __init__(self):
+        self._process = None
+        self._numbers = itertools.count(1)
+        # PostgreSQL refuses to run as root.
+        self._user = {}
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+    def __enter__(self):
+        self._programs = programs()
+        # Root's own temporary folder may be closed to the server's user.
+        self._folder = Path(tempfile.mkdtemp(prefix="kernos-postgres-", dir="/tmp" if self._user else None))
+        try:
+            self._create()
+            with socket.create_server(("127.0.0.1", 0)) as probe:
+                self.port = probe.getsockname()[1]
+            self.url = self._url("postgres")
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def new_database(self):
+        """The URL of a new, empty database."""
+        name = f"test_{next(self._numbers)}"
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(f"create database {name}")
+        return self._url(name)
+
+    def start(self):
+        """Start on the same port and data as before, unless running, and wait until it answers."""
+        if self._process and self._process.poll() is None:
+            return
+        settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "fsync=off", "max_connections=200"]
+        log = self._folder / "log"
+        with log.open("ab") as output:
+            self._process = subprocess.Popen(
+                [self._programs / "postgres", "-D", "data", "-p", str(self.port), *(f"--{s}" for s in settings)],
+                stdout=output,
+                stderr=output,
+                **self._launch(),
+            )
+        deadline = time.monotonic() + PATIENCE
+        while self._process.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(psycopg.OperationalError), psycopg.connect(self.url, connect_timeout=10):
+                return
+            time.sleep(0.05)
+        raise RuntimeError(f"PostgreSQL did not start:\n{log.read_text()}")
+
+    def stop(self):
+        """Shut down cleanly, ending open connections."""
+        self._end(signal.SIGINT)
+
+    def kill(self):
+        """Crash: every server process exits at once with no checkpoint, so the next start recovers from the log."""
+        # SIGKILL would reach only the postmaster, and its backends would go on answering.
+        self._end(signal.SIGQUIT)
+
+    def _end(self, how):
+        if self._process:
+            self._process.send_signal(how)
+            self._process.wait(PATIENCE)
+            self._process = None
+
+    def _url(self, database):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+
+    def _launch(self):
+        return {"cwd": self._folder, "env": {"LC_ALL": "C", "PATH": os.defpath}, **self._user}
+
+    def _create(self):
+        if self._user:
+            os.chown(self._folder, self._user["user"], self._user["group"])
+            if not all(folder.stat().st_mode & 0o001 for folder in self._programs.resolve().parents):
+                # An installation in root's cache is out of the user's reach. It finds its files by relative paths.
+                copy = shutil.copytree(self._programs.parent, self._folder / "programs", symlinks=True)
+                copy.chmod(0o755)
+                self._programs = copy / "bin"
+        options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
+        done = subprocess.run(
+            [self._programs / "initdb", "-D", "data", *options],
+            capture_output=True,
+            text=True,
+            check=False,
+            **self._launch(),
+        )
+        if done.returncode:
+            raise RuntimeError(f"initdb failed:\n{done.stderr}")
