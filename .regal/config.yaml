@@ -1,0 +1,7 @@
+features:
+  remote:
+    check-version: false
+project:
+  roots:
+    - policies/rego
+    - tests/rego

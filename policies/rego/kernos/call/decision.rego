@@ -1,0 +1,64 @@
+# METADATA
+# title: May this tool call go ahead?
+# description: |
+#   Each core check is a rule `clear_of.<reason>` that holds only when the facts show the call to be clear of that
+#   reason, beside a rule `detail_of.<reason>` that is read only when it is not. Policies run after all of them.
+#
+#   Kernos sends only the parts of `input` that a rule names, so name each by its longest path.
+package kernos.call
+
+import data.kernos.freshness
+import data.kernos.protection
+
+# METADATA
+# title: The call is within the remit
+# description: Every core check passed, no policy objects and no approval is needed.
+# entrypoint: true
+# custom:
+#   reason: within_remit
+#   verdict: allow
+decision := {
+	"verdict": "allow",
+	"reason": "within_remit",
+	"detail": "the call is within the remit",
+	"revision": data.kernos.bundle.revision,
+} if {
+	_decidable
+	_core_clear
+	_said == []
+	not _writes_record
+} else := freshness.answer(_outcome) if {
+	_decidable
+} else := freshness.answer(_other_contract) if {
+	true
+} else := freshness.answer(freshness.stale(input.now)) if {
+	true
+} else := freshness.undecided
+
+# The core checks. The first that fails is the answer.
+order := [
+	"remit_not_yet_valid", "remit_expired", "remit_revoked", "remit_run_mismatch",
+	"tool_not_in_remit", "tool_unknown", "args_invalid", "scope_underivable", "scope_not_granted",
+	"autonomy_too_low", "tool_is_read_only",
+	"protected_target", "grant_missing", "budget_exceeded", "policy_not_found",
+]
+
+_core_clear if count(clear_of) == count(order)
+
+_failed := [reason | some reason in order; not clear_of[reason]]
+
+_outcome := _policy_outcome if {
+	_core_clear
+} else := protection.unusable if {
+	_failed[0] == "protected_target"
+	input.core.own_files == []
+	not protection.usable
+} else := {"reason": _failed[0], "detail": detail_of[_failed[0]], "waivable": _waivable}
+
+# An audit-only rollout still holds these, whichever reason comes first.
+_never_waived := {
+	"remit_not_yet_valid", "remit_expired", "remit_revoked", "remit_run_mismatch",
+	"tool_unknown", "args_invalid", "scope_underivable", "protected_target",
+}
+
+_waivable := count({reason | some reason in _failed} & _never_waived) == 0

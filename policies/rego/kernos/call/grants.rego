@@ -1,0 +1,37 @@
+package kernos.call
+
+import data.kernos.scope
+
+# METADATA
+# title: The call touches a data class that the remit may not see
+# description: A scope that overlaps a pattern in `data_classes` needs that class among the remit's `grants`.
+# custom:
+#   reason: grant_missing
+#   verdict: deny
+clear_of["grant_missing"] if {
+	every class, patterns in input.core.data_classes {
+		_may_see(class, patterns)
+	}
+}
+
+_may_see(class, patterns) if {
+	class in input.remit.grants
+} else if {
+	is_array(patterns)
+	every pattern in patterns {
+		is_string(pattern)
+	}
+	_within(patterns) == set()
+}
+
+_within(patterns) := {touched |
+	some touched in input.scopes
+	some pattern in patterns
+	scope.overlap(pattern, touched)
+}
+
+detail_of["grant_missing"] := concat("", ["the remit lacks the grant ", class, ", needed for ", _listed(touched)]) if {
+	class := min({name | some name, patterns in input.core.data_classes; not _may_see(name, patterns)})
+	touched := _within(input.core.data_classes[class])
+	count(touched) > 0
+}

@@ -1,0 +1,79 @@
+# METADATA
+# title: The shape of a policy's results
+# description: What `deny` and `require_approval` may hold.
+package kernos.results
+
+# METADATA
+# description: The codes that Kernos itself answers with. A policy cannot take one, so that none changes meaning.
+core_reasons := {
+	"already_decided", "approval_expired", "approval_rejected", "approval_required", "approval_unavailable",
+	"approved", "args_invalid", "autonomy_too_low", "budget_exceeded", "capability_expired", "capability_invalid",
+	"capability_mismatch", "capability_used", "grant_missing", "idempotency_conflict", "may_answer",
+	"not_the_approver", "policy_error", "policy_not_found", "policy_stale", "policy_unavailable",
+	"protected_target", "remit_expired", "remit_not_yet_valid", "remit_revoked", "remit_run_mismatch",
+	"remit_widens", "request_invalid", "request_too_large", "scope_not_granted", "scope_underivable",
+	"signature_invalid", "store_unavailable", "system_of_record_write", "token_malformed", "tool_is_read_only",
+	"tool_not_in_remit", "tool_unknown", "within_remit",
+}
+
+# METADATA
+# description: What is wrong with the value of a policy's `deny` or `require_approval`; empty if nothing is.
+faults(rule, value) := {_fault(rule, result) | some result in value} if {
+	type_name(value) in {"set", "array"}
+} else := {"is not a set; write it with `contains`"}
+
+_keys := {
+	"deny": {"reason", "detail"},
+	"require_approval": {"reason", "detail", "approver", "sla", "escalate_to"},
+}
+
+_fault(rule, result) := "holds a result that is not an object" if {
+	not is_object(result)
+} else := concat("", ["holds a result with the unknown key ", json.marshal(min(unknown))]) if {
+	unknown := object.keys(result) - _keys[rule]
+	count(unknown) > 0
+} else := "holds a result without a `reason` in snake_case" if {
+	not _snake_case(object.get(result, "reason", null))
+} else := concat("", ["takes the core reason ", result.reason, "; choose a code of its own"]) if {
+	result.reason in core_reasons
+} else := "holds a `detail` that is not a string" if {
+	not is_string(object.get(result, "detail", ""))
+} else := `needs an approver that is either {"user": id} or {"role": name}` if {
+	rule == "require_approval"
+	not _approver(object.get(result, "approver", null))
+} else := `holds an escalate_to that is neither {"user": id} nor {"role": name}` if {
+	escalate_to := result.escalate_to
+	not _approver(escalate_to)
+} else := "holds an `sla` that is not a duration above zero, such as 90s, 1h30m or 7d" if {
+	sla := result.sla
+	not _duration(sla)
+}
+
+# These avoid regular expressions, which Wasm would compile anew for every decision.
+_snake_case(reason) if {
+	is_string(reason)
+	trim_left(reason, "abcdefghijklmnopqrstuvwxyz") != reason
+	trim_left(reason, "abcdefghijklmnopqrstuvwxyz0123456789_") == ""
+}
+
+_approver(approver) if {
+	is_object(approver)
+	count(approver) == 1
+	some key, name in approver
+	key in {"user", "role"}
+	is_string(name)
+	trim_space(name) != ""
+}
+
+_duration(text) if {
+	is_string(text)
+	_after("s", _after("m", _after("h", _after("d", text)))) == ""
+	trim_left(text, "0dhms") != ""
+}
+
+# The text without its leading number of this unit, if it has one.
+_after(unit, text) := trim_prefix(rest, unit) if {
+	rest := trim_left(text, "0123456789")
+	rest != text
+	startswith(rest, unit)
+} else := text
