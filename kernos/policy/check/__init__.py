@@ -1,0 +1,106 @@
+"""Static analysis of policies: what they read, and what is wrong with them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from kernos.errors import ConfigError
+from kernos.policy.check import cache
+from kernos.policy.check.finding import Finding
+from kernos.policy.engine import InputPath, Reads
+from kernos.policy.sources import Source
+
+if TYPE_CHECKING:
+    from kernos.policy.check.survey import Survey
+    from kernos.policy.check.syntax import Module
+    from kernos.policy.facts import ToolShape
+
+__all__ = ["Analysis", "Finding", "analyse", "input_schema"]
+
+_Paths = tuple[list[InputPath], dict[str, list[InputPath]]]
+_MOST_LISTED = 50
+
+
+class Analysis:
+    """What is known about Rego that compiles. The checks themselves are imported only when nothing is cached."""
+
+    def __init__(self, sources: Sequence[Source], data: Mapping[str, Any]) -> None:
+        self._sources = sources
+        self._data = data
+        self._key = cache.digest([(source.path, source.text, source.builtin) for source in sources], data)
+        self._core_paths, self._policy_paths = cache.remembered(self._key, _Paths, self._compile)
+        self.policies = tuple(self._policy_paths)
+        """Every policy's name, the reference policies included, sorted."""
+
+    @cached_property
+    def modules(self) -> list["Module"]:
+        """The syntax tree of each source, for `kernos.policy.check.syntax`."""
+        from kernos.policy.check.compiler import parse
+
+        return parse(self._sources)
+
+    def reads(self, always: Iterable[str] = ()) -> Reads:
+        """The parts of a call's input that the core, and each policy, can read."""
+        policies = {name: frozenset(paths) for name, paths in self._policy_paths.items()}
+        return Reads(frozenset(self._core_paths), policies, tuple(always))
+
+    def findings(self, tools: Mapping[str, "ToolShape"]) -> list[Finding]:
+        """Every fault in the users' policies, by file and line. Without tools, the checks that need them are left out."""
+        found = cache.remembered(
+            cache.digest(self._key, dict(tools)), list[Finding], lambda: self._survey.findings(tools)
+        )
+        origins = {source.path: source.origin for source in self._sources}
+        return [finding._replace(file=origins.get(finding.file, finding.file)) for finding in found]
+
+    def admit(self, tools: Mapping[str, "ToolShape"]) -> None:
+        """Raise `ConfigError` if any policy could fail open."""
+        faults = [str(finding) for finding in self.findings(tools) if finding.fails_open]
+        if len(faults) > _MOST_LISTED:
+            faults[_MOST_LISTED:] = [f"and {len(faults) - _MOST_LISTED} more, which `kernos policy check` lists"]
+        if faults:
+            raise ConfigError("\n  ".join(["these policies could fail open, so they are not loaded:", *faults]))
+
+    @cached_property
+    def _survey(self) -> "Survey":
+        from kernos.policy.check.survey import Survey
+
+        return Survey(self.modules, self._data)
+
+    def _compile(self) -> _Paths:
+        from kernos.policy.check.compiler import compile_or_raise
+
+        compile_or_raise(self._sources)
+        return self._survey.reads()
+
+
+def analyse(sources: Iterable[Source], data: Mapping[str, Any] | None = None) -> Analysis:
+    """Analyse the core's and the users' sources together. Rego that does not compile is a `ConfigError`."""
+    return Analysis(list(sources), data or {})
+
+
+def input_schema() -> dict[str, Any]:
+    """The JSON Schema of `input` as policies may read it."""
+    from pydantic import TypeAdapter
+
+    from kernos.policy.facts import CallInput
+
+    schema = TypeAdapter(CallInput).json_schema()
+    del schema["properties"]["core"]
+    schema["required"].remove("core")
+    models = schema["$defs"]
+    schema["$defs"] = {name: models[name] for name in ("Ancestor", "Call", "Claims", "Requester", "Spend", "Usage")}
+    for model in schema["$defs"].values():
+        if model["title"] not in ("Call", "Usage"):
+            _as_sent(model)
+    return schema
+
+
+def _as_sent(claims: dict[str, Any]) -> None:
+    """A null claim is left out of the input, and a list is always there."""
+    for name, claim in claims["properties"].items():
+        if claim.pop("default", None) == []:
+            claims["required"].append(name)
+        if {"type": "null"} in claim.get("anyOf", []):
+            claim["anyOf"].remove({"type": "null"})
+            if len(claim["anyOf"]) == 1:
+                claim.update(claim.pop("anyOf")[0])

@@ -1,0 +1,67 @@
+"""Results kept by content, so that a warm start runs no opa command."""
+
+import hashlib
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from kernos.policy.program import cache_folder, private_folder
+
+_T = TypeVar("_T")
+_KEPT_SECONDS = 30 * 86400
+
+
+def digest(*parts: Any) -> str:
+    """A key that changes with these JSON values, and with the code that checks them."""
+    return hashlib.sha256(msgspec.json.encode([_code_version(), parts], order="deterministic")).hexdigest()
+
+
+def recall(key: str, shape: type[_T]) -> _T | None:
+    try:
+        return msgspec.json.decode((_folder() / key).read_bytes(), type=shape)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def keep(key: str, value: Any) -> None:
+    # A full disk costs speed only.
+    with suppress(OSError):
+        folder = _folder()
+        _prune(folder)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+            draft.write(msgspec.json.encode(value))
+        Path(draft.name).replace(folder / key)
+
+
+def remembered(key: str, shape: type[_T], compute: Callable[[], _T]) -> _T:
+    value = recall(key, shape)
+    if value is None:
+        value = compute()
+        keep(key, value)
+    return value
+
+
+def _folder() -> Path:
+    return private_folder(cache_folder() / "checks")
+
+
+@cache
+def _prune(folder: Path) -> None:
+    oldest = time.time() - _KEPT_SECONDS
+    for entry in os.scandir(folder):
+        if entry.stat().st_mtime < oldest:
+            Path(entry).unlink(missing_ok=True)
+
+
+@cache
+def _code_version() -> str:
+    here = Path(__file__).parent
+    files = [*sorted(here.glob("*.py")), here.parent / "facts.py", here.parents[1] / "remit" / "claims.py"]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -1,0 +1,233 @@
+"""All the rules of a bundle with their names resolved as opa resolves them, and which rule can reach which.
+
+In a resolved rule, an import or a rule's name has become a full reference under `input` or `data`, and each declared
+variable has a name of its own (`x#3`), so that shadowing needs no further thought.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+from typing import Any
+
+from kernos.policy.check.syntax import (
+    DECIDING,
+    POLICIES,
+    SCALARS,
+    Module,
+    Name,
+    Node,
+    branches,
+    call_of,
+    constant_prefix,
+    line_of,
+    split_ref,
+    walk,
+)
+
+_Scope = dict[str, list[Node]]
+"""What each name stands for, as the terms of a reference."""
+
+
+@dataclass(eq=False)
+class Rule:
+    """One definition, with its `else` branches."""
+
+    module: Module
+    name: Name
+    """Its place under `data`, as far as that is constant."""
+    branches: list[Node]
+
+    @property
+    def head(self) -> Node:
+        head: Node = self.branches[0]["head"]
+        return head
+
+    @property
+    def line(self) -> int:
+        return line_of(self.branches[0])
+
+    @property
+    def is_keyed(self) -> bool:
+        """Its head goes on past `name`, so it adds to an object."""
+        return len(self.module.package) + len(self.head["ref"]) > len(self.name)
+
+    @property
+    def is_set(self) -> bool:
+        return "value" not in self.head and not self.is_keyed
+
+    @property
+    def decides(self) -> bool:
+        """It is a policy's `deny` or `require_approval`."""
+        return self.name[:2] == POLICIES and len(self.name) == 4 and self.name[3] in DECIDING
+
+    @cached_property
+    def data_refs(self) -> list[Node]:
+        return [node for node in walk(self.branches) if node.get("type") == "ref" and split_ref(node)[0] == "data"]
+
+
+@dataclass
+class Place:
+    """A node of the tree under `data`."""
+
+    rules: list[Rule] = field(default_factory=list)
+    below: dict[str, "Place"] = field(default_factory=dict)
+
+    def all_rules(self) -> Iterator[Rule]:
+        yield from self.rules
+        for place in self.below.values():
+            yield from place.all_rules()
+
+    def matching(self, steps: Sequence[Node]) -> Iterator[Rule]:
+        """Every rule that a reference with these further steps might read."""
+        if not steps:
+            yield from self.all_rules()
+            return
+        yield from self.rules
+        if steps[0]["type"] != "string":
+            for place in self.below.values():
+                yield from place.matching(steps[1:])
+        elif steps[0]["value"] in self.below:
+            yield from self.below[steps[0]["value"]].matching(steps[1:])
+
+
+class RuleBook:
+    """The rules of modules that compile together."""
+
+    def __init__(self, modules: Sequence[Module]) -> None:
+        self.modules = modules
+        self.root = Place()
+        self.rules: list[Rule] = []
+        self._needs: dict[Rule, set[Rule]] = {}
+        exports: dict[Name, _Scope] = defaultdict(dict)
+        for module in modules:
+            self._place(module.package)
+            for rule in module.rules:
+                name = rule["head"]["ref"][0]["value"]
+                exports[module.package][name] = [_variable("data"), *map(_string, (*module.package, name))]
+        for module in modules:
+            scope = {"input": [_variable("input")], "data": [_variable("data")]} | exports[module.package]
+            scope |= _imported(module)
+            for rule in module.rules:
+                self._add(module, [_Resolver().branch(branch, scope) for branch in branches(rule)])
+        self.policies = sorted({module.package[2] for module in modules if is_policy(module.package)})
+
+    @property
+    def users(self) -> list[Rule]:
+        """The rules that are not Kernos's own."""
+        return [rule for rule in self.rules if not rule.module.source.builtin]
+
+    def at(self, *name: str) -> list[Rule]:
+        """Every rule that reading this place would evaluate."""
+        return list(self.root.matching([_string(step) for step in name]))
+
+    def deciding(self, policy: str) -> list[Rule]:
+        return [rule for name in DECIDING for rule in self.at(*POLICIES, policy, name)]
+
+    def reach(self, start: Iterable[Rule], *, into_policies: bool = True) -> set[Rule]:
+        """These rules and all that they can depend on."""
+        found = set(start)
+        waiting = list(found)
+        while waiting:
+            rule = waiting.pop()
+            if rule not in self._needs:
+                self._needs[rule] = {other for ref in rule.data_refs for other in self.root.matching(ref["value"][1:])}
+            fresh = [other for other in self._needs[rule] - found if into_policies or not other.decides]
+            found.update(fresh)
+            waiting.extend(fresh)
+        return found
+
+    def _add(self, module: Module, resolved: list[Node]) -> None:
+        first, *steps = resolved[0]["head"]["ref"]
+        rule = Rule(module, (*module.package, first["value"], *constant_prefix(steps)), resolved)
+        self.rules.append(rule)
+        self._place(rule.name).rules.append(rule)
+
+    def _place(self, name: Name) -> Place:
+        place = self.root
+        for step in name:
+            place = place.below.setdefault(step, Place())
+        return place
+
+
+def is_policy(package: Name) -> bool:
+    return len(package) == 3 and package[:2] == POLICIES
+
+
+class _Resolver:
+    def __init__(self) -> None:
+        self._numbers = count()
+
+    def branch(self, branch: Node, scope: _Scope) -> Node:
+        head = branch["head"]
+        scope = self._declare(scope, [*_pattern_names(head.get("args", [])), *_declared(branch["body"])])
+        resolved = self._copy({key: value for key, value in head.items() if key != "ref"}, scope)
+        # The first step is the rule's own name, not a use of it.
+        resolved["ref"] = [*head.get("ref", [])[:1], *self._copy(head.get("ref", [])[1:], scope)]
+        rest = {key: value for key, value in branch.items() if key in ("location", "default")}
+        return {**rest, "head": resolved, "body": self._copy(branch["body"], scope)}
+
+    def _declare(self, scope: _Scope, names: Iterable[str]) -> _Scope:
+        return scope | {name: [_variable(f"{name}#{next(self._numbers)}")] for name in names}
+
+    def _copy(self, node: Any, scope: _Scope) -> Any:
+        if isinstance(node, list):
+            return [self._copy(child, scope) for child in node]
+        if not isinstance(node, dict) or node.get("type") in SCALARS:
+            return node
+        root, steps = split_ref(node)
+        if root is not None:
+            terms = [*scope.get(root, [_variable(root)]), *self._copy(steps, scope)]
+            is_local = len(terms) == 1 and terms[0]["value"] not in ("input", "data")
+            return {**node, **terms[0]} if is_local else {**node, "type": "ref", "value": terms}
+        inner = scope
+        if "body" in node:
+            bound = [node["key"], node["value"]] if "domain" in node else []
+            inner = self._declare(scope, [*_pattern_names(bound), *_declared(node["body"])])
+        return {
+            key: value if key == "location" else self._copy(value, scope if key == "domain" else inner)
+            for key, value in node.items()
+        }
+
+
+def _imported(module: Module) -> _Scope:
+    scope = {}
+    for statement in module.imports:
+        root, steps = split_ref(statement["path"])
+        if root in ("input", "data"):
+            names = constant_prefix(steps)
+            scope[statement.get("alias") or (root, *names)[-1]] = [_variable(root), *map(_string, names)]
+    return scope
+
+
+def _declared(body: list[Node]) -> Iterator[str]:
+    for expression in body:
+        call = call_of(expression)
+        if call and call[0] == "assign":
+            yield from _pattern_names(call[1][0])
+        elif not call:
+            for symbol in expression["terms"].get("symbols", []):
+                membership = call_of(symbol)
+                yield from _pattern_names(membership[1][:-1] if membership else symbol)
+
+
+def _pattern_names(pattern: Any) -> Iterator[str]:
+    """The variables that a pattern binds. An object's keys bind nothing."""
+    if isinstance(pattern, list):
+        for item in pattern:
+            yield from _pattern_names(item)
+    elif pattern and pattern["type"] == "var":
+        yield pattern["value"]
+    elif pattern and pattern["type"] == "array":
+        yield from _pattern_names(pattern["value"])
+    elif pattern and pattern["type"] == "object":
+        yield from _pattern_names([value for _, value in pattern["value"]])
+
+
+def _variable(name: str) -> Node:
+    return {"type": "var", "value": name}
+
+
+def _string(text: str) -> Node:
+    return {"type": "string", "value": text}

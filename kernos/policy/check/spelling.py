@@ -1,0 +1,31 @@
+"""Telling a slip of the keyboard from another name."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+from os.path import commonprefix
+
+
+def near_miss(word: str, known: Iterable[str]) -> str | None:
+    """The known name that `word` differs from only by case, separators and one slip. Strict enough to refuse on."""
+    return next((name for name in sorted(known) if name != word and _one_slip(_bare(word), _bare(name))), None)
+
+
+def suggestion(word: str, known: Iterable[str], otherwise: str) -> str:
+    """A fix that names the closest known name, if any is close."""
+    names = sorted(known)
+    closest = near_miss(word, names) or next(iter(get_close_matches(word, names, 1, 0.7)), None)
+    return f"did you mean `{closest}`?" if closest else otherwise
+
+
+def _bare(word: str) -> str:
+    return re.sub(r"[-_.:\s]", "", word.casefold())
+
+
+def _one_slip(one: str, other: str) -> bool:
+    if min(len(one), len(other)) < 3 or max(len(one), len(other)) < 4:
+        return one == other
+    same = len(commonprefix([one, other]))
+    one, other = one[same:], other[same:]
+    swapped = one[:2] == other[:2][::-1] and one[2:] == other[2:]
+    return swapped or one[1:] == other[1:] or one[1:] == other or one == other[1:]
