@@ -1,0 +1,1 @@
+"""Bundles: a policy as one versioned whole, and its signed, standard OPA form."""

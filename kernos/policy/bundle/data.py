@@ -1,0 +1,62 @@
+"""A bundle's `data`: the operator's documents, and the floor's defaults with the operator's changes."""
+
+import json
+from collections.abc import Mapping
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from kernos.errors import ConfigError
+
+_FLOOR = Path(__file__).parents[1] / "rego/kernos/floor/data.yaml"
+
+
+def canonical(document: object) -> bytes:
+    """JSON spelt as OPA spells it before it hashes a signed file."""
+    text = json.dumps(document, ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=True)
+    return text.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").encode()
+
+
+def compose(from_files: Mapping[str, Any], inline: Mapping[str, Any]) -> dict[str, Any]:
+    """All of `data` but `data.kernos.bundle`."""
+    data = _merge(_as_json(from_files), _as_json(inline), "data")
+    ours = data.pop("kernos", {})
+    if "system" in data:
+        raise ConfigError("data.system belongs to OPA; give your data another name")
+    if not isinstance(ours, dict) or ours.keys() - {"floor"} or not isinstance(ours.get("floor", {}), dict):
+        raise ConfigError("under data.kernos only the mapping `floor` may be set; give your data another name")
+    floor = yaml.load(_FLOOR.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    for key, value in ours.get("floor", {}).items():
+        # The floor's rules would skip what they cannot read, and so protect less.
+        if key not in floor:
+            raise ConfigError(f"data.kernos.floor.{key}: unknown key; the floor has {', '.join(floor)}")
+        if not isinstance(value, list) or not all(isinstance(item, str) and item for item in value):
+            raise ConfigError(f"data.kernos.floor.{key}: expected a list of strings")
+        floor[key] = value
+    return {**data, "kernos": {"floor": floor}}
+
+
+def _as_json(document: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        text = json.dumps(document, ensure_ascii=False, allow_nan=False, default=_date_as_text)
+        plain: dict[str, Any] = json.loads(text.encode())
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConfigError(f"data must be what JSON can hold: {error}") from None
+    return plain
+
+
+def _date_as_text(value: object) -> str:
+    if not isinstance(value, date):
+        raise TypeError(f"found {type(value).__name__}")
+    return value.isoformat()
+
+
+def _merge(first: dict[str, Any], second: dict[str, Any], place: str) -> dict[str, Any]:
+    merged = dict(first)
+    for key, value in second.items():
+        if key in first and not (isinstance(value, dict) and isinstance(first[key], dict)):
+            raise ConfigError(f"{place}.{key} is set both in a data file and under `data`; keep one")
+        merged[key] = _merge(first[key], value, f"{place}.{key}") if key in first else value
+    return merged
