@@ -8,6 +8,8 @@ from kernos.errors import Refused
 from kernos.remit.claims import Claims
 from kernos.settings import Settings
 
+MAX_VALUES = 10_000
+
 
 class Place(NamedTuple):
     """A file or folder that a call touches."""
@@ -46,12 +48,21 @@ class Underivable(Refused):
         super().__init__("scope_underivable", detail)
 
 
+def check_count(values: int) -> None:
+    if values > MAX_VALUES:
+        raise Refused("request_too_large", f"the call names {values} targets; the limit is {MAX_VALUES}")
+
+
 class Deriver(Settings):
     """One entry of a tool's `scopes`. Its fields are the entry's keys."""
 
     @abstractmethod
     def derive(self, args: Mapping[str, Any], writes: bool, remit: Claims) -> Reach:
         """The call's reach, or `Refused`. `writes` is what the tool says of itself."""
+
+    def needs(self) -> dict[str, dict[str, Any]]:
+        """The arguments without which `derive` refuses, each with a JSON Schema of what it accepts."""
+        return {}
 
 
 class ArgumentDeriver(Deriver):
@@ -65,11 +76,15 @@ class ArgumentDeriver(Deriver):
     def reach(self, value: str, writes: bool) -> Reach:
         """The reach of one value, or `Underivable`."""
 
+    def needs(self) -> dict[str, dict[str, Any]]:
+        return {self.arg: {"type": ["string", "array"], "items": {"type": "string"}}} if self.default is None else {}
+
     def derive(self, args: Mapping[str, Any], writes: bool, remit: Claims) -> Reach:
         value = args.get(self.arg, self.default)
         if isinstance(value, str):
             return self.reach(value, writes)
         if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
+            check_count(len(value))
             return combined([self.reach(item, writes) for item in dict.fromkeys(value)])
         fault = "is missing" if value is None else "must be a text or a non-empty list of texts"
         raise Refused("args_invalid", f"the argument {self.arg!r} {fault}")

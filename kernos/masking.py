@@ -1,0 +1,104 @@
+"""Keeping secrets and bulk out of events, errors and announcements."""
+
+import re
+from typing import Any
+
+from kernos.documents import digest, to_sorted_json
+
+MASK = "[masked]"
+MAX_TEXT = 4096
+"""Longer texts are cut to a digest."""
+MAX_VALUE = 16 * 1024
+"""So is a larger argument, and arguments that are together larger than four times this."""
+
+_NAMES = (
+    r"pass(?:word|wd|phrase|code)|pwd|secrets?|token|authorization|cookies?|credentials?|signature|cvv|cvc"
+    r"|(?:api|access|private|secret|signing|encryption)[-_ ]?key(?:[-_]?id)?|session[-_]?id|card[-_]?number"
+)
+_SHORT_NAMES = r"(?<![a-z])(?:auth|pass|pin|otp|sig)"
+_SECRET_NAME = re.compile(rf"(?:{_NAMES}|{_SHORT_NAMES})(?:[-_]?(?:hash|value|\d+))?$", re.IGNORECASE)
+_QUOTED = r"""'(?:[^']|'')*'?|"[^"]*"?"""
+_LABELLED = re.compile(
+    rf"""(
+        (?:{_NAMES}|{_SHORT_NAMES}|(?<=[?&])key)["']?\s{{0,8}}[=:]\s{{0,8}}(?:(?:bearer|basic|token)\ )?
+      | (?:password|identified\ by)\s{{1,8}}(?=['"])
+      | --(?:[a-z]{{1,20}}-)?(?:{_NAMES})\s{{1,8}}
+      | \bbearer\ (?=\S{{8}})
+    )(?:{_QUOTED}|[^\s&;,'"]+)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_SHAPED = re.compile(
+    r"""
+        -----BEGIN[A-Z ]{0,30}PRIVATE\ KEY.*
+      | (?<=://)[^/\s?\#]{1,512}(?=@)
+      | \b(?:krt1\.|kcap1\.|eyJ)[\w.=-]{16,}
+      | \b(?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|whsec_|AIza)[\w-]{12,}
+      | \b(?:AKIA|ASIA)[A-Z0-9]{16}\b
+      | (?<![A-Za-z0-9])(?=[A-Za-z]*+[0-9])(?=[a-z0-9]*+[A-Z])(?=[A-Z0-9]*+[a-z])[A-Za-z0-9]{32,}
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+# Part of every match above, in lower case. Most calls hold none, and skip the expressions.
+_HINTS = re.compile(
+    rb"pass|pwd|secret|token|auth|cookie|credential|sig|cv[vc]|key|session|card|pin|otp|identified|bearer|@"
+    rb"|krt1|kcap1|eyj|[sr]k[-_]|gh[pousr]_|github_pat|glpat|xox|whsec|aiza|a[ks]ia"
+)
+_ALPHANUMERIC = bytes(ord("a") if chr(byte).isascii() and chr(byte).isalnum() else ord(" ") for byte in range(256))
+
+
+def looks_harmless(encoded: bytes) -> bool:
+    """Whether masking would surely leave this JSON text as it is."""
+    return (
+        len(encoded) <= MAX_TEXT
+        and not _HINTS.search(encoded.lower())
+        and b"a" * 32 not in encoded.translate(_ALPHANUMERIC)
+    )
+
+
+def mask_text(text: str) -> str:
+    if len(text) > MAX_TEXT:
+        return f"{mask_text(text[:MAX_TEXT])[:200]}… {cut(text.encode(errors='replace'))}"
+    return _LABELLED.sub(rf"\1{MASK}", _SHAPED.sub(MASK, text))
+
+
+def cut(raw: bytes) -> str:
+    return f"[cut: {len(raw)} bytes, sha256:{digest(raw)}]"
+
+
+def mask_args(args: dict[str, Any]) -> dict[str, Any]:
+    """The arguments as they may be kept: exact, but for what looks secret or is big."""
+    if len(args) <= 1024:
+        kept = _mask({name: _bounded(value) for name, value in args.items()})
+        if len(to_sorted_json(kept)) <= 4 * MAX_VALUE:
+            return dict(kept)
+    return {"*": cut(to_sorted_json(args))}
+
+
+def _bounded(value: Any) -> Any:
+    if isinstance(value, dict | list) and len(encoded := to_sorted_json(value)) > MAX_VALUE:
+        return cut(encoded)
+    return value
+
+
+def _mask(value: Any) -> Any:
+    if isinstance(value, str):
+        return mask_text(value)
+    if isinstance(value, dict):
+        # Headers and variables often come as {"name": "Authorization", "value": …}.
+        named = _names_secret(value.get("name")) or _names_secret(value.get("key"))
+        return {
+            mask_text(key): MASK if _names_secret(key) or (named and key == "value") else _mask(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        # So do ["--password", …] and ["Authorization", …].
+        labels = [None, *value]
+        return [
+            MASK if _names_secret(label) and (label.startswith("-") or len(value) == 2) else _mask(item)
+            for label, item in zip(labels, value, strict=False)
+        ]
+    return value
+
+
+def _names_secret(name: Any) -> bool:
+    return isinstance(name, str) and _SECRET_NAME.search(name[-64:]) is not None

@@ -1,0 +1,73 @@
+"""Filling in the claims of a new remit. Whether a child is narrow enough is Rego's to say."""
+
+import json
+from collections.abc import Mapping
+from decimal import Decimal
+from secrets import token_hex
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from kernos.errors import Refused, describe
+from kernos.remit.claims import MAX_DEPTH, Claims
+from kernos.settings import seconds
+
+DEFAULT_TTL = 3600
+_SET_BY_KERNOS = ("parent", "ancestors", "iss", "iat")
+
+
+def draft_root(asked: Mapping[str, Any], key_id: str, now: int) -> Claims:
+    defaults = {"nbf": now, "exp": now + DEFAULT_TTL, "autonomy": "observe"}
+    return _claims({**defaults, **_stamp(key_id, now), **_stated(asked, now, _SET_BY_KERNOS)})
+
+
+def draft_child(parent: Claims, asked: Mapping[str, Any], key_id: str, now: int) -> Claims:
+    """What is omitted or null is inherited, each ceiling on its own."""
+    if len(parent.ancestors) >= MAX_DEPTH:
+        raise Refused("request_too_large", f"a remit can be delegated {MAX_DEPTH} times in a row, and no further")
+    inherited = parent.model_dump(exclude_none=True)
+    stated = _stated(asked, now, ("rid", *_SET_BY_KERNOS))
+    if isinstance(spend := stated.get("spend"), dict):
+        stated["spend"] = inherited.get("spend", {}) | _without_nulls(spend)
+    ancestry = {"parent": parent.rid, "ancestors": parent.lineage()}
+    return _claims({**inherited, **stated, **_stamp(key_id, now), **ancestry})
+
+
+def _stamp(key_id: str, now: int) -> dict[str, Any]:
+    return {"rid": f"rem_{token_hex(12)}", "iss": key_id, "iat": now}
+
+
+def _stated(asked: Mapping[str, Any], now: int, fixed: tuple[str, ...]) -> dict[str, Any]:
+    for name in asked:
+        if name in fixed or (name != "ttl" and name not in Claims.model_fields):
+            raise Refused("request_invalid", f"{str(name)[:80]!r} is not a claim that can be set")
+    stated = _without_nulls(asked)
+    try:
+        if "ttl" in stated:
+            if "exp" in stated:
+                raise ValueError("give ttl or exp, not both")
+            stated["exp"] = now + max(1, int(seconds(stated.pop("ttl"))))
+        return dict(json.loads(json.dumps(stated, allow_nan=False, default=_plain)))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Refused("request_invalid", f"the claims cannot be used: {error}") from None
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, BaseModel):
+        return value.model_dump(exclude_none=True)
+    if isinstance(value, Decimal):
+        return float(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    raise TypeError(f"a {type(value).__name__} is not JSON")
+
+
+def _without_nulls(mapping: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in mapping.items() if value is not None}
+
+
+def _claims(document: dict[str, Any]) -> Claims:
+    try:
+        return Claims.model_validate(document)
+    except ValidationError as error:
+        raise Refused("request_invalid", f"the claims cannot be used: {describe(error)}") from None

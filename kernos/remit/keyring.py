@@ -1,0 +1,89 @@
+"""The public keys that are trusted right now.
+
+Files are read again every second, so removing one withdraws its key. URLs are fetched again every minute, in the
+background, and sooner for an unknown key id; their keys lapse when the issuer has been out of reach for 15 minutes.
+"""
+
+import logging
+import threading
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from time import monotonic
+
+from kernos.errors import ConfigError
+from kernos.network import direct_session, shown
+from kernos.remit.keys import PublicKey, public_keys, read_public_keys
+
+REREAD, REFETCH, REFETCH_UNKNOWN, LAPSE, FETCH_TIMEOUT = 1.0, 60.0, 5.0, 900.0, 3.0
+
+log = logging.getLogger("kernos")
+
+
+class Keyring:
+    def __init__(self, sources: Sequence[Path | str]) -> None:
+        self._files = [source for source in sources if isinstance(source, Path)]
+        self._fetched = {source: (monotonic(), _fetch(source)) for source in sources if isinstance(source, str)}
+        self._read_at = self._fetch_started_at = monotonic()
+        keys = [key for path in self._files for key in read_public_keys(path)] + self._fetched_keys()
+        self._keys = _by_id(keys)
+        for key in keys:
+            if key.key_id not in self._keys:
+                raise ConfigError(f"keys: two different keys have the id {key.key_id!r}; give each its own")
+
+    def get(self, key_id: str) -> PublicKey | None:
+        now = monotonic()
+        if self._fetched and now - self._fetch_started_at > (REFETCH if key_id in self._keys else REFETCH_UNKNOWN):
+            self._fetch_started_at = now
+            fetching = threading.Thread(target=self._refetch, name="kernos-keys", daemon=True)
+            fetching.start()
+            self._reread()
+            if key_id not in self._keys:
+                fetching.join(FETCH_TIMEOUT)
+        elif now - self._read_at > REREAD:
+            self._reread()
+        return self._keys.get(key_id)
+
+    def keys(self) -> list[PublicKey]:
+        self._reread()
+        return list(self._keys.values())
+
+    def _reread(self) -> None:
+        keys = self._fetched_keys()
+        for path in self._files:
+            try:
+                keys += read_public_keys(path)
+            except ConfigError as error:
+                log.warning("not trusted until it is mended: %s", error)
+        self._keys, self._read_at = _by_id(keys), monotonic()
+
+    def _refetch(self) -> None:
+        for url in self._fetched:
+            try:
+                self._fetched[url] = (monotonic(), _fetch(url))
+            except ConfigError as error:
+                log.warning("%s", error)
+        self._reread()
+
+    def _fetched_keys(self) -> list[PublicKey]:
+        return [key for at, keys in self._fetched.values() if monotonic() - at < LAPSE for key in keys]
+
+
+def _by_id(keys: Iterable[PublicKey]) -> dict[str, PublicKey]:
+    """An id that two different keys claim is trusted for neither."""
+    claimed: dict[str, set[PublicKey]] = {}
+    for key in keys:
+        claimed.setdefault(key.key_id, set()).add(key)
+    return {key_id: rivals.pop() for key_id, rivals in claimed.items() if len(rivals) == 1}
+
+
+def _fetch(url: str) -> list[PublicKey]:
+    import requests
+
+    try:
+        with direct_session() as session:
+            response = session.get(url, timeout=FETCH_TIMEOUT, allow_redirects=False)
+        if response.status_code != 200:
+            raise ConfigError(f"keys: {shown(url)} answered {response.status_code}; name an issuer's /v1/keys")
+        return public_keys(response.json(), shown(url))
+    except requests.RequestException as error:
+        raise ConfigError(f"keys: no keys came from {shown(url)} ({type(error).__name__}); is the issuer up?") from None

@@ -1,0 +1,123 @@
+"""The `krt1.<payload>.<signature>.<key_id>` token.
+
+Unverified text goes in and only a verified `Remit` comes out. The payload is parsed after its signature holds. Whether
+a remit is valid now, and for this run, is not asked here: Rego decides that on every call.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from hashlib import sha256
+from typing import Any
+
+from pydantic import ValidationError
+
+from kernos.documents import digest, from_json, to_sorted_json
+from kernos.errors import Refused, describe
+from kernos.remit.claims import Claims
+from kernos.remit.keys import KEY_ID, PrivateKey, PublicKey, decode, encode
+from kernos.remit.patterns import normalised
+
+MAX_TOKEN = 64 * 1024
+CACHE_BYTES = 1024 * 1024
+"""The text of remembered tokens. Their parsed form is about fifteen times larger."""
+
+Trust = Callable[[str], PublicKey | None]
+
+
+class Remit:
+    """Claims that a trusted key has signed."""
+
+    __slots__ = ("claims", "digest", "document", "key", "lineage", "memo", "rids", "secret")
+
+    def __init__(self, claims: Claims, key: PublicKey, signature: bytes) -> None:
+        self.claims = claims
+        self.key = key
+        self.lineage = claims.lineage()
+        self.rids = tuple([link.rid for link in self.lineage])
+        self.document = rego_claims(claims)
+        self.digest = digest(to_sorted_json(self.document))[:32]
+        # Only the token's holder can compute this, since signatures are never stored.
+        self.secret = sha256(signature).digest()
+        # What the Kernel has worked out about this remit, kept as long as the token is.
+        self.memo: Any = None
+
+    def __repr__(self) -> str:
+        return f"Remit({self.claims.rid!r})"
+
+
+def rego_claims(claims: Claims) -> dict[str, Any]:
+    """The claims as Rego sees them."""
+    document = claims.model_dump(exclude_none=True)
+    document["scopes"] = [normalised(pattern) for pattern in claims.scopes]
+    return document
+
+
+def sign(claims: Claims, key: PrivateKey) -> tuple[str, Remit]:
+    payload = to_sorted_json(claims.model_dump(exclude_none=True, exclude=None if claims.ancestors else {"ancestors"}))
+    signature = key.sign(payload)
+    token = f"krt1.{encode(payload)}.{encode(signature)}.{key.key_id}"
+    _check_size(token)
+    return token, Remit(claims, key.public, signature)
+
+
+def verify(token: str, trusted: Trust) -> Remit:
+    _check_size(token)
+    try:
+        prefix, payload_text, signature_text, key_id = token.split(".")
+        payload, signature = decode(payload_text), decode(signature_text)
+        if prefix != "krt1" or not payload or not signature or not KEY_ID.fullmatch(key_id):
+            raise ValueError
+    except ValueError:
+        raise Refused("token_malformed", "a remit is krt1.<payload>.<signature>.<key_id>, in base64url") from None
+
+    key = trusted(key_id)
+    if key is None:
+        raise Refused("signature_invalid", "the token names a key that is not among the trusted keys")
+    if not key.signed(payload, signature):
+        raise Refused("signature_invalid", f"the token was not signed by {key_id}, or was changed since")
+
+    try:
+        claims = Claims.model_validate(from_json(payload))
+    except ValidationError as error:
+        raise Refused("token_malformed", f"the token's claims are not a remit's: {describe(error)}") from None
+    except ValueError as error:
+        raise Refused("token_malformed", f"the token's payload is not plain JSON: {error}") from None
+    if claims.iss not in (None, key_id):
+        raise Refused("signature_invalid", f"the token was signed by {key_id}, but its iss names another key")
+    return Remit(claims, key, signature)
+
+
+def _check_size(token: str) -> None:
+    if len(token) > MAX_TOKEN:
+        raise Refused("request_too_large", f"the token is {len(token)} characters long; the limit is 64 KiB")
+
+
+class Verifier:
+    """Checks each token's signature once, and its key's trust every time."""
+
+    def __init__(self, trusted: Trust) -> None:
+        self._trusted = trusted
+        self._remits: OrderedDict[str, Remit] = OrderedDict()
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def verify(self, token: str) -> Remit:
+        remit = self._remits.get(token)
+        if remit is None or self._trusted(remit.key.key_id) != remit.key:
+            remit = verify(token, self._trusted)
+            self._remember(token, remit)
+        return remit
+
+    def _remember(self, token: str, remit: Remit) -> None:
+        # Never waiting means that a lock inherited through fork can cost speed, but cannot hang a call.
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
+            if token not in self._remits:
+                self._size += len(token)
+            self._remits[token] = remit
+            while self._size > CACHE_BYTES:
+                self._size -= len(self._remits.popitem(last=False)[0])
+        finally:
+            self._lock.release()

@@ -1,0 +1,66 @@
+"""A registered tool, ready to say what a call to it touches."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from kernos.errors import Refused
+from kernos.remit.claims import Claims
+from kernos.tools.deriver import Reach, Underivable, combined
+from kernos.tools.schema import compile_schema
+from kernos.tools.spec import ToolSpec
+
+MAX_AMOUNT = 10**30
+
+
+def tool_id(text: str) -> str:
+    if not re.fullmatch(r"[\w-]{1,64}\.[\w./-]{1,128}", text):
+        raise ValueError("a tool id is connector.name, such as ledger.query")
+    return text
+
+
+class Tool:
+    def __init__(self, id: str, spec: ToolSpec) -> None:
+        self.id = id
+        self.spec = spec
+        self.connector, _, name = id.partition(".")
+        self.system_of_record = spec.writes if spec.system_of_record is None else spec.system_of_record
+        self._check = None if spec.args is None else compile_schema(spec.args)
+        own_scope = (f"{self.connector}:tool:{name}",)
+        self._own_reach = Reach(own_scope, own_scope if spec.writes else ())
+
+    def reach(self, args: dict[str, Any], remit: Claims) -> Reach:
+        """What the call touches, or `Refused`: args_invalid, scope_underivable or request_too_large."""
+        if self._check:
+            self._check(args)
+        if self.spec.amount is not None:
+            amount = args.get(self.spec.amount)
+            if type(amount) not in (int, float) or not 0 <= args[self.spec.amount] < MAX_AMOUNT:
+                raise Refused("args_invalid", f"the argument {self.spec.amount!r} must be a number, zero or more")
+
+        reaches, faults = [], []
+        for deriver in self.spec.scopes:
+            try:
+                reaches.append(deriver.derive(args, self.spec.writes, remit))
+            except Refused as fault:
+                faults.append(fault)
+            except Exception as error:  # noqa: BLE001 - a fault in anybody's deriver must end in a deny
+                faults.append(Underivable(f"{type(deriver).__name__} failed with {type(error).__name__}"))
+        if faults:
+            raise min(faults, key=lambda fault: isinstance(fault, Underivable))
+        return reaches[0] if len(reaches) == 1 else combined(reaches or [self._own_reach])
+
+    def certain_schema(self) -> dict[str, Any]:
+        """The tool's schema, with what its derivers and `amount` insist on."""
+        needs: dict[str, Mapping[str, Any]] = {}
+        for deriver in self.spec.scopes:
+            needs |= deriver.needs()
+        if self.spec.amount is not None:
+            needs[self.spec.amount] = {"type": "number"}
+        schema = {"type": "object", **(self.spec.args or {})}
+        properties = dict(schema.get("properties", {}))
+        for name, needed in needs.items():
+            stated = properties.get(name)
+            typed = isinstance(stated, dict) and stated.keys() & {"type", "enum", "const", "$ref", "anyOf", "oneOf"}
+            properties[name] = stated if typed and name != self.spec.amount else needed
+        return {**schema, "properties": properties, "required": sorted({*schema.get("required", []), *needs})}
