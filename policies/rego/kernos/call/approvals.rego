@@ -8,6 +8,8 @@ _writes_record if {
 	input.remit.autonomy != "autonomous"
 }
 
+default _core_needs := []
+
 # METADATA
 # title: A write to a system of record needs approval
 # description: Unless the remit is `autonomous`. The approver is the requester's manager, else role `admin`.
@@ -20,7 +22,7 @@ _core_needs := [{
 	"detail": concat("", [input.call.tool, " writes to a system of record"]),
 }] if {
 	_writes_record
-} else := []
+}
 
 _policy_needs := [_explained(entry, " asks for approval of this call") |
 	some position, entry in entries
@@ -49,7 +51,12 @@ _approval_outcome := _rejected if {
 	_waiting == []
 } else := _unavailable if {
 	true
-} else := {"verdict": "approval_required", "reason": _needs[0].reason, "detail": _needs[0].detail, "waivable": true} if {
+} else := {
+	"verdict": "approval_required",
+	"reason": _needs[0].reason,
+	"detail": _needs[0].detail,
+	"waivable": true,
+} if {
 	input.core.approval.rejected == false
 	input.core.approval.queue_full == false
 	input.core.unattended == false

@@ -7,7 +7,7 @@ package kernos.call
 # custom:
 #   reason: budget_exceeded
 #   verdict: deny
-clear_of["budget_exceeded"] if {
+clear_of contains "budget_exceeded" if {
 	every budget in input.core.budgets {
 		_has_room(budget)
 	}

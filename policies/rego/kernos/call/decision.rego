@@ -1,8 +1,8 @@
 # METADATA
 # title: May this tool call go ahead?
 # description: |
-#   Each core check is a rule `clear_of.<reason>` that holds only when the facts show the call to be clear of that
-#   reason, beside a rule `detail_of.<reason>` that is read only when it is not. Policies run after all of them.
+#   Each core check is a rule that adds its reason to `clear_of` when the facts show the call to be clear of it,
+#   beside a rule in `detail_of` that is read only when they do not. Policies run after all the checks.
 #
 #   Kernos sends only the parts of `input` that a rule names, so name each by its longest path.
 package kernos.call
@@ -43,9 +43,12 @@ order := [
 	"protected_target", "grant_missing", "budget_exceeded", "policy_not_found",
 ]
 
-_core_clear if count(clear_of) == count(order)
+_core_clear if {
+	input.core.problem == null
+	count(clear_of) == count(order)
+}
 
-_failed := [reason | some reason in order; not clear_of[reason]]
+_failed := [reason | some reason in order; not reason in clear_of]
 
 _outcome := _policy_outcome if {
 	_core_clear
@@ -56,9 +59,11 @@ _outcome := _policy_outcome if {
 } else := {"reason": _failed[0], "detail": detail_of[_failed[0]], "waivable": _waivable}
 
 # An audit-only rollout still holds these, whichever reason comes first.
-_never_waived := {
-	"remit_not_yet_valid", "remit_expired", "remit_revoked", "remit_run_mismatch",
-	"tool_unknown", "args_invalid", "scope_underivable", "protected_target",
-}
+_never_waived := {"remit_not_yet_valid", "remit_expired", "remit_revoked", "remit_run_mismatch", "protected_target"}
 
-_waivable := count({reason | some reason in _failed} & _never_waived) == 0
+default _waivable := false
+
+_waivable if {
+	input.core.problem == null
+	_never_waived - clear_of == set()
+}

@@ -7,18 +7,14 @@ _decidable if {
 	input.core.contract == data.kernos.bundle.contract
 	freshness.current(input.now)
 	is_string(input.call.tool)
-	is_boolean(input.call.writes)
 	is_boolean(input.call.system_of_record)
 	is_array(input.scopes)
 	is_array(input.remit.tools)
 	is_array(input.remit.scopes)
 	is_array(input.remit.grants)
-	is_array(input.remit.policy_set)
-	is_array(input.core.always)
 	is_array(input.core.places)
 	is_array(input.core.budgets)
 	is_object(input.core.data_classes)
-	is_array(data.kernos.bundle.always)
 }
 
 _other_contract := {"reason": "policy_error", "detail": detail} if {

@@ -10,14 +10,14 @@ import data.kernos.protection
 # custom:
 #   reason: protected_target
 #   verdict: deny
-clear_of["protected_target"] if {
+clear_of contains "protected_target" if {
 	input.core.own_files == []
 	every place in input.core.places {
 		protection.clear(place)
 	}
 }
 
-detail_of["protected_target"] := concat("", ["no remit reaches Kernos's own files: ", _listed(input.core.own_files)]) if {
+detail_of["protected_target"] := concat("", ["Kernos's own files are protected: ", _listed(input.core.own_files)]) if {
 	is_array(input.core.own_files)
 	input.core.own_files != []
 }

@@ -8,7 +8,7 @@ import data.kernos.scope
 # custom:
 #   reason: grant_missing
 #   verdict: deny
-clear_of["grant_missing"] if {
+clear_of contains "grant_missing" if {
 	every class, patterns in input.core.data_classes {
 		_may_see(class, patterns)
 	}
@@ -19,19 +19,15 @@ _may_see(class, patterns) if {
 } else if {
 	is_array(patterns)
 	every pattern in patterns {
-		is_string(pattern)
+		scope.overlapping(pattern, input.scopes) == []
 	}
-	_within(patterns) == set()
-}
-
-_within(patterns) := {touched |
-	some touched in input.scopes
-	some pattern in patterns
-	scope.overlap(pattern, touched)
 }
 
 detail_of["grant_missing"] := concat("", ["the remit lacks the grant ", class, ", needed for ", _listed(touched)]) if {
 	class := min({name | some name, patterns in input.core.data_classes; not _may_see(name, patterns)})
-	touched := _within(input.core.data_classes[class])
+	touched := {found |
+		some pattern in input.core.data_classes[class]
+		some found in scope.overlapping(pattern, input.scopes)
+	}
 	count(touched) > 0
 }

@@ -2,9 +2,7 @@ package kernos.call
 
 import data.kernos.results
 
-_active := {name |
-	some name in array.concat(input.remit.policy_set, array.concat(input.core.always, data.kernos.bundle.always))
-}
+_active := array.concat(input.remit.policy_set, array.concat(input.core.always, data.kernos.bundle.always))
 
 # METADATA
 # title: A policy that should gate the call is missing
@@ -12,13 +10,14 @@ _active := {name |
 # custom:
 #   reason: policy_not_found
 #   verdict: deny
-clear_of["policy_not_found"] if {
+clear_of contains "policy_not_found" if {
 	every name in _active {
 		data.kernos.bundle.policies[name] == true
 	}
 }
 
 detail_of["policy_not_found"] := concat("", ["the bundle holds no policy named ", _listed(missing)]) if {
+	is_array(_active)
 	is_object(data.kernos.bundle.policies)
 	missing := {name | some name in _active; not _bundled(name)}
 }

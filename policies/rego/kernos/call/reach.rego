@@ -9,7 +9,7 @@ import data.kernos.toolset
 # custom:
 #   reason: tool_not_in_remit
 #   verdict: deny
-clear_of["tool_not_in_remit"] if toolset.covered(input.call.tool, input.remit.tools)
+clear_of contains "tool_not_in_remit" if toolset.covered(input.call.tool, input.remit.tools)
 
 detail_of["tool_not_in_remit"] := concat("", ["the remit's tools do not include ", input.call.tool])
 
@@ -19,7 +19,7 @@ detail_of["tool_not_in_remit"] := concat("", ["the remit's tools do not include 
 # custom:
 #   reason: tool_unknown
 #   verdict: deny
-clear_of["tool_unknown"] if _problem in {null, "args_invalid", "scope_underivable"}
+clear_of contains "tool_unknown" if not input.core.problem.reason == "tool_unknown"
 
 # METADATA
 # title: The arguments do not fit the tool
@@ -27,7 +27,7 @@ clear_of["tool_unknown"] if _problem in {null, "args_invalid", "scope_underivabl
 # custom:
 #   reason: args_invalid
 #   verdict: deny
-clear_of["args_invalid"] if _problem != "args_invalid"
+clear_of contains "args_invalid" if not input.core.problem.reason == "args_invalid"
 
 # METADATA
 # title: The call's reach is not certain
@@ -35,18 +35,11 @@ clear_of["args_invalid"] if _problem != "args_invalid"
 # custom:
 #   reason: scope_underivable
 #   verdict: deny
-clear_of["scope_underivable"] if _problem != "scope_underivable"
+clear_of contains "scope_underivable" if not input.core.problem.reason == "scope_underivable"
 
-detail_of["tool_unknown"] := input.core.problem.detail if _problem == "tool_unknown"
-
-detail_of["args_invalid"] := input.core.problem.detail
-
-detail_of["scope_underivable"] := input.core.problem.detail
-
-_problem := null if {
-	input.core.problem == null
-} else := input.core.problem.reason if {
-	is_string(input.core.problem.reason)
+detail_of[reason] := input.core.problem.detail if {
+	some reason in ["tool_unknown", "args_invalid", "scope_underivable"]
+	input.core.problem.reason == reason
 }
 
 # METADATA
@@ -55,7 +48,7 @@ _problem := null if {
 # custom:
 #   reason: scope_not_granted
 #   verdict: deny
-clear_of["scope_not_granted"] if {
+clear_of contains "scope_not_granted" if {
 	every wanted in input.scopes {
 		scope.covered(wanted, input.remit.scopes)
 	}

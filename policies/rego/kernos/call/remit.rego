@@ -8,7 +8,7 @@ import data.kernos.validity
 # custom:
 #   reason: remit_not_yet_valid
 #   verdict: deny
-clear_of["remit_not_yet_valid"] if validity.started(input.now, _nbf)
+clear_of contains "remit_not_yet_valid" if validity.started(input.now, _nbf)
 
 detail_of["remit_not_yet_valid"] := validity.early_detail(input.now, _nbf)
 
@@ -22,7 +22,7 @@ _nbf := input.remit.nbf
 # custom:
 #   reason: remit_expired
 #   verdict: deny
-clear_of["remit_expired"] if validity.unexpired(input.now, input.remit.exp)
+clear_of contains "remit_expired" if validity.unexpired(input.now, input.remit.exp)
 
 detail_of["remit_expired"] := validity.expired_detail(input.now, input.remit.exp)
 
@@ -32,7 +32,7 @@ detail_of["remit_expired"] := validity.expired_detail(input.now, input.remit.exp
 # custom:
 #   reason: remit_revoked
 #   verdict: deny
-clear_of["remit_revoked"] if input.core.revoked == false
+clear_of contains "remit_revoked" if input.core.revoked == false
 
 detail_of["remit_revoked"] := validity.revoked_detail if input.core.revoked == true
 
@@ -42,10 +42,11 @@ detail_of["remit_revoked"] := validity.revoked_detail if input.core.revoked == t
 # custom:
 #   reason: remit_run_mismatch
 #   verdict: deny
-clear_of["remit_run_mismatch"] if _run in [null, input.call.run_id]
+clear_of contains "remit_run_mismatch" if _run in [null, input.call.run_id]
 
-detail_of["remit_run_mismatch"] := concat("", ["the remit is bound to run ", _run, ", and the call names ", _named]) if {
+detail_of["remit_run_mismatch"] := detail if {
 	is_string(_run)
+	detail := concat("", ["the remit is bound to run ", _run, ", and the call names ", _named])
 }
 
 default _run := null

@@ -5,7 +5,7 @@ package kernos.call
 steps := [_step(reason) | some reason in order]
 
 _step(reason) := {"reason": reason, "passed": true, "detail": _passed[reason]} if {
-	clear_of[reason]
+	reason in clear_of
 } else := {"reason": reason, "passed": false, "detail": detail_of[reason]} if {
 	true
 } else := {"reason": reason, "passed": false, "detail": "a fact that this check needs is missing or of the wrong type"}

@@ -1,20 +1,24 @@
 package kernos.call
 
-import data.kernos.autonomy
-
 # METADATA
 # title: The remit may not write
 # description: A call that writes needs autonomy `supervised` or `autonomous`.
 # custom:
 #   reason: autonomy_too_low
 #   verdict: deny
-clear_of["autonomy_too_low"] if autonomy.rank[input.remit.autonomy] >= _least_rank[input.call.writes]
+clear_of contains "autonomy_too_low" if _permitted[[input.remit.autonomy, input.call.writes]]
 
-_least_rank := {false: autonomy.rank.observe, true: autonomy.rank.supervised}
+# Each level with the values of `writes` that it permits.
+_permitted := {
+	["observe", false], ["propose", false],
+	["supervised", false], ["supervised", true],
+	["autonomous", false], ["autonomous", true],
+}
 
 detail_of["autonomy_too_low"] := concat("", ["the call writes, and the remit's autonomy is only ", level]) if {
 	level := input.remit.autonomy
-	autonomy.rank[level]
+	[level, false] in _permitted
+	input.call.writes == true
 }
 
 # METADATA
@@ -23,8 +27,8 @@ detail_of["autonomy_too_low"] := concat("", ["the call writes, and the remit's a
 # custom:
 #   reason: tool_is_read_only
 #   verdict: deny
-clear_of["tool_is_read_only"] if false in [input.call.writes, input.core.read_only]
+clear_of contains "tool_is_read_only" if false in [input.call.writes, input.core.read_only]
 
-detail_of["tool_is_read_only"] := concat("", ["the arguments write, and ", input.call.tool, " is a read-only tool"]) if {
+detail_of["tool_is_read_only"] := concat("", ["the arguments write, and ", input.call.tool, " is read-only"]) if {
 	input.core.read_only == true
 }

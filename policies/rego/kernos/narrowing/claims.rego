@@ -1,6 +1,5 @@
 package kernos.narrowing
 
-import data.kernos.autonomy
 import data.kernos.scope
 import data.kernos.toolset
 
@@ -24,7 +23,9 @@ _kept contains "nbf" if {
 	input.parent.nbf <= input.child.nbf
 }
 
-_kept contains "autonomy" if autonomy.rank[input.child.autonomy] <= autonomy.rank[input.parent.autonomy]
+_kept contains "autonomy" if _rank[input.child.autonomy] <= _rank[input.parent.autonomy]
+
+_rank := {"observe": 0, "propose": 1, "supervised": 2, "autonomous": 3}
 
 _kept contains "requested_by" if {
 	object.get(input.child, "requested_by", null) == object.get(input.parent, "requested_by", null)
@@ -56,9 +57,7 @@ _beyond["policy_set"] := _members(input.parent.policy_set) - _members(input.chil
 
 _members(list) := {member | some member in list} if is_array(list)
 
-_ceiling(claims, name) := claims.spend[name] if {
-	true
-} else := null
+_ceiling(claims, name) := object.get(claims, ["spend", name], null)
 
 _at_most(_, null) := true
 

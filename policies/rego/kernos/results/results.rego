@@ -67,13 +67,14 @@ _approver(approver) if {
 
 _duration(text) if {
 	is_string(text)
-	_after("s", _after("m", _after("h", _after("d", text)))) == ""
+	_after("s", 8, _after("m", 7, _after("h", 5, _after("d", 5, text)))) == ""
 	trim_left(text, "0dhms") != ""
 }
 
-# The text without its leading number of this unit, if it has one.
-_after(unit, text) := trim_prefix(rest, unit) if {
+# The text without its leading number of this unit, if it has one. The digits keep a sum representable.
+_after(unit, most_digits, text) := trim_prefix(rest, unit) if {
 	rest := trim_left(text, "0123456789")
 	rest != text
+	count(text) - count(rest) <= most_digits
 	startswith(rest, unit)
 } else := text

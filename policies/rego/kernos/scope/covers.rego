@@ -6,15 +6,6 @@
 package kernos.scope
 
 # METADATA
-# description: One of the patterns covers the scope.
-covered(scope, patterns) if {
-	scope in patterns
-} else if {
-	some pattern in patterns
-	covers(pattern, scope)
-}
-
-# METADATA
 # description: The pattern covers the scope. A `*` never splits a name in a path or host.
 covers(pattern, scope) if {
 	pattern == scope
@@ -29,8 +20,9 @@ covers(pattern, scope) if {
 } else if {
 	# A folder written with a closing slash is the same folder.
 	startswith(pattern, "fs:path:/")
+	not endswith(pattern, "*")
 	not endswith(scope, "*")
-	trim_right(pattern, "/") == trim_right(scope, "/")
+	_stem(pattern) == _stem(scope)
 }
 
 _covers_subdomain(pattern, scope) if {
@@ -43,9 +35,9 @@ _covers_subdomain(pattern, scope) if {
 
 # What precedes the `*`, with a path's or host's last name closed by its separator, so that
 # a plain comparison of prefixes cannot mistake `/exports-old` for a part of `/exports`.
-_stem(scope) := concat("", [trim_right(trim_suffix(scope, "*"), "/"), "/"]) if {
+_stem(scope) := concat("", [trim_suffix(trim_suffix(scope, "*"), "/"), "/"]) if {
 	startswith(scope, "fs:path:/")
-} else := concat("", [trim_right(trim_suffix(scope, "*"), ":"), ":"]) if {
+} else := concat("", [trim_suffix(trim_suffix(scope, "*"), ":"), ":"]) if {
 	startswith(scope, "http:host:")
 } else := trim_suffix(scope, "*")
 

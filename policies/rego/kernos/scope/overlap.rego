@@ -1,8 +1,20 @@
 package kernos.scope
 
 # METADATA
-# description: Some scope lies within both. Either may be a pattern.
-overlap(left, right) if {
+# description: Those of the scopes that have something in common with the pattern. Each may be a pattern too.
+overlapping(pattern, scopes) := found if {
+	head := split(pattern, "*")[0]
+	found := [scope |
+		some scope in scopes
+
+		# Two that overlap agree up to the first `*`, which rules most pairs out cheaply.
+		other := split(scope, "*")[0]
+		true in [startswith(head, other), startswith(other, head)]
+		_overlap(pattern, scope)
+	]
+}
+
+_overlap(left, right) if {
 	covers(left, right)
 } else if {
 	covers(right, left)

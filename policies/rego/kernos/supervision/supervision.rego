@@ -4,6 +4,7 @@
 package kernos.supervision
 
 # METADATA
+# scope: document
 # description: The requester's manager; role `admin` if there is none, or if they manage themselves.
 default manager := {"role": "admin"}
 

@@ -8,6 +8,7 @@ import data.kernos.supervision
 require_approval contains supervision.write_approval
 
 # METADATA
+# scope: rule
 # title: A large payment needs a finance admin
 # description: |
 #   Under the policy `finance-default`, a payment of 5,000 or more, one that takes the delegation tree's

@@ -1,0 +1,29 @@
+package kernos.policies.finance_default_test
+
+import data.kernos.testing
+
+_pay(amount, total) := testing.decide(["finance-default"], {
+	"call": {"kind": "payment.issue", "amount": amount, "writes": true},
+	"usage": {"running_total": total},
+})
+
+test_a_small_payment_is_allowed if _pay(4999.99, 4999.99).verdict == "allow"
+
+test_a_finance_admin_is_needed[why] if {
+	some why, [amount, total] in {"is 5,000 or more": [5000, 0], "total": [1, 5000], "not known": [null, 0]}
+	decision := _pay(amount, total)
+	decision.reason == "large_payment"
+	[need.approver | some need in decision.approvals] == [{"role": "finance_admin"}]
+	contains(decision.detail, why)
+}
+
+test_other_kinds_have_no_threshold if {
+	testing.decide(["finance-default"], {"call": {"kind": "quote.draft", "amount": 9000}}).verdict == "allow"
+}
+
+test_both_reference_policies_together_ask_the_manager_once if {
+	write := {"remit": {"autonomy": "supervised"}, "call": {"writes": true}}
+	every policies in [["finance-default"], ["finance-default", "supervised-writes"]] {
+		[need.reason | some need in testing.decide(policies, write).approvals] == ["supervised_write"]
+	}
+}

@@ -1,0 +1,44 @@
+package kernos.results_test
+
+import data.kernos.call
+import data.kernos.results
+
+_need(extra) := object.union({"reason": "large_2", "approver": {"role": "admin"}}, extra)
+
+test_well_formed_results_have_no_faults if {
+	results.faults("deny", {{"reason": "frozen"}, {"reason": "closed", "detail": "why"}}) == set()
+	every sla in ["4h", "1h30m", "90s", "7d", "1d0h5s", "604800s"] {
+		results.faults("require_approval", [_need({"sla": sla, "escalate_to": {"user": "u-cfo"}})]) == set()
+	}
+}
+
+test_a_faulty_denial_is_named[[value, words]] if {
+	some [value, words] in [
+		[true, "not a set"], [{"reason": "x"}, "not a set"], [["frozen"], "not an object"], [[false], "not an object"],
+		[[{}], "snake_case"], [[{"reason": 1}], "snake_case"], [[{"reason": ""}], "snake_case"],
+		[[{"reason": "Frozen"}], "snake_case"], [[{"reason": "a b"}], "snake_case"], [[{"reason": "_a"}], "snake_case"],
+		[[{"reason": "within_remit"}], "core reason within_remit"],
+		[[{"reason": "x", "detail": false}], "`detail`"],
+		[[{"reason": "x", "approver": {"role": "admin"}}], `unknown key "approver"`],
+	]
+	contains(min(results.faults("deny", value)), words)
+}
+
+test_an_approver_is_exactly_one_user_or_role[wrong] if {
+	some wrong in [null, false, "admin", {}, {"user": ""}, {"user": null}, {"team": "a"}, {"user": "a", "role": "b"}]
+	contains(min(results.faults("require_approval", [{"reason": "x", "approver": wrong}])), "approver")
+	contains(min(results.faults("require_approval", [_need({"escalate_to": wrong})])), "escalate_to")
+}
+
+test_an_approval_needs_an_approver if count(results.faults("require_approval", [{"reason": "x"}])) == 1
+
+test_an_sla_is_a_duration_above_zero[sla] if {
+	some sla in [4, false, null, "", "4", "h", "0s", "0h0m", "4 h", "4w", "1m1h", "-1h", "9999999d"]
+	contains(min(results.faults("require_approval", [_need({"sla": sla})])), "`sla`")
+}
+
+test_every_core_check_has_a_reserved_code if {
+	every reason in call.order {
+		reason in results.core_reasons
+	}
+}
