@@ -1,0 +1,51 @@
+"""Room for parsers that recurse in native code, where running out of stack would kill the process."""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from kernos.errors import Refused
+
+T = TypeVar("T")
+
+# A tree is at most as deep as its text is long, and no parser here takes 1 KiB of stack for a level.
+_FITS_ANY_THREAD = 160
+_FITS_MAIN_THREAD = 2048
+_MIB = 1024 * 1024
+
+# The stack size of new threads is one setting for the whole process.
+_sizing = threading.Lock()
+os.register_at_fork(before=_sizing.acquire, after_in_parent=_sizing.release, after_in_child=_sizing.release)
+
+
+def with_room(length: int, parse: Callable[[], T]) -> T:
+    """Call `parse` on a stack that any text of this length fits in."""
+    on_main = threading.current_thread() is threading.main_thread()
+    try:
+        if length <= (_FITS_MAIN_THREAD if on_main else _FITS_ANY_THREAD):
+            return parse()
+        return _on_new_thread((8 + length // 1024) * _MIB, parse)
+    except RecursionError:
+        raise Refused("request_too_large", "the SQL is nested too deeply") from None
+
+
+def _on_new_thread(stack_size: int, parse: Callable[[], T]) -> T:
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(parse())
+        except BaseException as error:  # noqa: BLE001 (raised again in the caller's thread)
+            outcome.set_exception(error)
+
+    with _sizing:
+        usual = threading.stack_size(stack_size)
+        try:
+            threading.Thread(target=run, name="kernos-sql", daemon=True).start()
+        except RuntimeError:
+            raise Refused("request_too_large", "no thread could be started to parse SQL of this length") from None
+        finally:
+            threading.stack_size(usual)
+    return outcome.result()

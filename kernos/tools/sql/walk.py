@@ -1,0 +1,130 @@
+"""What the dialects share: which CTEs are in scope, and how the names found become scopes."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from kernos.tools.deriver import Reach, Underivable
+
+MAX_BYTES = 256 * 1024
+
+FORMAT_PLACEHOLDER = r"%(?:\(\w+\))?s"
+"""`%s` and `%(name)s`, as Python's drivers write them."""
+
+_FILLED_IN = re.compile(FORMAT_PLACEHOLDER)
+_NEEDS_QUOTES = re.compile(r'[."*]')
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+class Ctes(NamedTuple):
+    """The CTEs in scope: the first `visible` of one WITH clause, and those around it."""
+
+    positions: dict[str, int]
+    visible: int
+    outer: "Ctes | None"
+
+    def hides(self, name: str) -> bool:
+        level: Ctes | None = self
+        while level is not None:
+            if level.positions.get(name, level.visible) < level.visible:
+                return True
+            level = level.outer
+        return False
+
+    def within(self, names: Sequence[str]) -> "Ctes":
+        """The scope of the statement that a WITH clause of these names belongs to."""
+        return Ctes({name: position for position, name in enumerate(names)}, len(names), self)
+
+    def first(self, count: int) -> "Ctes":
+        return Ctes(self.positions, count, self.outer)
+
+
+NO_CTES = Ctes({}, 0, None)
+
+
+class Walk(ABC):
+    """One pass over one text. Nodes wait in `pending`, so depth costs no recursion."""
+
+    default_schema: ClassVar[str | None] = None
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.pending: list[tuple[Any, Ctes]] = []
+        self._tables: set[str] = set()
+        self._written: set[str] = set()
+        self._functions: set[str] = set()
+
+    @abstractmethod
+    def statements(self) -> Iterator[Any]:
+        """Parse the text, and yield the tree of each statement."""
+
+    @abstractmethod
+    def visit(self, node: Any, ctes: Ctes) -> None:
+        """Note what the node touches and add its children to `pending`, or refuse it."""
+
+    def reach(self, pure_functions: Sequence[str]) -> Reach:
+        pending, visit, empty = self.pending, self.visit, True
+        for statement in self.statements():
+            empty = False
+            visit(statement, NO_CTES)
+            while pending:
+                visit(*pending.pop())
+        if empty:
+            raise Underivable("the SQL holds no statement")
+        for name in pure_functions:
+            self._functions -= {name, name.lower(), name.lower().removeprefix(f"{self.default_schema}.")}
+        functions = [f"sql:function:{name}" for name in sorted(self._functions)]
+        return Reach(
+            (*functions, *[f"sql:table:{name}" for name in sorted(self._tables)]),
+            (*functions, *[f"sql:table:{name}" for name in sorted(self._written)]),
+        )
+
+    def table(self, schema: str | None, name: str, written: bool) -> None:
+        spelling = self._spell(schema, name)
+        self._tables.add(spelling)
+        if written:
+            self._written.add(spelling)
+
+    def function(self, schema: str | None, name: str) -> None:
+        """Note a function that is not known to be harmless."""
+        self._functions.add(self._spell(schema, name))
+
+    def _spell(self, schema: str | None, name: str) -> str:
+        if schema is None or schema == self.default_schema:
+            return _quoted(name)
+        return f"{_quoted(schema)}.{_quoted(name)}"
+
+
+def _quoted(name: str) -> str:
+    """In quotes, a dot cannot pass for a schema's and a star cannot end the scope as a pattern's does."""
+    if not name or _CONTROL.search(name):
+        raise Underivable("a name in the SQL is empty or holds a control character")
+    return '"' + name.replace('"', '""') + '"' if _NEEDS_QUOTES.search(name) else name
+
+
+def check_not_filled_in(quoted: str) -> None:
+    """Refuse a string, name or comment that a driver would change while it fills in the text's `%s` placeholders."""
+    if "%" in quoted and (quoted[0] in '"`' or _FILLED_IN.search(quoted.replace("%%", ""))):
+        raise Underivable("the SQL has %s placeholders, and a driver would also fill one in inside quotes or a comment")
+
+
+def unsupported(what: str) -> Underivable:
+    return Underivable(f"the SQL does not show all that {what} would touch")
+
+
+def unparsable(engine: str, text: str, position: int | None) -> Underivable:
+    """Parsers' own messages quote the text, which may hold a secret, so only the place is given."""
+    if position is None or not 0 <= position < len(text.rstrip()):
+        return Underivable(f"the SQL is incomplete or is not valid for {engine}")
+    line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
+    return Underivable(f"the SQL is not valid for {engine}: syntax error at line {line}, column {column}")
+
+
+def in_words(kind: str) -> str:
+    """`CreateRoleStmt` as `CREATE ROLE`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", kind.removesuffix("Stmt")).upper()
+
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
