@@ -10,6 +10,10 @@ rules:
     # `opa fmt` writes `if { true }` on an `else` that holds whenever its value is defined.
     constant-condition:
       level: ignore
+  idiomatic:
+    # Wasm has no `array.flatten` of its own.
+    use-array-flatten:
+      level: ignore
   imports:
     unresolved-reference:
       level: error
@@ -22,11 +26,18 @@ rules:
   performance:
     with-outside-test-context:
       level: error
-      # These fixtures run only in tests.
+      # Fixtures and the functions that tests share run only in tests.
       ignore:
         files:
           - "**/kernos/testing/**"
+          - "*_test.rego"
   style:
     # Functions look up bundle data by its full path: passing it whole would copy it on every decision.
     external-reference:
       level: ignore
+    messy-rule:
+      level: error
+      # Each check stands beside the sentence that explains its refusal.
+      ignore:
+        files:
+          - "**/kernos/call/*.rego"

@@ -66,4 +66,9 @@ default _waivable := false
 _waivable if {
 	input.core.problem == null
 	_never_waived - clear_of == set()
+
+	# A check that fails without a detail lacks its facts, and that is an error.
+	every reason in _failed {
+		detail_of[reason]
+	}
 }

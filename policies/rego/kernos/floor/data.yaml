@@ -99,7 +99,7 @@ system:
   - /System
   - /usr
 
-# Each lifts only the entry that it refines: /usr/src/app is open, /usr/src/app/.env is not.
+# Each lifts only an entry that is a part of it: /usr/src/app is open, /usr/src/app/.env is not.
 exceptions:
   - .env.example
   - .env.sample

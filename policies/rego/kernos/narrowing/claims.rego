@@ -25,8 +25,6 @@ _kept contains "nbf" if {
 
 _kept contains "autonomy" if _rank[input.child.autonomy] <= _rank[input.parent.autonomy]
 
-_rank := {"observe": 0, "propose": 1, "supervised": 2, "autonomous": 3}
-
 _kept contains "requested_by" if {
 	object.get(input.child, "requested_by", null) == object.get(input.parent, "requested_by", null)
 }
@@ -35,6 +33,8 @@ _kept contains "run" if {
 	input.run_taken == false
 	not _run_dropped
 }
+
+_rank := {"observe": 0, "propose": 1, "supervised": 2, "autonomous": 3}
 
 _run_dropped if {
 	object.get(input.parent, "run", null) != null

@@ -1,8 +1,8 @@
 # METADATA
 # title: The floor of protected files
 # description: |
-#   Matches places against the lists in `data.kernos.floor`. A list is turned into prefixes, and a path into
-#   its tails, by a few operations on whole strings, so that no rule loops over the entries.
+#   Matches places against the lists in `data.kernos.floor`. Paths and entries are spelt alike, with a slash on
+#   each side of every name and two for the root, so that an entry matches where the path contains it.
 package kernos.protection
 
 # METADATA
@@ -10,8 +10,8 @@ package kernos.protection
 clear(place) if {
 	is_string(place.path)
 	is_boolean(place.tree)
-	prefixes := _barred(place.writes)
-	not _touches(_folder(place.path), place.tree, prefixes)
+	entries := _barred(place.writes)
+	not _touches(_folder(place.path), place.tree, entries)
 }
 
 # METADATA
@@ -34,15 +34,15 @@ unusable := {
 cause(place) := "credentials" if {
 	_touches(_folder(place.path), place.tree, _credentials)
 } else := "a file that is run later" if {
-	_touches(_folder(place.path), place.tree, _prefixes(data.kernos.floor.persistence))
+	_touches(_folder(place.path), place.tree, _spelt(data.kernos.floor.persistence))
 } else := "a system path"
 
 # METADATA
 # description: How the names start that a by-name entry begins or ends with, for a walker to pick candidates by.
 names contains name if {
-	some prefix in _barred(true)
-	not startswith(prefix, "/")
-	parts := split(trim_suffix(trim_suffix(prefix, "/./"), "/"), "/")
+	some entry in _barred(true)
+	not startswith(entry, "//")
+	parts := split(trim(trim_suffix(entry, "/./"), "/"), "/")
 	some name in [parts[0], parts[count(parts) - 1]]
 }
 
@@ -50,54 +50,58 @@ _barred(false) := _credentials
 
 _barred(true) := array.concat(_credentials, _unwritable)
 
-_credentials := _prefixes(data.kernos.floor.credentials)
+_credentials := _spelt(data.kernos.floor.credentials)
 
-_unwritable := _prefixes(array.concat(data.kernos.floor.persistence, data.kernos.floor.system)) if {
+_unwritable := _spelt(array.concat(data.kernos.floor.persistence, data.kernos.floor.system)) if {
 	is_array(data.kernos.floor.persistence)
 	is_array(data.kernos.floor.system)
 }
 
-_exceptions := _prefixes(data.kernos.floor.exceptions)
+_exceptions := _spelt(data.kernos.floor.exceptions)
 
-# [".SSH", ".env.*"] gives [".ssh/", ".env."].
-_prefixes(entries) := [] if {
+# [".SSH", ".env.*", "/etc"] gives ["/.ssh/", "/.env.", "//etc/"]. Working on one text spares a loop.
+_spelt(entries) := [] if {
 	entries == []
 } else := split(trim(text, "\n"), "\n") if {
 	is_array(entries)
-	lines := lower(concat("", ["\n", concat("/\n", entries), "/\n"]))
-	text := replace(replace(replace(lines, "//", "/"), "*/\n", "\n"), "\n~/", "\n")
-	not contains(replace(text, "\n/proc/*/", ""), "*")
+	lines := lower(concat("", ["\n/", concat("/\n/", entries), "/\n"]))
+	text := replace(replace(replace(lines, "//\n", "/\n"), "*/\n", "\n"), "\n/~/", "\n/")
+	not contains(replace(text, "\n//proc/*/", ""), "*")
 }
 
-_touches(folder, tree, prefixes) if {
-	tails := _tails(folder)
-	strings.any_prefix_match(tails, prefixes)
-	some tail in tails
-	strings.any_prefix_match(tail, prefixes)
-	not _excepted(tail)
+_touches(folder, tree, entries) if {
+	path := concat("", [folder, "./\n", strings.replace_n(_case_twins, folder), "./"])
+	some entry in entries
+	contains(path, entry)
+	not _excepted(path, entry)
 } else if {
 	tree == true
-	strings.any_prefix_match(prefixes, folder)
+	some entry in entries
+	startswith(entry, folder)
 }
 
-_excepted(tail) if strings.any_prefix_match(tail, _exceptions)
+# Letters that a file system which ignores case takes for ASCII ones, though `lower` does not.
+_case_twins := {
+	"ß": "ss", "ẞ": "ss", "ſ": "s", "\u212a": "k",
+	"ﬀ": "ff", "ﬁ": "fi", "ﬂ": "fl", "ﬃ": "ffi", "ﬄ": "ffl", "ﬅ": "st", "ﬆ": "st",
+}
 
-# The path in lower case with a closing slash, and `*` for a process.
-_folder(path) := concat("/", array.concat(["/proc/*"], array.slice(parts, 3, count(parts)))) if {
+_excepted(path, entry) if {
+	some exception in _exceptions
+	contains(exception, entry)
+	not contains(replace(path, exception, "/"), entry)
+}
+
+# "/Proc/12/environ" gives "//proc/*/environ/".
+_folder(path) := concat("/", array.concat(["//proc/*"], array.slice(parts, 3, count(parts)))) if {
 	startswith(lower(path), "/proc/")
 	parts := split(concat("", [lower(trim_right(path, "/")), "/"]), "/")
 	_is_process(parts[2])
-} else := concat("", [lower(trim_right(path, "/")), "/"])
+} else := concat("", ["/", lower(trim_right(path, "/")), "/"])
 
 _is_process(name) if name in {"self", "thread-self"}
 
 _is_process(name) if {
 	name != ""
 	trim_left(name, "0123456789") == ""
-}
-
-# "/a/b/" gives ["/a/b/./", "a/b/./", "b/./", "./", ""].
-_tails(folder) := [concat("/", array.slice(parts, start, size)) | some start, _ in parts] if {
-	parts := split(concat("", [folder, "./"]), "/")
-	size := count(parts)
 }

@@ -32,15 +32,17 @@ test_a_missing_fact_never_allows[path] if {
 	_decision_on(json.patch(_whole, [{"op": "remove", "path": path}])).verdict == "deny"
 }
 
+_optional := {"/remit/nbf", "/remit/run", "/scopes/0", "/core/data_classes/pii", "/core/data_classes/pii/0"}
+
 test_a_mistyped_fact_never_allows[path] if {
-	some path in (_needed | {"/remit/nbf", "/remit/run", "/scopes/0", "/core/data_classes/pii", "/core/data_classes/pii/0"})
+	some path in (_needed | _optional)
 	right := object.get(_whole, [_key(part) | some part in split(trim_left(path, "/"), "/")], null)
 	every wrong in [true, false, 0, "", [], {}] {
 		_denies_if_mistyped(path, right, wrong)
 	}
 }
 
-_key(part) := 0 if part == "0"
+_key("0") := 0
 
 _key(part) := part if part != "0"
 
@@ -57,3 +59,8 @@ test_missing_bundle_data_never_allows[key] if {
 }
 
 test_no_input_is_a_policy_error if _decision_on({}).reason == "policy_error"
+
+test_a_refusal_is_not_waivable_while_a_later_check_lacks_its_facts if {
+	decision := _decision_on(object.union(_whole, {"remit": {"tools": []}, "core": {"budgets": [{}]}}))
+	[decision.reason, decision.waivable] == ["tool_not_in_remit", false]
+}

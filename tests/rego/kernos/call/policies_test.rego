@@ -51,10 +51,10 @@ test_a_core_refusal_comes_before_any_policy if {
 
 test_a_policy_applies_only_where_something_turns_it_on if {
 	idle := object.union(testing.bundle(["fixture_b"]), {"always": []})
-	reasons := [reason |
+	reasons := [decision.reason |
 		some switch in [{}, {"remit": {"policy_set": ["fixture_b"]}}, {"core": {"always": ["fixture_b"]}}]
 		facts := testing.call(object.union(switch, {"call": {"args": {"b": {"deny": [{"reason": "frozen"}]}}}}))
-		reason := call.decision.reason with input as facts with data.kernos.bundle as idle
+		decision := call.decision with input as facts with data.kernos.bundle as idle
 	]
 	reasons == ["within_remit", "frozen", "frozen"]
 }

@@ -13,7 +13,7 @@ test_credentials_are_neither_read_nor_written[path] if {
 		"/home/ana/.ssh", "/home/ana/.SSH/id", "/root/.aws/credentials", "/a/.config/gcloud/x", "/a/.docker/config.json",
 		"/a/.env", "/a/.env.local", "/a/.env.example.bak", "/a/.ssh/.env.example", "/usr/src/app/.env", "/.netrc",
 		"/etc/shadow", "/etc/shadow-", "/proc/12/environ", "/proc/self/environ", "/proc/12/task/13/environ",
-		"/Users/ana/Library/Keychains/login", ".ssh/id",
+		"/Users/ana/Library/Keychains/login", ".ssh/id", "/a/.ßh/id", "/a/.ſſh", "/a/.env.example/.env.local",
 	]
 	not _reads(path)
 	not _writes(path)
@@ -43,6 +43,9 @@ test_a_tree_that_holds_an_absolute_entry_is_protected if {
 	every path in ["/", "/etc", "/proc", "/proc/12"] {
 		not _walks(path, false)
 	}
+}
+
+test_a_tree_is_judged_by_the_lists_that_apply_to_its_access if {
 	_walks("/usr", false)
 	_walks("/var/spool", false)
 	not _walks("/var/spool", true)
@@ -63,4 +66,9 @@ test_a_list_that_is_not_understood_clears_nothing[entries] if {
 	not _reads("/srv/a") with data.kernos.floor.credentials as entries
 	not _writes("/srv/a") with data.kernos.floor.system as entries
 	not protection.usable with data.kernos.floor.exceptions as entries
+}
+
+test_an_exception_may_open_one_file_of_a_protected_name if {
+	_reads("/srv/app/.env") with data.kernos.floor.exceptions as ["/srv/app/.env"]
+	not _reads("/srv/other/.env") with data.kernos.floor.exceptions as ["/srv/app/.env"]
 }

@@ -70,7 +70,10 @@ _names := {
 	"http:host:*.e.c:8", "http:host:*.a.e.c", "http:host:[::1]", "http:host:[::1]:8", "http:host:[:",
 }
 
-_spellings := {concat("", [name, ending]) | some name in _names; some ending in ["", "*", "**", "/", "/*", ":*"]}
+_spellings contains concat("", [name, ending]) if {
+	some name in _names
+	some ending in ["", "*", "**", "/", "/*", ":*"]
+}
 
 _reach[pattern] := {wanted | some wanted in _spellings; scope.covers(pattern, wanted)} if some pattern in _spellings
 
