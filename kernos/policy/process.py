@@ -19,7 +19,8 @@ from kernos.policy.program import cache_folder, private_folder
 # process group, which `kill 0` ends. Linux's PDEATHSIG would fire when the starting *thread* ends, and macOS has none.
 _WATCHDOG = "trap '' HUP INT TERM; read -r _; command -p rm -rf -- \"$1\"; kill -s KILL 0"
 
-_ENVIRONMENT = {"GOGC": "400"}
+# OPA's heap is so small that at Go's default it collects every few dozen decisions.
+_ENVIRONMENT = {"GOGC": "200"}
 
 _running: "WeakSet[OpaProcess]" = WeakSet()
 

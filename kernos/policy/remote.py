@@ -91,11 +91,11 @@ class RemoteEngine(ServerEngine):
     def _client(self) -> Any:
         from opa_client.opa import OpaClient  # type: ignore[import-untyped, unused-ignore]
 
-        from kernos.policy.web import direct_session
+        from kernos.policy.web import open_session
 
         client = OpaClient(timeout=self._deadline)
         # Its own session obeys HTTP_PROXY and takes no CA file, and its URLs have no room for a path prefix.
         client.close_connection()
-        client._session = direct_session(self._settings.url, self._settings)
+        client._session = open_session(self._settings.url, self._settings)
         client.root_url = f"{self._settings.url.rstrip('/')}/v1"
         return client

@@ -5,18 +5,19 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, PlainValidator, SecretStr, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
+from kernos.network import protected_url
 from kernos.settings import Duration, LocalPath, Settings
 
 
-def _bundle_name(name: str) -> str:
+def check_name(name: str) -> str:
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
         raise ValueError("expected up to 64 lower-case letters, digits, hyphens and underscores")
     return name
 
 
-BundleName = Annotated[str, AfterValidator(_bundle_name)]
+BundleName = Annotated[str, AfterValidator(check_name)]
 
 
 def check_url(url: str) -> str:
@@ -29,17 +30,6 @@ def check_url(url: str) -> str:
     if parts.port == 0:
         raise ValueError("expected a port from 1 to 65535")
     return url
-
-
-def is_private(url: str) -> bool:
-    """Whether nobody on the network can read or change what goes to this URL."""
-    from ipaddress import ip_address
-
-    parts = urlsplit(url)
-    try:
-        return parts.scheme == "https" or parts.hostname == "localhost" or ip_address(parts.hostname or "").is_loopback
-    except ValueError:
-        return False
 
 
 Url = Annotated[str, AfterValidator(check_url)]
@@ -68,8 +58,10 @@ class Access(Settings):
             raise ValueError("`key_file` needs `cert_file`")
         if self.tls_files() and urlsplit(url or "").scheme != "https":
             raise ValueError("`ca_file` and `cert_file` need an https `url`")
-        if self.token and not (url and is_private(url)):
-            raise ValueError("`token` needs an https `url`, or one on this machine")
+        if self.token:
+            if url is None:
+                raise ValueError("`token` needs a `url`")
+            protected_url(url)
 
     def tls_files(self) -> list[Path]:
         return [file for file in (self.ca_file, self.cert_file, self.key_file) if file]
@@ -85,8 +77,7 @@ class RemoteOpa(Access):
 
     @model_validator(mode="after")
     def _is_safe(self) -> Self:
-        if not is_private(self.url):
-            raise ValueError("anyone on the network could forge a decision sent over plain http; use https")
+        protected_url(self.url)
         if "?" in self.url or "#" in self.url:
             raise ValueError("expected OPA's base URL, without a query or fragment")
         self._check_against(self.url)
@@ -127,7 +118,7 @@ class PolicySettings(Settings):
     data: dict[str, Any] = Field(default_factory=dict)
     always: tuple[str, ...] = ()
     bundle: BundleSource | None = None
-    engine: Annotated[Literal["sidecar", "wasm"] | RemoteOpa, PlainValidator(_engine)] = "sidecar"
+    engine: Annotated[Literal["sidecar", "wasm"] | RemoteOpa, BeforeValidator(_engine)] = "sidecar"
     decision_deadline: Annotated[Duration, Field(le=3600)] = 5.0
 
     @model_validator(mode="after")

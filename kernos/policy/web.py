@@ -7,6 +7,7 @@ import requests
 from requests.adapters import HTTPAdapter
 
 from kernos.errors import ConfigError
+from kernos.network import direct_session
 from kernos.policy.settings import Access
 
 
@@ -35,10 +36,10 @@ class _Adapter(HTTPAdapter):
         """The context verifies. `requests` would add its own authorities to it here."""
 
 
-def direct_session(url: str, access: Access) -> requests.Session:
-    """A session that ignores proxies and `.netrc` in the environment: a proxy could answer in the server's place."""
-    session = requests.Session()
-    session.trust_env = False
+def open_session(url: str, access: Access) -> requests.Session:
+    """A session that trusts the same authorities as a decision's connection does."""
+    session = direct_session()
+    session.verify = True
     session.headers.update(access.headers())
     if url.lower().startswith("https:"):
         session.mount("https://", _Adapter(tls_context(access)))

@@ -12,6 +12,7 @@ from kernos.policy.engine import Answer, Entry
 
 ENTRIES: tuple[Entry, ...] = get_args(Entry)
 LARGEST_REPLY = 16 * 2**20
+_NO_BUNDLE = "OPA gave no decision: it has no Kernos bundle yet, or the URL is wrong"
 
 
 def request_forms(host: str, prefix: str, headers: Mapping[str, str]) -> dict[Entry, bytes]:
@@ -49,7 +50,7 @@ class Reader:
 
     def __init__(self) -> None:
         self._message = _Message()
-        self._parser = HttpResponseParser(self._message)  # type: ignore[arg-type]  # every callback is optional
+        self._parser = HttpResponseParser(self._message)
         self._received = 0
 
     def feed(self, data: bytes) -> tuple[int, bytes] | None:
@@ -100,19 +101,24 @@ def read_answer(status: int, body: bytes) -> Answer:
     except (ValueError, msgspec.DecodeError, RecursionError):
         raise Refused("policy_error", "OPA's answer is not a Kernos decision") from None
     if answer is msgspec.UNSET:
-        raise Refused("policy_unavailable", "OPA gave no decision: it has no Kernos bundle yet, or the URL is wrong")
+        raise Refused("policy_unavailable", _NO_BUNDLE)
     return answer
 
 
 def _refusal(status: int, body: bytes) -> Refused:
     if status in (401, 403):
-        return Refused("policy_unavailable", f"OPA turned Kernos away (HTTP {status}); check `engine.token`")
+        return Refused(
+            "policy_unavailable",
+            f"OPA turned Kernos away (HTTP {status}); check `engine.token`, and that it has the right bundle",
+        )
     if status not in (400, 500):
         return Refused("policy_unavailable", f"OPA's address answered HTTP {status}")
     try:
         fault = msgspec.json.decode(body, type=_Fault)
     except (ValueError, msgspec.DecodeError, RecursionError):
         fault = _Fault()
+    if fault.message.startswith("authorization policy missing"):
+        return Refused("policy_unavailable", _NO_BUNDLE)
     fault = fault.errors[0] if fault.errors else fault
     # OPA's message quotes the values that a builtin was given, so only the builtin's name is kept.
     cause = fault.code if re.fullmatch(r"[a-z_]{1,40}", fault.code) else f"HTTP {status}"

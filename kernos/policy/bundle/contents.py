@@ -18,6 +18,8 @@ from kernos.policy.facts import CONTRACT, ToolShape
 from kernos.policy.sources import Source
 
 MANIFEST, DATA, SIGNATURES = ".manifest", "data.json", ".signatures.json"
+API_RULE = "system/authz.rego"
+"""Only for a stock OPA, and no source: it has no part in a decision."""
 HIGHEST_VERSION = 2**53
 
 
@@ -79,6 +81,11 @@ class Bundle:
     @property
     def revision(self) -> str:
         return self.label.revision
+
+    @property
+    def lifetime(self) -> int | None:
+        expires_at = self.label.expires_at
+        return None if expires_at is None else expires_at - (self.built_at or 0)
 
     @property
     def data(self) -> dict[str, Any]:
@@ -147,7 +154,7 @@ class Bundle:
             sources = tuple(
                 Source(path, files[path].decode(), path, path in builtin)
                 for path in sorted(files)
-                if path.endswith(".rego")
+                if path.endswith(".rego") and path != API_RULE
             )
             bundle = cls(sources, documents, label).versioned(label.version, notes.built_at, label.expires_at)
         except (LookupError, TypeError, AttributeError, ValueError, RecursionError, msgspec.ValidationError):

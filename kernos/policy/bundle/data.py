@@ -6,8 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from kernos.documents import load_yaml
 from kernos.errors import ConfigError
 
 _FLOOR = Path(__file__).parents[1] / "rego/kernos/floor/data.yaml"
@@ -27,7 +26,7 @@ def compose(from_files: Mapping[str, Any], inline: Mapping[str, Any]) -> dict[st
         raise ConfigError("data.system belongs to OPA; give your data another name")
     if not isinstance(ours, dict) or ours.keys() - {"floor"} or not isinstance(ours.get("floor", {}), dict):
         raise ConfigError("under data.kernos only the mapping `floor` may be set; give your data another name")
-    floor = yaml.load(_FLOOR.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    floor = load_yaml(_FLOOR)
     for key, value in ours.get("floor", {}).items():
         # The floor's rules would skip what they cannot read, and so protect less.
         if key not in floor:

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from pathlib import Path
 from time import monotonic
-from urllib.parse import urlsplit
 
+from kernos.network import shown
 from kernos.policy.bundle.archive import LARGEST
 from kernos.policy.settings import Access, BundleSource
 
@@ -53,12 +53,12 @@ class UrlFeed(Feed):
     """OPA's bundle protocol, of which a static file server's plain GET is a part."""
 
     def __init__(self, url: str, access: Access, poll: float | None = None) -> None:
-        from kernos.policy.web import direct_session
+        from kernos.policy.web import open_session
 
-        self.place = urlsplit(url)._replace(query="", fragment="").geturl()
+        self.place = shown(url)
         self.pause = self._poll = poll or 10.0
         self._url = url
-        self._session = direct_session(url, access)
+        self._session = open_session(url, access)
         self._etag: str | None = None
         self._holds = False
 

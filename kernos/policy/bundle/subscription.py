@@ -50,7 +50,7 @@ class Subscription:
         self._take_published()
         fault = None if self._mark else self._take_kept()
         if self._mark is None:
-            trouble = self.refused or self.unreachable or {}
+            trouble: dict[str, Any] = self.refused or self.unreachable or {}
             raise ConfigError(
                 f"bundle: {self._feed.place} {'is refused' if self.refused else 'cannot be read'}: {trouble['why']}; "
                 + (f"the last good bundle is refused too: {fault}" if fault else "there is no last good bundle")
