@@ -15,7 +15,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
-_FORMAT = re.compile(rf"%%|{FORMAT_PLACEHOLDER}(?![\w$])")
+_FORMAT = re.compile(rf"%%|(?P<before_list>\b(?i:in|values)\s++)?{FORMAT_PLACEHOLDER}(?![\w$])")
 _OTHER_STYLES = (re.compile(r"(?<![\w\]):]):[A-Za-z_]\w*"), re.compile(r"\?(?![|&?])"))
 _SET = re.compile("set", re.IGNORECASE)
 _PUNCTUATION = re.compile(r"(?P<targets>(?:set|,)\s*+\()|\)\s*+=|[()\[\],;]", re.IGNORECASE)
@@ -68,8 +68,14 @@ def check_growth(text: str) -> None:
 
 def _fill(pieces: list[str], style: re.Pattern[str]) -> str:
     filled = pieces.copy()
-    filled[::2] = [style.sub(lambda found: "%%" if found[0] == "%%" else " $1 ", code) for code in pieces[::2]]
+    filled[::2] = [style.sub(_parameter, code) for code in pieces[::2]]
     return "".join(filled)
+
+
+def _parameter(found: re.Match[str]) -> str:
+    if found.lastgroup == "before_list":
+        return f"{found['before_list']}($1)"
+    return "%%" if found[0] == "%%" else " $1 "
 
 
 def _split(text: str) -> list[str]:

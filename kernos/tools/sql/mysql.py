@@ -1,0 +1,310 @@
+"""MySQL and MariaDB, read by sqlglot once `mysql_text` has left it nothing to guess."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from sqlglot import exp
+from sqlglot.dialects.mysql import MySQL
+
+from kernos.tools.deriver import Underivable
+from kernos.tools.sql import mysql_text
+from kernos.tools.sql.harmless import MYSQL
+from kernos.tools.sql.mysql_text import PREFIX, RESERVED, Name
+from kernos.tools.sql.walk import Ctes, Walk, in_words, unparsable, unsupported, words
+
+Node = Any
+
+# These kinds touch nothing beyond what their children do.
+_PLAIN = words("""
+    Select Subquery Union Except Intersect From Join Where Group Having Order Ordered Limit Offset Distinct Rollup
+    Window WindowSpec Values Tuple Alias TableAlias CTE IndexTableHint Partition OnConflict Schema Lock
+    Column Identifier Var Star Literal Null Boolean Placeholder Paren Interval DataType DataTypeParam CharacterSet
+    Add Sub Mul Div IntDiv Mod Neg Not And Or Xor EQ NEQ GT GTE LT LTE NullSafeEQ Is In Between Like Escape RegexpLike
+    BitwiseAnd BitwiseOr BitwiseXor BitwiseNot BitwiseLeftShift BitwiseRightShift Exists Any All Case If Collate
+    Cast Chr Concat Extract GroupConcat MatchAgainst Soundex StrPosition Substring Trim Time Timestamp Year
+    TsOrDsToDate CurrentDate CurrentTime CurrentTimestamp CurrentUser Localtime Localtimestamp UtcDate UtcTime
+    UtcTimestamp JSONArrayContains JSONColumnDef JSONExtract JSONExtractScalar JSONPath JSONPathRoot JSONSchema
+    JSONTable JSONValue OnCondition
+
+    AddConstraint AlterColumn AlterRename AutoIncrementColumnConstraint AutoIncrementProperty CharacterSetProperty
+    CharacterSetColumnConstraint CheckColumnConstraint CollateColumnConstraint CollateProperty ColumnConstraint
+    ColumnDef ColumnPosition ColumnPrefix CommentColumnConstraint ComputedColumnConstraint Constraint
+    DefaultColumnConstraint DropPrimaryKey ForeignKey GeneratedAsIdentityColumnConstraint IndexColumnConstraint
+    IndexConstraintOption IndexParameters LikeProperty ModifyColumn NotNullColumnConstraint OnProperty
+    OnUpdateColumnConstraint PrimaryKey PrimaryKeyColumnConstraint Properties RenameColumn RenameIndex
+    RowFormatProperty SchemaCommentProperty TemporaryProperty UniqueColumnConstraint ZeroFillColumnConstraint
+""")
+_STATEMENTS = (exp.Query, exp.Values, exp.Insert, exp.Update, exp.Delete, exp.Create, exp.Alter, exp.Drop)
+_VERBS = words("( select with table values insert replace update delete create alter drop")
+# Other engines, such as MERGE and FEDERATED, make a table that stands for others.
+_ENGINES = words("aria archive csv innodb memory myisam")
+_RESERVED_VALUES = words("binary default dual utc_date utc_time utc_timestamp")
+
+_NAME = rf"`{PREFIX}\d+`"
+_TABLE = rf"{_NAME}(?: \. {_NAME})?"
+_TRANSACTION = re.compile(
+    r"begin( work)?|start transaction( (read only|with consistent snapshot)( ,)?)*|unlock tables?"
+    r"|(commit|rollback)( work)?( and( no)? chain)?|(rollback( work)? to( savepoint)?|(release )?savepoint) \S+"
+)
+_EXPLAIN = re.compile(
+    r"(?:explain|describe|desc) (?:analyze |extended )?(?:format = \w+ )?"
+    r"(?=\(|(?:select|with|table|insert|replace|update|delete) )"
+)
+_LISTINGS = {"show tables": "tables", "show full tables": "tables", "show databases": "schemata"}
+
+# Statements about whole tables that sqlglot does not parse: how they begin, what each item is, and whether they write.
+_TABLE_STATEMENTS = [
+    (re.compile(opening), re.compile(item), written)
+    for opening, item, written in [
+        (r"(?:explain|describe|desc) ", rf"({_TABLE})", False),
+        (r"show (?:(?:full )?(?:columns|fields|index|indexes|keys) (?:from|in)|create table) ", rf"({_TABLE})", False),
+        (r"rename tables? ", rf"({_TABLE}) to ({_TABLE})", True),
+        (r"lock tables? ", rf"({_TABLE})(?: (?:as )?{_NAME})? (?:read|write)", True),
+        (r"(?:analyze table|optimize table|truncate(?: table)?) ", rf"({_TABLE})", True),
+    ]
+]
+_LITERALS = re.compile(r"\( (?:1|''|\?|null)(?: , (?:1|''|\?|null))++ \)")
+_ROWS = re.compile(r"(\( 1 , 1 \))(?: , \( 1 , 1 \))++")
+
+_DIALECT = MySQL()
+# sqlglot warns of each statement it cannot parse. Here that is a refusal, with its own message.
+logging.getLogger("sqlglot").addFilter(lambda record: PREFIX not in record.getMessage())
+
+
+class MysqlWalk(Walk):
+    def statements(self) -> Iterator[Node]:
+        for statement in mysql_text.statements(self.text):
+            written = statement.words()
+            if explain := _EXPLAIN.match(written):
+                statement = statement.after(explain[0])
+            elif self._without_parser(statement, written):
+                yield exp.Null()
+                continue
+            spelling, self._names = statement.respelt()
+            self._unseen = set(range(len(self._names)))
+            self._home: str | None = None
+            yield self._parse(spelling, statement.tokens[0][0].lower())
+            if self._unseen:
+                raise unparsable("MySQL", self.text, None)
+
+    def _without_parser(self, statement: mysql_text.Statement, written: str) -> bool:
+        if written in _LISTINGS:
+            self.table("information_schema", _LISTINGS[written], written=False)
+            return True
+        for opening, item, writes in _TABLE_STATEMENTS:
+            if found := opening.match(written):
+                spelling, names = statement.after(found[0]).respelt(keywords=RESERVED)
+                for part in spelling.split(" , "):
+                    tables = item.fullmatch(part)
+                    if not tables:
+                        raise unparsable("MySQL", self.text, None)
+                    for table in tables.groups():
+                        *schema, name = [names[int(number)].text for number in re.findall(r"\d+", table)]
+                        self.table(schema[0] if schema else None, name, writes)
+                return True
+        return bool(_TRANSACTION.fullmatch(written))
+
+    def _parse(self, spelling: str, verb: str) -> Node:
+        if verb not in _VERBS:
+            known = verb in RESERVED or verb in ("do", "execute", "handler", "prepare", "start", "xa")
+            raise unsupported(f"this {verb.upper()} statement" if known else "a statement of this kind")
+        if verb not in ("insert", "replace") and " into " in spelling:
+            raise unsupported("INTO a file or variable")
+        if verb == "replace":
+            spelling = "insert" + spelling.removeprefix("replace")
+        elif verb == "delete":
+            spelling = spelling.replace(" . *", "")
+        spelling = _ROWS.sub(r"\1", _LITERALS.sub("( 1 , 1 )", spelling))
+        try:
+            tokens = _DIALECT.tokenize(spelling)
+            # The parser backtracks. A budget of nodes keeps its time linear.
+            (tree,) = _DIALECT.parser(max_nodes=200 + 8 * len(tokens)).parse(tokens, spelling)
+        except RecursionError:
+            raise
+        except Exception:  # noqa: BLE001 (on bad input sqlglot raises more than its own errors)
+            raise unparsable("MySQL", self.text, None) from None
+        if not isinstance(tree, _STATEMENTS):
+            raise unsupported(f"this {verb.upper()} statement")
+        return tree
+
+    def visit(self, node: Node, ctes: Ctes) -> None:
+        kind, parts = type(node).__name__, node.args
+        if parts.get("with_"):
+            ctes = self._with(parts.pop("with_"), ctes)
+        for lock in parts.get("locks") or ():
+            self._mark(_sources(node, through_queries=True), lock.args.pop("expressions", None) or ())
+        if kind in _HANDLERS:
+            _HANDLERS[kind](self, node, ctes)
+        elif kind not in _PLAIN:
+            raise unsupported(in_words(kind))
+        for part in parts.values():
+            for child in part if type(part) is list else (part,):
+                if isinstance(child, exp.Expr):
+                    self.pending.append((child, ctes))
+                elif type(child) is str and (kind == "Identifier" or PREFIX in child):
+                    self._name(child)
+
+    def _name(self, node: Node) -> Name:
+        """The name as the text has it. A reserved word here means that sqlglot took a keyword for a name."""
+        text = node if type(node) is str else node.name if isinstance(node, exp.Identifier) else ""
+        if number := re.search(rf"{PREFIX}(\d+)", text):
+            self._unseen.discard(int(number[1]))
+            return self._names[int(number[1])]
+        if not text or (text.lower() in RESERVED and text.lower() not in _RESERVED_VALUES):
+            raise unparsable("MySQL", self.text, None)
+        return Name(text, bare=True)
+
+    def _with(self, clause: Node, outer: Ctes) -> Ctes:
+        """A CTE sees those before it and, under RECURSIVE, itself. A later one's name is a table's."""
+        ctes = outer.within([self._name(cte.args["alias"].this).text for cte in clause.expressions])
+        for position, cte in enumerate(clause.expressions):
+            self.pending.append((cte, ctes.first(position + bool(clause.args.get("recursive")))))
+        return ctes
+
+    def _source(self, node: Node, ctes: Ctes) -> None:
+        if isinstance(node.this, exp.JSONTable):
+            return
+        if node.args.get("catalog"):
+            raise unparsable("MySQL", self.text, None)
+        name = self._name(node.this)
+        schema = self._name(node.args["db"]).text if node.args.get("db") else node.meta.get("home")
+        hidden = schema is None and (ctes.hides(name.text) or (name.bare and name.text.lower() == "dual"))
+        if node.meta.get("target") or not hidden:
+            self.table(schema, name.text, bool(node.meta.get("target") or node.meta.get("written")))
+
+    def _mark(self, tables: Iterable[Node], names: Iterable[Node]) -> None:
+        """Mark as written the tables that these names or aliases stand for, or all of them if that is not certain."""
+        by_name: dict[str, list[Node]] = {}
+        for table in tables:
+            label = table.args["alias"].this if table.args.get("alias") else table.this
+            by_name.setdefault(self._name(label).text.lower(), []).append(table)
+        wanted = set()
+        for name in names:
+            if isinstance(name, exp.Table):
+                self._name(name.args.get("db") or name.this)
+                name = name.this
+            wanted.add(self._name(name).text.lower() if name else "")
+        for label in wanted if wanted and wanted <= by_name.keys() else by_name:
+            for table in by_name[label]:
+                table.meta["written"] = True
+
+    def _update(self, node: Node, ctes: Ctes) -> None:
+        columns = [item.this if isinstance(item, exp.EQ) else None for item in node.expressions]
+        self._change(node.this, [item.args.get("table") if isinstance(item, exp.Column) else None for item in columns])
+
+    def _delete(self, node: Node, ctes: Ctes) -> None:
+        if node.args.get("using"):
+            targets = list(_sources(node.args.pop("this")))
+            self._mark([table for item in node.args["using"] for table in _sources(item)], targets)
+        else:
+            self._change(node.this, node.args.pop("tables", None) or [])
+
+    def _change(self, source: Node, names: list[Node]) -> None:
+        tables = list(_sources(source))
+        self._mark(tables, names)
+        if len(tables) == 1:
+            _target(tables[0])
+        elif not tables:
+            raise unparsable("MySQL", self.text, None)
+
+    def _insert(self, node: Node, ctes: Ctes) -> None:
+        _target(node.this)
+
+    def _define(self, node: Node, ctes: Ctes) -> None:
+        kind = node.args.get("kind")
+        if kind == "INDEX" and isinstance(node.this, exp.Index):
+            return
+        if kind not in ("TABLE", "VIEW"):
+            raise unsupported(f"{type(node).__name__.upper()} {kind}")
+        schema = _target(node.this).args.get("db")
+        self._home = self._name(schema).text if schema else None
+        for action in node.args.get("actions") or ():
+            if isinstance(action, exp.AlterRename):
+                _target(action.this)
+
+    def _index(self, node: Node, ctes: Ctes) -> None:
+        _target(node.args.get("table"))
+        for column in node.args["params"].args.get("columns") or ():
+            # `name(10)` is the start of a column. An expression would be in parentheses of its own.
+            if isinstance(column.this, exp.Anonymous):
+                column.this.meta["named"] = True
+
+    def _reference(self, node: Node, ctes: Ctes) -> None:
+        _target(node.this).meta["home"] = self._home
+
+    def _drop(self, node: Node, ctes: Ctes) -> None:
+        kind = node.args.get("kind")
+        if node.args.get("cascade"):
+            raise unsupported("CASCADE")
+        if kind in ("TABLE", "VIEW"):
+            for table in node.args["tables"]:
+                _target(table)
+            return
+        if kind == "INDEX" and node.args.get("cluster"):
+            _target(node.args["cluster"].this)
+        elif not isinstance(node.parent, exp.Alter):
+            raise unsupported(f"DROP {kind}")
+        for part in node.args.pop("tables"):
+            self._name(part.this)
+
+    def _engine(self, node: Node, ctes: Ctes) -> None:
+        if self._name(node.name).text.lower() not in _ENGINES:
+            raise unsupported("a table of this storage engine")
+
+    def _function(self, node: Node, ctes: Ctes) -> None:
+        if node.meta.get("named") or node.name.lower() in ("values", "row", "default"):
+            return
+        name = self._name(node.this)
+        if not (name.bare and name.text.isascii() and name.text.lower() in MYSQL):
+            self.function(None, name.text.lower())
+
+    def _stored_function(self, node: Node, ctes: Ctes) -> None:
+        if not isinstance(node.expression, exp.Anonymous):
+            raise unparsable("MySQL", self.text, None)
+        node.expression.meta["named"] = True
+        self.function(self._name(node.this).text, self._name(node.expression.this).text.lower())
+
+    def _lateral(self, node: Node, ctes: Ctes) -> None:
+        if not isinstance(node.this, exp.Subquery):
+            raise Underivable("LATERAL in the SQL is not followed by a subquery")
+
+
+_HANDLERS: dict[str, Callable[[MysqlWalk, Node, Ctes], None]] = {
+    "Alter": MysqlWalk._define,
+    "Anonymous": MysqlWalk._function,
+    "Create": MysqlWalk._define,
+    "Delete": MysqlWalk._delete,
+    "Dot": MysqlWalk._stored_function,
+    "Drop": MysqlWalk._drop,
+    "EngineProperty": MysqlWalk._engine,
+    "Index": MysqlWalk._index,
+    "Insert": MysqlWalk._insert,
+    "Lateral": MysqlWalk._lateral,
+    "Reference": MysqlWalk._reference,
+    "Table": MysqlWalk._source,
+    "Update": MysqlWalk._update,
+}
+
+
+def _target(node: Node) -> Node:
+    """Mark a table as written, whatever CTE has its name."""
+    table = node.this if isinstance(node, exp.Schema) else node
+    if not isinstance(table, exp.Table):
+        raise Underivable("the SQL does not name the table that it changes")
+    table.meta["target"] = True
+    return table
+
+
+def _sources(start: Node, through_queries: bool = False) -> Iterator[Node]:
+    """The tables joined in a FROM clause."""
+    pending = [start]
+    while pending:
+        node = pending.pop()
+        if not isinstance(node, exp.Expr) or (isinstance(node, exp.UNWRAPPED_QUERIES) and not through_queries):
+            continue
+        if isinstance(node, exp.Table) and not isinstance(node.this, exp.JSONTable):
+            yield node
+        pending += [node.args.get("this"), node.args.get("from_"), node.args.get("expression")]
+        pending += node.args.get("joins") or ()
