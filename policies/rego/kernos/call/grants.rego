@@ -17,17 +17,10 @@ clear_of contains "grant_missing" if {
 _may_see(class, patterns) if {
 	class in input.remit.grants
 } else if {
-	is_array(patterns)
-	every pattern in patterns {
-		scope.overlapping(pattern, input.scopes) == []
-	}
+	scope.overlapping(patterns, input.scopes) == set()
 }
 
 detail_of["grant_missing"] := concat("", ["the remit lacks the grant ", class, ", needed for ", _listed(touched)]) if {
 	class := min({name | some name, patterns in input.core.data_classes; not _may_see(name, patterns)})
-	touched := {found |
-		some pattern in input.core.data_classes[class]
-		some found in scope.overlapping(pattern, input.scopes)
-	}
-	count(touched) > 0
+	touched := scope.overlapping(input.core.data_classes[class], input.scopes)
 }

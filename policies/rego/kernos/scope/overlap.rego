@@ -1,17 +1,19 @@
 package kernos.scope
 
 # METADATA
-# description: Those of the scopes that have something in common with the pattern. Each may be a pattern too.
-overlapping(pattern, scopes) := found if {
-	head := split(pattern, "*")[0]
-	found := [scope |
+# description: Those of the scopes that have something in common with a pattern. A scope may be a pattern too.
+overlapping(patterns, scopes) := found if {
+	# Only strings can be joined. A pattern of another type would be skipped below, as if nothing touched it.
+	is_string(concat("", patterns))
+	found := {scope |
 		some scope in scopes
+		head := split(scope, "*")[0]
+		some pattern in patterns
 
 		# Two that overlap agree up to the first `*`, which rules most pairs out cheaply.
-		other := split(scope, "*")[0]
-		true in [startswith(head, other), startswith(other, head)]
+		true in [startswith(pattern, head), startswith(head, split(pattern, "*")[0])]
 		_overlap(pattern, scope)
-	]
+	}
 }
 
 _overlap(left, right) if {

@@ -10,12 +10,13 @@ _answers(bundle) := answers if {
 		"opened_at": testing.now, "expires_at": testing.now + 60,
 		"needs": [{"reason": "why", "approver": {"user": "u-tom"}, "escalate_to": null, "given": false}],
 	})
-	answers := [
-		data.kernos.call.decision, data.kernos.narrowing.decision, data.kernos.approval.decision,
-		data.kernos.offer.decision, data.kernos.floor_check.decision,
-	]
-		with input as facts with data.kernos.bundle as bundle
+	answers := _decisions with input as facts with data.kernos.bundle as bundle
 }
+
+_decisions := [
+	data.kernos.call.decision, data.kernos.narrowing.decision, data.kernos.approval.decision,
+	data.kernos.offer.decision, data.kernos.floor_check.decision,
+]
 
 _ending(expires_at) := object.union(testing.bundle([]), {"expires_at": expires_at})
 

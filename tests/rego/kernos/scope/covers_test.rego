@@ -108,18 +108,18 @@ test_covered_needs_a_pattern_that_covers if {
 test_what_covers_also_overlaps_in_both_directions if {
 	every pattern, reach in _reach {
 		every wanted in reach {
-			scope.overlapping(pattern, [wanted]) == [wanted]
-			scope.overlapping(wanted, [pattern]) == [pattern]
+			scope.overlapping([pattern], [wanted]) == {wanted}
+			scope.overlapping([wanted], [pattern]) == {pattern}
 		}
 	}
 }
 
 test_hosts_that_share_one_port_overlap if {
-	scope.overlapping("http:host:*.example.com", ["http:host:eu.example.com*"]) != []
-	scope.overlapping("http:host:eu.example.com*", ["http:host:*.example.com:8443"]) != []
+	scope.overlapping(["http:host:*.example.com"], ["http:host:eu.example.com*"]) != set()
+	scope.overlapping(["http:host:eu.example.com*"], ["http:host:*.example.com:8443"]) != set()
 }
 
 test_neighbours_do_not_overlap if {
-	scope.overlapping("fs:path:/a/b/*", ["fs:path:/a", "fs:path:/a/bc/*", "sql:table:a"]) == []
-	scope.overlapping("http:host:*.example.com", ["http:host:example.com*", "http:host:a.example.com:1"]) == []
+	scope.overlapping(["fs:path:/a/b/*"], ["fs:path:/a", "fs:path:/a/bc/*", "sql:table:a"]) == set()
+	scope.overlapping(["http:host:*.example.com"], ["http:host:example.com*", "http:host:a.example.com:1"]) == set()
 }
