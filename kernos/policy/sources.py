@@ -12,8 +12,8 @@ from kernos.errors import ConfigError
 _OWN = Path(__file__).parent / "rego"
 _FIXTURES = "kernos/testing"
 _DATA_FILES = ("data.json", "data.yaml", "data.yml")
-# Hidden folders hold other programs' files, or a ConfigMap's second copy of its own.
 _LITTER = ("._", ".#")
+"""What macOS and Emacs leave beside a file."""
 _DECIDING_RULE = re.compile(
     r"^(?:[ \t]*(?:deny|require_approval)\s+(?:contains|if)\b|(?:deny|require_approval)\s*(?::?=[^=]|\[))", re.MULTILINE
 )
@@ -128,6 +128,7 @@ def _descend(folder: Path, place: PurePosixPath, above: frozenset[str]) -> Itera
         return
     for entry in sorted(folder.iterdir()):
         if entry.is_dir():
+            # A hidden folder holds another program's files, or a ConfigMap's second copy of its own.
             if not entry.name.startswith("."):
                 yield from _descend(entry, place / entry.name, above | {real})
         elif not entry.name.startswith(_LITTER):
@@ -145,15 +146,12 @@ def _read_text(file: Path) -> str:
 
 
 def _read_document(file: Path) -> Any:
-    import jiter
+    from kernos.documents import from_json, load_yaml
 
-    from kernos.documents import parse_yaml
-
-    text = _read_text(file)
     try:
-        if file.suffix.lower() != ".json":
-            text = json.dumps(parse_yaml(text, file), default=str)
-        return jiter.from_json(text.encode(), allow_inf_nan=False, catch_duplicate_keys=True)
+        # Through JSON either way: YAML's dates and numeric keys become text, as they do in opa.
+        text = _read_text(file) if file.suffix.lower() == ".json" else json.dumps(load_yaml(file), default=str)
+        return from_json(text.encode())
     except (ValueError, TypeError) as error:
         raise ConfigError(f"{file}: cannot be used as data: {error}") from None
 

@@ -1,8 +1,9 @@
 """Static analysis of policies: what they read, and what is wrong with them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernos.errors import ConfigError
 from kernos.policy.check import cache
@@ -11,14 +12,18 @@ from kernos.policy.engine import InputPath, Reads
 from kernos.policy.sources import Source
 
 if TYPE_CHECKING:
-    from kernos.policy.check.survey import Survey
+    from kernos.policy.check.rules import RuleBook
     from kernos.policy.check.syntax import Module
     from kernos.policy.facts import ToolShape
 
 __all__ = ["Analysis", "Finding", "analyse", "input_schema"]
 
-_Paths = tuple[list[InputPath], dict[str, list[InputPath]]]
 _MOST_LISTED = 50
+
+
+class _Paths(NamedTuple):
+    core: list[InputPath]
+    policies: dict[str, list[InputPath]]
 
 
 class Analysis:
@@ -45,10 +50,8 @@ class Analysis:
         return Reads(frozenset(self._core_paths), policies, tuple(always))
 
     def findings(self, tools: Mapping[str, "ToolShape"]) -> list[Finding]:
-        """Every fault in the users' policies, by file and line. Without tools, the checks that need them are left out."""
-        found = cache.remembered(
-            cache.digest(self._key, dict(tools)), list[Finding], lambda: self._survey.findings(tools)
-        )
+        """Every fault in the users' policies, by file and line. With no tools, checks that need them are skipped."""
+        found = cache.remembered(cache.digest(self._key, dict(tools)), list[Finding], lambda: self._survey(tools))
         origins = {source.path: source.origin for source in self._sources}
         return [finding._replace(file=origins.get(finding.file, finding.file)) for finding in found]
 
@@ -61,16 +64,33 @@ class Analysis:
             raise ConfigError("\n  ".join(["these policies could fail open, so they are not loaded:", *faults]))
 
     @cached_property
-    def _survey(self) -> "Survey":
-        from kernos.policy.check.survey import Survey
+    def _book(self) -> "RuleBook":
+        from kernos.policy.check.rules import RuleBook
 
-        return Survey(self.modules, self._data)
+        return RuleBook(self.modules)
 
     def _compile(self) -> _Paths:
         from kernos.policy.check.compiler import compile_or_raise
+        from kernos.policy.check.reads import Reader
 
-        compile_or_raise(self._sources)
-        return self._survey.reads()
+        with _within_depth():
+            compile_or_raise(self._sources)
+            reader = Reader(self._book)
+            return _Paths(reader.core(), {name: reader.policy(name) for name in self._book.policies})
+
+    def _survey(self, tools: Mapping[str, "ToolShape"]) -> list[Finding]:
+        from kernos.policy.check.survey import survey
+
+        with _within_depth():
+            return survey(self._book, self._data, tools)
+
+
+@contextmanager
+def _within_depth() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise ConfigError("the policies nest too deeply to be checked; flatten their terms or helper rules") from None
 
 
 def analyse(sources: Iterable[Source], data: Mapping[str, Any] | None = None) -> Analysis:

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from kernos.errors import ConfigError
-from kernos.policy.check import cache
+from kernos.policy.check import cache, packages
+from kernos.policy.check.rules import RuleBook
+from kernos.policy.check.spelling import suggestion
 from kernos.policy.check.syntax import Module, Node, constant_prefix, line_of, walk
 from kernos.policy.program import run_opa
 from kernos.policy.sources import Source
@@ -30,8 +32,20 @@ def compile_or_raise(sources: Sequence[Source]) -> None:
         for name, source in zip(origins, sources, strict=True):
             Path(folder, name).write_bytes(source.text.encode())
         done = run_opa("check", "--format=json", ".", cwd=folder)
-    if done.returncode:
-        raise ConfigError(_describe(done.stderr or done.stdout, origins))
+    if not done.returncode:
+        return
+    output = done.stderr or done.stdout
+    # A rule that is added to the core clashes there, and opa would blame the core's file.
+    intrusions = (
+        list(packages.check(RuleBook(parse(sources)), {}))
+        if b"conflict" in output and b"rego_parse_error" not in output
+        else []
+    )
+    shown = {source.path: source.origin for source in sources}
+    raise ConfigError(
+        "\n".join(str(finding._replace(file=shown[finding.file])) for finding in intrusions)
+        or _describe(output, origins)
+    )
 
 
 def parse(sources: Sequence[Source]) -> list[Module]:
@@ -109,13 +123,17 @@ def _describe(output: bytes, origins: dict[str, str]) -> str:
         return f"opa could not check the policies: {output.decode(errors='replace').strip()[:2000]}"
     lines = []
     for error in errors:
-        place, details = error.get("location"), error.get("details") or {}
+        place = error.get("location")
         where = f"{place['file']}:{place['row']}: " if place else ""
-        types = f" (has {_type_names(details['have'])})" if isinstance(details.get("have"), list) else ""
-        fix = _FIXES.get(error.get("code"), "correct the rule")
-        lines.append(f"{where}{error['message']}{types}; {fix}")
+        lines.append(f"{where}{error['message']}; {_fix(error)}")
     return re.sub(r"\b\d+\.rego\b", lambda name: origins.get(name[0], name[0]), "\n".join(lines))
 
 
-def _type_names(types: list[Node | None]) -> str:
-    return ", ".join(kind["type"] for kind in types if kind)
+def _fix(error: Node) -> str:
+    details = error.get("details") or {}
+    if details.get("oneOf"):
+        keys = [str(key) for key in details["oneOf"]]
+        return suggestion(error["message"].rpartition(".")[2], keys, f"use one of: {', '.join(keys)}")
+    if isinstance(details.get("have"), list):
+        return f"it does not take ({', '.join(kind['type'] for kind in details['have'] if kind)})"
+    return _FIXES.get(error.get("code", ""), "correct the rule")

@@ -125,15 +125,18 @@ class RuleBook:
     def deciding(self, policy: str) -> list[Rule]:
         return [rule for name in DECIDING for rule in self.at(*POLICIES, policy, name)]
 
+    def needs(self, rule: Rule) -> set[Rule]:
+        """The rules that this one can read directly."""
+        if rule not in self._needs:
+            self._needs[rule] = {other for ref in rule.data_refs for other in self.root.matching(ref["value"][1:])}
+        return self._needs[rule]
+
     def reach(self, start: Iterable[Rule], *, into_policies: bool = True) -> set[Rule]:
         """These rules and all that they can depend on."""
         found = set(start)
         waiting = list(found)
         while waiting:
-            rule = waiting.pop()
-            if rule not in self._needs:
-                self._needs[rule] = {other for ref in rule.data_refs for other in self.root.matching(ref["value"][1:])}
-            fresh = [other for other in self._needs[rule] - found if into_policies or not other.decides]
+            fresh = [other for other in self.needs(waiting.pop()) - found if into_policies or not other.decides]
             found.update(fresh)
             waiting.extend(fresh)
         return found

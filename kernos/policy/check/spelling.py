@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
-from os.path import commonprefix
 
 
 def near_miss(word: str, known: Iterable[str]) -> str | None:
@@ -25,7 +24,7 @@ def _bare(word: str) -> str:
 def _one_slip(one: str, other: str) -> bool:
     if min(len(one), len(other)) < 3 or max(len(one), len(other)) < 4:
         return one == other
-    same = len(commonprefix([one, other]))
-    one, other = one[same:], other[same:]
+    while one and one[:1] == other[:1]:
+        one, other = one[1:], other[1:]
     swapped = one[:2] == other[:2][::-1] and one[2:] == other[2:]
     return swapped or one[1:] == other[1:] or one[1:] == other or one == other[1:]

@@ -1,0 +1,81 @@
+"""The results of `deny` and `require_approval`, as far as the text shows them.
+
+None of these faults fails open: the core answers `policy_error` for the same results when a rule gives them.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from kernos.policy.check.evaluation import Evaluation
+from kernos.policy.check.fields import either_of, iterate
+from kernos.policy.check.finding import Finding
+from kernos.policy.check.rules import Rule
+from kernos.policy.check.spelling import suggestion
+from kernos.policy.check.values import Value, constant
+
+_Fault = tuple[str, str, str]
+_EXAMPLES = {"reason": '"reason": "blocked_account"', "approver": '"approver": {"role": "admin"}'}
+_FORMS = {
+    "reason": (r"[a-z][a-z0-9_]*", "text in snake_case, such as blocked_account"),
+    "detail": (r"(?s).*", "text; sprintf makes text of other values"),
+    "sla": (r"(?=.*[1-9])(\d+d)?(\d+h)?(\d+m)?(\d+s)?", "a duration above zero, such as 90s, 1h30m or 7d"),
+}
+
+
+def check(rule: Rule, evaluation: Evaluation) -> Iterator[Finding]:
+    name = rule.name[-1]
+    keys = evaluation.value_at("kernos", "results", "_keys", name).options[0]
+    core = evaluation.value_at("kernos", "results", "core_reasons").options[0]
+    for value, trace in evaluation.definition(rule):
+        if not (rule.is_set or value.shape.types & {"set", "array"}):
+            continue
+        for result in _cases(value if rule.is_set else iterate(value, trace)[1]):
+            for fault in _faults(name, result, keys, core):
+                yield Finding(rule.module.source.path, rule.line, *fault, False)
+
+
+def _cases(value: Value) -> list[Value]:
+    return [constant(option) for option in value.options] or list(value.cases) or [value]
+
+
+def _parts(value: Value) -> dict[Any, Value] | None:
+    if value.is_constant and isinstance(value.options[0], dict):
+        return {key: constant(part) for key, part in value.options[0].items()}
+    return dict(value.parts) if value.parts is not None and value.path is None else None
+
+
+def _faults(name: str, result: Value, keys: tuple[str, ...], core: tuple[str, ...]) -> Iterator[_Fault]:
+    if "object" not in result.shape.types:
+        yield "malformed_result", f"the result is {either_of(result.shape.types)}", f"write {{{_EXAMPLES['reason']}}}"
+        return
+    parts = _parts(result)
+    if parts is None:
+        return
+    for key in sorted(_EXAMPLES.keys() & set(keys) - parts.keys()):
+        yield "malformed_result", f"the result has no `{key}`", f"add one, such as {_EXAMPLES[key]}"
+    for key, part in parts.items():
+        if key not in keys:
+            fix = suggestion(str(key), keys, f"use only: {', '.join(sorted(keys))}")
+            yield "malformed_result", f"a result of `{name}` cannot have the key `{key}`", fix
+            continue
+        for case in _cases(part):
+            yield from _check_text(key, case, core) if key in _FORMS else _check_approver(key, case)
+
+
+def _check_text(key: str, value: Value, core: tuple[str, ...]) -> Iterator[_Fault]:
+    pattern, form = _FORMS[key]
+    if "string" not in value.shape.types or not all(re.fullmatch(pattern, text, re.ASCII) for text in value.options):
+        yield "malformed_result", f"the result's `{key}` is malformed", f"make it {form}"
+    elif key == "reason" and value.is_constant and value.options[0] in core:
+        yield "core_reason", f"`{value.options[0]}` is one of Kernos's own reasons", "choose a code of your own"
+
+
+def _check_approver(key: str, value: Value) -> Iterator[_Fault]:
+    parts = _parts(value)
+    named = parts is None or (
+        set(parts) in ({"user"}, {"role"})
+        and all("string" in part.shape.types and part.options != ("",) for part in parts.values())
+    )
+    if "object" not in value.shape.types or not named:
+        yield "malformed_result", f"the result's `{key}` names nobody", 'write {"user": id} or {"role": name}'

@@ -1,0 +1,30 @@
+"""A tool id or kind that no tool has. Tools may be registered later, so only a near miss stops a load."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from kernos.policy.check.finding import Finding
+from kernos.policy.check.spelling import near_miss, suggestion
+from kernos.policy.check.values import KIND, TOOL, Mention
+from kernos.policy.facts import ToolShape
+
+
+def check(mentions: Iterable[Mention], tools: Mapping[str, ToolShape]) -> Iterator[Finding]:
+    names = {TOOL: set(tools), KIND: {tool.kind for tool in tools.values() if tool.kind}}
+    for mention in mentions:
+        text, known = mention.text, names[mention.path]
+        if text and not any(name.startswith(text) if mention.is_prefix else name == text for name in known):
+            code, noun = ("unknown_tool", "id") if mention.path == TOOL else ("unknown_kind", "kind")
+            message = f"no tool's {noun} {'starts with' if mention.is_prefix else 'is'} `{text}`"
+            yield Finding(mention.file, mention.line, code, message, *_fix(mention, known, names))
+
+
+def _fix(mention: Mention, known: set[str], names: Mapping[tuple[str, ...], set[str]]) -> tuple[str, bool]:
+    """The fix, and whether the constant is surely a mistake."""
+    text, other = mention.text, KIND if mention.path == TOOL else TOOL
+    if "*" in text:
+        return "a `*` is only a character here; use startswith() on the part before it", True
+    if mention.is_prefix:
+        known = {name[: end + 1] for name in known for end, letter in enumerate(name + ".") if letter in "._"}
+    if near_miss(text, known) is None and text in names[other]:
+        return f"compare it with input.call.{other[1]}", True
+    return suggestion(text, known, "correct it, or add the tool to `tools`"), near_miss(text, known) is not None
