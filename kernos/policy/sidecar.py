@@ -20,6 +20,8 @@ from kernos.policy.wire import request_forms
 _START_LIMIT = 60.0
 _HEALTH_LIMIT = 2.0
 _LONGEST_PAUSE = 5.0
+_SHORT_LIFE = 2.0
+_MOST_SHORT_LIVES = 20
 
 
 class _Sidecar(Server):
@@ -40,7 +42,7 @@ class _Sidecar(Server):
         self.process: OpaProcess | None = None
         self._changing = threading.RLock()
         self._examining = threading.Lock()
-        self._failed_starts = 0
+        self._failed_starts = self._short_lives = 0
         self._paused_until = 0.0
         self._failure = ""
 
@@ -74,10 +76,13 @@ class _Sidecar(Server):
         with self._changing:
             if self.process is not process:
                 return
-            if process.was_ready:
-                self._failed_starts = 0
-            else:
+            self._short_lives = self._short_lives + 1 if monotonic() < process.started + _SHORT_LIFE else 0
+            if not process.was_ready:
                 self._back_off(process.last_words())
+            elif self._short_lives > _MOST_SHORT_LIVES:
+                self._back_off("it keeps dying as soon as it has started")
+            else:
+                self._failed_starts = 0
             self.process = None
             process.stop()
 

@@ -19,7 +19,7 @@ FLAGS = ("--server", "--authentication=token", "--authorization=basic", "--skip-
 
 
 def api_rule() -> bytes:
-    rule = Path(__file__).with_name("authz.rego").read_text(encoding="utf-8")
+    rule = (Path(__file__).parent / "system/authz/authz.rego").read_text(encoding="utf-8")
     return rule.replace("_entries := []", f"_entries := {json.dumps(ENTRIES)}").encode()
 
 

@@ -26,8 +26,7 @@ allow if {
 
 allow if {
 	input.method == "POST"
-	some entry in _entries
-	input.path == ["v1", "data", "kernos", entry, "decision"]
+	input.path in {["v1", "data", "kernos", entry, "decision"] | some entry in _entries}
 
 	# Other parameters, such as explain, would show the bundle's rules and data.
 	object.keys(input.params) - {"strict-builtin-errors", "provenance"} == set()
