@@ -177,7 +177,10 @@ class Body:
 
     def _unify(self, left: Node, right: Node) -> None:
         if self.is_open(left):
-            self.bind(left, self.value(right))
+            value = self.value(right)
+            self.bind(left, value)
+            # opa names each `_` with a `$`. `_ = x` is how to test for a value that may be false.
+            self.trace.prove(value.path if dotted(left).startswith("$") else None)
         elif self.is_open(right):
             self.bind(right, self.value(left))
         else:

@@ -25,7 +25,8 @@ def digest(*parts: Any) -> str:
 
 def recall(key: str, shape: type[_T]) -> _T | None:
     try:
-        return msgspec.json.decode((_folder() / key).read_bytes(), type=shape)
+        seal, _, body = (_folder() / key).read_bytes().partition(b"\n")
+        return msgspec.json.decode(body, type=shape) if seal == _seal(key, body) else None
     except (OSError, msgspec.DecodeError):
         return None
 
@@ -36,7 +37,8 @@ def keep(key: str, value: Any) -> None:
         folder = _folder()
         _prune(folder)
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
-            draft.write(msgspec.json.encode(value))
+            body = msgspec.json.encode(value)
+            draft.write(_seal(key, body) + b"\n" + body)
         Path(draft.name).replace(folder / key)
 
 
@@ -46,6 +48,11 @@ def remembered(key: str, shape: type[_T], compute: Callable[[], _T]) -> _T:
         value = compute()
         keep(key, value)
     return value
+
+
+def _seal(key: str, body: bytes) -> bytes:
+    """Damage that leaves valid JSON could drop an argument from what a policy is sent."""
+    return hashlib.sha256(key.encode() + body).hexdigest().encode()
 
 
 def _folder() -> Path:

@@ -31,6 +31,7 @@ def compare(name: str, left: Value, right: Value, trace: Trace) -> bool | None:
         _check_overlap(left, right, trace)
     if name == "equal":
         trace.names_tool |= left.by_tool or right.by_tool
+        trace.prove(left.type_of or right.type_of, typed=True)
     return fold(name, left, right) if sensible else None
 
 

@@ -134,6 +134,8 @@ def _fix(error: Node) -> str:
     if details.get("oneOf"):
         keys = [str(key) for key in details["oneOf"]]
         return suggestion(error["message"].rpartition(".")[2], keys, f"use one of: {', '.join(keys)}")
+    if details.get("a") and details.get("b"):
+        return f"compare like with like, not {details['a']['type']} with {details['b']['type']}"
     if isinstance(details.get("have"), list):
         return f"it does not take ({', '.join(kind['type'] for kind in details['have'] if kind)})"
     return _FIXES.get(error.get("code", ""), "correct the rule")

@@ -36,7 +36,9 @@ def look_up(holder: Value, key: Value, trace: Trace) -> Value:
     if holder.parts and isinstance(name, str | int) and name in holder.parts:
         return holder.parts[name]
     trace.opaque |= key.by_tool and holder.path is None
-    return derived(replace(iterate(holder, trace)[1], iterated=False), [key])
+    # A row of a table that was searched for the tool may hold a further guard.
+    by_tool = holder.iterated and trace.names_tool
+    return derived(replace(iterate(holder, trace)[1], iterated=False, by_tool=by_tool), [holder, key])
 
 
 def iterate(holder: Value, trace: Trace) -> tuple[Value, Value]:
@@ -95,7 +97,7 @@ def _input_field(holder: Value, above: InputPath, name: str, trace: Trace) -> Va
         return holder.parts[name]
     if "object" not in shape.types:
         message = f"{holder.name} is {either_of(shape.types)}, which has no field `{name}`"
-        wrong_type(holder, message, "read the value itself, or iterate with `some x in`", trace)
+        wrong_type(holder, message, "read the value itself; search a list with `in`", trace)
         trace.require(None)
         return UNKNOWN
     if not _check_spelling(holder, path, trace):

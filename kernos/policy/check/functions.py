@@ -98,7 +98,9 @@ def _declared(name: str, operands: list[Value], trace: Trace) -> Value:
     for operand, parameter in zip(operands, declaration.get("args", []), strict=False):
         _check_operand(name, operand, _shape(parameter), trace)
     if name == "type_name":
-        trace.prove(operands[0].path, typed=True)
+        return Value(of_type("string"), type_of=operands[0].path)
+    if name == "glob.match" and operands[1].options == ([],):
+        _check_glob(operands[0], trace)
     if name == "startswith":
         mention(operands[0], operands[1].options, trace, is_prefix=True)
     if folded := _fold(name, operands):
@@ -129,6 +131,14 @@ def _check_operand(name: str, operand: Value, wanted: Shape, trace: Trace) -> No
         trace.doubts.append(Doubt(finding, operand.path, None))
     elif trace.truth is not False:
         trace.notes.faults.add(finding)
+
+
+def _check_glob(patterns: Value, trace: Trace) -> None:
+    for pattern in map(str, patterns.options):
+        if re.search("[/:]", pattern) and "*" in pattern.replace("**", ""):
+            message = f"with [] as delimiters, the `*` in `{pattern}` stops at a dot, so it misses a name such as a.csv"
+            fix = 'pass ["/"] to match within one folder, or null to match anything'
+            trace.notes.faults.add(trace.finding("glob_delimiter", message, fix))
 
 
 def _shape(declared: Node) -> Shape:

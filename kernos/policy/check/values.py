@@ -61,6 +61,9 @@ class Value:
     cases: tuple["Value", ...] = ()
     """One for each definition that may have given it."""
     keys_of: InputPath | None = None
+    """It is `object.keys` of this part of the input."""
+    type_of: InputPath | None = None
+    """It is `type_name` of this part of the input."""
 
     @property
     def is_constant(self) -> bool:

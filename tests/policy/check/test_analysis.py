@@ -41,10 +41,11 @@ def test_a_warm_start_runs_no_opa_and_names_the_files_where_they_now_are(monkeyp
         analyse_files({"web": POLICY + "# changed"})
 
 
-def test_a_damaged_cache_is_worked_out_again(own_cache):
+@pytest.mark.parametrize("damage", [lambda entry: entry[:80], lambda entry: entry.replace(b"tol", b"tool")])
+def test_a_damaged_cache_is_worked_out_again(own_cache, damage):
     before = analyse_files({"web": POLICY}).findings({})
     for entry in (own_cache / "checks").iterdir():
-        entry.write_bytes(entry.read_bytes()[:20])
+        entry.write_bytes(damage(entry.read_bytes()))
     assert analyse_files({"web": POLICY}).findings({}) == before != []
 
 

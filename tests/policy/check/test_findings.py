@@ -1,5 +1,8 @@
 """Each case is one policy. They are analysed together, since opa's start-up would otherwise be most of the time."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from kernos.errors import ConfigError
@@ -36,6 +39,7 @@ TOOLS = {
     "queue.push": ToolShape(None, False, arguments({"size": {}})),
 }
 DATA = {"limits": {"payments.issue": 10, "notes.rank": 3}, "lists": {"frozen": ["a"], "tools": ["payments.issue"]}}
+DATA["lists"]["long"] = [str(number) for number in range(5000)]
 LIBRARY = """package lib.calls
 is_payment if input.call.kind == "payment.issue"
 account_of(call) := call.args.account
@@ -107,6 +111,14 @@ SOUND = {
     "a presence test": deny(PAY + "input.call.args.days; input.call.args.days > 3"),
     "a presence test in a helper": deny(PAY + "dated; input.call.args.days > 3", "dated if input.call.args.days"),
     "a presence test by key": deny(PAY + '"days" in object.keys(input.call.args); input.call.args.days > 3'),
+    "a presence test by wildcard": deny(PAY + "_ = input.call.args.days; input.call.args.days > 3"),
+    "a test by type_name": deny('type_name(input.call.args.rows) == "number"; input.call.args.rows < 1'),
+    "a guard in a table's row": deny(
+        'some tool, row in table; tool == input.call.tool; row.on; input.call.args.account == "x"',
+        'table := {"payments.issue": {"on": true}, "clock.now": {"on": false}}',
+    ),
+    "a long list": deny(PAY + "input.call.args.account in data.lists.long"),
+    "a path split on slashes": deny('glob.match("/exports/*", ["/"], input.targets[_])'),
     "a bare argument": deny("input.call.args.force"),
     "a type test": deny("is_number(input.call.args.rows); input.call.args.rows < 1"),
     "another rule for absence": deny(PAY + "input.call.args.days > 3", deny(PAY + "not input.call.args.days")),
@@ -174,6 +186,7 @@ FAILS_OPEN = {
         "notes",
     ),
     "a negated builtin": (deny(PAY + "not is_number(input.call.args.days)"), "optional_argument", "days"),
+    "a type that differs": (deny(PAY + 'type_name(input.call.args.days) != "number"'), "optional_argument", "days"),
     "a negated membership": (deny(PAY + 'not input.call.args.memo in {"a"}'), "optional_argument", "memo"),
     "a negated function's operand": (
         deny(PAY + "not f(input.call.args.days)", "f(n) if n == 1"),
@@ -266,6 +279,7 @@ FAILS_OPEN = {
     "missing data": ("import data.lists\n" + deny("input.call.tool in lists.frozn"), "unknown_reference", "`frozen`"),
     "the network": (deny('http.send({"method": "get", "url": "x"}).body'), "impure", "http.send"),
     "the network under another name": (deny("count([]) with count as net.lookup_ip_addr"), "impure", "net.lookup"),
+    "a path split on dots": (deny('glob.match("/exports/*", [], input.targets[_])'), "glob_delimiter", '["/"]'),
     "the clock": (deny("time.now_ns() > 1"), "impure", "input.now"),
     "chance": (deny('rand.intn("a", 2) == 1'), "impure", "rand.intn"),
     "the environment": (deny("opa.runtime().env.X"), "impure", "opa.runtime"),
@@ -355,3 +369,12 @@ def test_layers_of_helpers_are_followed_once_each():
     layers = [f"f{n}(x) if {{ f{n + 1}(x); f{n + 1}(x) }}" for n in range(16)]
     text = "package kernos.policies.a\n" + deny("f0(input.call)", *layers, "f16(x) if x.wirtes")
     assert [finding.line for finding in analyse_files({"a": text}).findings(TOOLS)] == [19]
+
+
+def test_the_manual_explains_every_code_and_its_examples_hold(analysis):
+    manual = (Path(__file__).parents[3] / "docs/checks.md").read_text()
+    assert all(f"| `{finding.code}` |" in manual for finding in analysis.findings(TOOLS))
+    skipped, sound = re.findall(r"```rego\n(.*?)```", manual, re.DOTALL)
+    (finding,) = analyse_files({"policies/terms": skipped}).findings(TOOLS)
+    assert str(finding) in " ".join(manual.split())
+    assert analyse_files({"terms": sound}).findings(TOOLS) == []
