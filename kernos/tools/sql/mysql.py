@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -11,8 +12,8 @@ from sqlglot.dialects.mysql import MySQL
 from kernos.tools.deriver import Underivable
 from kernos.tools.sql import mysql_text
 from kernos.tools.sql.harmless import MYSQL
-from kernos.tools.sql.mysql_text import PREFIX, RESERVED, Name
-from kernos.tools.sql.walk import Ctes, Walk, in_words, unparsable, unsupported, words
+from kernos.tools.sql.mysql_text import DEFINITION_KEYWORDS, KEYWORDS, PREFIX, RESERVED, Name
+from kernos.tools.sql.walk import NO_CTES, Ctes, Walk, in_words, unparsable, unsupported, words
 
 Node = Any
 
@@ -22,7 +23,7 @@ _PLAIN = words("""
     Window WindowSpec Values Tuple Alias TableAlias CTE IndexTableHint Partition OnConflict Schema Lock
     Column Identifier Var Star Literal Null Boolean Placeholder Paren Interval DataType DataTypeParam CharacterSet
     Add Sub Mul Div IntDiv Mod Neg Not And Or Xor EQ NEQ GT GTE LT LTE NullSafeEQ Is In Between Like Escape RegexpLike
-    BitwiseAnd BitwiseOr BitwiseXor BitwiseNot BitwiseLeftShift BitwiseRightShift Exists Any All Case If Collate
+    BitwiseAnd BitwiseOr BitwiseXor BitwiseNot BitwiseLeftShift BitwiseRightShift Exists All Case If Collate
     Cast Chr Concat Extract GroupConcat MatchAgainst Soundex StrPosition Substring Trim Time Timestamp Year
     TsOrDsToDate CurrentDate CurrentTime CurrentTimestamp CurrentUser Localtime Localtimestamp UtcDate UtcTime
     UtcTimestamp JSONArrayContains JSONColumnDef JSONExtract JSONExtractScalar JSONPath JSONPathRoot JSONSchema
@@ -82,10 +83,15 @@ class MysqlWalk(Walk):
             elif self._without_parser(statement, written):
                 yield exp.Null()
                 continue
-            spelling, self._names = statement.respelt()
+            verb = statement.tokens[0][0].lower()
+            spelling, self._names = statement.respelt(DEFINITION_KEYWORDS if verb in ("create", "alter") else KEYWORDS)
             self._unseen = set(range(len(self._names)))
             self._home: str | None = None
-            yield self._parse(spelling, statement.tokens[0][0].lower())
+            self._meanings: Counter[str] = Counter()
+            self._unqualified: set[str] = set()
+            self._nested_with = False
+            yield self._parse(spelling, verb)
+            self._check_nested_ctes()
             if self._unseen:
                 raise unparsable("MySQL", self.text, None)
 
@@ -95,7 +101,7 @@ class MysqlWalk(Walk):
             return True
         for opening, item, writes in _TABLE_STATEMENTS:
             if found := opening.match(written):
-                spelling, names = statement.after(found[0]).respelt(keywords=RESERVED)
+                spelling, names = statement.after(found[0]).respelt(RESERVED)
                 for part in spelling.split(" , "):
                     tables = item.fullmatch(part)
                     if not tables:
@@ -158,10 +164,18 @@ class MysqlWalk(Walk):
 
     def _with(self, clause: Node, outer: Ctes) -> Ctes:
         """A CTE sees those before it and, under RECURSIVE, itself. A later one's name is a table's."""
-        ctes = outer.within([self._name(cte.args["alias"].this).text for cte in clause.expressions])
+        names = [self._name(cte.args["alias"].this).text for cte in clause.expressions]
+        self._meanings.update(name.lower() for name in names)
+        self._nested_with |= outer is not NO_CTES
+        ctes = outer.within(names)
         for position, cte in enumerate(clause.expressions):
             self.pending.append((cte, ctes.first(position + bool(clause.args.get("recursive")))))
         return ctes
+
+    def _check_nested_ctes(self) -> None:
+        """MySQL reads a CTE afresh where it is used. An inner WITH can then capture its names and bare a table."""
+        if self._nested_with and any(uses > 1 or name in self._unqualified for name, uses in self._meanings.items()):
+            raise Underivable("the SQL nests WITH clauses and gives one name two meanings; rename the CTE")
 
     def _source(self, node: Node, ctes: Ctes) -> None:
         if isinstance(node.this, exp.JSONTable):
@@ -171,6 +185,8 @@ class MysqlWalk(Walk):
         name = self._name(node.this)
         schema = self._name(node.args["db"]).text if node.args.get("db") else node.meta.get("home")
         hidden = schema is None and (ctes.hides(name.text) or (name.bare and name.text.lower() == "dual"))
+        if schema is None and not hidden:
+            self._unqualified.add(name.text.lower())
         if node.meta.get("target") or not hidden:
             self.table(schema, name.text, bool(node.meta.get("target") or node.meta.get("written")))
 
@@ -266,14 +282,16 @@ class MysqlWalk(Walk):
         node.expression.meta["named"] = True
         self.function(self._name(node.this).text, self._name(node.expression.this).text.lower())
 
-    def _lateral(self, node: Node, ctes: Ctes) -> None:
-        if not isinstance(node.this, exp.Subquery):
-            raise Underivable("LATERAL in the SQL is not followed by a subquery")
+    def _before_subquery(self, node: Node, ctes: Ctes) -> None:
+        """With anything else after it, the server may take the keyword for a name."""
+        if not isinstance(node.this, exp.Query):
+            raise Underivable(f"{node.key.upper()} in the SQL is not followed by a subquery")
 
 
 _HANDLERS: dict[str, Callable[[MysqlWalk, Node, Ctes], None]] = {
     "Alter": MysqlWalk._define,
     "Anonymous": MysqlWalk._function,
+    "Any": MysqlWalk._before_subquery,
     "Create": MysqlWalk._define,
     "Delete": MysqlWalk._delete,
     "Dot": MysqlWalk._stored_function,
@@ -281,7 +299,7 @@ _HANDLERS: dict[str, Callable[[MysqlWalk, Node, Ctes], None]] = {
     "EngineProperty": MysqlWalk._engine,
     "Index": MysqlWalk._index,
     "Insert": MysqlWalk._insert,
-    "Lateral": MysqlWalk._lateral,
+    "Lateral": MysqlWalk._before_subquery,
     "Reference": MysqlWalk._reference,
     "Table": MysqlWalk._source,
     "Update": MysqlWalk._update,

@@ -22,12 +22,17 @@ _OWN_ARGUMENTS = words("""
     against any bit cast char columns convert datetime enum extract group_concat interval json_table json_value mod
     nchar nvarchar position some substr substring text time timestamp trim value year
 """)
-_KEYWORDS = _OWN_ARGUMENTS | words("""
-    action after always auto_increment bool boolean btree charset comment current date day duplicate empty end engine
+KEYWORDS = (
+    RESERVED
+    | _OWN_ARGUMENTS
+    | words("""
+    action after always auto_increment bool boolean btree comment current date day duplicate empty end engine
     error escape expansion first following hash hour json language locked member microsecond minute mode modify month
     nested no nowait offset ordinality path preceding quarter query rollup row_format second serial share
     quick signed skip sounds sql_buffer_result sql_cache sql_no_cache temporary unbounded unknown view week
 """)
+)
+DEFINITION_KEYWORDS = KEYWORDS | {"charset"}
 # Options that have no bearing on reach are left out.
 _VERB_OPTIONS = {
     "select": words("""
@@ -53,11 +58,11 @@ def _lexer(escapes_in: str) -> re.Pattern[str]:
         | (?P<quoted>(?:`[^`]*+`)++)
         | (?P<member>(?:(?<={_WORD})\.|\.(?![0-9])){_WORD}++)
         | (?P<number>(?>0x[0-9a-fA-F]++|0b[01]++|(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?)(?!{_WORD}))
-        | (?P<unclear>[0-9]++(?:\.|[eE][+-]?[0-9])|\.[0-9]|\$|:=)
+        | (?P<unclear>[0-9]++(?:\.|[eE][+-]?[0-9])|\.[0-9]|\$|:=|/\*.*)
         | (?P<word>{_WORD}++)
         | (?P<format>{FORMAT_PLACEHOLDER}(?!{_WORD}))
         | (?P<value>\?|:[A-Za-z_]{_WORD}*+|@@?(?:{_WORD}|\.)++)
-        | (?P<broken>['"`]|/\*|\\(?!N))
+        | (?P<broken>(?:['"`]|\\(?!N)).*)
         | (?P<sign><=>|->>|->|<<|>>|<=|>=|<>|!=|&&|\|\||%%|[-+*/%=<>!~^&|(),.;])
         | (?P<other>.)""",
         re.VERBOSE | re.DOTALL,
@@ -85,7 +90,7 @@ class Statement(NamedTuple):
         """What follows the words that it opens with, each of which ends in a space."""
         return Statement(self.tokens[opening.count(" ") :])
 
-    def respelt(self, keywords: frozenset[str] = RESERVED | _KEYWORDS) -> tuple[str, list[Name]]:
+    def respelt(self, keywords: frozenset[str]) -> tuple[str, list[Name]]:
         spelling: list[str] = []
         names: list[Name] = []
         for token, following in zip(self.tokens, [*self.tokens[1:], None], strict=True):
@@ -154,7 +159,7 @@ def _check_other_modes(text: str, tokens: list[re.Match[str]]) -> None:
     for lexer in _OTHER_MODES:
         differs = False
         for token in lexer.finditer(text):
-            if token.lastgroup == "broken" and token[0] != "/*":
+            if token.lastgroup == "broken":
                 differs = False
                 break
             differs = differs or token.span() not in usual

@@ -11,7 +11,7 @@ from syntaqlite import Syntaqlite, SyntaqliteError
 
 from kernos.tools.deriver import Underivable
 from kernos.tools.sql.harmless import SQLITE, SQLITE_TABLE_FUNCTIONS
-from kernos.tools.sql.walk import Ctes, Walk, in_words, unparsable, unsupported, words
+from kernos.tools.sql.walk import Ctes, Walk, checked, in_words, unparsable, unsupported, words
 
 Node = dict[str, Any]
 
@@ -75,16 +75,14 @@ class SqliteWalk(Walk):
             if type(child) is dict and child["type"] not in _LEAVES:
                 self.pending.append((child, ctes))
 
-    def _name(self, inner: str) -> str:
+    def _name(self, inner: str | None) -> str:
         """Fold a name that the parser took out of its quotes, leaving doubled ones doubled."""
-        if _DOUBLED.search(inner):
+        if inner and _DOUBLED.search(inner):
             meanings = self._meanings.get(inner, ())
             if len(meanings) != 1:
                 raise Underivable("a name in the SQL is quoted in two ways that mean different names")
             (inner,) = meanings
-        if not inner:
-            raise Underivable("a name in the SQL is empty")
-        return inner.translate(_LOWER)
+        return checked(inner).translate(_LOWER)
 
     @cached_property
     def _meanings(self) -> dict[str, set[str]]:
@@ -230,6 +228,4 @@ def _unquoted(token: str) -> str:
 
 def _token_name(token: str) -> str:
     """Fold a name that the parser left as it was written."""
-    if name := _unquoted(token):
-        return name.translate(_LOWER)
-    raise Underivable("a name in the SQL is empty")
+    return checked(_unquoted(token)).translate(_LOWER)

@@ -10,8 +10,9 @@ from kernos.errors import Refused
 
 T = TypeVar("T")
 
-# A tree is at most as deep as its text is long, and no parser here takes 1 KiB of stack for a level.
-_FITS_ANY_THREAD = 160
+# A tree is at most as deep as its text is long, and no parser here takes 2 KiB of stack for a level.
+_STACK_PER_CHARACTER = 2048
+# Only the main thread's stack is known to be large.
 _FITS_MAIN_THREAD = 2048
 _MIB = 1024 * 1024
 
@@ -22,11 +23,10 @@ os.register_at_fork(before=_sizing.acquire, after_in_parent=_sizing.release, aft
 
 def with_room(length: int, parse: Callable[[], T]) -> T:
     """Call `parse` on a stack that any text of this length fits in."""
-    on_main = threading.current_thread() is threading.main_thread()
     try:
-        if length <= (_FITS_MAIN_THREAD if on_main else _FITS_ANY_THREAD):
+        if length <= _FITS_MAIN_THREAD and threading.current_thread() is threading.main_thread():
             return parse()
-        return _on_new_thread((8 + length // 1024) * _MIB, parse)
+        return _on_new_thread((8 + length * _STACK_PER_CHARACTER // _MIB) * _MIB, parse)
     except RecursionError:
         raise Refused("request_too_large", "the SQL is nested too deeply") from None
 

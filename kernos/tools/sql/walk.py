@@ -96,11 +96,15 @@ class Walk(ABC):
         return f"{_quoted(schema)}.{_quoted(name)}"
 
 
-def _quoted(name: str) -> str:
-    """In quotes, a dot cannot pass for a schema's and a star cannot end the scope as a pattern's does."""
+def checked(name: str | None) -> str:
     if not name or _CONTROL.search(name):
         raise Underivable("a name in the SQL is empty or holds a control character")
-    return '"' + name.replace('"', '""') + '"' if _NEEDS_QUOTES.search(name) else name
+    return name
+
+
+def _quoted(name: str) -> str:
+    """In quotes, a dot cannot pass for a schema's and a star cannot end the scope as a pattern's does."""
+    return '"' + name.replace('"', '""') + '"' if _NEEDS_QUOTES.search(checked(name)) else name
 
 
 def check_not_filled_in(quoted: str) -> None:
