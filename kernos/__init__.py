@@ -1,1 +1,42 @@
 """Kernos: the permission layer between an AI agent and its tools."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kernos.async_kernel import AsyncKernel as AsyncKernel
+    from kernos.core.decision import Decision as Decision
+    from kernos.core.decision import NotAllowed as NotAllowed
+    from kernos.core.effect import Done as Done
+    from kernos.core.effect import EffectFailed as EffectFailed
+    from kernos.core.guard import acting as acting
+    from kernos.errors import ConfigError as ConfigError
+    from kernos.errors import KernosError as KernosError
+    from kernos.errors import Refused as Refused
+    from kernos.kernel import Kernel as Kernel
+    from kernos.tools.deriver import ArgumentDeriver as ArgumentDeriver
+    from kernos.tools.deriver import Deriver as Deriver
+    from kernos.tools.deriver import Reach as Reach
+    from kernos.tools.deriver import Underivable as Underivable
+    from kernos.tools.derivers import register_deriver as register_deriver
+
+# Loaded on first use, so that the command line starts quickly.
+_MODULES = {
+    "async_kernel": ["AsyncKernel"],
+    "core.decision": ["Decision", "NotAllowed"],
+    "core.effect": ["Done", "EffectFailed"],
+    "core.guard": ["acting"],
+    "errors": ["ConfigError", "KernosError", "Refused"],
+    "kernel": ["Kernel"],
+    "tools.deriver": ["ArgumentDeriver", "Deriver", "Reach", "Underivable"],
+    "tools.derivers": ["register_deriver"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'kernos' has no attribute {name!r}")
+        return getattr(import_module(f"kernos.{_HOMES[name]}"), name)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
-Entry = Literal["call", "narrowing", "approval", "offer"]
+Entry = Literal["call", "narrowing", "approval", "offer", "floor_check"]
 """The entry point `data.kernos.<entry>.decision`."""
 
 Verdict = Literal["allow", "approval_required", "deny"]
@@ -43,6 +43,10 @@ class Answer(msgspec.Struct, frozen=True):
     """approval: the positions of the needs that the actor can answer."""
     tools: tuple[str, ...] = ()
     """offer: the tools that the remit names."""
+    protected: tuple[int, ...] = ()
+    """floor_check: the positions of the places that no remit reaches."""
+    names: tuple[str, ...] = ()
+    """floor_check: how the lower-cased names of protected files start, for whoever walks a tree."""
 
 
 class Reads(NamedTuple):

@@ -155,6 +155,13 @@ class OfferInput(TypedDict):
     tools: list[str]
 
 
+class FloorInput(TypedDict):
+    """The input of `data.kernos.floor_check.decision`: which of these places are protected?"""
+
+    now: int
+    places: list[PlaceFact]
+
+
 class ToolShape(NamedTuple):
     """What is certain about `input.call` for one tool, once the core rules have let a call reach the policies."""
 

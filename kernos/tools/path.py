@@ -104,6 +104,8 @@ def resolve(path: str) -> Resolved:
             raise Underivable("the path's symlinks form a loop")
         if here.startswith("/proc/") or here == "/proc":
             raise Underivable("the path goes through a link in /proc, which leads elsewhere for every process")
+        if target != os.fsencode(target).decode(errors="replace"):
+            raise Underivable("a symlink on the path leads to a name that is not UTF-8")
         link = link or (None if pending else step)
         here, mode = "" if target.startswith("/") else here, stat.S_IFDIR
         pending += [name for name in reversed(target.split("/")) if name not in ("", ".")]

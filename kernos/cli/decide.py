@@ -1,0 +1,68 @@
+"""`kernos decide`."""
+
+import codecs
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from kernos.cli.shell import config_option, emit, json_option, say, table
+from kernos.errors import ConfigError
+
+requests_argument = click.argument("requests", type=click.File("rb"), default="-")
+
+
+def request_lines(file: BinaryIO) -> Iterator[bytes]:
+    """Each line that is not blank. One over the size limit is cut just past it, and so refused without being held."""
+    from kernos.core.request import MAX_REQUEST
+
+    if file.isatty():
+        say('Reading one request a line: {"remit_token": …, "tool": …, "args": {…}}. Ctrl-D ends.', err=True)
+    while line := file.readline(MAX_REQUEST + 3):
+        if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise ConfigError("the requests are saved as UTF-16; save them as UTF-8")
+        rest = line
+        while rest and not rest.endswith(b"\n"):
+            rest = file.readline(MAX_REQUEST)
+        if line.removeprefix(codecs.BOM_UTF8).strip():
+            yield line.rstrip(b"\r\n")
+
+
+@click.command("decide")
+@requests_argument
+@config_option
+@json_option
+def command(requests: BinaryIO, config: Path, as_json: bool) -> None:
+    """Decide the requests in a JSON Lines file, or on standard input, in order.
+
+    Exits 0 if all were allowed, 1 if not, and 2 for a wrong call or configuration.
+    """
+    from kernos.core.decision import Decision
+    from kernos.kernel import Kernel
+
+    verdicts = set()
+
+    def decisions(kernel: Kernel) -> Iterator[Decision]:
+        for line in request_lines(requests):
+            decision = kernel.decide_request(line)
+            verdicts.add(decision.verdict)
+            yield decision
+
+    with Kernel.from_config(config) as kernel:
+        if as_json:
+            for decision in decisions(kernel):
+                emit(decision)
+        else:
+            rows = (
+                (
+                    number,
+                    d.verdict,
+                    d.reason,
+                    d.decision_id,
+                    f"{d.detail} ({d.approval_id})" if d.approval_id else d.detail,
+                )
+                for number, d in enumerate(decisions(kernel), 1)
+            )
+            table(["#", "verdict", "reason", "decision", "detail"], rows)
+    raise SystemExit(0 if verdicts <= {"allow"} else 1)

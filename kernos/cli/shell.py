@@ -1,0 +1,74 @@
+"""What the commands share: their common options, and output in which an argument's text stays text."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+config_option = click.option(
+    "--config",
+    "-c",
+    type=click.Path(path_type=Path),
+    default="kernos.yaml",
+    envvar="KERNOS_CONFIG",
+    help="The configuration file.  [default: $KERNOS_CONFIG, else kernos.yaml]",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one value a line.")
+
+
+def emit(value: object) -> None:
+    """One line of JSON."""
+    from kernos.documents import to_json
+
+    # Some readers end a line at these too.
+    line = to_json(value).replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029")
+    sys.stdout.buffer.write(line.replace(b"\xc2\x85", rb"\u0085") + b"\n")
+    sys.stdout.flush()
+
+
+def shown(value: object) -> str:
+    """A value on one line, with control and invisible characters spelt out."""
+    from kernos.documents import to_json
+    from kernos.visible import visible
+
+    if value is None:
+        return ""
+    if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
+        value = ", ".join(value)
+    return visible(to_json(value).decode() if isinstance(value, dict | list | tuple | bool) else str(value))
+
+
+def say(text: str = "", *, err: bool = False) -> None:
+    click.echo("\n".join(map(shown, text.split("\n"))), err=err)
+
+
+def fields(mapping: Mapping[str, Any]) -> None:
+    """Names and values, one a line. Empty values are left out."""
+    stated = {name: text for name, value in mapping.items() if (text := shown(value)) not in ("", "{}")}
+    width = max(map(len, stated), default=0)
+    for name, text in stated.items():
+        click.echo(f"{click.style(shown(name).ljust(width), bold=True)}  {text}")
+
+
+_COLOURS = {"allow": "green", "deny": "red", "approval_required": "yellow", "ok": "green", "failed": "red"}
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Rows are printed a page at a time, so there may be any number. The last column takes what room it needs."""
+    from itertools import islice
+
+    texts = ([shown(cell) for cell in row] for row in rows)
+    page, widths, headed = list(islice(texts, 200)), [len(header) for header in headers], False
+    while page:
+        widths = [max(width, *(min(len(row[column]), 48) for row in page)) for column, width in enumerate(widths)]
+        if not headed:
+            click.secho("  ".join(map(str.ljust, headers, widths)).rstrip().upper(), bold=True)
+        for row in page:
+            cells = [*map(str.ljust, row[:-1], widths), row[-1]]
+            painted = [
+                click.style(cell, _COLOURS[cell.strip()]) if cell.strip() in _COLOURS else cell for cell in cells
+            ]
+            click.echo("  ".join(painted).rstrip())
+        page, headed = list(islice(texts, 200)), True

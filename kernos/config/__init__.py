@@ -1,0 +1,91 @@
+"""`kernos.yaml`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, SecretStr, ValidationInfo, model_validator
+
+from kernos.config.service import ServiceSettings
+from kernos.documents import read_yaml
+from kernos.errors import ConfigError
+from kernos.network import ProtectedUrl, protected_url
+from kernos.policy.settings import PolicySettings
+from kernos.remit.patterns import checked_pattern
+from kernos.settings import Duration, LocalPath, Settings, beside_file
+from kernos.tools.spec import ToolSpec
+from kernos.tools.tool import tool_id
+
+
+def _key_source(value: Any, info: ValidationInfo) -> Path | str:
+    if not isinstance(value, str | Path):
+        raise ValueError("expected a public key file, or the URL of an issuer's /v1/keys")
+    return protected_url(str(value)) if "://" in str(value) else beside_file(Path(value), info)
+
+
+def _store(value: Any, info: ValidationInfo) -> Path | SecretStr:
+    if isinstance(value, str) and value.startswith(("postgresql://", "postgres://")):
+        return SecretStr(value)
+    if not isinstance(value, str | Path) or "://" in str(value) or value in ("", ":memory:") or "=" in Path(value).name:
+        raise ValueError("expected a file, such as state.db, or a postgresql:// URL")
+    return beside_file(Path(value), info)
+
+
+class Webhook(Settings):
+    url: ProtectedUrl = Field(repr=False)
+    secret: SecretStr = Field(min_length=16)
+
+
+class ApprovalSettings(Settings):
+    unused_ttl: Duration = 15 * 60
+    max_pending: int = Field(20, ge=1)
+    webhook: Webhook | None = None
+
+
+class Config(PolicySettings):
+    keys: tuple[Annotated[Path | str, PlainValidator(_key_source)], ...] = Field(min_length=1)
+    signing_key: LocalPath | None = None
+    store: Annotated[Path | SecretStr, PlainValidator(_store)] = Field(Path("state.db"), validate_default=True)
+    state_folder: LocalPath = Field(Path(".kernos"), validate_default=True)
+    data_classes: dict[str, list[Annotated[str, AfterValidator(checked_pattern)]]] = Field(default_factory=dict)
+    tools: dict[Annotated[str, AfterValidator(tool_id)], ToolSpec] = Field(default_factory=dict)
+    approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
+    shadow: PolicySettings | None = None
+    reuse_answers: bool = True
+    service: ServiceSettings = Field(default_factory=ServiceSettings)
+
+    _file: Path | None = PrivateAttr(None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_sections_are_absent(cls, document: Any) -> Any:
+        if not isinstance(document, dict):
+            return document
+        return {key: value for key, value in document.items() if value is not None or key not in cls.model_fields}
+
+    @model_validator(mode="after")
+    def _shadow_is_local(self) -> Self:
+        if self.shadow and not (self.shadow.policies or self.shadow.bundle):
+            raise ValueError("shadow: name the candidate's `policies` or `bundle`")
+        return self
+
+    @property
+    def file(self) -> Path | None:
+        return self._file
+
+    def store_location(self) -> Path | str:
+        return self.store if isinstance(self.store, Path) else self.store.get_secret_value()
+
+    def own_files(self) -> list[Path]:
+        files = [self._file, self.signing_key, self.state_folder, *self.keys]
+        sections = [super().own_files(), self.service.own_files(), self.shadow.own_files() if self.shadow else []]
+        return [file for file in files if isinstance(file, Path)] + [file for part in sections for file in part]
+
+
+def load(path: str | os.PathLike[str]) -> Config:
+    file = Path(path).absolute()
+    if not os.path.lexists(file):
+        raise ConfigError(f"{file} does not exist; `kernos init` makes one, and --config names another")
+    config = read_yaml(file, Config, environment=True)
+    config._file = file
+    return config

@@ -1,0 +1,83 @@
+"""Carrying out an allowed call: consume, act, redact, complete. Every door that causes an effect goes through here."""
+
+import logging
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from kernos.core import capabilities, receipts
+from kernos.core.capabilities import Intent
+from kernos.core.receipts import Outcome, Receipt
+from kernos.errors import KernosError, Refused
+from kernos.store.database import StoreUnavailable
+from kernos.tools.redaction import hidden_fields, redacted
+
+if TYPE_CHECKING:
+    from kernos.kernel import Kernel
+
+log = logging.getLogger("kernos")
+
+
+class Done(NamedTuple):
+    """An action may return this, to put a hint for undoing it in the receipt."""
+
+    result: Any
+    rollback: str | None = None
+
+
+class EffectFailed(KernosError):
+    """An action may raise this, to say how it ended. The message is recorded; that of any other error is not."""
+
+    def __init__(self, message: str, outcome: Outcome = "failed", rollback: str | None = None) -> None:
+        super().__init__(message)
+        self.outcome: Outcome = outcome
+        self.rollback = rollback
+        self.receipt: Receipt | None = None
+
+
+class Performed(NamedTuple):
+    result: Any
+    receipt: Receipt | None
+    """None if the store failed after the effect. The ledger then shows the call as interrupted."""
+    repeated: bool = False
+    """The call had been carried out under the same idempotency key, and this is its stored result."""
+
+
+class Effect:
+    """The blocking steps before and after an action, for the sync and the async Kernel to put it between."""
+
+    def __init__(self, kernel: "Kernel", capability: str, tool: str, args: dict[str, Any]) -> None:
+        self._kernel, self._capability, self._tool, self._args = kernel, capability, tool, args
+
+    def begin(self) -> Intent | Performed:
+        database = self._kernel.database
+        self._held = capabilities.look_up(database, self._capability)
+        try:
+            return self._kernel._consume(self._held, self._tool, self._args, None)
+        except Refused as refusal:
+            same = refusal.reason == "capability_used" and self._held.record.call.tool == self._tool
+            if not same or not (kept := receipts.kept_result(database.read, self._held)):
+                raise
+        result, receipt = kept
+        if receipt.status != "succeeded":
+            failure = EffectFailed(f"this call was made before, and {receipt.status}: {receipt.error}")
+            failure.receipt = receipt
+            raise failure
+        return Performed(result, receipt, repeated=True)
+
+    def succeed(self, intent: Intent, returned: Any) -> Performed:
+        result, rollback = returned if isinstance(returned, Done) else (returned, None)
+        result = redacted(result, hidden_fields(self._kernel.tools[self._tool].spec.redact, intent.remit.grants))
+        return Performed(result, self._complete(result, "succeeded", None, rollback))
+
+    def fail(self, error: Exception) -> None:
+        if isinstance(error, EffectFailed):
+            error.receipt = self._complete(None, error.outcome, str(error), error.rollback)
+        else:
+            self._complete(None, "failed", str(error) if isinstance(error, KernosError) else type(error).__name__, None)
+
+    def _complete(self, result: Any, outcome: Outcome, error: str | None, rollback: str | None) -> Receipt | None:
+        try:
+            return receipts.complete(self._kernel.database, self._held, result, outcome, error, rollback)
+        except StoreUnavailable as fault:
+            # Raising would tell the caller that nothing happened, and invite a second effect.
+            log.error("the outcome of %s could not be recorded: %s", self._held.event.name, fault)
+            return None

@@ -1,0 +1,128 @@
+"""What Python establishes about a call, and about the state of the store when it is made."""
+
+import os
+import stat
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from kernos.core.own_files import OwnFiles
+from kernos.core.request import Request
+from kernos.documents import digest, to_json
+from kernos.errors import Refused
+from kernos.remit.claims import Ancestor, Claims
+from kernos.store import usage
+from kernos.store.usage import UNUSED, Charge, Row, exact
+from kernos.tools.deriver import Place, Reach
+from kernos.tools.tool import Tool
+
+_ZERO = Decimal(0)
+
+
+class CallFacts(msgspec.Struct, omit_defaults=True):
+    now: int
+    tool: str
+    args: dict[str, Any]
+    run_id: str | None = None
+    unattended: bool = False
+    problem: dict[str, str] | None = None
+    kind: str | None = None
+    amount: int | float | None = None
+    writes: bool = False
+    read_only: bool = False
+    system_of_record: bool = False
+    scopes: tuple[str, ...] = ()
+    write_scopes: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    places: tuple[Place, ...] = ()
+    own_files: tuple[str, ...] = ()
+
+
+class Situation(msgspec.Struct, omit_defaults=True):
+    """The facts that come from the store, and so may change before the decision is committed."""
+
+    usage: dict[str, Any]
+    budgets: list[dict[str, Any]] = []
+    revoked: bool = False
+    approval: dict[str, Any] | None = None
+
+
+def establish(
+    request: Request, args: dict[str, Any], tool: Tool | None, remit: Claims, own_files: OwnFiles, now: int
+) -> CallFacts:
+    """A failure to derive is a fact too: where it ranks among the reasons is for Rego to say."""
+    facts = CallFacts(now, request.tool, args, request.run_id, bool(request.unattended))
+    if tool is None:
+        facts.problem = {"reason": "tool_unknown", "detail": f"no tool {request.tool!r} is registered"}
+        return facts
+    spec = tool.spec
+    facts.kind, facts.system_of_record = spec.kind, tool.system_of_record
+    facts.writes, facts.read_only = spec.writes, not spec.writes
+    try:
+        facts.scopes, facts.write_scopes, facts.targets, facts.places = tool.reach(args, remit)
+    except Refused as refusal:
+        facts.problem = {"reason": refusal.reason, "detail": refusal.detail}
+        return facts
+    if facts.write_scopes:
+        facts.writes = True
+    if spec.amount is not None:
+        facts.amount = args[spec.amount]
+    if facts.places:
+        facts.own_files = own_files.reached_by(facts.places)
+    return facts
+
+
+def cost_of(facts: CallFacts, tool: Tool | None) -> Charge:
+    if tool is None:
+        return Charge(1)
+    amount = None if facts.amount is None else Decimal(repr(facts.amount))
+    return Charge(1, tool.spec.cost.tokens, tool.spec.cost.usd, facts.kind, amount)
+
+
+Ceilings = dict[str, list[tuple[str, int | Decimal]]]
+"""For `calls`, `tokens` and `usd`: each remit in a lineage that has such a ceiling, with the ceiling."""
+
+
+def ceilings_of(lineage: Sequence[Ancestor]) -> Ceilings:
+    ceilings: Ceilings = {}
+    for link in lineage:
+        for name, ceiling in link.spend or ():
+            if ceiling is not None:
+                ceilings.setdefault(name, []).append((link.rid, Decimal(repr(ceiling)) if name == "usd" else ceiling))
+    return ceilings
+
+
+def situation_of(root: str, ceilings: Ceilings, rows: Mapping[str, Row], cost: Charge) -> Situation:
+    _, calls, tokens, usd, amounts = usage.totals(rows.get(root, UNUSED))
+    total = exact.add(amounts.get(cost.kind, _ZERO), cost.amount or _ZERO) if cost.kind else cost.amount or _ZERO
+    used = {"calls": calls, "tokens": tokens, "usd": usd, "amounts": amounts, "running_total": total}
+    budgets = [_tightest(name, limits, rows, cost) for name, limits in ceilings.items()]
+    return Situation(used, budgets, any(row[0] for row in rows.values()))
+
+
+def _tightest(name: str, limits: list[tuple[str, Any]], rows: Mapping[str, Row], cost: Charge) -> dict[str, Any]:
+    if name == "usd":
+        spent = [(Decimal(rows.get(rid, UNUSED)[3]), rid, ceiling) for rid, ceiling in limits]
+        used, rid, ceiling = min(spent, key=lambda item: exact.subtract(item[2], item[0]))
+        return {"name": name, "rid": rid, "ceiling": ceiling, "used": used, "after": exact.add(used, cost.usd)}
+    column, charged = (1, cost.calls) if name == "calls" else (2, cost.tokens)
+    left, rid, ceiling = min([(ceiling - rows.get(rid, UNUSED)[column], rid, ceiling) for rid, ceiling in limits])
+    return {"name": name, "rid": rid, "ceiling": ceiling, "used": ceiling - left, "after": ceiling - left + charged}
+
+
+def call_digest(tool: str, args_digest: str, reach: Reach | CallFacts) -> str:
+    """Stands for one exact call: the tool, its arguments and what they led to."""
+    return digest(to_json((tool, args_digest, reach.scopes, reach.write_scopes, reach.targets, reach.places)))
+
+
+def file_versions(places: Sequence[Place]) -> str:
+    """Changes whenever one of these files is written, replaced, made or removed."""
+    versions = []
+    for place in places:
+        with suppress(OSError):
+            if place.local and stat.S_ISREG((found := os.lstat(place.path)).st_mode):
+                versions.append((place.path, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+    return digest(to_json(versions))[:32]

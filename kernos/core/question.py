@@ -1,0 +1,165 @@
+"""Putting a call to Rego.
+
+An engine that knows what its rules read is sent those parts of `input` alone. That one cut does three jobs: an
+argument that no rule reads costs nothing, equal inputs can share an answer, and a decision rests on exactly the usage
+that was sent.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from kernos.config import Config
+from kernos.core.facts import CallFacts, Situation
+from kernos.documents import to_json
+from kernos.errors import Refused
+from kernos.policy.engine import Answer, Engine, InputPath, Reads
+from kernos.policy.facts import CONTRACT
+from kernos.tools.deriver import Place
+
+_NO_APPROVAL = msgspec.Raw(to_json({"given": [], "rejected": False, "queue_full": False}))
+_MAX_ANSWERS, _MAX_REUSED_INPUT = 4096, 4096
+
+Keys = frozenset[str] | None
+"""The members of an object that are read, or None for all."""
+
+
+class Layout:
+    """The shape of `input` for one bundle and one set of active policies."""
+
+    def __init__(self, reads: Reads | None, policy_set: Iterable[str], config: Config) -> None:
+        paths: set[InputPath] = {()}
+        if reads is not None:
+            active = (*policy_set, *config.always, *reads.always)
+            paths = set(reads.core).union(*(reads.policies.get(name, ()) for name in active))
+        self._claims = _read_below(paths, "remit")
+        self._args = _read_below(paths, "call", "args")
+        self._usage = _read_below(paths, "usage")
+        self._targets = _read_below(paths, "targets") != frozenset()
+        self._write_scopes = _read_below(paths, "write_scopes") != frozenset()
+        self._amount = _read_below(paths, "call", "amount") != frozenset()
+        self._always = msgspec.Raw(to_json(config.always))
+        self._data_classes = msgspec.Raw(to_json(config.data_classes))
+
+    def opening(self, claims: Mapping[str, Any]) -> bytes:
+        """The start of the document, which is the same for every call under one remit."""
+        return b'{"remit":%b,' % to_json(_only(claims, self._claims))
+
+    def rest(self, call: CallFacts, situation: Situation) -> bytes:
+        facts = {
+            "now": call.now,
+            "scopes": call.scopes,
+            "call": {
+                "tool": call.tool,
+                "args": _only(call.args, self._args),
+                "run_id": call.run_id,
+                "kind": call.kind,
+                "amount": call.amount if self._amount else None,
+                "writes": call.writes,
+                "system_of_record": call.system_of_record,
+            },
+            "core": {
+                "contract": CONTRACT,
+                "revoked": situation.revoked,
+                "problem": call.problem,
+                "read_only": call.read_only,
+                "places": place_facts(call.places) if call.places else (),
+                "own_files": call.own_files,
+                "data_classes": self._data_classes,
+                "always": self._always,
+                "budgets": situation.budgets,
+                "unattended": call.unattended,
+                "approval": situation.approval or _NO_APPROVAL,
+            },
+            "usage": _only(situation.usage, self._usage),
+        }
+        if self._targets:
+            facts["targets"] = call.targets
+        if self._write_scopes:
+            facts["write_scopes"] = call.write_scopes
+        return to_json(facts)[1:]
+
+
+def place_facts(places: Iterable[Place]) -> list[dict[str, Any]]:
+    return [{"path": place.path, "tree": place.tree, "writes": place.writes} for place in places]
+
+
+def _read_below(paths: set[InputPath], *prefix: str) -> Keys:
+    depth = len(prefix)
+    if any(path == prefix[: len(path)] for path in paths):
+        return None
+    return frozenset(path[depth] for path in paths if path[:depth] == prefix)
+
+
+def _only(members: Mapping[str, Any], keys: Keys) -> Mapping[str, Any]:
+    if keys is None:
+        return members
+    return {key: members[key] for key in keys if key in members} if keys else {}
+
+
+class Answers:
+    """One engine's answers by input. Rules are pure and `input` holds the time, so an answer lasts a second."""
+
+    def __init__(self) -> None:
+        self._now = 0
+        self._by_input: dict[tuple[bytes, bytes], Answer] = {}
+
+    def get(self, key: tuple[bytes, bytes]) -> Answer | None:
+        return self._by_input.get(key)
+
+    def put(self, key: tuple[bytes, bytes], answer: Answer, now: int) -> None:
+        if now != self._now or len(self._by_input) >= _MAX_ANSWERS:
+            self._now, self._by_input = now, {}
+        if len(key[1]) <= _MAX_REUSED_INPUT:
+            self._by_input[key] = answer
+
+
+class Question:
+    """One call, as one engine is asked about it. Asking never raises: a failure is a deny."""
+
+    __slots__ = ("_answers", "call", "engine", "layout", "parts", "situation")
+
+    def __init__(
+        self,
+        engine: Engine,
+        layout: Layout,
+        opening: bytes,
+        call: CallFacts,
+        situation: Situation,
+        answers: Answers | None = None,
+    ) -> None:
+        self.engine, self.layout, self.call, self.situation = engine, layout, call, situation
+        self.parts = (opening, layout.rest(call, situation))
+        self._answers = answers
+
+    def about(self, call: CallFacts, situation: Situation) -> "Question":
+        return Question(self.engine, self.layout, self.parts[0], call, situation, self._answers)
+
+    def recall(self) -> Answer | None:
+        problem = self.call.problem
+        if problem and problem["reason"] == "request_too_large":
+            return failure(Refused(problem["reason"], problem["detail"]))
+        return self._answers.get(self.parts) if self._answers else None
+
+    def ask(self) -> Answer:
+        try:
+            return self.recall() or self._keep(self.engine.ask("call", b"".join(self.parts)))
+        except Refused as refusal:
+            return failure(refusal)
+
+    async def ask_async(self) -> Answer:
+        try:
+            return self.recall() or self._keep(await self.engine.ask_async("call", b"".join(self.parts)))
+        except Refused as refusal:
+            return failure(refusal)
+
+    def _keep(self, answer: Answer) -> Answer:
+        if self._answers:
+            self._answers.put(self.parts, answer, self.call.now)
+        return answer
+
+
+def failure(refusal: Refused) -> Answer:
+    """A refusal of Python's own, in the place of Rego's answer. It has no revision."""
+    return Answer("deny", refusal.reason, refusal.detail, "")

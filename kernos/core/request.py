@@ -1,0 +1,152 @@
+"""Reading a request, within limits, into one canonical form."""
+
+import codecs
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from math import isfinite
+from typing import Any
+
+import msgspec
+
+from kernos.documents import digest, from_json, to_sorted_json
+from kernos.errors import Refused
+from kernos.masking import looks_harmless
+from kernos.remit.claims import ID_PATTERN
+from kernos.store.ledger import RESERVED
+
+MAX_REQUEST = 8 * 1024 * 1024
+MAX_NESTING = 64
+
+_is_id = re.compile(ID_PATTERN).fullmatch
+
+
+class Request(msgspec.Struct, forbid_unknown_fields=True):
+    remit_token: str
+    tool: str
+    args: dict[str, Any]
+    run_id: str | None = None
+    idempotency_key: str | None = None
+    unattended: bool | None = False
+    dry_run: bool | None = False
+
+    def __repr__(self) -> str:
+        return f"Request(tool={self.tool!r}, run_id={self.run_id!r})"
+
+
+class Arguments(msgspec.Struct):
+    """A private copy, which the caller can no longer change."""
+
+    value: dict[str, Any]
+    digest: str
+    size: int
+    harmless: bool
+    """Nothing in them needs masking."""
+
+
+RawRequest = Request | Mapping[str, Any] | bytes
+
+
+def read_request(raw: RawRequest) -> Request:
+    if isinstance(raw, Request):
+        request = raw
+    else:
+        try:
+            request = msgspec.convert(parse_json(raw) if isinstance(raw, bytes) else raw, Request)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise _invalid(f"the request is not {{remit_token, tool, args}}: {str(error)[:200]}") from None
+    if not isinstance(request.remit_token, str):
+        raise _invalid("remit_token must be a text")
+    _check_id("tool", request.tool)
+    if request.idempotency_key is not None:
+        _check_id("idempotency_key", request.idempotency_key)
+    if request.run_id is not None:
+        _check_id("run_id", request.run_id)
+        if request.run_id.startswith(RESERVED):
+            raise _invalid(f"a run_id cannot start with {RESERVED}")
+    return request
+
+
+def parse_json(raw: bytes) -> Any:
+    if len(raw) > MAX_REQUEST:
+        raise Refused("request_too_large", "the request is larger than the limit of 8 MiB")
+    try:
+        return from_json(raw.removeprefix(codecs.BOM_UTF8))
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise _too_deep() from None
+        raise _invalid(f"the request is not valid JSON in UTF-8: {str(error)[:200]}") from None
+
+
+def read_arguments(args: object) -> Arguments:
+    """Key order and the spelling of numbers do not reach the digest."""
+    if not isinstance(args, dict | Mapping):
+        raise _invalid("args must be an object")
+    value = _canonical(args, MAX_NESTING, [MAX_REQUEST])
+    try:
+        encoded = to_sorted_json(value)
+    except (ValueError, OverflowError):
+        raise _invalid("args hold a number that is too long, or text that is not Unicode") from None
+    if len(encoded) > MAX_REQUEST:
+        raise _too_big()
+    return Arguments(value, digest(encoded), len(encoded), looks_harmless(encoded))
+
+
+def _canonical(container: Any, levels: int, room: list[int]) -> Any:
+    """`room` counts down a lower bound of the size, since objects that share parts can be huge as JSON."""
+    if levels == 0:
+        raise _too_deep()
+    room[0] -= 2 * len(container) + 1
+    if room[0] < 0:
+        raise _too_big()
+    if isinstance(container, list | tuple):
+        return [_member(item, levels, room) for item in container]
+    copy = {}
+    for key, item in container.items():
+        if not isinstance(key, str):
+            raise _invalid("every key in args must be a text")
+        room[0] -= len(key)
+        copy[str.__str__(key)] = _member(item, levels, room)
+    return copy
+
+
+def _member(value: Any, levels: int, room: list[int]) -> Any:
+    if isinstance(value, str):
+        room[0] -= len(value)
+        if room[0] < 0:
+            raise _too_big()
+        return str.__str__(value)
+    if value is None or type(value) in (int, bool):
+        return value
+    if isinstance(value, dict | list | tuple | Mapping):
+        return _canonical(value, levels - 1, room)
+    if isinstance(value, float | int | Decimal):
+        return _number(value)
+    raise _invalid(f"args hold a {type(value).__name__}, which is not JSON")
+
+
+def _number(value: float | int | Decimal) -> int | float:
+    if isinstance(value, int):
+        return int(value)
+    if (isinstance(value, Decimal) and not value.is_finite()) or not isfinite(number := float(value)):
+        raise _invalid("args hold NaN or an infinite number")
+    if isinstance(value, Decimal) and Decimal(repr(number)) != value:
+        raise _invalid("args hold a Decimal with more digits than a JSON number keeps")
+    return int(Decimal(repr(number))) if number.is_integer() and abs(number) < 1e21 else number
+
+
+def _check_id(name: str, value: object) -> None:
+    if not isinstance(value, str) or not _is_id(value) or not (value.isascii() or value.isprintable()):
+        raise _invalid(f"{name} must be a text of 1 to 256 printable characters")
+
+
+def _invalid(detail: str) -> Refused:
+    return Refused("request_invalid", detail)
+
+
+def _too_big() -> Refused:
+    return Refused("request_too_large", "args are larger than the limit of 8 MiB")
+
+
+def _too_deep() -> Refused:
+    return Refused("request_too_large", f"args are nested deeper than the limit of {MAX_NESTING} levels")

@@ -1,0 +1,32 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.postgres import Postgres
+from tests.support.site import Site
+
+settings.register_profile(
+    "kernos", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("kernos")
+
+for name in ("KERNOS_CONFIG", "KERNOS_REMIT"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgres"])
+def new_store(request):
+    """Gives a value for `store:`. A test that uses it runs once on each kind of store."""
+    return request.getfixturevalue("postgres").new_database if request.param == "postgres" else lambda: "state.db"
+
+
+@pytest.fixture(scope="session")
+def new_site(tmp_path_factory):
+    return lambda rego=None, **keys: Site(tmp_path_factory.mktemp("site"), rego, **keys)
