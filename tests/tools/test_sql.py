@@ -74,6 +74,7 @@ select e.key, e.value, (json_each(x)).key from a, jsonb_each(x) e => a
 select r.n from jsonb_to_recordset('[]') as r(n int) =>
 select json_object('a': 1), json_array(select 1 from a), json_value(x, '$' default (select 1 from b) on error) => a b
 select * from json_table('[]', '$' columns (n int path '$')) j, xmltable('/' passing x columns n int) t =>
+select r.total from jsonb_populate_recordset(null::money_row, '[]') r =>
 select * from a tablesample system (1) => a
 select id from a where id = $1 => a
 select id from a where id = %s and x=%(x)s and y in %s and z like 'a%%' => a
@@ -229,6 +230,7 @@ with B as (select 1) select * from b => b
 with p as (select 1 from a) select 1 from (with q as (select 1 from p) select 1 from q) s => a
 select id from a lock in share mode => a!
 select 1 from a x join b for update of x nowait => a! b
+select 1 from a, b, c for update of a for share of b => a! b! c
 update low_priority ignore a set x = default order by x limit 1 => a!
 update a x join b on x.id = b.id set x.n = b.n => a! b
 update a, b set n = 1 => a! b!

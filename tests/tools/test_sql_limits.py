@@ -92,6 +92,11 @@ def test_a_refusal_does_not_repeat_a_literal(dialect, sql, caplog):
     assert "hunter2" not in str(refusal(dialect, sql)) + caplog.text
 
 
+def test_a_statement_that_sqlglot_cannot_parse_logs_nothing(caplog):
+    assert refusal("mysql", "alter table a exchange partition p with table b").reason == "scope_underivable"
+    assert not caplog.records
+
+
 @every_dialect
 def test_a_syntax_error_gives_its_place(dialect):
     assert "line 2, column 3" in refusal(dialect, "select 'é'\n  \\ from t").detail

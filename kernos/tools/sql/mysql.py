@@ -70,8 +70,8 @@ _LITERALS = re.compile(r"\( (?:1|''|\?|null)(?: , (?:1|''|\?|null))++ \)")
 _ROWS = re.compile(r"(\( 1 , 1 \))(?: , \( 1 , 1 \))++")
 
 _DIALECT = MySQL()
-# sqlglot warns of each statement it cannot parse. Here that is a refusal, with its own message.
-logging.getLogger("sqlglot").addFilter(lambda record: PREFIX not in record.getMessage())
+# sqlglot warns of each statement it cannot parse. Here that is a refusal, so ours quote nothing and are dropped.
+logging.getLogger("sqlglot").addFilter(lambda record: not record.getMessage().startswith("'' contains unsupported"))
 
 
 class MysqlWalk(Walk):
@@ -126,7 +126,7 @@ class MysqlWalk(Walk):
         try:
             tokens = _DIALECT.tokenize(spelling)
             # The parser backtracks. A budget of nodes keeps its time linear.
-            (tree,) = _DIALECT.parser(max_nodes=200 + 8 * len(tokens)).parse(tokens, spelling)
+            (tree,) = _DIALECT.parser(max_nodes=200 + 8 * len(tokens), error_message_context=0).parse(tokens, spelling)
         except RecursionError:
             raise
         except Exception:  # noqa: BLE001 (on bad input sqlglot raises more than its own errors)
@@ -139,8 +139,9 @@ class MysqlWalk(Walk):
         kind, parts = type(node).__name__, node.args
         if parts.get("with_"):
             ctes = self._with(parts.pop("with_"), ctes)
-        for lock in parts.get("locks") or ():
-            self._mark(_sources(node, through_queries=True), lock.args.pop("expressions", None) or ())
+        if parts.get("locks"):
+            named = [name for lock in parts["locks"] for name in lock.args.pop("expressions", None) or [None]]
+            self._mark(_sources(node, through_queries=True), named)
         if kind in _HANDLERS:
             _HANDLERS[kind](self, node, ctes)
         elif kind not in _PLAIN:

@@ -133,7 +133,7 @@ class PostgresWalk(Walk):
         if not row:
             raise unsupported("an expression in FROM without an alias")
         single = len(node["functions"]) == 1 and not (node.get("ordinality") or node.get("coldeflist"))
-        if single and (not call or name in POSTGRES):
+        if single and (not call or (name in POSTGRES and "populate_record" not in name)):
             columns = frozenset([column["String"]["sval"] for column in alias.get("colnames", ())] or [row])
             known = self._function_rows.get(row)
             self._function_rows[row] = columns if known is None else columns & known
