@@ -1,7 +1,6 @@
 """`kernos bundle`: build, sign, publish and check policy bundles."""
 
 import os
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -9,8 +8,8 @@ from time import gmtime, strftime, time
 from typing import Any
 
 import click
-from kernos.cli.shell import emit, fields, json_option, say
 
+from kernos.cli.shell import emit, fields, json_option, say
 from kernos.errors import ConfigError, KernosError
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -51,6 +50,8 @@ def build(
     definition: Path, key: Path, output: Path | None, version: int | None, after: str | None, as_json: bool
 ) -> None:
     """Check and test the policies of a DEFINITION, then sign them as the next version."""
+    from kernos.config import load
+    from kernos.core.registry import configured_tools, shapes
     from kernos.documents import read_yaml
     from kernos.policy.bundle.definition import Definition
     from kernos.policy.bundle.publishing import publish
@@ -58,7 +59,8 @@ def build(
 
     defined = read_yaml(definition, Definition)
     private = read_private_key(key)
-    bundle = defined.checked({})
+    config = load(defined.config) if defined.config else None
+    bundle = defined.checked(shapes(configured_tools(config)) if config else {})
     tests = defined.run_rego_tests(bundle)
     output = output or _PUBLISHED / f"{defined.name}.tar.gz"
     bundle = publish(bundle, private, output, lifetime=defined.lifetime, version=version, after=after)
@@ -147,7 +149,6 @@ def serve(place: Path, host: str, port: int, as_json: bool) -> None:
     server = BundleServer(place, host, port)
     with server, suppress(KeyboardInterrupt):
         _show({"url": server.url, "bundles": [f"{server.url}/{name}" for name in server.shelf.names()]}, as_json)
-        sys.stdout.flush()
         server.serve_forever()
 
 
@@ -188,9 +189,5 @@ def _show(facts: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
         emit(facts)
         return
-    readable = {
-        name: _moment(value) if name.endswith("_at") else ", ".join(value) if isinstance(value, list) else value
-        for name, value in facts.items()
-        if value not in (None, []) and value is not False
-    }
-    fields(readable)
+    stated = {name: value for name, value in facts.items() if value is not None and value is not False}
+    fields({name: _moment(value) if name.endswith("_at") else value for name, value in stated.items()})

@@ -112,9 +112,9 @@ class ActivePolicy:
         try:
             revision = engine.check()
         except Refused as refusal:
-            return {"revision": None, "unreachable": {"at": time(), "why": str(refusal)}}
+            return {"revision": None, "healthy": False, "unreachable": {"at": time(), "why": str(refusal)}}
         why = engine.failed_update()
-        return {"revision": revision, "refused": {"at": time(), "why": why} if why else None}
+        return {"revision": revision, "healthy": engine.healthy(), "refused": why and {"at": time(), "why": why}}
 
     def after_fork(self) -> None:
         self._changing = threading.RLock()

@@ -6,7 +6,6 @@ from concurrent.futures import Future
 from typing import Any
 from urllib.parse import urlsplit
 
-from kernos.errors import Refused
 from kernos.policy.client import Server, ServerEngine, time_left
 from kernos.policy.settings import RemoteOpa
 from kernos.policy.wire import request_forms
@@ -71,12 +70,9 @@ class RemoteEngine(ServerEngine):
         super().__init__(_Remote(settings), deadline)
         self._settings = settings
 
-    def check(self) -> str:
-        revision = super().check()
+    def healthy(self) -> bool:
         with self._client() as client:
-            if not client.check_health({"bundles": True}, f"{self._settings.url.rstrip('/')}/health"):
-                raise Refused("policy_unavailable", "OPA's /health says that it is not ready")
-        return revision
+            return bool(client.check_health({"bundles": True}, f"{self._settings.url.rstrip('/')}/health"))
 
     def failed_update(self) -> str | None:
         """Why OPA did not take its latest bundle, if its status API tells. `/health` stays green when that happens."""

@@ -61,6 +61,7 @@ def test_mutual_tls_serves_decisions_and_health(tls, bundle):
     with remote(f"https://localhost:{port}/", **files) as engine:
         assert list(both_ways(engine)) == ["allow", "allow"]
         assert engine.check() == bundle.revision
+        assert engine.healthy()
 
 
 @pytest.mark.parametrize(
@@ -102,7 +103,7 @@ def test_nothing_goes_through_an_environment_proxy(tmp_path, bundle, monkeypatch
             monkeypatch.delenv(name, raising=False)
         with remote(f"http://127.0.0.1:{port}") as engine:
             assert list(both_ways(engine)) == ["allow", "allow"]
-            assert engine.check() == bundle.revision
+            assert engine.healthy()
             assert engine.failed_update() is None
         proxy.setblocking(False)
         with pytest.raises(BlockingIOError):
