@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from kernos.cli.shell import emit, fields, json_option, say
+from kernos.cli.shell import emit, fields, json_option
 from kernos.errors import ConfigError, KernosError
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -163,10 +163,8 @@ def opa_config(
     url: str, key: Path, name: str | None, token_env: str | None, persist: str | None, as_json: bool
 ) -> None:
     """Print a locked-down configuration for a stock OPA that pulls the bundle at URL."""
-    import yaml
-
     from kernos.policy.bundle.signing import read_public_keys
-    from kernos.policy.bundle.stock_opa import FLAGS, configuration
+    from kernos.policy.bundle.stock_opa import as_yaml, configuration
 
     token = os.environ.get(token_env, "").strip() if token_env else None
     if token == "":
@@ -175,10 +173,8 @@ def opa_config(
     config = configuration(url, public, name=name, token=token, persist=persist)
     if as_json:
         emit(config)
-        return
-    say("# The flags close OPA's API, and cannot be set in this file. Save it as opa.yaml and run:")
-    say(f"#   opa run {' '.join(FLAGS)} --config-file opa.yaml")
-    click.echo(yaml.safe_dump(config, sort_keys=False), nl=False)
+    else:
+        click.echo(as_yaml(config), nl=False)
 
 
 def _moment(epoch: float) -> str:

@@ -26,7 +26,7 @@ class Definition(Settings):
     data: dict[str, Any] = Field(default_factory=dict)
     lifetime: Annotated[Duration, Field(ge=1)] | None = None
     config: LocalPath | None = None
-    """The `kernos.yaml` whose tools the policies are checked and tested against."""
+    """The `kernos.yaml` whose tools the policies are checked against."""
 
     def checked(self, tools: Mapping[str, ToolShape]) -> Bundle:
         """The bundle, still without a version, unless `kernos policy check` would find anything."""

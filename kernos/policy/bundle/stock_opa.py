@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import yaml
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 
 from kernos.errors import ConfigError
@@ -52,3 +53,15 @@ def configuration(
         "status": {"prometheus": True},
         **({"persistence_directory": persist} if persist else {}),
     }
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
+def as_yaml(config: dict[str, Any]) -> str:
+    return (
+        "# The flags close OPA's API, and cannot be set in this file. Save it as opa.yaml and run:\n"
+        f"#   opa run {' '.join(FLAGS)} --config-file opa.yaml\n{yaml.dump(config, Dumper=_Dumper, sort_keys=False)}"
+    )
