@@ -1,0 +1,184 @@
+"""Calls that can be decided again: from the ledger, from its export, or from requests."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+from pydantic import ValidationError
+
+from kernos.config import Config
+from kernos.core.facts import CallFacts, Situation
+from kernos.core.records import KINDS, DecisionRecord, decision_in
+from kernos.core.request import parse_json
+from kernos.core.ruling import Ruling
+from kernos.core.trial import Trial
+from kernos.documents import to_sorted_json
+from kernos.errors import ConfigError, Refused, describe
+from kernos.remit.claims import Claims
+from kernos.remit.drafting import draft_root
+from kernos.remit.token import rego_claims, sign
+from kernos.store import ledger, remits
+from kernos.store.database import Database, open_database
+
+if TYPE_CHECKING:
+    from kernos.kernel import Kernel
+
+_REMITS_KEPT = 256
+
+
+class Case(msgspec.Struct):
+    """All that Rego is told about one call."""
+
+    name: str
+    """The decision's id, or the request's line."""
+    claims: dict[str, Any]
+    call: CallFacts
+    situation: Situation
+    record: DecisionRecord | None = None
+    ruling: Ruling | None = None
+    """What was decided, where there is a record."""
+    trial: Trial | None = None
+    """Where there is none, so that trees on disk have yet to be looked into."""
+
+
+class Unasked(NamedTuple):
+    """A call that no policy can be asked about."""
+
+    name: str
+    reason: str
+    detail: str
+
+
+@contextmanager
+def existing_store(config: Config) -> Iterator[Database]:
+    """The configured store, which looking at must not create."""
+    if not has_store(config):
+        raise ConfigError(f"{config.store} does not exist, so no decision is recorded; check `store` and --config")
+    with closing(open_database(config.store_location())) as database:
+        yield database
+
+
+def has_store(config: Config) -> bool:
+    return not isinstance(config.store, Path) or config.store.exists()
+
+
+class Recorded:
+    """The decisions in a store."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._claims = lru_cache(_REMITS_KEPT)(self._read_claims)
+
+    def all(self, run: str | None = None, since: float | None = None) -> Iterator[Case | Unasked]:
+        return map(self._case, ledger.events(self._database, run=run, since=since, kinds=list(KINDS.values())))
+
+    def named(self, decision_id: str) -> Case | Unasked:
+        event = ledger.by_name(self._database.read, decision_id)
+        if event is None or event.kind not in KINDS.values():
+            raise Refused("decision_not_found", "no decision in the store has this id; `kernos events` lists them")
+        return self._case(event)
+
+    def _case(self, event: ledger.Event) -> Case | Unasked:
+        record = decision_in(event)
+        if record is None:
+            return Unasked(event.name, event.reason, str(event.details().get("detail", "")))
+        return _recorded(event.name, event.reason, record, self._claims(record.remit))
+
+    def _read_claims(self, digest: str) -> dict[str, Any] | None:
+        claims = remits.by_digest(self._database.read, digest)
+        return rego_claims(claims) if claims else None
+
+
+def _recorded(name: str, reason: str, record: DecisionRecord, claims: dict[str, Any] | None) -> Case | Unasked:
+    if claims is None:
+        return Unasked(name, "claims_missing", "the claims of its remit are no longer kept")
+    ruling = Ruling.of(record.verdict, reason, record.approvals)
+    return Case(name, claims, record.call, record.situation, record, ruling)
+
+
+class _Line(msgspec.Struct):
+    """An exported event. A request has none of these keys."""
+
+    id: str = ""
+    kind: str | None = None
+    reason: str = ""
+    body: msgspec.Raw = msgspec.Raw(b"{}")
+    claims: msgspec.Raw = msgspec.Raw(b"null")
+
+
+_decode_line = msgspec.json.Decoder(_Line).decode
+_decode_record = msgspec.json.Decoder(DecisionRecord).decode
+
+
+class Corpus(ExitStack):
+    """Reads exported events and requests. A request has `remit_token`, or under `remit` the claims of a new remit."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self._config, self._now = config, int(time.time())
+        self._token = lru_cache(_REMITS_KEPT)(self._sign)
+        self._claims = lru_cache(_REMITS_KEPT)(_exported_claims)
+
+    def read(self, name: str, text: bytes) -> Case | Unasked | None:
+        """None for an event that is no decision. What is neither event nor request is a `ConfigError`."""
+        try:
+            line = _decode_line(text)
+        except (ValueError, RecursionError, msgspec.DecodeError):
+            line = _Line()
+        if line.kind is None:
+            return self.request(name, text)
+        if line.kind not in KINDS.values():
+            return None
+        try:
+            record = _decode_record(line.body)
+            return _recorded(line.id or name, line.reason, record, self._claims(bytes(line.claims)))
+        except ValidationError as error:
+            raise ConfigError(f"{name}: the claims are not a remit's: {describe(error)}") from None
+        except msgspec.ValidationError as error:
+            body = msgspec.json.decode(line.body)
+            if isinstance(body, dict) and body.get("verdict") == "deny" and "remit" not in body:
+                return Unasked(line.id or name, line.reason, str(body.get("detail", "")))
+            raise ConfigError(f"{name}: not a decision as `kernos events --json` exports it: {error}") from None
+
+    def request(self, name: str, text: bytes) -> Case | Unasked:
+        try:
+            request = parse_json(text)
+            if isinstance(request, dict) and "remit" in request and "remit_token" not in request:
+                request["remit_token"] = self._token(to_sorted_json(request.pop("remit")))
+        except Refused as refusal:
+            return _turned_away(name, refusal)
+        trial = self._kernel.prepare(request if isinstance(request, Mapping) else text)
+        if not isinstance(trial, Trial):
+            return _turned_away(name, trial[0])
+        return Case(name, trial.remit.document, trial.question.call, trial.question.situation, trial=trial)
+
+    def _sign(self, claims: bytes) -> str:
+        asked, key = msgspec.json.decode(claims), self._kernel.signing_key
+        if not isinstance(asked, dict):
+            raise Refused("request_invalid", "`remit` holds claims; a token goes under `remit_token`")
+        assert key is not None
+        return sign(draft_root(asked, key.key_id, self._now), key)[0]
+
+    @cached_property
+    def _kernel(self) -> "Kernel":
+        """It only establishes facts, so it needs no policy."""
+        from kernos.authoring.throwaway import throwaway_kernel
+
+        # A checkout in CI may lack the issuer's key, and claims need none.
+        keys = [key for key in self._config.keys if not isinstance(key, Path) or key.exists()]
+        made = throwaway_kernel(self._config, lambda: self._now, keys=keys, policies=(), data={}, always=())
+        return self.enter_context(made)
+
+
+def _exported_claims(text: bytes) -> dict[str, Any] | None:
+    return None if text == b"null" else rego_claims(Claims.model_validate_json(text))
+
+
+def _turned_away(name: str, refusal: Refused) -> Unasked:
+    if refusal.reason == "request_invalid":
+        raise ConfigError(f"{name}: {refusal.detail}")
+    return Unasked(name, refusal.reason, refusal.detail)

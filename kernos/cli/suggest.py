@@ -1,0 +1,50 @@
+"""`kernos remit suggest`."""
+
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from kernos.cli.shell import config_option, emit, json_option, say
+
+policy_option = click.option(
+    "--policy",
+    "named",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    help="A policy folder, bundle definition or bundle to use in the place of the configured policy.",
+)
+
+
+@click.command("suggest")
+@click.option("--run", "runs", metavar="ID", multiple=True, required=True, help="The run. Repeat it for sub-runs.")
+@policy_option
+@config_option
+@json_option
+def command(runs: tuple[str, ...], named: tuple[Path, ...], config: Path, as_json: bool) -> None:
+    """Print the least remit that covers what a run did, as a file for `kernos remit issue`.
+
+    That is every call that was allowed, or that an audit-only rollout let through.
+    """
+    import yaml
+
+    from kernos.authoring.cases import Recorded, existing_store
+    from kernos.authoring.judge import Judge
+    from kernos.authoring.subject import Subject
+    from kernos.authoring.suggestion import suggest
+
+    subject = Subject.find(config, named)
+    with existing_store(subject.config) as database, closing(Judge(subject)) as judge:
+        recorded = Recorded(database)
+        suggestion = suggest(judge, lambda: (case for run in dict.fromkeys(runs) for case in recorded.all(run)))
+    if as_json:
+        emit(suggestion)
+        return
+    # Without `allow_unicode`, YAML spells out every character that a terminal could obey.
+    click.echo(yaml.safe_dump(suggestion.claims, sort_keys=False), nl=False)
+    say(f"Calls covered: {suggestion.covered:,}, each confirmed by policy {judge.bundle.revision}.", err=True)
+    for group in suggestion.left_out:
+        calls = f"{group.calls:,} to {group.tool}, such as {group.example}"
+        say(f"Left out: {calls}: {group.reason}: {' '.join(group.detail.split())}", err=True)
+    for note in suggestion.notes:
+        say(note, err=True)
