@@ -3,13 +3,24 @@
 from decimal import Decimal
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PlainValidator, StrictBool, StringConstraints, field_validator, model_validator
+from pydantic import (
+    Field,
+    InstanceOf,
+    PlainValidator,
+    StrictBool,
+    StringConstraints,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from kernos.settings import Settings
 from kernos.tools.deriver import Deriver
 from kernos.tools.derivers import from_entry
+from kernos.tools.run import Run, run_of
 from kernos.tools.schema import compile_schema
 from kernos.tools.sql import SqlDeriver
+from kernos.tools.upstream import Upstream
 
 
 class Cost(Settings):
@@ -30,18 +41,31 @@ class ToolSpec(Settings):
     cost: Cost = Field(default_factory=Cost)
     redact: dict[str, list[str]] = Field(default_factory=dict)
     description: str | None = None
+    mcp: Upstream | None = None
+    run: InstanceOf[Run] | None = None
+    """In the file, a word, with the executor's settings as further keys of the tool."""
 
     @model_validator(mode="before")
     @classmethod
-    def _states_its_scopes(cls, tool: Any) -> Any:
+    def _states_its_scopes(cls, tool: Any, info: ValidationInfo) -> Any:
         if not isinstance(tool, dict):
             return tool
+        if tool.get("run") is not None:
+            return cls._with_executor(tool, info)
         scopes = tool.get("scopes")
         if isinstance(scopes, str) and scopes.lower() == "none":
             return {**tool, "scopes": ()}
         if not scopes or not isinstance(scopes, list | tuple):
             raise ValueError("say what it touches: `scopes: [{from: url, arg: url}]` or the like, or `scopes: none`")
         return tool
+
+    @classmethod
+    def _with_executor(cls, tool: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        run = run_of({key: tool[key] for key in tool if key == "run" or key not in cls.model_fields}, info)
+        rest = {key: tool[key] for key in tool if key in cls.model_fields}
+        scopes = rest.get("scopes", [run.deriver()])
+        implied = {} if run.writes is None else {"writes": run.writes}
+        return {**implied, **rest, "run": run, "scopes": scopes if isinstance(scopes, list | tuple) else ()}
 
     @field_validator("args")
     @classmethod
@@ -54,4 +78,26 @@ class ToolSpec(Settings):
     def _can_be_redacted(self) -> Self:
         if self.redact and any(isinstance(deriver, SqlDeriver) for deriver in self.scopes):
             raise ValueError("a query can rename a column, which defeats `redact`; list the table under `data_classes`")
+        return self
+
+    @model_validator(mode="after")
+    def _derives_what_it_runs(self) -> Self:
+        """Otherwise one argument would be decided and another acted on."""
+        if (run := self.run) is None:
+            return self
+        if not any(map(run.fits, self.scopes)):
+            entry = ", ".join(f"{key}: {value}" for key, value in run.deriver().items())
+            raise ValueError(
+                f"`run: {run.run}` needs `scopes: [{{{entry}}}]`, which is the default; leave `scopes` out"
+            )
+        if run.writes and not self.writes:
+            raise ValueError(f"`run: {run.run}` writes; set `writes: true`")
+        if self.mcp:
+            raise ValueError("a tool is carried out by `run` or by an `mcp` server, not both")
+        stated = self.args or {}
+        named = [*stated.get("properties", ()), *stated.get("required", ()), *filter(None, [self.amount])]
+        named += [name for deriver in self.scopes for name in deriver.needs()]
+        accepted = run.arguments()["properties"]
+        if foreign := [name for name in named if name not in accepted]:
+            raise ValueError(f"`run: {run.run}` has no argument {foreign[0]!r}; it takes {', '.join(accepted)}")
         return self

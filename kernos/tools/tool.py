@@ -25,23 +25,29 @@ class Tool:
         self.spec = spec
         self.connector, _, name = id.partition(".")
         self.system_of_record = spec.writes if spec.system_of_record is None else spec.system_of_record
-        self._check = None if spec.args is None else compile_schema(spec.args)
+        run = spec.run
+        self._checks = [compile_schema(schema) for schema in (run and run.arguments(), spec.args) if schema is not None]
+        # An executor acts on the first target, so its own deriver leads.
+        self._derivers = sorted(spec.scopes, key=lambda deriver: not run.fits(deriver)) if run else spec.scopes
         own_scope = (f"{self.connector}:tool:{name}",)
         self._own_reach = Reach(own_scope, own_scope if spec.writes else ())
 
     def reach(self, args: dict[str, Any], remit: Claims) -> Reach:
         """What the call touches, or `Refused`: args_invalid, scope_underivable or request_too_large."""
-        if self._check:
-            self._check(args)
+        for check in self._checks:
+            check(args)
         if self.spec.amount is not None:
             amount = args.get(self.spec.amount)
             if type(amount) not in (int, float) or not 0 <= args[self.spec.amount] < MAX_AMOUNT:
                 raise Refused("args_invalid", f"the argument {self.spec.amount!r} must be a number, zero or more")
 
         reaches, faults = [], []
-        for deriver in self.spec.scopes:
+        for deriver in self._derivers:
             try:
-                reaches.append(deriver.derive(args, self.spec.writes, remit))
+                reach = deriver.derive(args, self.spec.writes, remit)
+                if self.spec.run and deriver is self._derivers[0]:
+                    reach = self.spec.run.reach(reach, args, deriver, remit)
+                reaches.append(reach)
             except Refused as fault:
                 faults.append(fault)
             except Exception as error:  # noqa: BLE001 - a fault in anybody's deriver must end in a deny
@@ -58,6 +64,11 @@ class Tool:
         if self.spec.amount is not None:
             needs[self.spec.amount] = {"type": "number"}
         schema = {"type": "object", **(self.spec.args or {})}
+        if self.spec.run:
+            own = self.spec.run.arguments()
+            schema = {**schema, **own, "required": [*schema.get("required", []), *own["required"]]}
+            for name, stated in (self.spec.args or {}).get("properties", {}).items():
+                own["properties"][name] = {**own["properties"][name], **(stated if isinstance(stated, dict) else {})}
         properties = dict(schema.get("properties", {}))
         for name, needed in needs.items():
             stated = properties.get(name)

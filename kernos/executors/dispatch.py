@@ -1,0 +1,46 @@
+"""From a capability to the executor that its tool names."""
+
+from importlib import import_module
+from typing import Any
+
+from kernos.core.capabilities import Intent
+from kernos.core.effect import EffectFailed, Performed
+from kernos.errors import KernosError, Refused
+from kernos.kernel import Kernel
+
+# Loaded on first use, since each brings a driver with it.
+_EXECUTORS = {
+    "sql": ("sql", "query"),
+    "http.get": ("http", "send"),
+    "http.post": ("http", "send"),
+    "fs.read": ("files", "read"),
+    "fs.list": ("files", "list_folder"),
+    "fs.write": ("files", "write"),
+    "shell": ("shell", "run_command"),
+}
+
+
+def execute(kernel: Kernel, capability: str, tool: str, args: dict[str, Any]) -> Performed:
+    """Use up the capability and cause its effect. Raises `Refused`, or `EffectFailed` with the receipt."""
+    registered = kernel.tools.get(tool) if isinstance(tool, str) else None
+    if registered is None or (run := registered.spec.run) is None:
+        raise not_executable(tool)
+    module, name = _EXECUTORS[run.run]
+    executor = getattr(import_module(f"kernos.executors.{module}"), name)
+
+    def action(intent: Intent) -> Any:
+        try:
+            return executor(kernel, intent, run)
+        except KernosError:
+            raise
+        except Exception as error:
+            # The text of an error that nobody foresaw may hold a credential.
+            raise EffectFailed(f"the executor failed with {type(error).__name__}") from error
+
+    return kernel.carry_out(capability, tool, args, action)
+
+
+def not_executable(tool: object) -> Refused:
+    return Refused(
+        "tool_unknown", f"no tool {str(tool)[:256]!r} with `run` is registered, so Kernos cannot carry it out"
+    )

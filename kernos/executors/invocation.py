@@ -1,0 +1,106 @@
+"""Deciding a request and, if it is allowed, carrying it out."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import msgspec
+
+from kernos.core.decision import Decision
+from kernos.core.effect import EffectFailed
+from kernos.core.receipts import Receipt
+from kernos.core.request import RawRequest, Request, read_request
+from kernos.core.trial import Trial
+from kernos.errors import KernosError, Refused
+from kernos.executors.dispatch import execute, not_executable
+from kernos.executors.redirects import next_request
+from kernos.kernel import Kernel
+from kernos.tools.run.http import HttpRun
+
+if TYPE_CHECKING:
+    from kernos.async_kernel import AsyncKernel
+
+
+class Invocation(NamedTuple):
+    decision: Decision
+    """After redirects, that of the last one."""
+    result: Any = None
+    receipt: Receipt | None = None
+    error: str | None = None
+    """Why an allowed call has no result."""
+    refusal: Refused | None = None
+    """Set if that was a refusal rather than a failure."""
+    redirects: tuple[Receipt, ...] = ()
+    """The requests that led to this one."""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.decision.allowed and self.error is None
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = self.decision.to_dict()
+        fields.pop("capability", None)
+        fields |= {"result": self.result, "receipt": msgspec.to_builtins(self.receipt)}
+        if self.error is not None:
+            fields["error"] = self.error
+        if self.refusal is not None:
+            fields["refusal"] = {"reason": self.refusal.reason, "detail": self.refusal.detail}
+        if self.redirects:
+            fields["redirects"] = msgspec.to_builtins(list(self.redirects))
+        return fields
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("an Invocation is neither true nor false; use invocation.succeeded")
+
+
+def invoke(kernel: Kernel, raw: RawRequest) -> Invocation:
+    """Whatever goes wrong, the result says so, rather than an exception."""
+    try:
+        request = read_request(raw)
+    except Refused:
+        return Invocation(kernel.decide_request(raw))
+    tool = kernel.tools.get(request.tool)
+    if tool is None or tool.spec.run is None:
+        return Invocation(_refuse_unexecutable(kernel, request))
+
+    run, invocation = tool.spec.run, _once(kernel, request)
+    while isinstance(run, HttpRun) and invocation.receipt and len(invocation.redirects) < run.max_redirects:
+        if (hop := next_request(request, run, invocation.result)) is None:
+            break
+        request, invocation = hop, _once(kernel, hop)._replace(redirects=(*invocation.redirects, invocation.receipt))
+    return invocation
+
+
+async def invoke_async(kernel: "Kernel | AsyncKernel", raw: RawRequest) -> Invocation:
+    """An effect that has begun runs to its receipt even if the caller is cancelled."""
+    import asyncio
+
+    return await asyncio.to_thread(invoke, kernel if isinstance(kernel, Kernel) else kernel.kernel, raw)
+
+
+def _once(kernel: Kernel, request: Request) -> Invocation:
+    decision = kernel.decide_request(request)
+    if not decision.allowed or decision.capability is None:
+        return Invocation(decision)
+    try:
+        performed = execute(kernel, decision.capability, request.tool, request.args)
+    except EffectFailed as failure:
+        return Invocation(decision, None, failure.receipt, str(failure))
+    except KernosError as error:
+        receipt = None
+        with suppress(KernosError):
+            receipt = kernel.receipt(decision.decision_id)
+        return Invocation(decision, None, receipt, str(error), error if isinstance(error, Refused) else None)
+    return Invocation(decision, performed.result, performed.receipt)
+
+
+def _refuse_unexecutable(kernel: Kernel, request: Request) -> Decision:
+    """Put it to Rego as an unknown tool, so that it is recorded, charged nothing and ranked like any other reason."""
+    trial = kernel.prepare(request)
+    if not isinstance(trial, Trial):
+        return kernel._turn_away(*trial)
+    refusal, question = not_executable(request.tool), trial.question
+    call = msgspec.structs.replace(question.call, problem={"reason": refusal.reason, "detail": refusal.detail})
+    trial.question = question.about(call, question.situation)
+    # A key would bring back an allow that `decide` gave earlier.
+    trial.request = msgspec.structs.replace(request, idempotency_key=None)
+    return kernel._conclude(trial)
