@@ -1,0 +1,198 @@
+"""Numbers as the interpreter has them: compared exactly, but worked on as binary floats with 64 bits of mantissa."""
+
+import math
+import re
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from kernos.policy.wasm.hosted.operands import Fault, Members, Number, expect
+from kernos.policy.wasm.runtime import layout as at
+
+_DECIMAL = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_INTEGER = re.compile(r"[-+]?[0-9]+")
+_BITS = 64
+_LONGEST = 1000
+"""The most digits, and the largest exponent, of a number that is used."""
+_EXACT_POWERS = 55
+"""Beyond this power of ten, the interpreter's reading of a decimal may be a bit off the nearest float."""
+_BASES = {"2": "b", "8": "o", "10": "d", "16": "x"}
+
+
+def exact(value: Any) -> Decimal:
+    text = expect(value, Number).text
+    if len(text) > _LONGEST or abs(int(text.lower().partition("e")[2] or 0)) > _LONGEST:
+        raise Fault(at.IN_DOUBT)
+    return Decimal(text)
+
+
+def spelt_integer(value: Any) -> int | None:
+    return int(exact(value)) if _INTEGER.fullmatch(expect(value, Number).text) else None
+
+
+def order(left: Number, right: Number) -> int:
+    first, second = exact(left), exact(right)
+    if first == second:
+        return 0
+    # opa 1.17 drops trailing zeros and points before it compares, and so takes 5000.0 for 5.
+    one, other = (text.rstrip(".0") if "." in text else text for text in (left.text, right.text))
+    if one == other or (one != left.text and other != right.text and float(first) == float(second)):
+        raise Fault(at.IN_DOUBT)
+    return 1 if first > second else -1
+
+
+def _scaled(value: Fraction) -> tuple[int, Fraction]:
+    """The nearest float, as its mantissa and the worth of the last bit."""
+    power = abs(value.numerator).bit_length() - value.denominator.bit_length() - _BITS
+    if abs(power) > _LONGEST * 4:
+        raise Fault(at.IN_DOUBT)
+    unit = Fraction(2) ** power
+    if abs(value) >= unit * 2**_BITS:
+        unit *= 2
+    return round(value / unit), unit
+
+
+def _rounded(value: Fraction) -> Fraction:
+    mantissa, unit = _scaled(value)
+    return mantissa * unit
+
+
+def _float(value: Any) -> Fraction:
+    number = exact(value)
+    if abs(int(number.as_tuple().exponent)) > _EXACT_POWERS:
+        raise Fault(at.IN_DOUBT)
+    return _rounded(Fraction(number))
+
+
+def _digits(value: Fraction) -> tuple[str, int]:
+    """Of a positive float: all its digits, and how many of them come before the point."""
+    places = value.denominator.bit_length() - 1
+    text = "".join(map(str, Decimal(value.numerator * 5**places).as_tuple().digits))
+    return text.rstrip("0"), len(text) - places
+
+
+def _shortest(value: Fraction) -> tuple[str, int]:
+    """The fewest digits that lie nearer to this float than to its neighbours."""
+    mantissa, unit = _scaled(value)
+    digits, point = _digits(value)
+    low, high = _digits(value - unit / 2)[0], _digits(value + unit / 2)[0]
+    ties_count = mantissa % 2 == 0
+    for length, own in enumerate(map(int, digits), 1):
+        below, above = int(low[length - 1 : length] or 0), int(high[length - 1 : length] or 0)
+        down = below != own or (ties_count and length == len(low))
+        up = above != own and (ties_count or own + 1 < above or length < len(high))
+        if down or up:
+            kept = int(digits[:length])
+            if up and length < len(digits):
+                kept = round(Fraction(int(digits), 10 ** (len(digits) - length))) if down else kept + 1
+            return str(kept).rstrip("0"), point + len(str(kept)) - length
+    return digits, point
+
+
+def spell(digits: str, point: int, *, positional: bool = False) -> str:
+    """As Go's `%g`, or its `%f`."""
+    if not positional and not -4 < point <= 6:
+        return f"{digits[0]}.{digits[1:]}".rstrip(".") + f"e{point - 1:+03}"
+    return f"{Decimal(f'0.{digits}e{point}'):f}"
+
+
+def _number(result: Fraction | int) -> Number:
+    if result.denominator == 1 and abs(result) < 2**_BITS // 2:
+        return Number(str(result))
+    value = _rounded(Fraction(result))
+    return Number("-" * (value < 0) + spell(*_shortest(abs(value)), positional=value.denominator == 1))
+
+
+def plus(left: Any, right: Any) -> Number:
+    return _number(_float(left) + _float(right))
+
+
+def minus(left: Any, right: Any) -> Number:
+    return _number(_float(left) - _float(right))
+
+
+def mul(left: Any, right: Any) -> Number:
+    return _number(_float(left) * _float(right))
+
+
+def div(left: Any, right: Any) -> Number:
+    dividend, divisor = _float(left), _float(right)
+    if not divisor:
+        raise Fault(at.BAD_OPERAND)
+    return _number(dividend / divisor)
+
+
+def rem(left: Any, right: Any) -> Number:
+    dividend, divisor = _float(left), _float(right)
+    if not divisor or dividend.denominator != 1 or divisor.denominator != 1:
+        raise Fault(at.BAD_OPERAND)
+    return Number(str(abs(dividend) % abs(divisor) * (-1 if dividend < 0 else 1)))
+
+
+def absolute(value: Any) -> Number:
+    return _number(abs(_float(value)))
+
+
+def _clear_of_zero(value: Any) -> Fraction:
+    """The interpreter rounds what lies between -1 and 0 as if it were positive."""
+    number = _float(value)
+    if -1 < number < 0:
+        raise Fault(at.IN_DOUBT)
+    return number
+
+
+def floor(value: Any) -> Number:
+    return _number(math.floor(_clear_of_zero(value)))
+
+
+def ceil(value: Any) -> Number:
+    return _number(math.ceil(_clear_of_zero(value)))
+
+
+def nearest(value: Any) -> Number:
+    number = _float(value)
+    return _number(math.trunc(_rounded(number + Fraction(-1 if number < 0 else 1, 2))))
+
+
+def _elements(collection: Any) -> list[Any]:
+    return collection.values if isinstance(collection, Members) else expect(collection, list)
+
+
+def total(collection: Any) -> Number:
+    values = _elements(collection)
+    integers = [number for value in values if (number := spelt_integer(value)) is not None]
+    if len(integers) == len(values):
+        # The interpreter's sum of integers wraps around.
+        if sum(map(abs, integers)) >= 2**63:
+            raise Fault(at.IN_DOUBT)
+        return _number(sum(integers))
+    result = Fraction(0)
+    for value in values:
+        result = _rounded(result + _float(value))
+    return _number(result)
+
+
+def product(collection: Any) -> Number:
+    result = Fraction(1)
+    for value in _elements(collection):
+        result = _rounded(result * _float(value))
+    return _number(result)
+
+
+def format_int(value: Any, base: Any) -> str:
+    number = spelt_integer(value)
+    if number is None or abs(number) >= 2**_BITS:
+        number = math.trunc(_float(value))
+    if expect(base, Number).text not in _BASES:
+        raise Fault(at.WRONG_TYPE)
+    return format(number, _BASES[base.text])
+
+
+def to_number(value: Any) -> Number:
+    if value is None or isinstance(value, bool):
+        return Number("1" if value else "0")
+    if isinstance(value, Number):
+        return value
+    if not _DECIMAL.fullmatch(expect(value, str)) or math.isinf(float(value)):
+        raise Fault(at.BAD_OPERAND)
+    return Number(value)
