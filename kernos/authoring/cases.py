@@ -1,5 +1,6 @@
 """Calls that can be decided again: from the ledger, from its export, or from requests."""
 
+import codecs
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -126,7 +127,7 @@ class Corpus(ExitStack):
     def read(self, name: str, text: bytes) -> Case | Unasked | None:
         """None for an event that is no decision. What is neither event nor request is a `ConfigError`."""
         try:
-            line = _decode_line(text)
+            line = _decode_line(text.removeprefix(codecs.BOM_UTF8))
         except (ValueError, RecursionError, msgspec.DecodeError):
             line = _Line()
         if line.kind is None:

@@ -134,7 +134,6 @@ def _without_policies(case: Case) -> list[Change]:
 
 def _room_in(budget: dict[str, Any], rid: str) -> Change:
     used, after, ceiling = (Decimal(str(budget[key])) for key in ("used", "after", "ceiling"))
-    money = budget["name"] == "usd"
-    needed = max(ceiling, after if after > used else used + (_CENT if money else 1))
+    needed = max(ceiling, after if after > used else used + (_CENT if budget["name"] == "usd" else 1))
     ancestor = None if budget["rid"] == rid else budget["rid"]
-    return Change("set", f"spend.{budget['name']}", float(needed) if money else int(needed), ancestor)
+    return Change("set", f"spend.{budget['name']}", float(needed) if needed % 1 else int(needed), ancestor)

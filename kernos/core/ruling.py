@@ -44,6 +44,9 @@ class Ruling(msgspec.Struct, frozen=True):
     def _asks_all_of(self, other: "Ruling") -> bool:
         return all(any(set(ours) <= set(theirs) for ours in self.approvers) for theirs in other.approvers)
 
+    @property
+    def who(self) -> str:
+        return " and ".join(" or later ".join(need) for need in self.approvers)
+
     def __str__(self) -> str:
-        who = " and ".join(" or later ".join(need) for need in self.approvers)
-        return f"{self.verdict} {self.reason}" + (f" ({who})" if who else "")
+        return f"{self.verdict} {self.reason}" + (f" ({self.who})" if self.who else "")

@@ -1,27 +1,34 @@
 """Shadow mode: a candidate policy is asked what the enforced one was, off the request's path, and only watched."""
 
+import threading
 from collections import Counter
 from collections.abc import Mapping
-from time import monotonic
 from typing import Any, NamedTuple
+
+import msgspec
 
 from kernos.config import Config
 from kernos.core.background import Background
 from kernos.core.facts import CallFacts, Situation
 from kernos.core.question import Layout, Question
+from kernos.core.ruling import Direction, Ruling
 from kernos.errors import KernosError
 from kernos.masking import mask_text
 from kernos.policy.active import ActivePolicy
 from kernos.policy.engine import Answer
 from kernos.policy.facts import ToolShape
+from kernos.policy.forks import watch_forks
 from kernos.policy.settings import PolicySettings
 from kernos.remit.token import Remit
 from kernos.store import ledger
 from kernos.store.database import Database
 
+COUNTED, DIFFERED, FAILED = "shadow.counted", "shadow.differed", "shadow.failed"
+
 MAX_WAITING, MAX_ARGS = 2048, 64 * 1024
 """Past these a decision is counted as skipped, so that a slow candidate cannot fill memory."""
-_SUMMARY_EVERY = 60.0
+COUNTS_AFTER, _PATIENCE = 10.0, 10.0
+_COUNTS = ("compared", "differed", "skipped")
 
 
 class Case(NamedTuple):
@@ -33,58 +40,98 @@ class Case(NamedTuple):
     enforced: Answer
 
 
+class Difference(msgspec.Struct):
+    """The body of a `shadow.differed` event. `detail` and `policy_revision` are the candidate's."""
+
+    decision_id: str
+    direction: Direction
+    tool: str
+    enforced: Ruling
+    candidate: Ruling
+    detail: str
+    policy_revision: str | None
+
+
 class Shadow:
     def __init__(
         self, settings: PolicySettings, config: Config, tools: Mapping[str, ToolShape], database: Database
     ) -> None:
-        self.counts: Counter[str] = Counter(compared=0, differed=0, skipped=0)
         self.fault: str | None = None
         """Why the candidate did not load. That stops the shadow, and nothing else."""
-        self._database, self._reported, self._reported_at = database, self.counts.copy(), monotonic()
-        if "always" not in settings.model_fields_set:
-            settings = settings.model_copy(update={"always": config.always})
-        self._config = config.model_copy(update={"always": settings.always})
+        inherited = {"always", *(["data"] if settings.policies else [])} - settings.model_fields_set
+        settings = settings.model_copy(update={name: getattr(config, name) for name in inherited})
+        self._database, self._config = database, config.model_copy(update={"always": settings.always})
         self._background = Background("kernos-shadow", self._compare, MAX_WAITING)
+        self._closed = False
+        self.after_fork()
+        watch_forks(self)
         self.policy: ActivePolicy | None = None
         try:
             self.policy = ActivePolicy(settings, tools, config.state_folder / "shadow", self._report)
         except KernosError as error:
             self.fault = str(error)
-            self._report("failed", {"detail": self.fault})
+            ledger.report(database, FAILED, {"detail": self.fault})
+
+    def after_fork(self) -> None:
+        """What the parent has counted is the parent's to record."""
+        self.counts: Counter[str] = Counter(dict.fromkeys(_COUNTS, 0))
+        self._unrecorded: dict[str | None, Counter[str]] = {}
+        self._timer: threading.Timer | None = None
+        self._counting, self._recording = threading.Lock(), threading.Lock()
 
     def submit(self, case: Case, args_size: int) -> None:
         if self.policy is None or args_size > MAX_ARGS or not self._background.submit(case):
-            self.counts["skipped"] += 1
+            self._count(self._revision(), "skipped")
 
     def close(self) -> None:
-        self._background.finish(10)
-        self._summarise()
+        self._background.finish(_PATIENCE)
+        self._closed = True
         if self.policy:
             self.policy.close()
+        self._record_counts()
+
+    def _revision(self) -> str | None:
+        return self.policy.bundle.revision if self.policy and self.policy.bundle else None
 
     def _compare(self, case: Case) -> None:
         assert self.policy is not None
         engine = self.policy.engine
         layout = Layout(engine.reads, case.remit.claims.policy_set, self._config)
-        candidate = Question(engine, layout, layout.opening(case.remit.document), case.call, case.situation).ask()
-        self.counts["compared"] += 1
-        if (theirs := _gist(candidate)) != (ours := _gist(case.enforced)):
-            self.counts["differed"] += 1
-            theirs |= {"detail": mask_text(candidate.detail), "policy_revision": candidate.revision}
-            body = {"decision_id": case.decision_id, "tool": case.call.tool, "enforced": ours, "candidate": theirs}
-            ledger.record(self._database, case.run, "shadow.differed", body, candidate.reason, case.remit.rids[0])
-        if monotonic() - self._reported_at > _SUMMARY_EVERY:
-            self._summarise()
+        answer = Question(engine, layout, layout.opening(case.remit.document), case.call, case.situation).ask()
+        revision = answer.revision or self._revision()
+        if self._closed:
+            return
+        if answer.reason == "policy_unavailable":
+            self._count(revision, "skipped")
+            return
+        ours, theirs = (Ruling.of(each.verdict, each.reason, each.approvals) for each in (case.enforced, answer))
+        if (direction := ours.turn_to(theirs)) is None:
+            self._count(revision, "compared")
+            return
+        self._count(revision, "compared", "differed")
+        body = Difference(case.decision_id, direction, case.call.tool, ours, theirs, mask_text(answer.detail), revision)
+        ledger.record(self._database, case.run, DIFFERED, body, answer.reason, case.remit.rids[0])
 
-    def _summarise(self) -> None:
-        counts = self.counts.copy()
-        if since := counts - self._reported:
-            self._report("counted", {name: since[name] for name in counts})
-        self._reported, self._reported_at = counts, monotonic()
+    def _count(self, revision: str | None, *names: str) -> None:
+        with self._counting:
+            self.counts.update(names)
+            self._unrecorded.setdefault(revision, Counter()).update(names)
+            if self._timer is None and not self._closed:
+                self._timer = threading.Timer(COUNTS_AFTER, self._record_counts)
+                self._timer.daemon = True
+                self._timer.start()
+
+    def _record_counts(self) -> None:
+        # Two locks, so that `close` waits for a write in progress and a decision never does.
+        with self._recording:
+            with self._counting:
+                unrecorded, self._unrecorded = self._unrecorded, {}
+                if self._timer:
+                    self._timer.cancel()
+                self._timer = None
+            for revision, counts in unrecorded.items():
+                body = {"policy_revision": revision, **{name: counts[name] for name in _COUNTS}}
+                ledger.report(self._database, COUNTED, body)
 
     def _report(self, kind: str, body: dict[str, Any]) -> None:
         ledger.report(self._database, f"shadow.{kind}", body)
-
-
-def _gist(answer: Answer) -> dict[str, Any]:
-    return {"verdict": answer.verdict, "reason": answer.reason, "approvers": [a.approver for a in answer.approvals]}

@@ -1,0 +1,168 @@
+"""Why a call was decided as it was, step by step, and what would change that."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+
+from kernos.authoring.cases import Case, Unasked
+from kernos.authoring.evaluation import Workbench, whole_input
+from kernos.authoring.firing import Fired, fired_rules
+from kernos.authoring.judge import Judge
+from kernos.authoring.reasons import PYTHON_REASONS, Reason, declared_reasons
+from kernos.authoring.remedy import Change, admitted, allowed, smallest
+from kernos.core.facts import situation_of
+from kernos.core.ruling import Ruling
+from kernos.errors import ConfigError
+from kernos.masking import mask_text
+from kernos.policy.engine import Answer
+from kernos.store import usage
+from kernos.store.database import Database
+
+Result = Literal["passed", "failed", "needs approval", "approved", "not reached"]
+
+
+class Step(msgspec.Struct):
+    step: str
+    """The reason that it gives when it does not pass, or `policy NAME`."""
+    result: Result
+    detail: str
+    file: str | None = None
+    line: int | None = None
+
+
+class Remedy(msgspec.Struct):
+    changes: list[Change]
+    then: Ruling
+    """What Rego decides with the changes made."""
+
+
+class Explanation(msgspec.Struct):
+    verdict: str
+    reason: str
+    detail: str
+    decision_id: str | None = None
+    tool: str | None = None
+    scopes: tuple[str, ...] = ()
+    policy_revision: str | None = None
+    """Of the policy that the steps and remedies come from."""
+    recorded_revision: str | None = None
+    steps: list[Step] = []
+    remedies: list[Remedy] = []
+    """The smallest change that admits the call; then, if it still needs approval, the smallest that spares that."""
+    obstacle: str | None = None
+    """What no change to the remit gets past."""
+    notes: list[str] = []
+
+
+def with_present_usage(case: Case, database: Database) -> Case:
+    """A request as it would stand now, with what its remit has used and whether it is revoked."""
+    trial = case.trial
+    assert trial is not None
+    rows = usage.read(database.read, trial.remit.rids)
+    return msgspec.structs.replace(
+        case, situation=situation_of(trial.remit.rids[0], trial.memo.ceilings, rows, trial.cost)
+    )
+
+
+def explain_unasked(case: Unasked, decision_id: str | None) -> Explanation:
+    if case.reason == "claims_missing":
+        raise ConfigError(f"{case.name} cannot be explained: {case.detail}")
+    known = PYTHON_REASONS.get(case.reason)
+    obstacle = f"{case.reason}: no policy was asked." + (f" {known.title}. {known.description}" if known else "")
+    steps = [Step(case.reason, "failed", case.detail)]
+    return Explanation("deny", case.reason, case.detail, decision_id, steps=steps, obstacle=obstacle)
+
+
+def explain(judge: Judge, case: Case) -> Explanation:
+    case, answer = judge.examine(case)
+    case = msgspec.structs.replace(case, trial=None)
+    told = Explanation(answer.verdict, answer.reason, mask_text(answer.detail), policy_revision=judge.bundle.revision)
+    told.tool, told.scopes = case.call.tool, tuple(map(mask_text, case.call.scopes))
+    if case.record and case.ruling:
+        told.verdict, told.reason, told.detail = case.record.verdict, case.ruling.reason, case.record.detail
+        told.decision_id, told.recorded_revision = case.name, case.record.policy_revision
+        told.notes += _caveats(judge, case, answer)
+    told.steps = list(_steps(judge, case, answer))
+
+    for goal in (admitted, allowed):
+        if goal(answer):
+            continue
+        changes, answer = smallest(judge, case, goal)
+        if not goal(answer):
+            told.obstacle = _obstacle(judge, answer)
+            break
+        told.remedies.append(Remedy(changes, Ruling.of(answer.verdict, answer.reason, answer.approvals)))
+    if told.remedies and (case.claims.get("parent") or case.claims["ancestors"]):
+        told.notes.append("The remit is derived, so its ancestors have to allow as much.")
+    return told
+
+
+def _caveats(judge: Judge, case: Case, answer: Answer) -> Iterator[str]:
+    assert case.record is not None
+    then, now = case.record.policy_revision, judge.bundle.revision
+    if then not in (None, now):
+        yield f"The call was decided by policy {then}, and these steps follow {now}. --policy names another."
+    if (ruling := Ruling.of(answer.verdict, answer.reason, answer.approvals)) != case.ruling:
+        yield f"Decided again, it comes out as {ruling}."
+    if parts := judge.masked(case):
+        yield f"The rules read {', '.join(parts)}, which was masked in the record, so the steps may differ from then."
+    if case.record.waived:
+        yield "An audit-only rollout let the call through."
+
+
+def _steps(judge: Judge, case: Case, answer: Answer) -> Iterator[Step]:
+    document = whole_input(case, judge.config)
+    reasons = declared_reasons(judge.bundle.analysis.modules)
+    yield Step("request_invalid", "passed", "the request is well formed")
+    yield Step("signature_invalid", "passed", "a trusted key signed the remit")
+    checks = Workbench(judge.bundle).evaluate("data.kernos.call.steps", document).value or []
+    for check in checks:
+        yield _core_step(reasons, check["reason"], "passed" if check["passed"] else "failed", check["detail"])
+
+    gates = dict.fromkeys(case.claims["policy_set"], "named by the remit")
+    gates |= dict.fromkeys(judge.config.always, "always on")
+    policies = [name for name in gates if name in judge.bundle.label.policies]
+    reached = all(check["passed"] for check in checks)
+    fired = fired_rules(judge.bundle, policies, document) if reached else []
+    given = [(need["reason"], need["approver"]) for need in (case.situation.approval or {}).get("given", [])]
+    for name in policies:
+        steps = [_policy_step(each, gates[name], given) for each in fired if each.policy == name]
+        module = next(each for each in judge.bundle.analysis.modules if each.package[1:] == ("policies", name))
+        result: Result = "passed" if reached and answer.revision else "not reached"
+        said = f"{gates[name]}; no rule fired" if result == "passed" else gates[name]
+        yield from steps or [Step(f"policy {name}", result, said, module.source.origin, module.line)]
+
+    for need in answer.approvals:
+        if need.reason == "system_of_record_write":
+            result = "approved" if (need.reason, need.approver) in given else "needs approval"
+            yield _core_step(reasons, need.reason, result, f"{need.detail}; approver {_who(need.approver)}")
+    if answer.reason in ("policy_error", "approval_rejected", "approval_unavailable", "request_too_large"):
+        yield _core_step(reasons if answer.revision else {}, answer.reason, "failed", answer.detail)
+
+
+def _core_step(reasons: dict[str, Reason], code: str, result: Result, detail: str) -> Step:
+    rule = reasons.get(code)
+    return Step(code, result, mask_text(detail), rule.file if rule else None, rule.line if rule else None)
+
+
+def _policy_step(fired: Fired, gate: str, given: list[tuple[str, dict[str, str]]]) -> Step:
+    said = fired.result if isinstance(fired.result, dict) else {}
+    result: Result = "failed"
+    words = [gate, ": ".join(str(said[key]) for key in ("reason", "detail") if key in said) or "a malformed result"]
+    if not fired.denies and isinstance(said.get("approver"), dict):
+        result = "approved" if (said.get("reason"), said["approver"]) in given else "needs approval"
+        words.append(f"approver {_who(said['approver'])}")
+    detail = mask_text("; ".join(words))
+    return Step(f"policy {fired.policy}", result, detail, fired.rule.module.source.origin, fired.rule.line)
+
+
+def _who(approver: dict[str, str]) -> str:
+    return ", ".join(f"{kind}:{name}" for kind, name in approver.items())
+
+
+def _obstacle(judge: Judge, answer: Answer) -> str:
+    cause = f"{answer.reason}: {mask_text(answer.detail)}"
+    declared = declared_reasons(judge.bundle.analysis.modules)
+    core = answer.reason in PYTHON_REASONS or (answer.reason in declared and not answer.approvals)
+    return cause if core else f"{cause}; that comes from a policy that is always on"

@@ -1,0 +1,81 @@
+"""Decisions that came out otherwise, counted in groups so that any number of them fits in memory."""
+
+from collections.abc import Callable
+from typing import Any, get_args
+
+import msgspec
+
+from kernos.core.ruling import Direction, Ruling
+
+_MOST_GROUPS = 1000
+_DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
+
+
+class Flip(msgspec.Struct):
+    id: str
+    direction: Direction
+    tool: str
+    before: Ruling
+    after: Ruling
+    detail: str
+    """The candidate's."""
+    args: dict[str, Any] | None = None
+
+
+class Group(msgspec.Struct):
+    direction: Direction
+    before: str
+    after: str
+    count: int = 0
+    examples: list[Flip] = []
+
+
+class Gap(msgspec.Struct):
+    """Decisions that could not be compared, for one cause."""
+
+    cause: str
+    count: int = 0
+    examples: list[str] = []
+
+
+class Differences:
+    def __init__(self, examples: int, on_flip: Callable[[Flip], None] = lambda _: None) -> None:
+        self.compared = 0
+        self.totals: dict[Direction, int] = dict.fromkeys(_DIRECTIONS, 0)
+        self.unfaithful: dict[str, Gap] = {}
+        """By the masked parts that the rules read."""
+        self.skipped: dict[str, Gap] = {}
+        self._groups: dict[tuple[Direction, str, str], Group] = {}
+        self._examples, self._on_flip = examples, on_flip
+
+    def add(self, flip: Flip) -> None:
+        key = (
+            flip.direction,
+            f"{flip.before.verdict} {flip.before.reason}",
+            f"{flip.after.verdict} {flip.after.reason}",
+        )
+        if key not in self._groups and len(self._groups) >= _MOST_GROUPS:
+            key = (flip.direction, "other reasons", "other reasons")
+        group = self._groups.setdefault(key, Group(*key))
+        group.count += 1
+        self.totals[flip.direction] += 1
+        if len(group.examples) < self._examples:
+            group.examples.append(flip)
+        self._on_flip(flip)
+
+    def note(self, gaps: dict[str, Gap], cause: str, name: str) -> None:
+        cause = cause if cause in gaps or len(gaps) < _MOST_GROUPS else "other"
+        gap = gaps.setdefault(cause, Gap(cause))
+        gap.count += 1
+        if len(gap.examples) < self._examples:
+            gap.examples.append(name)
+
+    @property
+    def groups(self) -> list[Group]:
+        """The loosened first, then the largest."""
+        return sorted(self._groups.values(), key=lambda group: (_DIRECTIONS.index(group.direction), -group.count))
+
+    def document(self) -> dict[str, Any]:
+        totals = {str(direction): count for direction, count in self.totals.items()}
+        gaps = {"unfaithful": list(self.unfaithful.values()), "skipped": list(self.skipped.values())}
+        return {"compared": self.compared, **totals, "groups": self.groups, **gaps}

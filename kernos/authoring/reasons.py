@@ -1,0 +1,55 @@
+"""Every reason code: those that Rego's METADATA declares, and those that only Python gives."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from kernos.policy.check.syntax import Module, line_of
+
+
+class Reason(NamedTuple):
+    code: str
+    verdict: str
+    title: str
+    description: str
+    file: str | None = None
+    line: int | None = None
+
+
+_FROM_PYTHON = {
+    "request_invalid": ("The request cannot be read", "It is not JSON of the right shape. The detail names the field."),
+    "request_too_large": ("The request is past a limit", "The detail names the limit of size, nesting or count."),
+    "token_malformed": ("The token is not a remit", "It is not krt1, or has an unknown, repeated or ill-typed claim."),
+    "signature_invalid": ("No trusted key signed the token", "Add the issuer's key to `keys`, or issue it again."),
+    "policy_unavailable": ("The engine did not answer", "`kernos doctor` says why. Service resumes by itself."),
+    "store_unavailable": ("The decision could not be recorded", "Nothing unrecorded is allowed. Check the store."),
+    "idempotency_conflict": ("The idempotency key belongs to another call", "Use a new key for each distinct call."),
+    "capability_invalid": ("The capability is unknown", "It is malformed, from another store, or in the wrong state."),
+    "capability_expired": ("The capability was not used in time", "Decide the call again."),
+    "capability_used": ("The capability was used before", "Each is good for one call."),
+    "capability_mismatch": (
+        "The capability is for another call",
+        "The tool, the arguments, what they reach or the policy has changed. Decide the call again.",
+    ),
+    "approval_not_found": ("No request for approval has this id", "`kernos approvals list` shows those that are open."),
+    "decision_not_found": ("No such decision is recorded", "`kernos events` lists what is."),
+}
+PYTHON_REASONS = {code: Reason(code, "deny", *wording) for code, wording in _FROM_PYTHON.items()}
+
+
+def declared_reasons(modules: Iterable[Module]) -> dict[str, Reason]:
+    """From each rule of Kernos's own whose METADATA has `custom.reason`."""
+    return {
+        custom["reason"]: Reason(
+            custom["reason"],
+            custom["verdict"],
+            note["title"],
+            " ".join(note["description"].split()),
+            module.source.origin,
+            line_of(rule),
+        )
+        for module in modules
+        if module.source.builtin
+        for rule in module.rules
+        for note in rule.get("annotations") or []
+        if "reason" in (custom := note.get("custom", {}))
+    }

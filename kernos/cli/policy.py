@@ -1,0 +1,172 @@
+"""`kernos policy`: write, check, test and compare policies."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from kernos.cli.comparing import diff, shadow
+from kernos.cli.shell import config_option, emit, fields, json_option, say, shown, table
+from kernos.errors import ConfigError, KernosError
+
+if TYPE_CHECKING:
+    from kernos.authoring.subject import Subject
+
+_named = click.argument("named", metavar="[POLICY]...", type=click.Path(path_type=Path), nargs=-1)
+_watch = click.option("--watch", is_flag=True, help="Run again whenever a file is saved.")
+
+
+@click.group(commands=[diff, shadow])
+def command() -> None:
+    """Write, check, test and compare policies.
+
+    POLICY is one or more folders, a bundle definition or a built bundle. Without it, the configured policy is meant.
+    """
+
+
+@command.command()
+@click.argument("name")
+@click.option("--folder", type=click.Path(file_okay=False, path_type=Path), help="Default: the first of `policies`.")
+@config_option
+@json_option
+def new(name: str, folder: Path | None, config: Path, as_json: bool) -> None:
+    """Write a policy and its test."""
+    from kernos.authoring.scaffold import write_policy
+    from kernos.authoring.subject import Subject
+
+    taken: tuple[str, ...] = ()
+    if folder is None:
+        subject = Subject.find(config)
+        folder = next((path for path in subject.folders if not path.is_file()), None)
+        if folder is None:
+            raise ConfigError("`policies` in the configuration names no folder; add one, or give --folder")
+        with suppress(ConfigError):
+            taken = subject.bundle.analysis.policies
+    if name in taken:
+        raise ConfigError(f"a policy is named {name} already; choose another name")
+    files = [str(file) for file in write_policy(folder, name)]
+    if as_json:
+        emit({"policy": name, "files": files})
+    else:
+        say(f"Wrote {' and '.join(files)}.\nIt applies once a remit's `policy_set`, or `always`, names {name}.")
+
+
+@command.command()
+@_named
+@_watch
+@config_option
+@json_option
+def check(named: tuple[Path, ...], watch: bool, config: Path, as_json: bool) -> None:
+    """Find the faults that would let a rule be skipped, and list when each policy applies. Exits 1 on findings."""
+    _run(lambda subject: _check(subject, as_json), named, config, watch, as_json)
+
+
+@command.command()
+@_named
+@click.option("--min-coverage", type=click.FloatRange(0, 100), default=0, help="Fail below this percentage of lines.")
+@_watch
+@config_option
+@json_option
+def test(named: tuple[Path, ...], min_coverage: float, watch: bool, config: Path, as_json: bool) -> None:
+    """Run the *_test.rego tests and the *_test.yaml scenarios. Exits 1 if any fails, or if there is none."""
+    _run(lambda subject: _test(subject, min_coverage, as_json), named, config, watch, as_json)
+
+
+@command.command()
+@json_option
+def reference(as_json: bool) -> None:
+    """Print every reason code and input field, as Markdown."""
+    from kernos.authoring import reference
+
+    made = reference.reference()
+    if as_json:
+        reasons = [reason._asdict() for reason in (*made.checks, *made.others, *made.python)]
+        emit({"reasons": reasons, "fields": [field._asdict() for field in made.fields]})
+    else:
+        click.echo(made.markdown(), nl=False)
+
+
+def _run(job: Callable[["Subject"], bool], named: tuple[Path, ...], config: Path, watch: bool, as_json: bool) -> None:
+    from kernos.authoring.subject import Subject
+    from kernos.authoring.watching import snapshot, wait_for_change
+
+    subject = Subject.find(config, named)
+    subject.require_local()
+    if not watch:
+        raise SystemExit(0 if _passes(job, subject, as_json) else 1)
+    with suppress(KeyboardInterrupt):
+        while True:
+            paths = [subject.config.file or config, *named, *subject.folders]
+            before = snapshot(paths)
+            try:
+                subject = Subject.find(config, named)
+                _passes(job, subject, as_json)
+            except KernosError as error:
+                say(f"kernos: {error}", err=True)
+            if paths[1:] == [*named, *subject.folders]:
+                say("Watching for changes. Ctrl-C ends.\n", err=True)
+                wait_for_change(paths, before)
+
+
+def _passes(job: Callable[["Subject"], bool], subject: "Subject", as_json: bool) -> bool:
+    """A policy or test that does not load is this command's finding, and no wrong call of it."""
+    try:
+        return job(subject)
+    except ConfigError as error:
+        findings = []
+        for line in str(error).split("\n"):
+            at = re.fullmatch(r"\s*(.+?):(\d+): (.*)", line)
+            place = {"file": at[1], "line": int(at[2])} if at else {"file": None, "line": None}
+            findings.append({**place, "code": "does_not_load", "message": at[3] if at else line})
+        if as_json:
+            emit({"ok": False, "findings": findings})
+        else:
+            say(str(error))
+        return False
+
+
+def _check(subject: "Subject", as_json: bool) -> bool:
+    analysis, always = subject.bundle.analysis, list(subject.always)
+    findings = analysis.findings(subject.tools)
+    by_name = [name for name in analysis.policies if name not in always]
+    if as_json:
+        found = [finding._asdict() for finding in findings]
+        emit({"ok": not findings, "findings": found, "always": always, "by_name": by_name})
+        return not findings
+    for finding in findings:
+        say(shown(str(finding)))
+    fields({"always on": always or "none", "when a remit names them": by_name or "none"})
+    if not subject.tools:
+        say("No tools are configured, so arguments, tool ids and kinds were not checked.")
+    blocking = sum(finding.fails_open for finding in findings)
+    say(f"Findings: {len(findings)}, of which {blocking} would stop a load." if findings else "No findings.")
+    return not findings
+
+
+def _test(subject: "Subject", min_coverage: float, as_json: bool) -> bool:
+    from textwrap import indent
+
+    from kernos.authoring.testing import run_tests
+
+    results = run_tests(subject)
+    failed, passed = len(results.failed), len(results.outcomes) - len(results.failed)
+    ok = passed > 0 and not failed and results.percent >= min_coverage
+    if as_json:
+        coverage = {"percent": round(results.percent, 1), "files": results.coverage} if results.outcomes else None
+        emit({"ok": ok, "passed": passed, "failed": failed, "tests": results.outcomes, "coverage": coverage})
+    if not results.outcomes:
+        folders = ", ".join(map(str, subject.folders)) or "a bundle, which holds none; name its definition"
+        say(f"No tests: no test_ rule in a *_test.rego file, and no *_test.yaml, in {folders}.", err=as_json)
+    elif not as_json:
+        for outcome in results.failed:
+            say(f"FAILED {indent(str(outcome), '    ').lstrip()}")
+        rows = [
+            (each.file, f"{each.lines - len(each.uncovered)}/{each.lines}", each.spans) for each in results.coverage
+        ]
+        table(["policy", "lines run", "never run"], rows)
+        short = f", short of {min_coverage:g}%" if results.percent < min_coverage else ""
+        say(f"{passed} passed, {failed} failed. The tests ran {int(results.percent)}% of policy lines{short}.")
+    return ok
