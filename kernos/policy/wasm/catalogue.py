@@ -10,7 +10,7 @@ _SAME_NAME = (
     "concat", "contains", "count", "endswith", "gt", "gte", "indexof", "intersection", "lower", "lt", "lte", "minus",
     "mul", "neq", "plus", "replace", "sort", "split", "startswith", "substring", "trim", "trim_left", "trim_prefix",
     "trim_right", "trim_space", "trim_suffix", "type_name", "union", "upper", "walk",
-    "array.concat", "array.reverse", "array.slice", "json.marshal", "numbers.range",
+    "indexof_n", "array.concat", "array.reverse", "array.slice", "json.marshal", "numbers.range",
     "object.filter", "object.get", "object.keys", "object.remove", "object.union",
 )  # fmt: skip
 

@@ -169,10 +169,10 @@ class Lowering:
                 return self._set(target, self._call("count", self._operand(fields["source"])))
             case "MakeNullStmt":
                 return self._set(target, literal(at.NULL))
-            case "MakeNumberIntStmt":
+            case "MakeNumberIntStmt" | "AssignIntStmt":
                 return self._set(target, self._constant(str(fields["value"])))
             case "MakeNumberRefStmt":
-                return self._set(target, self._number(self._strings[fields.get("index", fields.get("Index"))], fields))
+                return self._set(target, self._number(self._strings[fields["index" if "index" in fields else "Index"]], fields))
         return self._set(target, self._call("empty", _MAKES[kind])) if kind in _MAKES else None
 
     def _fill(self, kind: str, fields: Json) -> str | None:

@@ -75,7 +75,7 @@ class Machine:
         return self._memory[start : start + words[_ANSWER_SIZE]].tobytes()
 
     def prepare(self, data: bytes, fixed: list[int]) -> bytes | int:
-        """Read `data` and work out these rules. Gives the image to start machines from, or a rule that is too costly."""
+        """Read `data` and work out these rules. Gives the image to start machines from, or a rule too costly."""
         self._words[at.HEAP // 4] = self._compiled.heap
         self._hand_over(self._compiled.heap, b"[%b,%b]" % (self._compiled.statics, data))
         self._run(self._instance.function("set_up"), _SETTING_UP_SECONDS)

@@ -118,6 +118,8 @@ class _Body:
 
     def _test(self, node: ast.expr) -> str:
         match node:
+            case ast.Compare(ast.Name() as left, [ast.In()], [ast.Tuple(options)]):
+                return self._test(ast.BoolOp(ast.Or(), [ast.Compare(left, [ast.Eq()], [one]) for one in options]))
             case ast.Compare(left, [operator], [right]):
                 return f"(i64.{_OPERATORS[type(operator)]} {self.value(left)} {self.value(right)})"
             case ast.UnaryOp(ast.Not(), operand):

@@ -12,10 +12,13 @@ from kernos.policy.wasm.runtime import layout as at
 _DECIMAL = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 _BITS = 64
+_INT64 = range(-(2**63), 2**63)
 _LONGEST = 1000
 """The most digits, and the largest exponent, of a number that is used."""
 _EXACT_POWERS = 55
 """Beyond this power of ten, the interpreter's reading of a decimal may be a bit off the nearest float."""
+_SMALL = 1000
+"""Below this, the interpreter multiplies integers as integers."""
 _BASES = {"2": "b", "8": "o", "10": "d", "16": "x"}
 
 
@@ -97,33 +100,49 @@ def spell(digits: str, point: int, *, positional: bool = False) -> str:
 
 
 def _number(result: Fraction | int) -> Number:
-    if result.denominator == 1 and abs(result) < 2**_BITS // 2:
+    if result.denominator == 1 and int(result) in _INT64:
         return Number(str(result))
     value = _rounded(Fraction(result))
     return Number("-" * (value < 0) + spell(*_shortest(abs(value)), positional=value.denominator == 1))
 
 
+def _signed(result: Fraction, factors: list[Number]) -> Number:
+    """A product or quotient of floats has a sign even if it is zero."""
+    negative = sum(factor.text.startswith("-") for factor in factors) % 2
+    return Number("-0") if negative and not result else _number(result)
+
+
+def _sum(result: Fraction, left: Number) -> Number:
+    if not result and left.text.startswith("-") and not exact(left):
+        raise Fault(at.IN_DOUBT)
+    return _number(result)
+
+
 def plus(left: Any, right: Any) -> Number:
-    return _number(_float(left) + _float(right))
+    return _sum(_float(left) + _float(right), left)
 
 
 def minus(left: Any, right: Any) -> Number:
-    return _number(_float(left) - _float(right))
+    return _sum(_float(left) - _float(right), left)
 
 
 def mul(left: Any, right: Any) -> Number:
-    return _number(_float(left) * _float(right))
+    result = _float(left) * _float(right)
+    as_integers = all(spelt_integer(factor) is not None and abs(exact(factor)) < _SMALL for factor in (left, right))
+    return _number(result) if as_integers else _signed(result, [left, right])
 
 
 def div(left: Any, right: Any) -> Number:
     dividend, divisor = _float(left), _float(right)
     if not divisor:
         raise Fault(at.BAD_OPERAND)
-    return _number(dividend / divisor)
+    return _signed(dividend / divisor, [left, right])
 
 
 def rem(left: Any, right: Any) -> Number:
     dividend, divisor = _float(left), _float(right)
+    if dividend != exact(left) or divisor != exact(right):
+        raise Fault(at.IN_DOUBT)
     if not divisor or dividend.denominator != 1 or divisor.denominator != 1:
         raise Fault(at.BAD_OPERAND)
     return Number(str(abs(dividend) % abs(divisor) * (-1 if dividend < 0 else 1)))
@@ -142,16 +161,16 @@ def _clear_of_zero(value: Any) -> Fraction:
 
 
 def floor(value: Any) -> Number:
-    return _number(math.floor(_clear_of_zero(value)))
+    return Number(str(math.floor(_clear_of_zero(value))))
 
 
 def ceil(value: Any) -> Number:
-    return _number(math.ceil(_clear_of_zero(value)))
+    return Number(str(math.ceil(_clear_of_zero(value))))
 
 
 def nearest(value: Any) -> Number:
     number = _float(value)
-    return _number(math.trunc(_rounded(number + Fraction(-1 if number < 0 else 1, 2))))
+    return Number(str(math.trunc(_rounded(number + Fraction(-1 if number < 0 else 1, 2)))))
 
 
 def _elements(collection: Any) -> list[Any]:
@@ -160,10 +179,10 @@ def _elements(collection: Any) -> list[Any]:
 
 def total(collection: Any) -> Number:
     values = _elements(collection)
-    integers = [number for value in values if (number := spelt_integer(value)) is not None]
+    integers = [number for value in values if (number := spelt_integer(value)) is not None and number in _INT64]
     if len(integers) == len(values):
         # The interpreter's sum of integers wraps around.
-        if sum(map(abs, integers)) >= 2**63:
+        if sum(integers) not in _INT64:
             raise Fault(at.IN_DOUBT)
         return _number(sum(integers))
     result = Fraction(0)
@@ -176,7 +195,7 @@ def product(collection: Any) -> Number:
     result = Fraction(1)
     for value in _elements(collection):
         result = _rounded(result * _float(value))
-    return _number(result)
+    return _signed(result, _elements(collection))
 
 
 def format_int(value: Any, base: Any) -> str:

@@ -86,13 +86,11 @@ def _mismatch(value: int | float | str, verb: str, match: re.Match[str]) -> str:
     """Go prints its complaint in the text. `%.2f` of a whole amount is the usual case."""
     if match["width"] or (verb == "q" and isinstance(value, int)):
         raise Fault(at.IN_DOUBT)
-    text = _plain(value)
-    if match["places"]:
-        places = int(match["places"])
-        if isinstance(value, str):
-            text = value[:places]
-        else:
-            text = text.zfill(places + (value < 0)) if value or places else ""
+    text, places = _plain(value), int(match["places"] or 0)
+    if match["places"] and isinstance(value, str):
+        text = value[:places]
+    elif match["places"] and isinstance(value, int):
+        text = text.zfill(places + (value < 0)) if value or places else ""
     return f"%!{verb}({_go_type(value)}={text})"
 
 

@@ -22,7 +22,7 @@ from kernos.policy.wasm.runtime.values import (
 def count(value: int) -> int:
     if kind(value) < at.STRING:
         fail(at.WRONG_TYPE)
-    return integer(characters(value, size(value)) if kind(value) == at.STRING else settle(value))
+    return integer(characters(value, 0, size(value)) if kind(value) == at.STRING else settle(value))
 
 
 def member(value: int, collection: int) -> int:

@@ -54,7 +54,7 @@ def minus(left: int, right: int) -> int:
 
 
 def is_factor(value: int) -> bool:
-    return is_integer(value) and whole(value) < LARGEST_FACTOR and whole(value) > -LARGEST_FACTOR
+    return is_integer(value) and whole(value) < LARGEST_FACTOR and whole(value) >= 0
 
 
 def mul(left: int, right: int) -> int:

@@ -49,7 +49,7 @@ def defer(first: int, second: int, third: int) -> int:
 def peek() -> int:
     here = word(at.CURSOR)
     found = byte(here)
-    while found <= SPACE and (found == SPACE or found == NEWLINE or found == TAB or found == RETURN):
+    while found <= SPACE and found in (SPACE, NEWLINE, TAB, RETURN):
         here += 1
         found = byte(here)
         put_word(at.CURSOR, here)

@@ -42,9 +42,9 @@ def past_character(text: int, offset: int) -> int:
     return offset
 
 
-def characters(text: int, end: int) -> int:
+def characters(text: int, start: int, end: int) -> int:
     count = 0
-    for offset in range(end):
+    for offset in range(start, end):
         count += not continues(text, offset)
     return count
 
@@ -88,7 +88,21 @@ def contains(text: int, sought: int) -> int:
 def indexof(text: int, sought: int) -> int:
     expect_strings(text, sought)
     offset = search(text, 0, sought) if size(sought) else fail(at.BAD_OPERAND)
-    return integer(offset if offset < 0 else characters(text, offset))
+    return integer(offset if offset < 0 else characters(text, 0, offset))
+
+
+def indexof_n(text: int, sought: int) -> int:
+    expect_strings(text, sought)
+    places = empty(at.ARRAY)
+    offset = search(text, 0, sought) if size(sought) else fail(at.BAD_OPERAND)
+    counted = 0
+    place = 0
+    while offset >= 0:
+        place += characters(text, counted, offset)
+        counted = offset
+        push(places, integer(place))
+        offset = search(text, offset + 1, sought)
+    return places
 
 
 def trim_prefix(text: int, prefix: int) -> int:

@@ -68,10 +68,7 @@ def write_string(end: int, text: int) -> int:
         if word(here) & 0xFEFFFF == LINE_SEPARATOR:
             end = write_packed(write(end, plain, here - plain), SEPARATOR_ESCAPE + ((byte(here + 2) & 1) << 40), 6)
             plain = here + 3
-        elif found == BACKSLASH or (
-            found <= GREATER
-            and (found < SPACE or found == QUOTE or found == LESS or found == GREATER or found == AMPERSAND)
-        ):
+        elif found == BACKSLASH or (found <= GREATER and (found < SPACE or found in (QUOTE, LESS, GREATER, AMPERSAND))):
             end = write_escape(write(end, plain, here - plain), found)
             plain = here + 1
     return write_packed(write(end, plain, body(text) + size(text) - plain), QUOTE, 1)
