@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Hashable
+from decimal import Decimal
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,6 +24,17 @@ to_sorted_json = msgspec.json.Encoder(decimal_format="number", order="determinis
 def from_json(raw: bytes) -> Any:
     """Parse JSON that has one reading only. NaN and a repeated key are a `ValueError`."""
     return jiter.from_json(raw, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys")
+
+
+def whole(number: float | Decimal) -> int | float | Decimal:
+    """`5000.0` as `5000`: one spelling for digests, and the only one that OPA compares correctly."""
+    if -1e21 < number < 1e21 and number == int(number):
+        return int(Decimal(str(number)))
+    return number
+
+
+from_json_whole = msgspec.json.Decoder(float_hook=lambda text: whole(float(text))).decode
+"""Parse JSON that we wrote ourselves, applying `whole`."""
 
 
 def digest(raw: bytes) -> str:

@@ -226,7 +226,7 @@ class Kernel:
             raise Refused("request_invalid", "remit_token must be a text")
         return self._verifier.verify(remit_token)
 
-    def issue(self, *, via: str | None = None, **claims: Any) -> str:
+    def issue(self, /, *, via: str | None = None, **claims: Any) -> str:
         """Sign a new remit. The keywords are claim names, or `ttl`."""
         return delegation.issue(self.database, self._signer(), claims, int(self.clock()), via)
 
@@ -237,20 +237,15 @@ class Kernel:
 
     def revoke(self, token_or_rid: str, *, reason: str = "", via: str | None = None) -> bool:
         """Stop a remit, its descendants and their unused capabilities. Returns whether the store knew of it."""
-        return delegation.revoke(self.database, *self._identify(token_or_rid), reason, via, self.clock())
+        rid, remit = delegation.identify(token_or_rid, self.verify)
+        return delegation.revoke(self.database, rid, remit, reason, via, self.clock())
 
     def charge(self, remit_token: str, *, tokens: int = 0, usd: float | Decimal | str = 0) -> Usage:
         """Report model usage, against this remit and every ancestor."""
         return delegation.charge(self.database, self.verify(remit_token), tokens, usd)
 
     def usage(self, token_or_rid: str) -> Usage:
-        return delegation.usage_of(self.database.read, *self._identify(token_or_rid))
-
-    def _identify(self, token_or_rid: str) -> tuple[str, Remit | None]:
-        if isinstance(token_or_rid, str) and token_or_rid.startswith("krt1."):
-            remit = self.verify(token_or_rid)
-            return remit.claims.rid, remit
-        return delegation.checked_rid(token_or_rid), None
+        return delegation.usage_of(self.database.read, *delegation.identify(token_or_rid, self.verify))
 
     def _signer(self) -> PrivateKey:
         if self.signing_key is None:

@@ -31,7 +31,7 @@ _SHAPED = re.compile(
     r"""
         -----BEGIN[A-Z ]{0,30}PRIVATE\ KEY.*
       | (?<=://)[^/\s?\#]{1,512}(?=@)
-      | \b(?:krt1\.|kcap1\.|eyJ)[\w.=-]{16,}
+      | \b(?:krt1\.|kcap1\.|kusr1\.|eyJ)[\w.=-]{16,}
       | \b(?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|whsec_|AIza)[\w-]{12,}
       | \b(?:AKIA|ASIA)[A-Z0-9]{16}\b
       | (?<![A-Za-z0-9])(?=[A-Za-z]*+[0-9])(?=[a-z0-9]*+[A-Z])(?=[A-Z0-9]*+[a-z])[A-Za-z0-9]{32,}
@@ -41,7 +41,7 @@ _SHAPED = re.compile(
 # Part of every match above, in lower case. Most calls hold none, and skip the expressions.
 _HINTS = re.compile(
     rb"pass|pwd|secret|token|auth|cookie|credential|sig|cv[vc]|key|session|card|pin|otp|identified|bearer|@"
-    rb"|krt1|kcap1|eyj|[sr]k[-_]|gh[pousr]_|github_pat|glpat|xox|whsec|aiza|a[ks]ia"
+    rb"|krt1|kcap1|kusr1|eyj|[sr]k[-_]|gh[pousr]_|github_pat|glpat|xox|whsec|aiza|a[ks]ia"
 )
 _ALPHANUMERIC = bytes(ord("a") if chr(byte).isascii() and chr(byte).isalnum() else ord(" ") for byte in range(256))
 
@@ -92,7 +92,7 @@ def _mask(value: Any) -> Any:
         }
     if isinstance(value, list):
         # So do ["--password", …] and ["Authorization", …].
-        labels = [None, *value]
+        labels = ["", *value]
         return [
             MASK if _names_secret(label) and (label.startswith("-") or len(value) == 2) else _mask(item)
             for label, item in zip(labels, value, strict=False)

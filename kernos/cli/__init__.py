@@ -22,7 +22,7 @@ _COMMANDS = {
         "invoke": "Decide requests, and carry out those that are allowed",
         "approvals": "List, show, approve or reject requests for approval",
         "events": "Read, export or verify the ledger",
-        "store": "Sign a checkpoint of the ledger, or prune it",
+        "store": "Prune old runs",
     },
     "Policy": {
         "policy": "Write, check, test or compare policies",

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,21 @@ config_option = click.option(
     help="The configuration file.  [default: $KERNOS_CONFIG, else kernos.yaml]",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one value a line.")
+
+
+class _Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        from kernos.settings import seconds
+
+        try:
+            return seconds(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+DURATION = _Duration()
 
 
 def emit(value: object) -> None:
@@ -55,20 +71,21 @@ def fields(mapping: Mapping[str, Any]) -> None:
 _COLOURS = {"allow": "green", "deny": "red", "approval_required": "yellow", "ok": "green", "failed": "red"}
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Rows are printed a page at a time, so there may be any number. The last column takes what room it needs."""
-    from itertools import islice
+def painted(text: str) -> str:
+    """A verdict or state in its colour."""
+    return click.style(text, _COLOURS[text.strip()]) if text.strip() in _COLOURS else text
 
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], empty: str | None = None) -> None:
+    """Rows are printed a page at a time, so there may be any number. The last column takes what room it needs."""
     texts = ([shown(cell) for cell in row] for row in rows)
     page, widths, headed = list(islice(texts, 200)), [len(header) for header in headers], False
+    if empty and not page:
+        say(empty)
     while page:
         widths = [max(width, *(min(len(row[column]), 48) for row in page)) for column, width in enumerate(widths)]
         if not headed:
             click.secho("  ".join(map(str.ljust, headers, widths)).rstrip().upper(), bold=True)
         for row in page:
-            cells = [*map(str.ljust, row[:-1], widths), row[-1]]
-            painted = [
-                click.style(cell, _COLOURS[cell.strip()]) if cell.strip() in _COLOURS else cell for cell in cells
-            ]
-            click.echo("  ".join(painted).rstrip())
+            click.echo("  ".join(map(painted, [*map(str.ljust, row[:-1], widths), row[-1]])).rstrip())
         page, headed = list(islice(texts, 200)), True

@@ -13,6 +13,7 @@ from kernos.network import ProtectedUrl, protected_url
 from kernos.policy.settings import PolicySettings
 from kernos.remit.patterns import checked_pattern
 from kernos.settings import Duration, LocalPath, Settings, beside_file
+from kernos.tools.run.sql import database_location
 from kernos.tools.spec import ToolSpec
 from kernos.tools.tool import tool_id
 
@@ -21,14 +22,6 @@ def _key_source(value: Any, info: ValidationInfo) -> Path | str:
     if not isinstance(value, str | Path):
         raise ValueError("expected a public key file, or the URL of an issuer's /v1/keys")
     return protected_url(str(value)) if "://" in str(value) else beside_file(Path(value), info)
-
-
-def _store(value: Any, info: ValidationInfo) -> Path | SecretStr:
-    if isinstance(value, str) and value.startswith(("postgresql://", "postgres://")):
-        return SecretStr(value)
-    if not isinstance(value, str | Path) or "://" in str(value) or value in ("", ":memory:") or "=" in Path(value).name:
-        raise ValueError("expected a file, such as state.db, or a postgresql:// URL")
-    return beside_file(Path(value), info)
 
 
 class Webhook(Settings):
@@ -45,7 +38,9 @@ class ApprovalSettings(Settings):
 class Config(PolicySettings):
     keys: tuple[Annotated[Path | str, PlainValidator(_key_source)], ...] = Field(min_length=1)
     signing_key: LocalPath | None = None
-    store: Annotated[Path | SecretStr, PlainValidator(_store)] = Field(Path("state.db"), validate_default=True)
+    store: Annotated[Path | SecretStr, PlainValidator(database_location)] = Field(
+        Path("state.db"), validate_default=True
+    )
     state_folder: LocalPath = Field(Path(".kernos"), validate_default=True)
     data_classes: dict[str, list[Annotated[str, AfterValidator(checked_pattern)]]] = Field(default_factory=dict)
     tools: dict[Annotated[str, AfterValidator(tool_id)], ToolSpec] = Field(default_factory=dict)

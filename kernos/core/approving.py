@@ -121,12 +121,13 @@ def answer(database: Database, engine: Engine, approval_id: str, reply: Reply, u
     return outcome
 
 
-def _apply(engine: Engine, request: ApprovalRequest, reply: Reply, unused_ttl: float) -> Refused | None:
+def ruling(engine: Engine, request: ApprovalRequest, actor: Actor, now: float) -> tuple[int, ...] | Refused:
+    """The positions of the needs that this person may answer now, or why there are none."""
     if request.state == "revoked":
         return Refused("remit_revoked", "the remit that asked has been revoked")
     facts = ApprovalInput(
-        now=reply.at,
-        actor=Actor(id=reply.actor, roles=reply.roles),
+        now=now,
+        actor=actor,
         requester=request.requested_by.get("id"),
         opened_at=request.opened_at,
         expires_at=request.expires_at,
@@ -137,11 +138,15 @@ def _apply(engine: Engine, request: ApprovalRequest, reply: Reply, unused_ttl: f
             for need in request.needs
         ],
     )
-    ruling = engine.ask("approval", to_json(facts))
-    if ruling.verdict != "allow":
-        return Refused(ruling.reason, ruling.detail)
+    said = engine.ask("approval", to_json(facts))
+    return said.satisfies if said.verdict == "allow" else Refused(said.reason, said.detail)
 
-    for position in ruling.satisfies:
+
+def _apply(engine: Engine, request: ApprovalRequest, reply: Reply, unused_ttl: float) -> Refused | None:
+    positions = ruling(engine, request, Actor(id=reply.actor, roles=reply.roles), reply.at)
+    if isinstance(positions, Refused):
+        return positions
+    for position in positions:
         request.needs[position].given = reply.approved
         reply.needs.append(request.needs[position].reason)
     request.replies.append(reply)

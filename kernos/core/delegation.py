@@ -1,7 +1,7 @@
 """Issuing, deriving and revoking remits, and charging them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -73,10 +73,14 @@ def _announce(sql: Sql, kind: str, remit: Remit, via: str | None) -> None:
     ledger.append(sql, run_of(remit), kind, body, tree=remit.rids[0])
 
 
-def checked_rid(rid: object) -> str:
-    if not isinstance(rid, str) or not re.fullmatch(ID_PATTERN, rid) or not rid.isprintable():
+def identify(text: object, verify: Callable[[str], Remit]) -> tuple[str, Remit | None]:
+    """Read a token or a rid."""
+    if isinstance(text, str) and "krt1." in text:
+        remit = verify(text)
+        return remit.claims.rid, remit
+    if not isinstance(text, str) or not re.fullmatch(ID_PATTERN, text) or not text.isprintable():
         raise Refused("request_invalid", "expected a remit's token or its rid")
-    return rid
+    return text, None
 
 
 def revoke(database: Database, rid: str, remit: Remit | None, reason: str, via: str | None, now: float) -> bool:
@@ -127,6 +131,8 @@ def _money(usd: object) -> Decimal:
 def usage_of(sql: Sql, rid: str, remit: Remit | None = None) -> Usage:
     claims = remit.claims if remit else remits.by_rid(sql, rid)
     rows = usage.read(sql, [link.rid for link in claims.lineage()] if claims else [rid])
+    if claims is None and not rows:
+        raise Refused("request_invalid", "the store has never seen a remit with this rid")
     _, calls, tokens, usd, amounts = usage.totals(rows.get(rid, UNUSED))
     spend = claims.spend.model_dump(exclude_none=True) if claims and claims.spend else {}
     return Usage(rid, any(row[0] for row in rows.values()), calls, tokens, usd, amounts, spend)

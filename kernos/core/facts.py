@@ -11,7 +11,7 @@ import msgspec
 
 from kernos.core.own_files import OwnFiles
 from kernos.core.request import Request
-from kernos.documents import digest, to_json
+from kernos.documents import digest, to_json, whole
 from kernos.errors import Refused
 from kernos.remit.claims import Ancestor, Claims
 from kernos.store import usage
@@ -98,7 +98,8 @@ def ceilings_of(lineage: Sequence[Ancestor]) -> Ceilings:
 def situation_of(root: str, ceilings: Ceilings, rows: Mapping[str, Row], cost: Charge) -> Situation:
     _, calls, tokens, usd, amounts = usage.totals(rows.get(root, UNUSED))
     total = exact.add(amounts.get(cost.kind, _ZERO), cost.amount or _ZERO) if cost.kind else cost.amount or _ZERO
-    used = {"calls": calls, "tokens": tokens, "usd": usd, "amounts": amounts, "running_total": total}
+    sums = {kind: whole(amount) for kind, amount in amounts.items()}
+    used = {"calls": calls, "tokens": tokens, "usd": whole(usd), "amounts": sums, "running_total": whole(total)}
     budgets = [_tightest(name, limits, rows, cost) for name, limits in ceilings.items()]
     return Situation(used, budgets, any(row[0] for row in rows.values()))
 
@@ -107,7 +108,8 @@ def _tightest(name: str, limits: list[tuple[str, Any]], rows: Mapping[str, Row],
     if name == "usd":
         spent = [(Decimal(rows.get(rid, UNUSED)[3]), rid, ceiling) for rid, ceiling in limits]
         used, rid, ceiling = min(spent, key=lambda item: exact.subtract(item[2], item[0]))
-        return {"name": name, "rid": rid, "ceiling": ceiling, "used": used, "after": exact.add(used, cost.usd)}
+        after = exact.add(used, cost.usd)
+        return {"name": name, "rid": rid, "ceiling": whole(ceiling), "used": whole(used), "after": whole(after)}
     column, charged = (1, cost.calls) if name == "calls" else (2, cost.tokens)
     left, rid, ceiling = min([(ceiling - rows.get(rid, UNUSED)[column], rid, ceiling) for rid, ceiling in limits])
     return {"name": name, "rid": rid, "ceiling": ceiling, "used": ceiling - left, "after": ceiling - left + charged}

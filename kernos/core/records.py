@@ -52,7 +52,7 @@ def decision_in(event: Event) -> DecisionRecord | None:
     """None for other events, and for a request that was turned away before its remit was known."""
     try:
         return _decode(event.body) if event.kind in KINDS.values() else None
-    except msgspec.ValidationError:
+    except msgspec.DecodeError:
         return None
 
 

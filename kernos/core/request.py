@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from kernos.documents import digest, from_json, to_sorted_json
+from kernos.documents import digest, from_json, to_sorted_json, whole
 from kernos.errors import Refused
 from kernos.masking import looks_harmless
 from kernos.remit.claims import ID_PATTERN
@@ -125,14 +125,14 @@ def _member(value: Any, levels: int, room: list[int]) -> Any:
     raise _invalid(f"args hold a {type(value).__name__}, which is not JSON")
 
 
-def _number(value: float | int | Decimal) -> int | float:
+def _number(value: float | int | Decimal) -> int | float | Decimal:
     if isinstance(value, int):
         return int(value)
     if (isinstance(value, Decimal) and not value.is_finite()) or not isfinite(number := float(value)):
         raise _invalid("args hold NaN or an infinite number")
     if isinstance(value, Decimal) and Decimal(repr(number)) != value:
         raise _invalid("args hold a Decimal with more digits than a JSON number keeps")
-    return int(Decimal(repr(number))) if number.is_integer() and abs(number) < 1e21 else number
+    return whole(number)
 
 
 def _check_id(name: str, value: object) -> None:

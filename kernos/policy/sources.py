@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from kernos.errors import ConfigError
+from kernos.policy.numerals import with_whole_numbers
 
 _OWN = Path(__file__).parent / "rego"
 _FIXTURES = "kernos/testing"
@@ -101,7 +102,7 @@ def _user_sources(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Source]:
                 copy += 1
                 path = f"policies-{copy}/{stem}.rego"
             taken.add(path.casefold())
-            yield Source(path, _read_text(file), str(file), False)
+            yield Source(path, with_whole_numbers(_read_text(file)), str(file), False)
 
 
 def _is_test(source: Source) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from datetime import date, datetime
 from decimal import Decimal
 from secrets import token_hex
 from typing import Any
@@ -55,6 +56,10 @@ def _stated(asked: Mapping[str, Any], now: int, fixed: tuple[str, ...]) -> dict[
 def _plain(value: object) -> Any:
     if isinstance(value, BaseModel):
         return value.model_dump(exclude_none=True)
+    if isinstance(value, datetime) and value.tzinfo:
+        return int(value.timestamp())
+    if isinstance(value, date):
+        raise TypeError("a time needs its zone, as in 2030-01-31T17:00:00Z")
     if isinstance(value, Decimal):
         return float(value)
     if isinstance(value, set | frozenset):

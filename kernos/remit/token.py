@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from kernos.documents import digest, from_json, to_sorted_json
+from kernos.documents import digest, from_json, from_json_whole, to_sorted_json
 from kernos.errors import Refused, describe
 from kernos.remit.claims import Claims
 from kernos.remit.keys import KEY_ID, PrivateKey, PublicKey, decode, encode
@@ -48,7 +48,7 @@ class Remit:
 
 def rego_claims(claims: Claims) -> dict[str, Any]:
     """The claims as Rego sees them."""
-    document = claims.model_dump(exclude_none=True)
+    document: dict[str, Any] = from_json_whole(claims.model_dump_json(exclude_none=True))
     document["scopes"] = [normalised(pattern) for pattern in claims.scopes]
     return document
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from kernos.documents import to_json
+from kernos.errors import KernosError
 from kernos.store.database import Database, Sql, StoreUnavailable, marks
 
 RESERVED = "kernos:"
@@ -43,7 +44,10 @@ class Event(NamedTuple):
         return f"ev_{self.id}_{self.hash[:12]}"
 
     def details(self) -> dict[str, Any]:
-        return msgspec.json.decode(self.body, type=dict[str, Any])
+        try:
+            return msgspec.json.decode(self.body, type=dict[str, Any])
+        except msgspec.DecodeError:
+            raise KernosError(f"event {self.seq} of run {self.run} is damaged; run `kernos events verify`") from None
 
     def document(self) -> dict[str, Any]:
         at = datetime.fromtimestamp(self.at / 1e6, UTC).isoformat(timespec="microseconds")

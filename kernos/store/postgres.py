@@ -90,6 +90,9 @@ class PostgresDatabase(Database):
             connection = _still_open(idle) or self._connect()
             yield connection
         except psycopg.Error as error:
+            # The fault may be this connection's, as when its server has become a read-only standby.
+            if connection:
+                connection.close()
             why = error.diag.message_primary or str(error).partition("\n")[0]
             raise StoreUnavailable(f"PostgreSQL cannot be used: {why}") from None
         finally:

@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from random import random
 from time import monotonic, sleep
@@ -25,6 +25,7 @@ class SqliteDatabase(Database):
         self._lock = threading.RLock()
         self._cursor: sqlite3.Cursor | None = None
         self._inode: int | None = None
+        self._modified = 0
         self._durable = False
         _databases.add(self)
 
@@ -86,18 +87,35 @@ class SqliteDatabase(Database):
         return StoreUnavailable(f"the store {Path(self._path).name} cannot be used: {why}")
 
     def _connected(self) -> sqlite3.Cursor:
-        # Writes to a file that has been removed or replaced would succeed, and be lost.
-        if self._cursor is None or os.stat(self._path).st_ino != self._inode:  # noqa: PTH116 - on every call
+        """Writes go to the log beside the file, so they would succeed, and be lost, if the file were gone or spoilt."""
+        if self._cursor is not None:
+            found = os.stat(self._path)  # noqa: PTH116 - on every call
+            if found.st_ino == self._inode and found.st_size:
+                if found.st_mtime_ns != self._modified:
+                    self._check_header()
+                    self._modified = found.st_mtime_ns
+                return self._cursor
             self.close()
-            self._cursor = self._connect()
+        self._cursor = self._connect()
         return self._cursor
+
+    def _check_header(self) -> None:
+        """Through SQLite, because closing a descriptor of our own would drop the process's locks on the file."""
+        with closing(sqlite3.connect(f"{Path(self._path).as_uri()}?mode=ro&immutable=1", uri=True)) as file_alone:
+            try:
+                file_alone.execute("PRAGMA schema_version")
+            except sqlite3.DatabaseError as error:
+                # Other errors can come of a checkpoint that is under way.
+                if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
+                    raise
 
     def _connect(self) -> sqlite3.Cursor:
         # A store that vanishes is not made anew: an empty one would forget revocations and spent budgets.
         path, first = Path(self._path), self._inode is None
         if first and not path.exists():
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            path.touch(0o600)
+            with suppress(FileExistsError):
+                path.touch(0o600, exist_ok=False)
         inode = path.stat().st_ino
         connection = sqlite3.connect(
             f"{path.as_uri()}?mode=rw", uri=True, timeout=0, isolation_level=None, check_same_thread=False

@@ -6,7 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from kernos.documents import load_yaml
+from kernos.documents import from_json_whole, load_yaml
 from kernos.errors import ConfigError
 
 _FLOOR = Path(__file__).parents[1] / "rego/kernos/floor/data.yaml"
@@ -40,7 +40,7 @@ def compose(from_files: Mapping[str, Any], inline: Mapping[str, Any]) -> dict[st
 def _as_json(document: Mapping[str, Any]) -> dict[str, Any]:
     try:
         text = json.dumps(document, ensure_ascii=False, allow_nan=False, default=_date_as_text)
-        plain: dict[str, Any] = json.loads(text.encode())
+        plain: dict[str, Any] = from_json_whole(text.encode())
     except (TypeError, ValueError, RecursionError) as error:
         raise ConfigError(f"data must be what JSON can hold: {error}") from None
     return plain

@@ -1,0 +1,53 @@
+# Every target sets up what it needs, in .venv. OPA and regal go to Kernos's cache unless they are on PATH.
+PYTHON ?= python3
+BIN := .venv/bin
+REGO := policies/rego tests/rego
+OPA = $(shell $(BIN)/python -c 'from kernos.policy.program import find_opa; print(find_opa())')
+REGAL = $(shell command -v regal || $(BIN)/python -c 'from kernos.policy.program import conda_install; print(conda_install("regal=0.39") / "regal")')
+
+.PHONY: demo test quick lint format bench soak fuzz wheel
+
+demo: .venv/installed
+	$(BIN)/kernos demo
+
+test: .venv/installed-dev
+	"$(OPA)" test --fail-on-empty $(REGO)
+	$(BIN)/pytest -q -n auto --dist loadfile
+
+quick: .venv/installed-dev
+	$(BIN)/pytest -q -n auto --dist loadfile -m "not slow"
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	"$(OPA)" fmt --fail --list $(REGO) bundles kernos/cli/starter
+	"$(OPA)" check --strict $(REGO)
+	"$(REGAL)" lint $(REGO)
+
+format: .venv/installed-dev
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+	"$(OPA)" fmt --write $(REGO) bundles kernos/cli/starter
+
+# ONLY="sidecar peers" runs some of them.
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+soak: .venv/installed-bench
+	$(BIN)/python -m benchmarks soak
+
+wheel: .venv/installed-dev
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	@touch $@ .venv/installed

@@ -1,0 +1,28 @@
+"""`kernos keys`."""
+
+from pathlib import Path
+
+import click
+
+from kernos.cli.shell import emit, json_option, say
+
+
+@click.group("keys")
+def command() -> None:
+    """Keys that sign remits."""
+
+
+@command.command()
+@click.argument("name", type=click.Path(path_type=Path), default="issuer")
+@click.option("--key-id", help="The id that tokens will carry.  [default: from the public key]")
+@json_option
+def generate(name: Path, key_id: str | None, as_json: bool) -> None:
+    """Write NAME.key, which stays with the issuer, and NAME.pub, which gateways list under `keys`."""
+    from kernos.remit.keys import PrivateKey
+
+    key = PrivateKey.generate(key_id)
+    private, public = key.write(name.with_suffix("") if name.suffix in (".key", ".pub") else name)
+    if as_json:
+        emit({"key_id": key.key_id, "private_key_file": str(private), "public_key_file": str(public)})
+    else:
+        say(f"Wrote {private} (private) and {public}, with the key id {key.key_id}.")

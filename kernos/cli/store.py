@@ -1,0 +1,52 @@
+"""`kernos store`."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from time import time
+from typing import TYPE_CHECKING
+
+import click
+
+from kernos.cli.shell import DURATION, config_option, emit, json_option, say
+
+if TYPE_CHECKING:
+    from kernos.config import Config
+    from kernos.store.database import Database
+
+
+@contextmanager
+def opened_store(path: Path) -> Iterator[tuple["Config", "Database"]]:
+    """The store without an engine, for commands that must work while the policy is broken."""
+    from kernos.config import load
+    from kernos.store.database import open_database
+
+    config = load(path)
+    with closing(open_database(config.store_location())) as database:
+        yield config, database
+
+
+@click.group("store")
+def command() -> None:
+    """Look after the store."""
+
+
+@command.command()
+@click.option("--older-than", type=DURATION, required=True, help="How long a run must have been quiet, such as 90d.")
+@click.option("--dry-run", is_flag=True, help="Only count.")
+@config_option
+@json_option
+def prune(older_than: float, dry_run: bool, config: Path, as_json: bool) -> None:
+    """Drop old runs whose remits have all expired. Export them first with `kernos events --json`."""
+    from kernos.remit.keys import PrivateKey
+    from kernos.store.prune import prune
+
+    with opened_store(config) as (settings, database):
+        key = PrivateKey.read(settings.signing_key) if settings.signing_key else None
+        pruned = prune(database, time(), older_than, key, dry_run)
+    if as_json:
+        return emit(pruned)
+    say(f"{'Would drop' if dry_run else 'Dropped'} {pruned.runs} runs with {pruned.events} events.")
+    if pruned.runs and key is None:
+        say("There is no signing_key to sign that with, so older checkpoints will report these runs as cut.")
+    return None

@@ -1,0 +1,75 @@
+"""Events as people read them, joined with the claims and receipts that they refer to."""
+
+from functools import lru_cache, partial
+from typing import Any
+
+from kernos.core.receipts import receipt_of
+from kernos.core.records import decision_in
+from kernos.documents import to_json
+from kernos.store import ledger, remits
+from kernos.store.database import Database
+from kernos.store.ledger import Event
+
+
+class History:
+    def __init__(self, database: Database) -> None:
+        self._read = database.read
+        self._claims = lru_cache(maxsize=256)(partial(_claims, database))
+
+    def document(self, event: Event) -> dict[str, Any]:
+        """The event, with `claims` if it names a remit, and `receipt` if it is an allow or an intent."""
+        document = event.document()
+        body = document["body"]
+        if isinstance(body.get("remit"), str):
+            document["claims"] = self._claims(body["remit"])
+        decision = ledger.by_name(self._read, body["decision_id"]) if event.kind == "effect.intended" else event
+        if decision and decision.kind == "tool.allowed":
+            document["receipt"] = receipt_of(self._read, decision)
+        return document
+
+    def story(self, event: Event) -> dict[str, Any]:
+        """Who allowed this call, why, and what came of it."""
+        document, record = self.document(event), decision_in(event)
+        told = {name: document[name] for name in ("id", "at", "run", "kind", "reason")}
+        if record is None:
+            return told | document["body"]
+        claims, receipt = document["claims"] or {}, document.get("receipt")
+        told |= {"detail": record.detail, "tool": record.call.tool, "args": record.call.args}
+        told |= {"scopes": record.call.scopes, "remit": record.rid, "signed by": claims.get("iss")}
+        told |= {"requested by": claims.get("requested_by"), "policy revision": record.policy_revision}
+        told |= {"approval": record.approval_id}
+        if receipt:
+            for number, reply in enumerate(receipt.approved_by, 1):
+                told[f"approver {number}"] = (
+                    f"{reply.actor} ({reply.via}), for {', '.join(reply.needs)}: {reply.reason}"
+                )
+            told |= {"outcome": receipt.status, "error": receipt.error, "rollback": receipt.rollback}
+        return told
+
+
+def summary(document: dict[str, Any]) -> str:
+    """One line about an event's `History.document`."""
+    body, receipt = document["body"], document.get("receipt")
+    if call := body.get("call"):
+        args = to_json(call.get("args", {})).decode()
+        parts = [call["tool"], args if len(args) <= 120 else args[:119] + "…"]
+        parts += ["(dry run)"] * body.get("dry_run", False) + ["(let through: audit only)"] * body.get("waived", False)
+    elif reply := body.get("reply"):
+        parts = [body["tool"], f"{reply['actor']} ({reply['via']}): {reply['reason']}"]
+    elif document["kind"] == "store.pruned":
+        parts = [f"{len(body['heads'])} runs"]
+    else:
+        telling = [
+            name for name in ("tool", "rid", "tokens", "usd", "name", "version", "decision_id") if body.get(name)
+        ]
+        parts = [f"{name}={body[name]}" for name in telling] + [body.get("error") or body.get("detail") or ""]
+    if receipt and receipt.status != "unused":
+        parts.append(f"[{receipt.status}]")
+    if receipt and receipt.approved_by:
+        parts.append("approved by " + ", ".join(f"{reply.actor} ({reply.reason})" for reply in receipt.approved_by))
+    return " ".join(filter(None, parts))
+
+
+def _claims(database: Database, digest: str) -> dict[str, Any] | None:
+    claims = remits.by_digest(database.read, digest)
+    return claims.model_dump(exclude_none=True) if claims else None

@@ -1,0 +1,116 @@
+import asyncio
+import json
+from collections import namedtuple
+from dataclasses import dataclass
+from decimal import Decimal
+from types import SimpleNamespace
+
+import pytest
+
+from kernos import ConfigError, Done, EffectFailed, NotAllowed, Refused, acting
+from kernos.tools.redaction import REDACTED, redacted
+from tests.support.site import FINANCE
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def pay(kernel, paid):
+    @kernel.tool("payments.issue")
+    def pay(amount, account="ops"):
+        if account == "broken":
+            raise OSError("the bank said hunter2")
+        paid.append(amount)
+        return Done({"transfer": len(paid)}, rollback="recall it")
+
+    return pay
+
+
+def outcomes(kernel, run):
+    return [event.details() for event in kernel.events(run=run, kinds=["effect.completed"])]
+
+
+def test_a_guarded_function_runs_only_on_an_allow(site, kernel, pay, paid):
+    with pytest.raises(Refused, match="acting"):
+        pay(1)
+    with acting(site.token(policy_set=["finance-default", "rules"]), run_id="run_guard"):
+        assert pay(Decimal("10.50")) == {"transfer": 1}
+        with pytest.raises(NotAllowed, match="blocked_account"):
+            pay(1, account="frozen")
+        with pytest.raises(NotAllowed) as held:
+            pay(9000)
+        kernel.approve(held.value.decision.approval_id, actor=FINANCE, reason="ok")
+        pay(9000)
+    assert paid == [Decimal("10.50"), 9000]
+    assert [(len(o["approved_by"]), o["rollback"]) for o in outcomes(kernel, "run_guard")] == [
+        (0, "recall it"),
+        (1, "recall it"),
+    ]
+
+
+def test_a_failure_is_raised_and_recorded_without_its_text(site, kernel, pay):
+    with acting(site.token(), run_id="run_broken", idempotency_key="k"):
+        with pytest.raises(OSError, match="hunter2"):
+            pay(1, "broken")
+        with pytest.raises(EffectFailed, match="made before"):
+            pay(1, "broken")
+    assert [(o["status"], o["error"]) for o in outcomes(kernel, "run_broken")] == [("failed", "OSError")]
+
+
+def test_a_repeat_under_one_key_gets_the_result_and_no_second_effect(site, pay, paid):
+    with acting(site.token(), idempotency_key="k"):
+        assert pay(5) == pay(5) == {"transfer": 1}
+    assert paid == [5]
+
+
+def test_an_async_function_is_guarded_and_redacted(site, kernel):
+    @kernel.tool("crm.find", writes=False, scopes="none", redact={"pii": ["email"]})
+    async def find(name):
+        return [{"name": name, "Email": "ana@example.com"}]
+
+    async def as_remit(**claims):
+        with acting(site.token(tools=["crm.*"], scopes=["crm:*"], **claims)):
+            return (await find("Ana"))[0]["Email"]
+
+    async def both():
+        return await asyncio.gather(as_remit(), as_remit(grants=["pii"]))
+
+    assert asyncio.run(both()) == [REDACTED, "ana@example.com"]
+
+
+def test_a_tool_is_described_in_one_place(kernel):
+    with pytest.raises(ConfigError, match="described already"):
+        kernel.tool("payments.issue", writes=False, scopes="none")
+    with pytest.raises(ConfigError, match="scopes"):
+        kernel.tool("mail.send")
+
+
+@dataclass
+class Contact:
+    email: str
+
+
+class Slotted:
+    __slots__ = ("email",)
+
+    def __init__(self, email):
+        self.email = email
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        Contact,
+        Slotted,
+        namedtuple("Row", "email"),
+        lambda e: SimpleNamespace(email=e),
+        lambda e: json.dumps({"email": e}),
+    ],
+)
+def test_redaction_reaches_into_any_shape_of_result(wrap):
+    masked = json.dumps(redacted({"rows": (row for row in [wrap("ana@example.com")])}, frozenset({"email"})))
+    assert REDACTED in masked
+    assert "ana@" not in masked
