@@ -30,6 +30,15 @@ _STEPS = (
         "CREATE INDEX retries_by_run ON retries (run)",
         """CREATE TABLE effects (
             decision BIGINT PRIMARY KEY, intent BIGINT NOT NULL, outcome BIGINT, result TEXT)""",
+        "CREATE INDEX events_refused ON events (at, reason, kind) WHERE kind = 'tool.refused'",
+        """CREATE TABLE users (
+            id TEXT PRIMARY KEY, token TEXT NOT NULL UNIQUE, roles TEXT NOT NULL, operator INTEGER NOT NULL,
+            added_at DOUBLE PRECISION NOT NULL, expires_at DOUBLE PRECISION)""",
+        """CREATE TABLE sessions (
+            digest TEXT PRIMARY KEY, person TEXT NOT NULL, body TEXT NOT NULL, opened_at DOUBLE PRECISION NOT NULL,
+            expires_at DOUBLE PRECISION NOT NULL)""",
+        "CREATE INDEX sessions_by_person ON sessions (person, opened_at)",
+        "CREATE INDEX sessions_by_end ON sessions (expires_at)",
     ),
 )
 VERSION = len(_STEPS)

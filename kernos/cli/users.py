@@ -1,0 +1,101 @@
+"""`kernos users`."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from time import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kernos.cli.shell import config_option, emit, json_option, say, table
+
+if TYPE_CHECKING:
+    from kernos.store.database import Database
+    from kernos.store.users import Person
+
+
+@contextmanager
+def _store(config: Path) -> Iterator["Database"]:
+    from kernos.config import load
+    from kernos.store.database import open_database
+
+    with closing(open_database(load(config).store_location())) as database:
+        yield database
+
+
+def _document(person: "Person") -> dict[str, Any]:
+    return {"id": person.id, "roles": person.roles, "operator": person.operator, "expires_at": person.expires_at}
+
+
+@click.group("users")
+def command() -> None:
+    """Give people credentials for the service and its console."""
+
+
+@command.command("add")
+@click.argument("id")
+@click.option("--role", "roles", multiple=True, help="A role that approvals may ask for. Repeat it for more.")
+@click.option("--operator", is_flag=True, help="May also issue and revoke remits, and read every event and approval.")
+@click.option("--ttl", metavar="DURATION", help="How long the token lasts, such as 90d.  [default: until removed]")
+@config_option
+@json_option
+def add(id: str, roles: tuple[str, ...], operator: bool, ttl: str | None, config: Path, as_json: bool) -> None:
+    """Add a person and print their token, once. ID is as remits and policies name them."""
+    from kernos.core.approving import os_user
+    from kernos.settings import seconds
+    from kernos.store import users
+
+    try:
+        expires_at = None if ttl is None else time() + seconds(ttl)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--ttl") from None
+    person = users.Person(id, sorted(set(roles)), operator, expires_at)
+    with _store(config) as database:
+        token = users.add(database, person, time(), os_user())
+    if as_json:
+        emit(_document(person) | {"token": token})
+    else:
+        say(f"Added {id}. This is shown only now; keep it where no agent can read it.", err=True)
+        say(token)
+
+
+@command.command("list")
+@config_option
+@json_option
+def list_(config: Path, as_json: bool) -> None:
+    """List the people who have a token."""
+    from kernos.store import users
+
+    with _store(config) as database:
+        people = users.listed(database.read)
+    if as_json:
+        for person in people:
+            emit(_document(person))
+    elif people:
+        rows = ((p.id, "yes" if p.operator else "no", _end(p.expires_at), p.roles) for p in people)
+        table(["id", "operator", "expires", "roles"], rows)
+    else:
+        say("Nobody yet; `kernos users add ID` adds a person.")
+
+
+def _end(at: float | None) -> str:
+    return "never" if at is None else f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+@command.command("remove")
+@click.argument("id")
+@config_option
+@json_option
+def remove(id: str, config: Path, as_json: bool) -> None:
+    """End a person's token and console sessions, on every replica at once."""
+    from kernos.core.approving import os_user
+    from kernos.store import users
+
+    with _store(config) as database:
+        users.remove(database, id, os_user())
+    if as_json:
+        emit({"id": id, "removed": True})
+    else:
+        say(f"Removed {id}.")

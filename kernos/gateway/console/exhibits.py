@@ -1,0 +1,56 @@
+"""What an approver is asked to look at, cut so that a long argument can neither stall a page nor bury a short one."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from kernos.documents import to_json
+from kernos.store.approvals import ApprovalRequest
+
+PREVIEW, PART = 2_000, 100_000
+"""Characters of one value on a request's page, and on each of the value's own pages."""
+_MOST_NAMES, _LONGEST_NAME, _LONGEST_INDENTED = 100, 200, 16 * 1024
+
+_KINDS = {str: "text", bool: "Boolean", int: "number", float: "number", list: "list", dict: "object"}
+
+
+class Exhibit(NamedTuple):
+    name: str
+    kind: str
+    """So that the text "5" does not pass for the number 5."""
+    text: str
+
+    @property
+    def parts(self) -> int:
+        return max(1, -(-len(self.text) // PART))
+
+    def part(self, number: int) -> str:
+        return self.text[(number - 1) * PART : number * PART]
+
+
+class Exhibits(NamedTuple):
+    args: list[Exhibit]
+    reach: list[Exhibit]
+
+    def all(self) -> list[Exhibit]:
+        return self.args + self.reach
+
+
+def exhibits_of(request: ApprovalRequest, args: Mapping[str, Any]) -> Exhibits:
+    if len(args) > _MOST_NAMES or any(len(name) > _LONGEST_NAME for name in args):
+        args = {"(all arguments)": args}
+    reach = {"targets": request.targets, "scopes": request.scopes}
+    return Exhibits(
+        [_exhibit(name, value) for name, value in args.items()],
+        [_exhibit(name, items[0] if len(items) == 1 else list(items)) for name, items in reach.items() if items],
+    )
+
+
+def _exhibit(name: str, value: Any) -> Exhibit:
+    if isinstance(value, str):
+        return Exhibit(name, "text" if value.isascii() else "text, not all ASCII", value)
+    text = to_json(value)
+    # Indenting deep nesting multiplies its size.
+    text = msgspec.json.format(text) if len(text) <= _LONGEST_INDENTED else text
+    return Exhibit(name, _KINDS.get(type(value), "null"), text.decode())

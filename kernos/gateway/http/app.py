@@ -1,0 +1,73 @@
+"""The ASGI application. `/v1/decide` is answered ahead of routing, since gateways ask on every call."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from functools import cache
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from kernos.errors import Refused
+from kernos.gateway.console.pages import console_routes
+from kernos.gateway.http import authzen, calls, openapi, oversight, remits, status
+from kernos.gateway.http.service import Service
+from kernos.gateway.http.wire import json_response, refusal_response
+from kernos.kernel import Kernel
+
+ENDPOINTS = [endpoint for part in (calls, remits, oversight, authzen, status) for endpoint in part.endpoints]
+
+_DECIDING_THREADS = 16
+
+
+class Application:
+    """Serves the Kernel, and closes it at shutdown. `local` says that only this machine can connect."""
+
+    def __init__(self, kernel: Kernel, *, local: bool = True) -> None:
+        self.service = service = Service(kernel, local)
+        document = cache(lambda: openapi.document(ENDPOINTS))
+        routes = [
+            *(endpoint.route(service) for endpoint in ENDPOINTS),
+            Route("/openapi.json", lambda _: json_response(document())),
+            Route("/", lambda _: RedirectResponse("/console")),
+            *console_routes(service),
+        ]
+        self._routed = Starlette(
+            routes=routes, exception_handlers={HTTPException: _no_route, ClientDisconnect: _gone}, lifespan=self._life
+        )
+        # Its redirect would name the scheme and host that a proxy uses, not those that the caller does.
+        self._routed.router.redirect_slashes = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._routed(scope, receive, send)
+        elif refusal := self.service.origins.refusal(scope):
+            await refusal_response(self.service.refusing(refusal))(scope, receive, send)
+        elif scope["path"] == "/v1/decide" and scope["method"] == "POST":
+            await calls.decide(self.service, scope, receive, send)
+        else:
+            await self._routed(scope, receive, send)
+
+    @asynccontextmanager
+    async def _life(self, _: Starlette) -> AsyncIterator[None]:
+        # The default is sized for computing, and these threads wait for the store.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_DECIDING_THREADS, "kernos-decide"))
+        yield
+        await self.service.async_kernel.close()
+
+
+def _no_route(_: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    reason = "method_not_allowed" if error.status_code == 405 else "not_found"
+    response = refusal_response(Refused(reason, "there is no such endpoint; /openapi.json lists them"))
+    response.headers.update(error.headers or {})
+    return response
+
+
+def _gone(*_: object) -> Response:
+    return Response(status_code=400)

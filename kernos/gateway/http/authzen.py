@@ -1,0 +1,147 @@
+"""The OpenID AuthZEN Authorization API 1.0. The subject holds a remit, the resource is a tool, the action is `call`.
+
+The specification has receivers ignore keys that they do not know, so these shapes are not strict.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+from starlette.responses import Response
+
+from kernos.core.request import MAX_REQUEST
+from kernos.documents import to_json
+from kernos.errors import Refused
+from kernos.gateway.http.endpoint import Call, Endpoints, shaped
+from kernos.gateway.http.service import Service
+from kernos.gateway.http.wire import json_response, status_of
+from kernos.masking import mask_text
+
+MAX_EVALUATIONS = 100
+
+_PARTS = ("subject", "action", "resource", "context")
+_OPTIONS = ("run_id", "idempotency_key", "unattended", "dry_run")
+_STOPS_AT = {"execute_all": None, "deny_on_first_deny": False, "permit_on_first_permit": True}
+
+endpoints = Endpoints()
+
+
+class Entity(msgspec.Struct):
+    type: str
+    id: str
+    properties: dict[str, Any] | None = None
+
+
+class Action(msgspec.Struct):
+    name: str
+    properties: dict[str, Any] | None = None
+
+
+class Evaluation(msgspec.Struct):
+    subject: Entity
+    action: Action
+    resource: Entity
+    context: dict[str, Any] | None = None
+
+
+class PartialEvaluation(msgspec.Struct):
+    subject: Entity | None = None
+    action: Action | None = None
+    resource: Entity | None = None
+    context: dict[str, Any] | None = None
+
+
+class Options(msgspec.Struct):
+    evaluations_semantic: Literal["execute_all", "deny_on_first_deny", "permit_on_first_permit"] = "execute_all"
+
+
+class Batch(PartialEvaluation):
+    evaluations: list[PartialEvaluation] | None = None
+    options: Options | None = None
+
+
+class Outcome(msgspec.Struct):
+    decision: bool
+    context: dict[str, Any]
+
+
+class Outcomes(msgspec.Struct, omit_defaults=True):
+    """A request without `evaluations` is answered as a single evaluation."""
+
+    evaluations: list[Outcome] | None = None
+    decision: bool | None = None
+    context: dict[str, Any] | None = None
+
+
+class Metadata(msgspec.Struct):
+    policy_decision_point: str
+    access_evaluation_endpoint: str
+    access_evaluations_endpoint: str
+
+
+def _error_string(refusal: Refused) -> Response:
+    return json_response(f"{refusal.reason}: {mask_text(refusal.detail)}", status_of(refusal.reason))
+
+
+_ERRORS = {400: str, 413: str}
+
+
+@endpoints.add("POST", "/access/v1/evaluation", replies=_ERRORS, refuse=_error_string)
+def evaluation(call: Call, body: Evaluation) -> Outcome:
+    """Decide one call. On `true` its capability is consumed, unless `context.dry_run` is true."""
+    return _evaluate(call.service, body)
+
+
+@endpoints.add("POST", "/access/v1/evaluations", replies=_ERRORS, refuse=_error_string)
+def evaluations(call: Call, body: Batch) -> Outcomes:
+    """Decide several calls, in order."""
+    if not body.evaluations:
+        only = _evaluate(call.service, shaped(_completed(body, body), Evaluation))
+        return Outcomes(decision=only.decision, context=only.context)
+    if len(body.evaluations) > MAX_EVALUATIONS:
+        raise Refused("request_too_large", f"one request takes up to {MAX_EVALUATIONS} evaluations")
+    asked, room = [_completed(item, body) for item in body.evaluations], MAX_REQUEST
+    for item in asked:
+        if (room := room - len(to_json(item))) < 0:
+            raise Refused("request_too_large", "with their defaults filled in, the evaluations are larger than 8 MiB")
+
+    outcomes, stop = [], _STOPS_AT[(body.options or Options()).evaluations_semantic]
+    for item in asked:
+        try:
+            outcomes.append(_evaluate(call.service, shaped(item, Evaluation)))
+        except Refused as refusal:
+            outcomes.append(Outcome(False, {"error": {"status": 400, "message": mask_text(refusal.detail)}}))
+        if outcomes[-1].decision is stop:
+            break
+    return Outcomes(outcomes)
+
+
+@endpoints.add("GET", "/.well-known/authzen-configuration")
+def metadata(call: Call) -> Metadata:
+    """Where this decision point's AuthZEN endpoints are."""
+    base = call.service.origins.base_url(call.request)
+    return Metadata(base, f"{base}/access/v1/evaluation", f"{base}/access/v1/evaluations")
+
+
+def _completed(item: PartialEvaluation, defaults: PartialEvaluation) -> dict[str, Any]:
+    """A part replaces its default as a whole."""
+    stated = ((name, getattr(source, name)) for source in (defaults, item) for name in _PARTS)
+    return {name: value for name, value in stated if value is not None}
+
+
+def _evaluate(service: Service, asked: Evaluation) -> Outcome:
+    if (asked.action.name, asked.resource.type) != ("call", "tool"):
+        service.metrics.refused("request_invalid")
+        detail = 'Kernos decides the action "call" on a resource of type "tool"'
+        return Outcome(False, {"verdict": "deny", "reason": "request_invalid", "detail": detail})
+    tool, args, context = asked.resource.id, asked.resource.properties or {}, asked.context or {}
+    token = (asked.subject.properties or {}).get("remit_token", asked.subject.id)
+    options = {name: context[name] for name in _OPTIONS if name in context}
+    decision = service.decide({"remit_token": token, "tool": tool, "args": args, **options})
+    told = decision.to_dict()
+    if told.pop("capability", None):
+        try:
+            service.kernel.consume(decision.capability, tool, args)
+        except Refused as refusal:
+            service.metrics.refused(refusal.reason)
+            return Outcome(False, told | {"verdict": "deny", "reason": refusal.reason, "detail": refusal.detail})
+    return Outcome(decision.allowed, told)

@@ -1,0 +1,112 @@
+"""Endpoints along the path of one call: decide, consume, receipt."""
+
+from time import perf_counter
+from typing import Any
+
+import msgspec
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from kernos.core.decision import Decision
+from kernos.core.receipts import Outcome, Receipt
+from kernos.core.request import Request
+from kernos.documents import to_json
+from kernos.errors import Refused
+from kernos.executors import invoke
+from kernos.gateway.http.endpoint import Call, Endpoints, Strict
+from kernos.gateway.http.service import Service
+from kernos.gateway.http.wire import json_response, read_body, refusal_response
+
+endpoints = Endpoints()
+
+
+class Consumption(Strict):
+    capability: str
+    tool: str
+    args: dict[str, Any]
+    audience: str | None = None
+
+
+class Intent(msgspec.Struct):
+    """The effect may now happen, once, on exactly these arguments."""
+
+    decision_id: str
+    tool: str
+    args: dict[str, Any]
+    scopes: tuple[str, ...]
+    targets: tuple[str, ...]
+    run_id: str | None
+    writes: bool
+
+
+class Called(Decision, frozen=True):
+    """The decision without its capability, and what came of it."""
+
+    result: Any = None
+    receipt: Receipt | None = None
+    error: str | None = None
+
+
+class Ending(Strict):
+    capability: str
+    result: Any = None
+    outcome: Outcome | None = None
+    error: str | None = None
+    rollback: str | None = None
+
+
+@endpoints.add("POST", "/v1/decide", takes=Request, replies={200: Decision})
+async def decide(service: Service, scope: Scope, receive: Receive, send: Send) -> None:
+    """Decide one call. The status is 200 whatever the verdict."""
+    # Plain ASGI, which the application calls ahead of routing: gateways ask on every call.
+    try:
+        raw = await read_body(receive)
+        began = perf_counter()
+        decision = await service.async_kernel.decide_request(raw)
+        service.metrics.decided(decision, perf_counter() - began)
+        body = to_json(decision)
+    except ClientDisconnect:
+        return
+    except Exception as error:  # noqa: BLE001 - every failure becomes a refusal
+        await refusal_response(service.refusing(error))(scope, receive, send)
+        return
+    headers = ((b"content-type", b"application/json"), (b"content-length", b"%d" % len(body)))
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+
+
+@endpoints.add("POST", "/v1/tools/call", takes=Request, replies={200: Called, 403: Called, 422: Called}, threads=64)
+def call_tool(call: Call) -> Response:
+    """Decide a call and carry it out. The status is 403 if it was refused or held, and 422 if the tool failed."""
+    invocation = invoke(call.service.kernel, call.raw)
+    call.service.metrics.decided(invocation.decision, None)
+    told = invocation.to_dict()
+    if refusal := invocation.refusal:
+        call.service.metrics.refused(refusal.reason)
+        told |= {"verdict": "deny", "reason": refusal.reason, "detail": refusal.detail}
+    return json_response(told, 200 if invocation.succeeded else 422 if told["verdict"] == "allow" else 403)
+
+
+@endpoints.add("POST", "/v1/capabilities/consume")
+def consume(call: Call, body: Consumption) -> Intent:
+    """Use up a capability, just before the effect."""
+    used = call.service.kernel.consume(body.capability, body.tool, body.args, audience=body.audience)
+    return Intent(
+        used.decision_id, used.tool, used.args, used.reach.scopes, used.reach.targets, used.run_id, used.writes
+    )
+
+
+@endpoints.add("POST", "/v1/receipts", status=201)
+def complete(call: Call, body: Ending) -> Receipt:
+    """Record how a consumed capability's effect ended."""
+    kernel = call.service.kernel
+    return kernel.complete(body.capability, body.result, outcome=body.outcome, error=body.error, rollback=body.rollback)
+
+
+@endpoints.add("GET", "/v1/receipts/{decision_id}", "operator")
+def receipt(call: Call, decision_id: str) -> Receipt:
+    """What became of an allowed call."""
+    if found := call.service.kernel.receipt(decision_id):
+        return found
+    raise Refused("not_found", "no decision with this id carried a capability")

@@ -1,0 +1,127 @@
+"""An endpoint is declared once. Its route, its checks and its part of the OpenAPI document follow from that."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from anyio import CapacityLimiter, to_thread
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from kernos.core.request import parse_json
+from kernos.errors import Refused
+from kernos.gateway.http.people import require_operator
+from kernos.gateway.http.service import Service
+from kernos.gateway.http.wire import json_response, read_body, refusal_response
+from kernos.store.users import Person
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+Shape = TypeVar("Shape")
+Access = Literal["anybody", "remit", "person", "operator"]
+"""What `Authorization` must hold. An endpoint for `anybody` may still need a remit or capability in its body."""
+
+
+class Strict(msgspec.Struct, forbid_unknown_fields=True):
+    """An unknown key may be a limit that the caller believes in, so it is refused."""
+
+
+@dataclass(repr=False)
+class Call:
+    """A handler's first parameter. It may also take `body`, `query` and the parts of its path."""
+
+    service: Service
+    request: Request
+    raw: bytes
+    identified: Person | None
+
+    @property
+    def person(self) -> Person:
+        assert self.identified
+        return self.identified
+
+
+def bearer(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def shaped(value: object, shape: type[Shape], *, strict: bool = True) -> Shape:
+    try:
+        return msgspec.convert(value, shape, strict=strict)
+    except msgspec.ValidationError as error:
+        raise Refused("request_invalid", f"the request does not fit this endpoint: {str(error)[:200]}") from None
+
+
+@dataclass
+class Endpoint:
+    handler: Callable[..., Any]
+    method: str
+    path: str
+    access: Access = "anybody"
+    status: int = 200
+    takes: Any = None
+    """The body's type, for the document, where the handler reads `raw` itself."""
+    replies: Mapping[int, Any] | None = None
+    """Types by status, where the handler makes its own response."""
+    threads: int | None = None
+    """Threads of its own, for an endpoint that may be slow enough to starve the others."""
+    refuse: Callable[[Refused], Response] = refusal_response
+
+    @property
+    def types(self) -> dict[str, Any]:
+        return inspect.get_annotations(self.handler)
+
+    def route(self, service: Service) -> Route:
+        types, limiter = self.types, CapacityLimiter(self.threads) if self.threads else None
+
+        def handle(call: Call) -> Response:
+            given = dict(call.request.path_params)
+            if "body" in types:
+                given["body"] = shaped(parse_json(call.raw), types["body"])
+            if "query" in types:
+                given["query"] = shaped(dict(call.request.query_params), types["query"], strict=False)
+            reply = self.handler(call, **given)
+            return reply if isinstance(reply, Response) else json_response(reply, self.status)
+
+        async def respond(request: Request) -> Response:
+            response: Response
+            try:
+                person = await self._identify(service, request)
+                call = Call(
+                    service, request, await read_body(request.receive) if self.method == "POST" else b"", person
+                )
+                if inspect.iscoroutinefunction(self.handler):
+                    response = await self.handler(call)
+                else:
+                    response = await to_thread.run_sync(handle, call, limiter=limiter)
+            except ClientDisconnect:
+                raise
+            except Exception as error:  # noqa: BLE001 - every failure becomes a refusal
+                response = self.refuse(service.refusing(error))
+            if (request_id := request.headers.get("x-request-id")) is not None:
+                response.headers["x-request-id"] = request_id
+            return response
+
+        return Route(self.path, respond, methods=[self.method])
+
+    async def _identify(self, service: Service, request: Request) -> Person | None:
+        if self.access not in ("person", "operator"):
+            return None
+        person = await to_thread.run_sync(service.people.identify, bearer(request))
+        if self.access == "operator":
+            require_operator(person)
+        return person
+
+
+class Endpoints(list[Endpoint]):
+    def add(self, method: str, path: str, access: Access = "anybody", **options: Any) -> Callable[[Handler], Handler]:
+        """The handler's docstring describes the endpoint, and its annotations give the schemas."""
+
+        def declare(handler: Handler) -> Handler:
+            self.append(Endpoint(handler, method, path, access, **options))
+            return handler
+
+        return declare

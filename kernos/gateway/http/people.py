@@ -1,0 +1,42 @@
+"""Who is asking. Loopback proves nothing, since the agent lives there too."""
+
+from kernos.errors import Refused
+from kernos.gateway.http.provider import Provider
+from kernos.kernel import Kernel
+from kernos.store import ledger, users
+from kernos.store.users import Person
+
+MAX_CREDENTIAL = 32 * 1024
+
+
+class People:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._provider = Provider(settings) if (settings := kernel.config.service.jwt) else None
+
+    def identify(self, token: str) -> Person:
+        """A failure is recorded in the capped run, with nothing that the caller sent."""
+        if not token:
+            raise Refused("credential_missing", "this needs a person's token; `kernos users add` makes one")
+        try:
+            return self._holder_of(token)
+        except Refused as refusal:
+            if refusal.reason == "credential_invalid":
+                body = {"detail": refusal.detail}
+                ledger.record(self._kernel.database, ledger.UNVERIFIED_RUN, "credential.refused", body, refusal.reason)
+            raise
+
+    def _holder_of(self, token: str) -> Person:
+        if token.startswith("krt1."):
+            raise Refused("credential_invalid", "a remit is not a person's credential; `kernos users add` makes one")
+        if token.startswith(users.TOKEN_PREFIX):
+            if person := users.by_token(self._kernel.database.read, token, self._kernel.clock()):
+                return person
+        elif self._provider and len(token) <= MAX_CREDENTIAL:
+            return self._provider.identify(token)
+        raise Refused("credential_invalid", "this token is unknown, has expired or has been removed")
+
+
+def require_operator(person: Person) -> None:
+    if not person.operator:
+        raise Refused("operator_required", f"this is for operators, and {person.id} is not one")

@@ -1,0 +1,107 @@
+"""JWTs from the team's identity provider."""
+
+import logging
+import threading
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+import jwt
+import requests
+
+from kernos.config.service import IdentityProvider
+from kernos.errors import Refused
+from kernos.network import direct_session, shown
+from kernos.store.users import Person, is_name
+
+ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
+"""With a symmetric one, whoever can read the key could sign."""
+REFETCH, REFETCH_SOONEST, LAPSE, FETCH_TIMEOUT, CLOCK_SKEW = 300.0, 10.0, 3600.0, 3.0, 30
+
+_FAULTS = {
+    jwt.ExpiredSignatureError: "has expired",
+    jwt.ImmatureSignatureError: "is not valid yet",
+    jwt.InvalidAudienceError: "is for another audience",
+    jwt.InvalidIssuerError: "is from another issuer",
+    jwt.MissingRequiredClaimError: "lacks exp, iss or aud",
+}
+
+log = logging.getLogger("kernos")
+
+
+class Provider:
+    def __init__(self, settings: IdentityProvider) -> None:
+        self._settings = settings
+        self._keys: list[dict[str, Any]] = []
+        self._fetched_at = self._tried_at = float("-inf")
+        self._fetching = threading.Lock()
+
+    def identify(self, token: str) -> Person:
+        settings, claims = self._settings, self._verified(token)
+        id, stated = _claim(claims, settings.id_claim), _claim(claims, settings.roles_claim)
+        if not is_name(id):
+            raise _invalid(f"names nobody in its {settings.id_claim} claim")
+        roles = [role for role in (stated if isinstance(stated, list) else [stated]) if is_name(role)]
+        ends = min(float(claims["exp"]) + CLOCK_SKEW, 2**53)
+        return Person(id, roles, settings.operator_role in roles, ends, f"jwt:{settings.issuer}")
+
+    def _verified(self, token: str) -> dict[str, Any]:
+        # PyJWT's messages can quote the token, and it lets odd values escape as built-in errors.
+        try:
+            header = jwt.get_unverified_header(token)
+            if (algorithm := header.get("alg")) not in ALGORITHMS:
+                raise _invalid("is not signed with an asymmetric algorithm")
+            for key in self._keys_for(header.get("kid")):
+                if key.get("alg", algorithm) == algorithm:
+                    with suppress(jwt.InvalidSignatureError, jwt.InvalidKeyError, jwt.PyJWKError):
+                        return self._decode(token, jwt.PyJWK(key, algorithm))
+        except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
+            raise _invalid(_FAULTS.get(type(error), "cannot be read")) from None
+        raise _invalid("is not signed by a key of the identity provider")
+
+    def _decode(self, token: str, key: jwt.PyJWK) -> dict[str, Any]:
+        return jwt.decode(
+            token,
+            key,
+            ALGORITHMS,
+            options={"require": ["exp", "iss", "aud"]},
+            audience=self._settings.audience,
+            issuer=self._settings.issuer,
+            leeway=CLOCK_SKEW,
+        )
+
+    def _keys_for(self, key_id: object) -> list[dict[str, Any]]:
+        def matching() -> list[dict[str, Any]]:
+            return [key for key in self._keys if key_id in (None, key.get("kid"))]
+
+        if monotonic() - self._fetched_at > REFETCH or not matching():
+            with self._fetching:
+                if monotonic() - self._tried_at > REFETCH_SOONEST:
+                    self._fetch()
+                    self._tried_at = monotonic()
+        if monotonic() - self._fetched_at > LAPSE:
+            raise Refused("identity_unavailable", "the identity provider's keys cannot be fetched; try again later")
+        return matching()
+
+    def _fetch(self) -> None:
+        url = self._settings.jwks_url
+        try:
+            with direct_session() as session:
+                response = session.get(url, timeout=FETCH_TIMEOUT, allow_redirects=False)
+            response.raise_for_status()
+            self._keys = [key for key in response.json()["keys"] if key.get("use", "sig") == "sig"]
+            self._fetched_at = monotonic()
+        except (requests.RequestException, KeyError, TypeError, AttributeError) as error:
+            log.warning("service.jwt.jwks_url: no key set came from %s (%s)", shown(url), type(error).__name__)
+
+
+def _claim(claims: dict[str, Any], name: str) -> Any:
+    """A claim's whole name, which may be a URL, or else a path such as `realm_access.roles`."""
+    if name in claims:
+        return claims[name]
+    first, _, rest = name.partition(".")
+    return _claim(claims[first], rest) if isinstance(claims.get(first), dict) else None
+
+
+def _invalid(fault: str) -> Refused:
+    return Refused("credential_invalid", f"the JWT {fault}")

@@ -1,0 +1,169 @@
+"""Endpoints for remits, their keys and their usage."""
+
+from typing import Annotated, Any
+
+import msgspec
+import requests
+from starlette.responses import Response
+
+from kernos.core.delegation import Usage, identify
+from kernos.documents import from_json
+from kernos.errors import Refused
+from kernos.gateway.http.endpoint import Call, Endpoints, Strict, bearer
+from kernos.gateway.http.wire import Refusal, json_response
+from kernos.kernel import Kernel
+from kernos.network import direct_session
+from kernos.remit.claims import Claims
+from kernos.store.users import Person
+
+FORWARDED, ISSUER_TIMEOUT = "kernos-forwarded", 15
+
+CLAIMS_SCHEMA = Claims.model_json_schema(ref_template="#/components/schemas/{model}")
+
+endpoints = Endpoints()
+
+
+def _claim(schema: dict[str, Any]) -> Any:
+    """Any value passes here, since the Kernel checks claims. The schema is for the document."""
+    return Annotated[Any, msgspec.Meta(extra_json_schema=schema)]
+
+
+_ASKED = [
+    ("ttl", _claim({"type": ["string", "number", "null"], "description": "Its lifetime, such as 15m"}), None),
+    *(
+        (name, _claim(schema), None)
+        for name, schema in CLAIMS_SCHEMA["properties"].items()
+        if name not in ("rid", "parent", "ancestors", "iss", "iat")
+    ),
+]
+Root: Any = msgspec.defstruct("Root", [*_ASKED, ("rid", str | None, None)], bases=(Strict,))
+Child: Any = msgspec.defstruct("Child", [("remit_token", str), *_ASKED], bases=(Strict,))
+
+
+class Signed(msgspec.Struct):
+    remit_token: str
+    rid: str
+    claims: dict[str, Any]
+
+
+class Revocation(Strict):
+    """Give `rid` or `remit_token`."""
+
+    rid: str | None = None
+    remit_token: str | None = None
+    reason: str = ""
+
+
+class Revoked(msgspec.Struct):
+    rid: str
+    known: bool
+
+
+class Charge(Strict):
+    remit_token: str
+    tokens: int = 0
+    usd: float | str = 0
+
+
+class Key(msgspec.Struct):
+    key_id: str
+    algorithm: str
+    public_key: str
+
+
+class Keys(Key):
+    """The signing key, with the other trusted keys under `keys`."""
+
+    keys: list[Key]
+
+
+@endpoints.add("POST", "/v1/remits", "operator", status=201)
+def issue(call: Call, body: Root) -> Signed:
+    """Issue a remit."""
+    kernel = call.service.kernel
+    if kernel.signing_key is None:
+        raise Refused("not_an_issuer", "this gateway holds no signing key; ask the issuer")
+    return _signed(kernel, kernel.issue(via=_via(call.person), **msgspec.structs.asdict(body)))
+
+
+@endpoints.add("POST", "/v1/remits/derive", replies={201: Signed}, threads=16)
+def derive(call: Call, body: Child) -> Response:
+    """Derive a narrower remit. What is left out is inherited."""
+    kernel, claims = call.service.kernel, msgspec.structs.asdict(body)
+    parent = claims.pop("remit_token")
+    if kernel.signing_key:
+        return json_response(_signed(kernel, kernel.derive(parent, **claims)), 201)
+    kernel.verify(parent)
+    return _forward(call)
+
+
+def _forward(call: Call) -> Response:
+    issuer = call.service.settings.issuer
+    if issuer is None or FORWARDED in call.request.headers:
+        raise Refused("not_an_issuer", "this gateway holds no signing key; service.issuer must name one that does")
+    try:
+        with direct_session() as session:
+            session.headers.update({FORWARDED: "1", "content-type": "application/json"})
+            reply = session.post(f"{issuer}/v1/remits/derive", call.raw, timeout=ISSUER_TIMEOUT, allow_redirects=False)
+        answer = msgspec.convert(from_json(reply.content), Signed if reply.status_code == 201 else Refusal)
+    except (requests.RequestException, ValueError, msgspec.ValidationError) as error:
+        raise Refused("issuer_unavailable", f"the issuer gave no answer ({type(error).__name__})") from None
+    if isinstance(answer, Refusal):
+        raise Refused(answer.reason, answer.detail, answer.field)
+    return json_response(answer, 201)
+
+
+@endpoints.add("POST", "/v1/remits/revoke", "operator")
+def revoke(call: Call, body: Revocation) -> Revoked:
+    """Revoke a remit with its descendants. It holds even for one that the store has not seen yet."""
+    kernel = call.service.kernel
+    if (body.rid is None) == (body.remit_token is None):
+        raise Refused("request_invalid", "give either rid or remit_token")
+    named = body.remit_token or body.rid or ""
+    if body.rid is None:
+        kernel.verify(named)
+    rid, _ = identify(named, kernel.verify)
+    return Revoked(rid, kernel.revoke(named, reason=body.reason, via=_via(call.person)))
+
+
+@endpoints.add("GET", "/v1/remits/{rid:path}/usage", "operator")
+def usage_by_rid(call: Call, rid: str) -> Usage:
+    """What a remit and its descendants have used."""
+    return call.service.kernel.usage(rid)
+
+
+@endpoints.add("GET", "/v1/usage", "remit")
+def own_usage(call: Call) -> Usage:
+    """What the bearer's remit and its descendants have used."""
+    kernel, token = call.service.kernel, bearer(call.request)
+    if not token:
+        raise Refused("credential_missing", "this needs a remit in the Authorization header")
+    # Without this, a bare rid would do.
+    kernel.verify(token)
+    return kernel.usage(token)
+
+
+@endpoints.add("POST", "/v1/usage")
+def charge(call: Call, body: Charge) -> Usage:
+    """Report model usage, against a remit and every ancestor."""
+    return call.service.kernel.charge(body.remit_token, tokens=body.tokens, usd=body.usd)
+
+
+@endpoints.add("GET", "/v1/keys")
+def keys(call: Call) -> Keys:
+    """The public keys that verify remits."""
+    kernel = call.service.kernel
+    own = [kernel.signing_key.public] if kernel.signing_key else []
+    documents = [key.document() for key in dict.fromkeys([*own, *kernel.keyring.keys()])]
+    if not documents:
+        raise Refused("issuer_unavailable", "no key is trusted at present; the service's log says why")
+    return Keys(**documents[0], keys=[Key(**document) for document in documents[1:]])
+
+
+def _signed(kernel: Kernel, token: str) -> Signed:
+    remit = kernel.verify(token)
+    return Signed(token, remit.claims.rid, remit.document)
+
+
+def _via(person: Person) -> str:
+    return f"{person.id} by {person.via}"

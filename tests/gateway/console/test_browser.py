@@ -1,0 +1,121 @@
+"""The console in Chromium."""
+
+import json
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.support.engines import serving
+
+pytestmark = pytest.mark.slow
+
+
+def follow(page, name, role="link"):
+    with page.expect_navigation():
+        page.get_by_role(role, name=name).first.click()
+
+
+@pytest.mark.parametrize(
+    ("button", "state", "reason"), [("Approve", "approved", "approved"), ("Reject", "rejected", "approval_rejected")]
+)
+def test_an_approver_reads_the_call_and_answers_it(service, visit, button, state, reason):
+    request, id = service.hold(memo="rent for März")
+    page = visit(f"  {service.user(None, 'finance_admin')} ")
+    card = page.locator(f"#{id}")
+    for fact in ("payments.issue", "rent for März", "9000", "payments:account:acme", "u-ana", "large_payment"):
+        assert fact in card.inner_text()
+    card.get_by_label("Comment").fill("checked the invoice")
+    card.get_by_label("Comment").press("Enter")
+    assert service.decide(**request)["verdict"] == "approval_required"
+    with page.expect_navigation():
+        card.get_by_role("button", name=button).click()
+    assert page.locator("header .pill").inner_text() == state
+    assert "checked the invoice" in card.inner_text()
+    assert service.decide(**request)["reason"] == reason
+
+
+def test_hostile_arguments_stay_text_and_hide_nothing(service, visit):
+    markup = '</pre><script>document.title = "x"</script><img src=x onerror="alert(1)">{{ 7 * 7 }}'
+    hidden = {"payee": "acme\u202egpj.exe\u200b\U000e0041\0\r", "<b>na\u2066me": "\nU+202E", "count": "5"}
+    _, id = service.hold(memo=markup, nested={"a": ["\ufe0f"]}, **hidden)
+    page = visit(service.user(None, "finance_admin"), f"/console/approvals/{id}")
+    assert markup in page.locator("pre").all_text_contents()
+    assert "\nU+202E" in page.locator("pre").all_text_contents()
+    assert page.locator("main script, main img, dt b").count() == 0
+    marks = {"U+202E", "U+200B", "U+E0041", "U+0000", "U+000D", "U+2066", "U+FE0F"}
+    assert sorted(page.locator("mark").all_inner_texts()) == sorted(marks)
+    assert not set("\u202e\u200b\u2066\ufe0f") & set(page.content())
+
+
+def test_all_of_an_8_mib_argument_can_be_read_and_it_buries_no_other(service, visit):
+    long = "word " * 1_660_000 + "THE END"
+    request, id = service.hold(a_long=long, z_short="to the other account")
+    page = visit(service.user(None, "finance_admin"))
+    assert page.locator(f"#{id} form").count() == 0
+    follow(page, "Open the request")
+    assert "to the other account" in page.inner_text("main") and len(page.content()) < 20_000
+    with page.expect_download() as saved:
+        page.get_by_role("link", name="Download").click()
+    assert json.loads(saved.value.path().read_text()) == request["args"]
+    follow(page, "Read all 8,300,007 characters")
+    follow(page, "Next")
+    assert page.text_content("pre") == long[100_000:200_000]
+    follow(page, "Last")
+    assert page.text_content("pre") == "THE END"
+
+
+def test_an_operator_sees_a_runs_tree_budget_and_timeline_and_the_refusals(service, visit):
+    operator, run = service.user(None, operator=True), f"a/b?{uuid.uuid4()}#<i>"
+    root = service.site.token(run=run, spend={"calls": 4})
+    child = service.post("/v1/remits/derive", {"remit_token": root, "spend": {"calls": 1}}).json()
+    reasons = [service.decide(child["remit_token"], run_id=run)["reason"] for _ in range(4)]
+    assert reasons == ["within_remit"] + ["budget_exceeded"] * 3
+    service.post("/v1/remits/revoke", {"rid": child["rid"]}, operator)
+    service.decide(child["remit_token"], run_id=run)
+
+    page = visit(operator, "/console/runs")
+    follow(page, run)
+    assert "1 of 4 calls" in page.locator(".tree > li > .remit").inner_text()
+    assert all(fact in page.locator(".tree ul").inner_text() for fact in (child["rid"], "1 of 1 calls", "revoked"))
+    kinds = ["remit.derived", "tool.allowed", *["tool.refused"] * 3, "remit.revoked", "tool.refused"]
+    assert page.locator("td .pill").all_inner_texts() == kinds
+    with page.expect_navigation():
+        page.locator("td:first-child a").nth(1).click()
+    assert "https://api.example/report" in page.inner_text("pre")
+
+    follow(page, "Refusals")
+    bars = {name: page.locator("svg a", has_text=name) for name in ("budget_exceeded", "remit_revoked")}
+    widths = [bar.locator("rect").bounding_box()["width"] for bar in bars.values()]
+    assert widths[0] == pytest.approx(3 * widths[1], rel=0.01)
+    with page.expect_navigation():
+        bars["budget_exceeded"].locator("rect").click()
+    assert page.locator("td .pill").count() == 3
+
+
+class Neighbour(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.cookies.append(self.headers["cookie"])
+        self.send_response(200)
+        self.send_header("content-type", "text/html")
+        self.end_headers()
+        self.wfile.write(self.server.page.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def test_a_page_on_another_loopback_port_gets_no_cookie_and_cannot_post(service, visit):
+    request, id = service.hold()
+    page = visit(service.user(None, "finance_admin"))
+    form = page.locator(f"#{id} form")
+    fields = {"csrf": form.locator("[name=csrf]").input_value(), "reason": "x", "answer": "approve"}
+    inputs = "".join(f'<input name="{name}" value="{value}">' for name, value in fields.items())
+    with serving(ThreadingHTTPServer(("127.0.0.1", 0), Neighbour)) as other:
+        other.cookies = []
+        other.page = f'<form method="post" action="{service.url}{form.get_attribute("action")}">{inputs}<button>Go'
+        page.goto(f"http://127.0.0.1:{other.server_port}/console/approvals")
+        follow(page, "Go", "button")
+    assert set(other.cookies) == {None}
+    assert "cross_site" in page.content()
+    assert service.decide(**request)["verdict"] == "approval_required"

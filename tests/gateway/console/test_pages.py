@@ -1,0 +1,173 @@
+import re
+import time
+from html.parser import HTMLParser
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernos.gateway.console.exhibits import PART, Exhibit
+from kernos.gateway.console.rendering import as_text
+from kernos.store import ledger, overview, users
+from kernos.visible import is_invisible
+from tests.support.service import GATED, Served
+
+
+@pytest.fixture(scope="module")
+def service(new_site, new_store):
+    with Served(new_site({"gated.rego": GATED}, store=new_store())) as served:
+        yield served
+        assert served.log == ""
+
+
+class Visitor:
+    def __init__(self, service, token):
+        self.service, self.welcome = service, service.post("/console/sign-in", data={"token": token})
+        self.base, self.cookies = self.welcome.headers["location"].rstrip("/"), self.welcome.cookies.get_dict()
+        self.csrf = re.search(r'name="csrf" value="(\w+)"', self.get("/").text)[1]
+
+    def get(self, path):
+        return self.service.get(self.base + path, cookies=self.cookies)
+
+    def post(self, path, **form):
+        return self.service.post(self.base + path, data=form, cookies=self.cookies)
+
+
+def asks_to_sign_in(response):
+    return 'name="token"' in response.text
+
+
+def test_pages_forbid_scripts_frames_and_caching(service):
+    visitor = Visitor(service, service.user())
+    assert all(flag in visitor.welcome.headers["set-cookie"] for flag in ("HttpOnly", "SameSite=lax"))
+    for response in (service.get("/console"), visitor.get("/"), visitor.get("/runs")):
+        policy = response.headers["content-security-policy"]
+        assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
+        assert response.headers["cache-control"] == "no-store"
+        assert "<script" not in response.text and "://" not in response.text
+
+
+def test_a_remit_or_a_wrong_token_signs_nobody_in_and_is_not_echoed(service):
+    for token in (service.site.token(), "kusr1.mistyped"):
+        response = service.post("/console/sign-in", data={"token": token})
+        assert (response.status_code, "set-cookie" in response.headers, token in response.text) == (401, False, False)
+
+
+@pytest.mark.parametrize("destination", ["//other.example", "https://other.example", "/../../x", "/a\r\nb: c", "/\\x"])
+def test_signing_in_never_leads_elsewhere(service, destination):
+    response = service.post("/console/sign-in", data={"token": service.user(), "next": destination})
+    assert re.fullmatch(r"/console/~\w+/", response.headers["location"])
+
+
+def test_off_loopback_the_pages_keep_plain_addresses(service):
+    named = {"host": "192.0.2.1"}
+    welcome = service.post("/console/sign-in", data={"token": service.user("u-far")}, headers=named)
+    cookie = {"cookie": welcome.headers["set-cookie"].partition(";")[0]}
+    assert welcome.headers["location"] == "/console/"
+    assert "u-far" in service.get("/console", headers=named | cookie).text
+
+
+def test_an_answer_needs_this_sessions_csrf_token(service):
+    token, (request, id) = service.user(None, "finance_admin"), service.hold()
+    visitor, other = Visitor(service, token), Visitor(service, token)
+    for csrf in (None, "", "é", other.csrf):
+        assert visitor.post(f"/approvals/{id}/answer", csrf=csrf, answer="approve", reason="x").status_code == 403
+    assert visitor.post(f"/approvals/{id}/answer", csrf=visitor.csrf, answer="approve", reason=" ").status_code == 400
+    assert service.decide(**request)["verdict"] == "approval_required"
+
+
+def test_a_session_ends_on_signing_out_on_removal_and_in_time(service):
+    token = service.user("u-leaver")
+    first, second = Visitor(service, token), Visitor(service, token)
+    assert asks_to_sign_in(service.get("/console", cookies=first.cookies))
+    assert service.get("/v1/approvals", cookies=first.cookies).status_code == 401
+    first.post("/sign-out", csrf=first.csrf)
+    assert (asks_to_sign_in(first.get("/")), asks_to_sign_in(second.get("/"))) == (True, False)
+    with service.store() as database:
+        secret = f"{second.base} {second.cookies['kernos_session']}"
+        assert [bool(users.by_session(database.read, secret, time.time() + h * 3600)) for h in (7, 9)] == [True, False]
+        users.remove(database, "u-leaver", "test")
+    service.user("u-leaver")
+    assert asks_to_sign_in(second.get("/"))
+
+
+def test_one_person_cannot_fill_the_store_with_sessions(service):
+    token = service.user("u-eager")
+    for _ in range(users.MAX_SESSIONS + 3):
+        service.post("/console/sign-in", data={"token": token})
+    with service.store() as database:
+        assert database.read("SELECT count(*) FROM sessions WHERE person = 'u-eager'") == [(users.MAX_SESSIONS,)]
+
+
+def test_a_person_sees_neither_others_requests_nor_the_ledger(service):
+    request, id = service.hold(memo="confidential")
+    event, visitor = service.decide(**request)["decision_id"], Visitor(service, service.user(None, "intern"))
+    assert id not in visitor.get("/").text
+    closed = [f"/approvals/{id}{end}" for end in ("", "/value?index=2", "/arguments")]
+    for path in (*closed, "/runs", "/run?id=kernos:system", f"/events/{event}", "/refusals"):
+        response = visitor.get(path)
+        assert (response.status_code, "confidential" in response.text) == (403, False)
+
+
+def test_odd_addresses_and_foreign_remits_break_no_page(service):
+    visitor, (_, id) = Visitor(service, service.user(None, operator=True)), service.hold()
+    service.decide(
+        service.site.token(run="orphan", parent="rem_elsewhere", tools=[], spend={"calls": 0}), run_id="orphan"
+    )
+    service.decide("no token")
+    assert "rem_elsewhere" in visitor.get("/run?id=orphan").text
+    fine = ["/?after=%00", "/runs", "/refusals?reason=%00&window=x", "/refusals", "/run?id=orphan&after=99"]
+    fine += ["/run?id=kernos:system&after=²", "/run?id=kernos:unverified"]
+    absent = ["/run?id=%00", "/run", "/events/%00", "/approvals/%00", f"/approvals/{id}/value?index=99"]
+    assert [visitor.get(path).status_code for path in fine + absent] == [200] * len(fine) + [404] * len(absent)
+
+
+def test_a_long_run_is_shown_a_page_at_a_time(service):
+    with service.store() as database:
+        database.write(lambda sql: [ledger.append(sql, "long", "tool.refused", {}, "x") for _ in range(250)], ["long"])
+    visitor = Visitor(service, service.user(None, operator=True))
+    assert "Events 151 to 250 of 250" in visitor.get("/run?id=long").text
+    assert "Events 1 to 100 of 250" in visitor.get("/run?id=long&after=0").text
+
+
+def test_the_chart_reads_an_index_and_not_the_ledger(new_site):
+    with new_site().kernel() as kernel:
+        plan = overview.refusals_by_reason(
+            lambda query, values: kernel.database.read(f"EXPLAIN QUERY PLAN {query}", values), 0
+        )
+    assert "COVERING INDEX events_refused" in str(plan)
+
+
+class Reading(HTMLParser):
+    """Reads marks back into the characters that they stand for."""
+
+    def __init__(self):
+        super().__init__()
+        self.text, self.tags = "", [""]
+
+    def handle_starttag(self, tag, attrs):
+        assert tag in ("mark", "i")
+        self.tags.append(tag)
+
+    def handle_endtag(self, tag):
+        assert self.tags.pop() == tag
+
+    def handle_data(self, data):
+        self.text += chr(int(data[2:], 16)) if self.tags[-1] == "mark" else data
+
+
+@given(
+    st.lists(st.characters() | st.sampled_from(["<mark>", "&amp;", "U+202E", "\u202e", "\n", "\t", '"'])).map("".join)
+)
+def test_any_text_is_shown_exactly_and_visibly(text):
+    reading, shown = Reading(), as_text(text)
+    reading.feed(str(shown))
+    reading.close()
+    assert reading.text == text
+    assert not any(is_invisible(character) for character in shown if character not in "\n\t")
+
+
+@pytest.mark.parametrize("length", [0, 1, PART, PART + 1, 3 * PART - 1])
+def test_the_parts_of_a_value_add_up_to_it(length):
+    exhibit = Exhibit("a", "text", ("abcdefg" * PART)[:length])
+    assert "".join(map(exhibit.part, range(1, exhibit.parts + 1))) == exhibit.text
