@@ -1,35 +1,85 @@
 """The constructs that the Wasm engine refuses, because opa's plan of them may not do what its interpreter does."""
 
-from collections.abc import Container, Iterator
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
 
 from kernos.policy.check.rules import Rule, RuleBook
 from kernos.policy.check.syntax import Node, call_of, constant_prefix, line_of, spell, split_ref, walk
 from kernos.policy.wasm.hosted.formatting import is_known_format
-from kernos.policy.wasm.lowering import Unsupported
+from kernos.policy.wasm.lowering import Lowering, Unsupported
+
+_NEVER_FAIL = ("assign", "eq", "equal", "neq", "lt", "lte", "gt", "gte", "internal.member_2", "type_name")
 
 
-def unsupported(book: RuleBook, planned: Container[tuple[str, ...]]) -> Iterator[Unsupported]:
-    """Among the users' rules that a decision can reach. `planned` holds the paths of the plan's rules."""
+def unsupported(book: RuleBook, lowering: Lowering) -> Iterator[Unsupported]:
+    """Among the users' rules that a decision can reach."""
     for rule in book.reach([rule for rule in book.users if rule.decides]):
         if not rule.module.source.builtin:
-            for line, what in _faults(book, rule, planned):
-                yield Unsupported(rule.module.source.path, line, spell("data", rule.name), what)
+            for node, what in _Survey(book, lowering, rule).faults():
+                yield Unsupported(rule.module.source.path, line_of(node) or rule.line, spell("data", rule.name), what)
 
 
-def _faults(book: RuleBook, rule: Rule, planned: Container[tuple[str, ...]]) -> Iterator[tuple[int, str]]:
-    if len(rule.head["ref"]) > 2 or (rule.decides and ("g0", *rule.name) not in planned):
-        yield rule.line, "a head of this shape"
-    for node in walk(rule.branches):
-        call = call_of(node)
-        if "with" in node:
-            yield line_of(node), "`with`"
-        elif call and call[0] == "sprintf" and call[1][0]["type"] == "string":
-            if not is_known_format(call[1][0]["value"]):
-                yield line_of(node), "the builtin sprintf with a verb other than %v, %s, %d, %q and %f"
-        elif node.get("type") == "ref" and split_ref(node)[0] == "data" and _spans_rules(book, split_ref(node)[1]):
-            yield line_of(node) or rule.line, "a reference to a whole package, or to a rule whose name is not written"
+class _Survey:
+    def __init__(self, book: RuleBook, lowering: Lowering, rule: Rule) -> None:
+        self._book, self._lowering, self._rule = book, lowering, rule
+
+    def faults(self) -> Iterator[tuple[Node, str]]:
+        rule = self._rule
+        if len(rule.head["ref"]) > 2 or (rule.decides and ("g0", *rule.name) not in self._lowering.rules):
+            yield rule.head, "a head of this shape"
+        for node in walk(rule.branches):
+            call = call_of(node)
+            if "with" in node:
+                yield node, "`with`"
+            elif call and call[0] == "sprintf" and call[1][0]["type"] == "string":
+                if not is_known_format(call[1][0]["value"]):
+                    yield node, "the builtin sprintf with a verb other than %v, %s, %d, %q and %f"
+            elif node.get("type") == "ref" and self._spans_a_package(node):
+                yield node, "a reference to a whole package, or to a rule whose name is not written out"
+            elif str(node.get("type")).endswith("comprehension") and self._fails_by_index(node):
+                yield node, "a comprehension that can fail after `==` with an outer variable; write `x in {outer}`"
+
+    def _spans_a_package(self, reference: Node) -> bool:
+        root, steps = split_ref(reference)
+        written = len(constant_prefix(steps))
+        rules = self._book.root.matching(steps[:written]) if root == "data" else ()
+        return any(len(rule.module.package) >= written for rule in rules)
+
+    def _fails_by_index(self, comprehension: Node) -> bool:
+        """The interpreter works such a one out for every value of the variable at once, and so can fail on any."""
+        outer = _uses(self._rule.branches) - _uses(comprehension)
+        parts = comprehension["value"]
+        for position, expression in enumerate(parts["body"]):
+            if not expression.get("negated") and any(name in outer for name in self._bound_by(expression)):
+                rest = [parts["body"][position + 1 :], *(parts.get(name, []) for name in ("term", "value"))]
+                return "key" in parts or any(map(self._can_fail, walk(rest)))
+        return False
+
+    def _bound_by(self, expression: Node) -> Iterator[str]:
+        call = call_of(expression)
+        if not call:
+            return
+        name, operands = call
+        if name not in ("eq", "equal"):
+            # A call may have a further operand, for its result.
+            rules = self._rules_of(expression["terms"][0])
+            taken = len(rules[0].head.get("args", ())) if rules else self._lowering.arities.get(name, len(operands))
+            operands = operands[taken:]
+        for operand in operands:
+            if operand["type"] in ("var", "array", "object"):
+                yield from _uses(operand)
+
+    def _rules_of(self, term: Node) -> list[Rule]:
+        root, steps = split_ref(term)
+        return list(self._book.root.matching(steps)) if root == "data" else []
+
+    def _can_fail(self, node: Node) -> bool:
+        if call := call_of(node):
+            return call[0] not in _NEVER_FAIL and not call[0].startswith("is_")
+        return node.get("type") in ("objectcomprehension", "templatestring") or bool(self._rules_of(node))
 
 
-def _spans_rules(book: RuleBook, steps: list[Node]) -> bool:
-    written = len(constant_prefix(steps))
-    return any(len(rule.module.package) >= written for rule in book.root.matching(steps[:written]))
+def _uses(tree: Any) -> Counter[str]:
+    names = (node["value"] for node in walk(tree) if node.get("type") == "var")
+    return Counter(name for name in names if name not in ("input", "data"))

@@ -26,7 +26,7 @@ _CASED = (range(0xD800), range(0xE000, 0x20000))
 def build(bundle: Bundle) -> Compiled:
     lowering = Lowering(plan(bundle.sources))
     # `with` shows in both, and the syntax has the better name for it.
-    faults = sorted(set(unsupported(RuleBook(bundle.analysis.modules), lowering.rules)))
+    faults = sorted(set(unsupported(RuleBook(bundle.analysis.modules), lowering)))
     lines = {fault[:2] for fault in faults}
     _refuse(sorted({*faults, *(fault for fault in lowering.unsupported if fault[:2] not in lines)}), bundle.sources)
     code = wasmtime.Module(compiler(), lowering.text).serialize()

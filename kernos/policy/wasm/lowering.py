@@ -43,6 +43,8 @@ class Lowering:
         self._labels = count()
         self.sites: list[tuple[str, str, int]] = [("", "", 0)]
         """For each place at which evaluation can fail: the builtin, the file and the line."""
+        builtins = plan["static"]["builtin_funcs"]
+        self.arities = {builtin["name"]: len(builtin["decl"].get("args", ())) for builtin in builtins}
         self.unsupported: list[Unsupported] = []
         self.rules = {tuple(function["path"]): name for name, function in self._functions.items() if _is_rule(function)}
         self.fixed = [self._numbers[name] for name in self.rules.values() if not self._reads_input(name)]
@@ -172,7 +174,9 @@ class Lowering:
             case "MakeNumberIntStmt" | "AssignIntStmt":
                 return self._set(target, self._constant(str(fields["value"])))
             case "MakeNumberRefStmt":
-                return self._set(target, self._number(self._strings[fields["index" if "index" in fields else "Index"]], fields))
+                return self._set(
+                    target, self._number(self._strings[fields["index" if "index" in fields else "Index"]], fields)
+                )
         return self._set(target, self._call("empty", _MAKES[kind])) if kind in _MAKES else None
 
     def _fill(self, kind: str, fields: Json) -> str | None:

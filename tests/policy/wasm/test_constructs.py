@@ -1,0 +1,131 @@
+"""Generated policies: whatever Wasm answers, the sidecar answers too."""
+
+import random
+from itertools import count
+
+import pytest
+
+from kernos.errors import Refused
+from tests.support.twins import DOUBT, Twins, call_input, numbers
+
+DATA = {"limits": {"a": 1, "b": {"a": [1, 2]}, "1": "one"}, "names": ["a", "b", "c"]}
+LEAVES = [0, 1, 2, "a", "b", "1", True, False, None, *numbers("1.5")]
+LITERALS = ["0", "1", "2", '"a"', '"b"', "true", "false", "null", "[]", "set()", "{}", '{"a", 1}', "[1, 2]"]
+# T is a term, B a body, R a path into input or data, V a variable in scope, and X, Y are new variables.
+TERMS = [
+    *["R"] * 6,
+    *["V"] * 6,
+    *["[T, T]", "{T, T}", '{"a": T, "b": T}', "{R: T}", "R[T]", "count(R)", "(R + 1)", "(T == R)", "(R in R)"],
+    *["[X | some X in R; B]", "{[X, Y] | some X, Y in R; B}", "{X: T | some X in R}", "{X: Y | Y := R[X]}"],
+    *["single", "fallback", "chain", "many", "keyed", "keyed[T]", "many[T]", "parts[R]", "parts.a", "twice(T)"],
+    *["partial(T)", "shaped(R)", "grouped[R]", "grouped"],
+]
+TESTS = [
+    *["R", "not R", "R == T", "R != T", "R < R", "not R == T", "T in R", "not T in R", "R = R", "is_string(R)"],
+    *[
+        "some X in R; type_name(X); B",
+        "some X, Y in R; X != Y; B",
+        "X := T; X != R; B",
+        "X := R[_]; X; B",
+        "R[X] == R; B",
+        "[X, Y] = R; B",
+        "[X, X] = R",
+    ],
+    *[
+        '{"a": X} = R; B',
+        "some [X, _] in R; X != R; B",
+        "every X in R { X; B }",
+        "every X, Y in R { X != Y; B }",
+        "not twice(T)",
+    ],
+    *["single", "not single", "not chain", "many[X]; B", "keyed[X] == R; B", "not many[R]", "not partial(R)"],
+    *["some X in R; count([Y | some Y in R; Y == X]) > 0"],
+]
+# Each may use those before it.
+HELPERS = {
+    "single": "single := T if { B }\nsingle := T if { B }",
+    "fallback": "default fallback := 1\nfallback := T if { B }",
+    "chain": "chain := T if { B } else := T if { B } else := R",
+    "many": "many contains T if { B }\nmany contains X if { some X in R; B }",
+    "keyed": "keyed[X] := T if { some X in R; B }",
+    "parts": 'parts["a"] := T if { B }\nparts["b"] := R',
+    "grouped": "grouped[X] contains T if { some X in R }",
+    "twice": "twice(X) := T if { B }\ntwice(_) := R if { B }",
+    "partial": "default partial(_) := false\npartial(X) := T if { B }",
+    "shaped": 'shaped([X, _]) := X\nshaped({"a": Y}) := Y\nshaped("a") := R',
+}
+# Hides a term's type, or opa's checker would turn most of these policies away.
+OPAQUE = 'object.get(input.call, "missing", %s)'
+
+
+class Writer(random.Random):
+    def policy(self):
+        self.fresh, self.unwritten, rules = count(), list(HELPERS), []
+        for name, form in HELPERS.items():
+            rules += [self.fill(rule, [], 1) for rule in form.splitlines()]
+            self.unwritten.remove(name)
+        seen = self.fill("[[T | true], [T | true], [1 | B], [1 | B], [T | B]]", [], 0)
+        return "\n".join([*rules, f'deny contains {{"reason": "seen", "detail": sprintf("%v", [{seen}])}}'])
+
+    def fill(self, form, scope, depth):
+        new = {mark: f"v{next(self.fresh)}" for mark in "XY" if mark in form}
+        pieces = []
+        for position, mark in enumerate(form):
+            # A new variable is used only in what follows the statement that binds it.
+            bound = [*scope, *new.values()] if mark == "B" or form[position + 1 :].startswith((" |", " if")) else scope
+            pieces.append(new.get(mark) or self.part(mark, bound, depth + 1))
+        return "".join(pieces)
+
+    def part(self, mark, scope, depth):
+        if mark == "B":
+            return self.fill(self.pick(TESTS if depth < 3 else TESTS[:10]), scope, depth)
+        if mark == "T":
+            term = self.fill(self.pick(TERMS), scope, depth) if depth < 4 else self.choice(LITERALS)
+            return OPAQUE % term
+        if mark in "RV":
+            if scope and self.random() < (0.3 if mark == "R" else 1):
+                return self.choice(scope) if mark == "V" else OPAQUE % self.choice(scope)
+            root = self.choice(["input.call.args.a", "input.call.args.b", "input.call.args.c"] * 2 + ["data.limits"])
+            return root + self.choice(["", "", "", "", "", "", ".a", "[0]", "[input.call.args.c]"])
+        return mark
+
+    def pick(self, forms):
+        return self.choice([form for form in forms if not any(name in form for name in self.unwritten)])
+
+    def value(self, depth=0):
+        shape = self.randrange(1 if depth > 1 else 3)
+        values = [self.value(depth + 1) for _ in range(self.randrange(4) if shape else 0)]
+        return [self.choice(LEAVES), values, dict(zip("ab1", values, strict=False))][shape]
+
+    def args(self):
+        return {"a": self.value(), "b": self.value(), "c": self.value(1)}
+
+
+@pytest.fixture(scope="module")
+def generated():
+    writer = Writer(1)
+    policies = {f"p-{number}": writer.policy() for number in range(30)}
+    with Twins(policies, DATA) as twins:
+        yield twins, list(policies)
+
+
+def test_generated_policies_get_the_sidecars_answer_or_a_policy_error(generated):
+    twins, names = generated
+    writer, answered = Writer(2), 0
+    for name in names:
+        for _ in range(15):
+            document = call_input(name, **writer.args())
+            wasm, sidecar = twins.both(document)
+            answered += not isinstance(wasm, Refused)
+            assert wasm.reason == "policy_error" if isinstance(wasm, Refused) else wasm == sidecar, document
+    assert answered > len(names) * 10
+
+
+def test_a_number_that_opa_would_take_for_a_key_of_data_is_not_passed_over():
+    rules = 'deny contains {"reason": "frozen"} if data.frozen[input.call.args.account]'
+    with Twins({"by-key": rules}, {"frozen": {"17": True}}) as twins:
+        assert twins.agreed(call_input("by-key", account="17")).reason == "frozen"
+        assert twins.agreed(call_input("by-key", account=18)).verdict == "allow"
+        wasm, sidecar = twins.both(call_input("by-key", account=17))
+    assert (wasm.reason, sidecar.reason) == ("policy_error", "frozen")
+    assert DOUBT in wasm.detail

@@ -1,0 +1,77 @@
+import subprocess
+import sys
+
+import pytest
+
+from kernos.errors import ConfigError
+from kernos.policy.loading import start_engine
+from kernos.policy.wasm import build
+from tests.support.twins import bundle_of, call_input, outcome
+
+CLOSED = {"closed": 'deny contains {"reason": "closed"} if input.call.tool in data.closed'}
+
+
+def reason(data):
+    return outcome(start_engine(bundle_of(CLOSED, data), "wasm"), "call", call_input("closed")).reason
+
+
+@pytest.fixture(scope="module")
+def refusal():
+    deny = 'deny contains {"reason": "no"} if '
+    policies = {
+        "builtin": f'{deny}risky\n\nrisky if semver.compare(input.call.args.version, "2.0.0") < 0',
+        "mocked": f"{deny}writes with input.call.writes as true\nwrites if input.call.writes",
+        "verb": f'{deny}sprintf("%x", [input.call.tool]) == "61"',
+        "whole": f'{deny}data.kernos.supervision[input.call.tool] == "a"',
+        "nested": f"{deny}limit.a.b == 1\nlimit[x].b := 1 if some x in input.scopes",
+        "indexed": f"{deny}{{ some k in input.scopes; [abs(o.v) | some o in input.call.args.list; o.k == k] != [] }}",
+        "fine": f"{deny}{{ some k in input.scopes; [abs(o.v) | some o in input.call.args.list; o.k in {{k}}] != [] }}\n"
+        'unused if semver.is_valid("1")',
+    }
+    with pytest.raises(ConfigError) as refused:
+        start_engine(bundle_of(policies), "wasm")
+    return str(refused.value)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "builtin.rego:4: rule data.kernos.policies.builtin.risky uses the builtin semver.compare",
+        "mocked.rego:2: rule data.kernos.policies.mocked.deny uses `with`",
+        "verb.rego:2: rule data.kernos.policies.verb.deny uses the builtin sprintf with a verb",
+        "whole.rego:2: rule data.kernos.policies.whole.deny uses a reference to a whole package",
+        "nested.rego:3: rule data.kernos.policies.nested.limit uses a head",
+        "indexed.rego:2: rule data.kernos.policies.indexed.deny uses a comprehension",
+    ],
+)
+def test_what_could_differ_is_refused_by_file_line_and_rule(refusal, line):
+    assert line in refusal
+
+
+def test_a_refusal_gives_the_way_out_and_blames_nothing_else(refusal):
+    assert "engine: sidecar" in refusal
+    assert "fine.rego" not in refusal
+
+
+def test_a_warm_start_compiles_nothing_and_sees_new_data(monkeypatch):
+    assert reason({"closed": []}) == "within_remit"
+    monkeypatch.delattr(build, "build")
+    assert reason({"closed": ["a.read"]}) == "closed"
+
+
+def test_a_damaged_cache_is_built_again(monkeypatch, tmp_path):
+    monkeypatch.setenv("KERNOS_CACHE", str(tmp_path))
+    assert reason({"closed": ["a.read"]}) == "closed"
+    (entry,) = (file for file in (tmp_path / "checks").iterdir() if b'"letter_cases"' in file.read_bytes())
+    whole = entry.read_bytes()
+    start = whole.index(b'"statics":"') + 200
+    damaged = whole[:start] + whole[start : start + 400].swapcase() + whole[start + 400 :]
+    entry.write_bytes(damaged)
+    assert reason({"closed": ["a.read"]}) == "closed"
+    assert entry.read_bytes() != damaged
+
+
+def test_without_the_extra_the_message_says_what_to_install():
+    code = "import sys; sys.modules['wasmtime'] = None; import kernos.policy.wasm"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "ConfigError: `engine: wasm` needs an extra: pip install 'kernos[wasm]'" in done.stderr
