@@ -5,12 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
+from kernos.core.own_files import OwnFiles
 from kernos.core.question import failure, place_facts
 from kernos.core.trial import Trial
 from kernos.documents import to_json
 from kernos.errors import Refused
 from kernos.policy.engine import Answer, Engine
 from kernos.tools.deriver import Place, Underivable
+from kernos.tools.mounts import points_below
+from kernos.tools.path import with_aliases
 
 MAX_ENTRIES = 500_000
 _BATCH = 1000
@@ -28,26 +31,48 @@ def look_inside_trees(trial: Trial, answer: Answer) -> Answer:
         return failure(refusal)
     if not found:
         return answer
-    call = msgspec.structs.replace(question.call, places=(*question.call.places, _readable(found[0])))
+    call = msgspec.structs.replace(
+        question.call, places=(*question.call.places, *map(_readable, with_aliases(found[0])))
+    )
     trial.question = question.about(call, question.situation)
     return trial.question.ask()
 
 
 def protected_among(engine: Engine, places: Sequence[Place], now: int) -> list[Place]:
-    batches = [places[start : start + _BATCH] for start in range(0, len(places), _BATCH)]
-    return [batch[position] for batch in batches for position in _ask(engine, batch, now).protected]
+    """Those that are protected, under their own name or one that a mount gives them."""
+    named = [(place, name) for place in places for name in with_aliases(place)]
+    found = []
+    for start in range(0, len(named), _BATCH):
+        batch = named[start : start + _BATCH]
+        found += [batch[position][0] for position in _ask(engine, [name for _, name in batch], now).protected]
+    return list(dict.fromkeys(found))
+
+
+def names_worth_asking(engine: Engine, now: int) -> tuple[str, ...]:
+    """Inside a tree that is clear, all that is protected has a name whose `casefold` starts with one of these."""
+    return tuple(name.casefold() for name in _ask(engine, [], now).names)
 
 
 def protected_within(engine: Engine, trees: Iterable[Place], now: int) -> list[Place]:
     """The protected files and folders below these places. Symlinks are not followed."""
-    starts = _ask(engine, [], now).names
-    candidates = [
-        Place(entry.path, False, tree.writes)
-        for tree in trees
-        for entry in _walk(tree.path)
-        if entry.name.lower().startswith(starts)
-    ]
+    starts, candidates = names_worth_asking(engine, now), []
+    for tree in trees:
+        candidates += _mounted_below(tree)
+        for entry in _walk(tree.path):
+            if entry.name.casefold().startswith(starts):
+                candidates.append(Place(entry.path, False, tree.writes))
     return protected_among(engine, candidates, now)
+
+
+def is_protected(engine: Engine, own_files: OwnFiles, place: Place, now: int) -> bool:
+    """By the floor or as Kernos's own. A tree is not walked, but one with a mount inside is never clear as a whole."""
+    if own_files.reached_by(with_aliases(place)) or (place.tree and _mounted_below(place)):
+        return True
+    return bool(protected_among(engine, [place], now))
+
+
+def _mounted_below(tree: Place) -> list[Place]:
+    return [Place(point, True, tree.writes) for point in points_below(tree.path)]
 
 
 def _ask(engine: Engine, places: Sequence[Place], now: int) -> Answer:

@@ -5,26 +5,36 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import Future
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from typing import Any
 
 from kernos.core.effect import EffectFailed
 from kernos.errors import Refused
 
 Address = IPv4Address | IPv6Address
+Network = IPv4Network | IPv6Network
 
-_UNICAST = ip_network("2000::/3")
-# What `is_global` takes for public, in some versions of Python at least: protocol assignments, the relays and tunnels
-# that lead to any IPv4 address, and the address at which Azure's hosts answer their guests.
+# Listed here because `is_global` differs between versions of Python, and passes NAT64 and 6to4, which lead to any
+# IPv4 address. 168.63.129.16 is where Azure's hosts answer their guests. All IPv6 outside 2000::/3 is in the list.
 _NOT_PUBLIC = [
     ip_network(network)
-    for network in ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16/32", "2001::/23", "2002::/16", "3fff::/20")
+    for network in """
+        0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 168.63.129.16/32 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24
+        192.0.2.0/24 192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3
+        ::/3 2001::/23 2001:db8::/32 2002::/16 3fff::/20 4000::/2 8000::/1
+    """.split()  # noqa: SIM905
 ]
 
 
 def is_public(address: Address) -> bool:
-    """IPv4-mapped and NAT64 addresses lie outside 2000::/3, and carrier-grade NAT is not global."""
-    if address.version == 6 and address not in _UNICAST:
-        return False
-    return address.is_global and not address.is_multicast and not any(address in net for net in _NOT_PUBLIC)
+    return not any(address in network for network in _NOT_PUBLIC)
+
+
+def not_public_except(addresses: Iterable[Address]) -> list[Network]:
+    networks = _NOT_PUBLIC
+    for address in addresses:
+        hole: Any = ip_network(address)
+        networks = [part for net in networks for part in (net.address_exclude(hole) if address in net else [net])]
+    return networks
 
 
 def literal(name: str) -> Address | None:
@@ -34,9 +44,7 @@ def literal(name: str) -> Address | None:
         return None
 
 
-def pinned(
-    name: str, port: int, named: bool, private: Iterable[IPv4Network | IPv6Network], patience: float
-) -> list[Address]:
+def pinned(name: str, port: int, named: bool, private: Iterable[Network], patience: float) -> list[Address]:
     """Resolve once. `named` says that the remit spells this host out, which for an address is leave to reach it."""
     address, networks = literal(name), list(private)
     if address and named:

@@ -1,5 +1,6 @@
 """From a capability to the executor that its tool names."""
 
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -27,10 +28,15 @@ def execute(kernel: Kernel, capability: str, tool: str, args: dict[str, Any]) ->
         raise not_executable(tool)
     module, name = _EXECUTORS[run.run]
     executor = getattr(import_module(f"kernos.executors.{module}"), name)
+    return carried_out(kernel, capability, tool, args, lambda intent: executor(kernel, intent, run))
 
+
+def carried_out(
+    kernel: Kernel, capability: str, tool: str, args: dict[str, Any], executor: Callable[[Intent], Any]
+) -> Performed:
     def action(intent: Intent) -> Any:
         try:
-            return executor(kernel, intent, run)
+            return executor(intent)
         except KernosError:
             raise
         except Exception as error:

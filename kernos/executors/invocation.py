@@ -1,12 +1,13 @@
 """Deciding a request and, if it is allowed, carrying it out."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import msgspec
 
 from kernos.core.decision import Decision
-from kernos.core.effect import EffectFailed
+from kernos.core.effect import EffectFailed, Performed
 from kernos.core.receipts import Receipt
 from kernos.core.request import RawRequest, Request, read_request
 from kernos.core.trial import Trial
@@ -31,6 +32,22 @@ class Invocation(NamedTuple):
     """Set if that was a refusal rather than a failure."""
     redirects: tuple[Receipt, ...] = ()
     """The requests that led to this one."""
+
+    @classmethod
+    def of(cls, kernel: Kernel, decision: Decision, perform: Callable[[str], Performed]) -> "Invocation":
+        """What comes of handing the decision's capability, if it has one, to `perform`."""
+        if decision.capability is None:
+            return cls(decision)
+        try:
+            performed = perform(decision.capability)
+        except EffectFailed as failure:
+            return cls(decision, None, failure.receipt, str(failure))
+        except KernosError as error:
+            receipt = None
+            with suppress(KernosError):
+                receipt = kernel.receipt(decision.decision_id)
+            return cls(decision, None, receipt, str(error), error if isinstance(error, Refused) else None)
+        return cls(decision, performed.result, performed.receipt)
 
     @property
     def succeeded(self) -> bool:
@@ -79,18 +96,7 @@ async def invoke_async(kernel: "Kernel | AsyncKernel", raw: RawRequest) -> Invoc
 
 def _once(kernel: Kernel, request: Request) -> Invocation:
     decision = kernel.decide_request(request)
-    if not decision.allowed or decision.capability is None:
-        return Invocation(decision)
-    try:
-        performed = execute(kernel, decision.capability, request.tool, request.args)
-    except EffectFailed as failure:
-        return Invocation(decision, None, failure.receipt, str(failure))
-    except KernosError as error:
-        receipt = None
-        with suppress(KernosError):
-            receipt = kernel.receipt(decision.decision_id)
-        return Invocation(decision, None, receipt, str(error), error if isinstance(error, Refused) else None)
-    return Invocation(decision, performed.result, performed.receipt)
+    return Invocation.of(kernel, decision, lambda capability: execute(kernel, capability, request.tool, request.args))
 
 
 def _refuse_unexecutable(kernel: Kernel, request: Request) -> Decision:

@@ -87,7 +87,7 @@ class PinnedAdapter(HTTPAdapter):
             self._pool = HTTPSConnectionPool(name, port, line=line, ssl_context=context)
         else:
             self._pool = HTTPConnectionPool(name, port, line=line)
-        self._pool.ConnectionCls = _Secure if secure else _Plain  # type: ignore[assignment]
+        self._pool.ConnectionCls = _Secure if secure else _Plain
 
     def get_connection_with_tls_context(self, *_: Any, **__: Any) -> HTTPConnectionPool:
         return self._pool

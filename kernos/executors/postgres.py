@@ -100,7 +100,9 @@ def _run(connection: _Connection, statements: list[Statement], writes: bool, roo
     return rows.result(columns, changed)
 
 
-def _results(connection: _Connection, statement: Statement, adapter: Transformer) -> Iterator[pq.abc.PGresult]:
+def _results(
+    connection: _Connection, statement: Statement, adapter: psycopg.abc.Transformer
+) -> Iterator[pq.abc.PGresult]:
     """A row at a time, by the extended protocol, in which the server takes one statement and no more.
 
     A cursor either holds all rows or, when it streams, loses the count and the columns of an empty result.

@@ -10,7 +10,7 @@ from kernos.core.effect import EffectFailed
 from kernos.executors.rows import Rows
 from kernos.tools.deriver import Reach
 from kernos.tools.run.sql import SqlRun
-from kernos.tools.run.sqlite import connect, watch
+from kernos.tools.run.sqlite import Watch, connect
 from kernos.tools.run.statements import Statement
 
 _LONGEST_VALUE = 32 * 1024 * 1024
@@ -33,11 +33,18 @@ def on_sqlite(database: Path, statements: list[Statement], reach: Reach, run: Sq
             connection.set_progress_handler(lambda: monotonic() > deadline, 1000)
             connection.execute(f"pragma query_only = {not writes}")
             connection.execute("begin immediate" if writes else "begin")
-            watch(connection, may)
-            result = _run(connection, statements, writes, run.max_output)
+            watch, rows, columns = Watch(connection, may), Rows(run.max_output), []
+            for statement in statements:
+                watch.compile(statement)
+                if beyond:
+                    raise sqlite3.DatabaseError
+                with closing(connection.execute(statement.text, statement.params)) as cursor:
+                    if cursor.description:
+                        rows, columns = Rows(run.max_output), [column[0] for column in cursor.description]
+                    _fetch(cursor, rows, writes)
             connection.set_authorizer(None)
             connection.commit()
-            return result
+            return rows.result(columns, connection.total_changes)
     except (sqlite3.Error, OverflowError) as error:
         cause = str(error)
         if beyond:
@@ -47,13 +54,7 @@ def on_sqlite(database: Path, statements: list[Statement], reach: Reach, run: Sq
         raise EffectFailed(f"the query failed: {cause}", "rolled_back" if writes else "failed") from None
 
 
-def _run(connection: sqlite3.Connection, statements: list[Statement], writes: bool, room: int) -> dict[str, Any]:
-    rows, columns = Rows(room), []
-    for statement in statements:
-        with closing(connection.execute(statement.text, statement.params)) as cursor:
-            if cursor.description:
-                rows, columns = Rows(room), [column[0] for column in cursor.description]
-            for row in cursor:
-                if not rows.add(row) and not writes:
-                    break
-    return rows.result(columns, connection.total_changes)
+def _fetch(cursor: sqlite3.Cursor, rows: Rows, to_the_end: bool) -> None:
+    for row in cursor:
+        if not rows.add(row) and not to_the_end:
+            break

@@ -7,12 +7,14 @@ from pydantic import ValidationInfo
 from kernos.errors import ConfigError
 from kernos.tools.deriver import Deriver
 from kernos.tools.path import PathDeriver
+from kernos.tools.shell import ShellDeriver
 from kernos.tools.sql import SqlDeriver
 from kernos.tools.template import TemplateDeriver
 from kernos.tools.url import UrlDeriver
 
 _BUILT_IN: dict[str, type[Deriver]] = {
     "path": PathDeriver,
+    "shell": ShellDeriver,
     "sql": SqlDeriver,
     "template": TemplateDeriver,
     "url": UrlDeriver,

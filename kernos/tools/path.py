@@ -10,6 +10,8 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from kernos.settings import beside_file
 from kernos.tools.deriver import ArgumentDeriver, Place, Reach, Underivable
+from kernos.tools.mounts import aliases
+from kernos.tools.mounts import within as within
 
 PATH_SCOPE = "fs:path:"
 MAX_PATH, MAX_LINKS = 4096, 40
@@ -48,7 +50,7 @@ class PathDeriver(ArgumentDeriver):
         scopes: tuple[str, ...] = () if self.extent == "tree" else (PATH_SCOPE + folder,)
         if tree:
             scopes += (f"{PATH_SCOPE}{name.rstrip('/')}/*",)
-        places: tuple[Place, ...] = (Place(found.path, tree, writes, self.resolve),)
+        places = with_aliases(Place(found.path, tree, writes, self.resolve))
         if found.link:
             places += (Place(found.link, False, writes),)
         return Reach(scopes, scopes if writes else (), (name,), places)
@@ -72,9 +74,10 @@ class PathDeriver(ArgumentDeriver):
         return self.root + path[len(real_root.rstrip("/")) :] if within(path, real_root) else path
 
 
-def within(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or lies below it."""
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
+def with_aliases(place: Place) -> tuple[Place, ...]:
+    """A folder that is mounted twice is as protected under one name as under the other."""
+    others = aliases(place.path) if place.local else ()
+    return place, *(Place(path, place.tree, place.writes and visible, False) for path, visible in others)
 
 
 def resolve(path: str) -> Resolved:

@@ -26,7 +26,8 @@ class Tool:
         self.connector, _, name = id.partition(".")
         self.system_of_record = spec.writes if spec.system_of_record is None else spec.system_of_record
         run = spec.run
-        self._checks = [compile_schema(schema) for schema in (run and run.arguments(), spec.args) if schema is not None]
+        schemas = (run.arguments() if run else None, spec.args)
+        self._checks = [compile_schema(schema) for schema in schemas if schema is not None]
         # An executor acts on the first target, so its own deriver leads.
         self._derivers = sorted(spec.scopes, key=lambda deriver: not run.fits(deriver)) if run else spec.scopes
         own_scope = (f"{self.connector}:tool:{name}",)

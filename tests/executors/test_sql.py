@@ -8,6 +8,7 @@ from tests.support.effects import LEDGER, call, sqlite_run
 
 MORE = """
     create view salaries as select * from payroll;
+    create view paid as select note from (select 'ana' as name, 'x' as note) n join payroll using (name);
     create table orders (id integer);
     create table audit (id integer);
 """
@@ -150,6 +151,7 @@ def test_sqlite_decides_the_tables_behind_views_and_triggers(ledgers):
     lite = ledgers["lite"]
     for query in ("select * from salaries", "select count(*) from salaries"):
         assert lite.call(query, scopes=["sql:table:salaries"]).decision.reason == "scope_not_granted"
+    assert lite.call("select * from paid", scopes=["sql:table:paid"]).decision.reason == "scope_not_granted"
     assert lite.call("select salary from salaries").result["rows"] == [[9000]]
     assert lite.call("insert into orders values (1)").decision.reason == "grant_missing"
     assert lite.rows("select * from audit") == []

@@ -2,12 +2,17 @@
 
 import socket
 import sqlite3
+import sys
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
+import pytest
+
 from kernos.executors import invoke
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="Landlock and mount namespaces are Linux's")
 
 LEDGER = """
     create table invoices (id integer primary key, amount integer check (amount >= 0), note text);

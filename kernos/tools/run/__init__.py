@@ -7,6 +7,7 @@ from pydantic import ValidationInfo
 from kernos.tools.run.base import Run
 from kernos.tools.run.files import ListRun, ReadRun, WriteRun
 from kernos.tools.run.http import GetRun, PostRun
+from kernos.tools.run.shell import ShellRun
 from kernos.tools.run.sql import SqlRun
 
 __all__ = ["Run", "run_of"]
@@ -18,6 +19,7 @@ _RUNS: dict[str, type[Run]] = {
     "fs.read": ReadRun,
     "fs.list": ListRun,
     "fs.write": WriteRun,
+    "shell": ShellRun,
 }
 
 

@@ -48,11 +48,25 @@ def _origin(text: str) -> str:
 Origin = Annotated[str, AfterValidator(_origin)]
 
 
-class HttpRun(Run):
-    headers: dict[Origin, dict[str, SecretStr]] = Field(default_factory=dict)
-    """Credentials, by the host that they are sent to."""
+class Networked(Run):
     allow_private: dict[Origin, tuple[IPv4Network | IPv6Network, ...]] = Field(default_factory=dict)
     """For each host, the private addresses that it may resolve to."""
+
+    @field_validator("allow_private", mode="before")
+    @classmethod
+    def _one_or_many(cls, hosts: Any) -> Any:
+        if not isinstance(hosts, dict):
+            raise ValueError("expected hosts with their addresses, such as {wiki.internal: [10.0.0.0/8]}")
+        return {host: [networks] if isinstance(networks, str) else networks for host, networks in hosts.items()}
+
+    def private_networks(self, host: str, name: str) -> Iterable[IPv4Network | IPv6Network]:
+        keys = (host, name, f"http://{host}", f"http://{name}")
+        return [network for key in keys for network in self.allow_private.get(key, ())]
+
+
+class HttpRun(Networked):
+    headers: dict[Origin, dict[str, SecretStr]] = Field(default_factory=dict)
+    """Credentials, by the host that they are sent to."""
     ca_bundle: LocalPath | None = None
     max_redirects: int = Field(5, ge=0, le=20)
 
@@ -65,23 +79,12 @@ class HttpRun(Run):
                     raise ValueError(fault)
         return hosts
 
-    @field_validator("allow_private", mode="before")
-    @classmethod
-    def _one_or_many(cls, hosts: Any) -> Any:
-        if not isinstance(hosts, dict):
-            raise ValueError("expected hosts with their addresses, such as {wiki.internal: [10.0.0.0/8]}")
-        return {host: [networks] if isinstance(networks, str) else networks for host, networks in hosts.items()}
-
     def credentials(self, scheme: str, host: str, name: str) -> dict[str, str]:
         """They cross a network unencrypted only to a host that is written with `http://`."""
         stated = self.headers.get(f"{scheme}://{host}")
         if stated is None and (scheme == "https" or is_loopback(name)):
             stated = self.headers.get(host)
         return {header: value.get_secret_value() for header, value in (stated or {}).items()}
-
-    def private_networks(self, host: str, name: str) -> Iterable[IPv4Network | IPv6Network]:
-        keys = (host, name, f"http://{host}", f"http://{name}")
-        return [network for key in keys for network in self.allow_private.get(key, ())]
 
     def deriver(self) -> dict[str, Any]:
         return {"from": "url", "arg": "url"}

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from kernos.tools.deriver import Reach, Underivable
 from kernos.tools.run.statements import Statement
-from kernos.tools.sql.sqlite import _LOWER, _SCHEMA_PRAGMAS, _STATUS_PRAGMAS, _TABLE_PRAGMAS, SqliteWalk
+from kernos.tools.sql.sqlite import _LOWER, _SCHEMA_PRAGMAS, _STATUS_PRAGMAS, _TABLE_PRAGMAS
+from kernos.tools.sql.walk import _quoted
 
 _CHANGES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 _NEVER = (sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_DETACH, sqlite3.SQLITE_TRANSACTION)
-_TABLES = "select name from sqlite_master where type in ('table', 'view') and name not like 'sqlite\\_%' escape '\\'"
+_SCHEMA = "select type, tbl_name, rootpage from sqlite_master where substr(tbl_name, 1, 7) != 'sqlite_'"
 _SHADOWS = "select name from pragma_table_list where type = 'shadow'"
-_INDIRECT = "select 1 from sqlite_master where type in ('view', 'trigger')"
-_HAS_VIRTUAL = "select 1 from sqlite_master where type = 'table' and rootpage = 0"
 
 
 def connect(database: Path, writes: bool, patience: float) -> sqlite3.Connection:
@@ -23,29 +22,51 @@ def connect(database: Path, writes: bool, patience: float) -> sqlite3.Connection
     return sqlite3.connect(address, patience, uri=True, isolation_level=None, cached_statements=0)
 
 
-def watch(connection: sqlite3.Connection, may: Callable[[str, bool], bool]) -> None:
-    """Ask `may(scope, written)` about each table that a statement is about to touch."""
-    tables = {name.translate(_LOWER) for (name,) in connection.execute(_TABLES)}
-    if connection.execute(_HAS_VIRTUAL).fetchone() and sqlite3.sqlite_version_info >= (3, 37):
-        # A full-text index keeps its data in these. A query that names one is seen by the deriver.
-        tables -= {name.translate(_LOWER) for (name,) in connection.execute(_SHADOWS)}
+class Watch:
+    """Asks `may(scope, written)` about each table that a statement on this connection is about to touch."""
 
-    def permits(action: int, first: str | None, second: str | None, schema: str | None, inside: str | None) -> bool:
+    def __init__(self, connection: sqlite3.Connection, may: Callable[[str, bool], bool]) -> None:
+        self._connection, self._may = connection, may
+        schema = [(kind, name.translate(_LOWER), page) for kind, name, page in connection.execute(_SCHEMA)]
+        self._tables = {name for _, name, _ in schema}
+        if any(kind == "table" and not page for kind, _, page in schema) and sqlite3.sqlite_version_info >= (3, 37):
+            # A full-text index keeps its data in these. A query that names one is seen by the deriver.
+            self._tables -= {name.translate(_LOWER) for (name,) in connection.execute(_SHADOWS)}
+        self._pages = {page: name for _, name, page in schema if page and name in self._tables}
+        self._indirect = any(kind in ("view", "trigger") for kind, _, _ in schema)
+        connection.set_authorizer(lambda *event: sqlite3.SQLITE_OK if self._permits(*event) else sqlite3.SQLITE_DENY)
+
+    def compile(self, statement: Statement) -> None:
+        """Without running it. The authorizer misses a table that only `JOIN … USING` reads; the program opens it."""
+        if not self._indirect:
+            return
+        # One that does not compile here either fails when it is run, or is an EXPLAIN itself.
+        with suppress(sqlite3.Error, OverflowError):
+            program = self._connection.execute(f"explain {statement.text}", statement.params).fetchall()
+            for _, operation, _, page, database, *_ in program:
+                if operation in ("OpenRead", "ReopenIdx") and database == 0 and page in self._pages:
+                    self._may(_scope(self._pages[page]), False)
+
+    def _permits(
+        self, action: int, first: str | None, second: str | None, schema: str | None, inside: str | None
+    ) -> bool:
         name = (first or "").translate(_LOWER)
         if action == sqlite3.SQLITE_PRAGMA:
             return name in _TABLE_PRAGMAS | _SCHEMA_PRAGMAS or (name in _STATUS_PRAGMAS and second is None)
         if action != sqlite3.SQLITE_READ and action not in _CHANGES:
             return action not in _NEVER
         # Other names are CTEs, table functions, tables that this text makes, or the catalog as DDL updates it.
-        if schema != "temp" and (name in tables or (inside and name.startswith(("sqlite_", "dbstat")))):
-            return may(f"sql:table:{SqliteWalk('')._spell(None, name)}", action in _CHANGES)
+        if schema != "temp" and (name in self._tables or (inside and name.startswith(("sqlite_", "dbstat")))):
+            return self._may(_scope(name), action in _CHANGES)
         return True
 
-    connection.set_authorizer(lambda *event: sqlite3.SQLITE_OK if permits(*event) else sqlite3.SQLITE_DENY)
+
+def _scope(table: str) -> str:
+    return f"sql:table:{_quoted(table)}"
 
 
 def reach_inside(database: Path, statements: Iterable[Statement]) -> Reach:
-    """Compile the statements without running them."""
+    """A statement that needs what an earlier one makes shows nothing here. It is held to the decided scopes."""
     scopes: dict[str, bool] = {}
 
     def note(scope: str, written: bool) -> bool:
@@ -54,13 +75,9 @@ def reach_inside(database: Path, statements: Iterable[Statement]) -> Reach:
 
     try:
         with closing(connect(database, False, 5)) as connection:
-            if not connection.execute(_INDIRECT).fetchone():
-                return Reach()
-            watch(connection, note)
+            watch = Watch(connection, note)
             for statement in statements:
-                # One may need a table that an earlier one makes. It is held to the decided scopes when it runs.
-                with suppress(sqlite3.Error, OverflowError):
-                    connection.execute(f"explain {statement.text}", statement.params).close()
+                watch.compile(statement)
     except sqlite3.Error as error:
         raise Underivable(f"the tool's database cannot be read: {error}") from None
     return Reach(tuple(sorted(scopes)), tuple(sorted(scope for scope, written in scopes.items() if written)))

@@ -12,6 +12,7 @@ clear(place) if {
 	is_boolean(place.tree)
 	entries := _barred(place.writes)
 	not _touches(_folder(place.path), place.tree, entries)
+	not _opens_an_entry(place, entries)
 }
 
 # METADATA
@@ -35,6 +36,8 @@ cause(place) := "credentials" if {
 	_touches(_folder(place.path), place.tree, _credentials)
 } else := "a file that is run later" if {
 	_touches(_folder(place.path), place.tree, _spelt(data.kernos.floor.persistence))
+} else := "a folder that protected names start in" if {
+	_opens_an_entry(place, _barred(true))
 } else := "a system path"
 
 # METADATA
@@ -78,6 +81,19 @@ _touches(folder, tree, entries) if {
 	tree == true
 	some entry in entries
 	startswith(entry, folder)
+}
+
+# Whoever may write `.config` as a whole, or make a link of that name, decides what `.config/autostart` holds.
+_opens_an_entry(place, entries) if {
+	place.tree == true
+	place.writes == true
+	folder := strings.replace_n(_case_twins, _folder(place.path))
+	some entry in entries
+	not startswith(entry, "//")
+	parts := split(trim_suffix(entry, "/"), "/")
+	some position, _ in parts
+	position > 1
+	endswith(folder, concat("/", array.concat(array.slice(parts, 0, position), [""])))
 }
 
 # Letters that a file system which ignores case takes for ASCII ones, though `lower` does not.

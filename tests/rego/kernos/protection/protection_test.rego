@@ -72,3 +72,11 @@ test_an_exception_may_open_one_file_of_a_protected_name if {
 	_reads("/srv/app/.env") with data.kernos.floor.exceptions as ["/srv/app/.env"]
 	not _reads("/srv/other/.env") with data.kernos.floor.exceptions as ["/srv/app/.env"]
 }
+
+test_a_folder_that_an_entry_starts_in_is_not_written_as_a_tree[path] if {
+	some path in ["/a/.config", "/a/.DOCKER", "/a/.local", "/a/.local/share", "/a/Library"]
+	_writes(path)
+	_walks(path, false)
+	not _walks(path, true)
+	_walks(concat("", [path, "/other"]), true)
+}

@@ -1,0 +1,181 @@
+import gzip
+import json
+import ssl
+import time
+import tracemalloc
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernos.executors.addresses import is_public, not_public_except
+from tests.support.effects import Network, WebServer, call
+
+SECRET = "open/sesame+0123456789"
+
+
+def certificate(file, name):
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+    day = timedelta(days=1)
+    builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
+    signed = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), False).sign(key, hashes.SHA256())
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    file.write_bytes(signed.public_bytes(pem) + private)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(file)
+    return context
+
+
+class Web:
+    def __init__(self, site, kernel, plain, secure):
+        self.site, self.kernel, self.plain, self.secure = site, kernel, plain, secure
+
+    def call(self, tool, url, scopes=None, request=None, **args):
+        token = self.site.token(scopes=scopes or [self.plain.scope, "http:host:*.test*"])
+        url = self.plain.url + url if url.startswith("/") else url
+        return call(self.kernel, token, f"http.{tool}", {"url": url, **args}, **request or {})
+
+
+@pytest.fixture(scope="module")
+def served(new_site):
+    site = new_site()
+    with WebServer() as plain, WebServer(certificate(site.files / "api.pem", "api.test")) as secure:
+        hosts = (plain.host, f"api.test:{secure.port}", f"api.test:{plain.port}")
+        settings = {
+            "headers": {host: {"Authorization": f"Bearer {SECRET}"} for host in hosts},
+            "allow_private": {"api.test": "127.0.0.1", "other.test": ["127.0.0.0/8"]},
+            "ca_bundle": str(site.files / "api.pem"),
+            "max_output": "10KB",
+        }
+        tools = {f"http.{name}": {"run": f"http.{name}", **settings} for name in ("get", "post")}
+        tools["http.hasty"] = {"run": "http.post", "timeout": 0.5}
+        tools["http.untrusting"] = {"run": "http.get", "allow_private": settings["allow_private"]}
+        site.configure(tools=tools)
+        with site.kernel() as kernel:
+            yield Web(site, kernel, plain, secure)
+
+
+@pytest.fixture
+def web(served, monkeypatch):
+    served.network = Network(monkeypatch, served.plain.reset().port, served.secure.reset().port)
+    served.network.names = {"api.test": ["127.0.0.1"], "other.test": ["127.0.0.1"]}
+    return served
+
+
+def test_the_decided_url_is_fetched_with_the_hosts_credentials(web, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://{web.secure.host}")
+    web.plain.routes["/b?q=%C3%A9"] = (404, {"Content-Type": "text/plain; charset=latin-1", "Set-Cookie": "s"}, b"\xe9")
+    done = web.call("get", "/a/../b?q=é#part", headers={"X-Trace": "1", "authorization": "mine"})
+    assert (done.result["status"], done.result["body"], done.receipt.status) == (404, "é", "succeeded")
+    assert "set-cookie" not in done.result["headers"]
+    (seen,) = web.plain.seen
+    assert seen.headers.items() >= {"host": web.plain.host, "x-trace": "1", "authorization": f"Bearer {SECRET}"}.items()
+
+
+def test_a_post_sends_json_or_text(web):
+    web.call("post", "/", json={"a": "é"})
+    web.call("post", "/", body="a=1", headers={"content-type": "application/x-www-form-urlencoded"})
+    assert [(seen.method, seen.headers["content-type"], seen.body) for seen in web.plain.seen] == [
+        ("POST", "application/json", '{"a":"é"}'.encode()),
+        ("POST", "application/x-www-form-urlencoded", b"a=1"),
+    ]
+
+
+@pytest.mark.parametrize("padding", [0, 9980])
+def test_a_credential_that_is_echoed_is_masked(web, padding):
+    web.plain.routes["/"] = (200, {"X-Echo": SECRET}, (" " * padding + json.dumps([SECRET] * 3)).encode())
+    done = web.call("get", "/")
+    assert "[masked]" in done.result["body"]
+    assert SECRET[:6] not in f"{done.to_dict()} {list(web.kernel.events())} {web.kernel.tools['http.get'].spec}"
+
+
+def test_tls_verifies_the_decided_name_at_the_pinned_address(web):
+    assert web.call("get", f"https://api.test:{web.secure.port}/").result["body"] == "ok"
+    assert "certificate" in web.call("get", f"https://other.test:{web.secure.port}/").error
+    assert "certificate" in web.call("untrusting", f"https://api.test:{web.secure.port}/").error
+    assert [seen.headers["authorization"] for seen in web.secure.seen] == [f"Bearer {SECRET}"]
+
+
+def test_credentials_do_not_go_unencrypted_to_a_named_host(web):
+    web.call("get", f"http://api.test:{web.plain.port}/")
+    assert "authorization" not in web.plain.seen[0].headers
+
+
+def test_the_next_address_is_tried_when_one_refuses(web):
+    web.network.names["other.test"] = ["127.0.0.2 127.0.0.1"]
+    assert web.call("get", f"http://other.test:{web.plain.port}/").succeeded
+
+
+def test_each_redirect_has_its_own_decision_and_a_repeat_sends_nothing(web):
+    web.plain.routes |= {"/a": (302, {"Location": "b"}, b""), "/b": (308, {"Location": "/c"}, b"")}
+    token = web.site.token(scopes=[web.plain.scope])
+    first, again = (
+        call(web.kernel, token, "http.get", {"url": f"{web.plain.url}/a"}, idempotency_key="k") for _ in "12"
+    )
+    assert (first.result["url"], len(first.redirects)) == (f"{web.plain.url}/c", 2)
+    assert again.to_dict() == first.to_dict()
+    assert (len(web.plain.seen), web.kernel.usage(token).calls) == (3, 3)
+
+
+def test_a_redirect_loop_ends_and_a_post_never_turns_into_a_get(web):
+    web.plain.routes["/"] = (303, {"Location": "/"}, b"")
+    assert web.call("get", "/").result["status"] == 303
+    assert web.call("post", "/").result["status"] == 303
+    assert [seen.method for seen in web.plain.seen] == ["GET"] * 6 + ["POST"]
+
+
+def test_a_decompression_bomb_is_cut_without_being_held(web):
+    web.plain.routes["/"] = (200, {"Content-Encoding": "gzip"}, gzip.compress(b"a" * 50_000_000, 1))
+    web.call("get", "/warm")
+    tracemalloc.start()
+    result = web.call("get", "/").result
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (result["truncated"], result["body"]) == (True, "a" * 10_000)
+    assert peak < 5_000_000
+
+
+@pytest.mark.parametrize("opening", [b"HTTP/1.1 200 OK\r\nX-Slow: ", b"HTTP/1.1 200 OK\r\n\r\n"])
+def test_a_slow_drip_ends_at_the_timeout_and_the_receipt_admits_the_request_was_sent(web, opening):
+    def drip(handler):
+        with suppress(OSError):
+            handler.wfile.write(opening)
+            while True:
+                handler.wfile.write(b"a")
+                time.sleep(0.05)
+
+    web.plain.routes["/"] = drip
+    done = web.call("hasty", "/")
+    assert (done.receipt.status, "timeout" in done.error) == ("partial", True)
+
+
+def test_a_request_that_never_left_has_simply_failed(web):
+    assert web.call("post", "http://api.test:9/").receipt.status == "failed"
+    assert "resolved" in web.call("post", "http://nowhere.test/").error
+
+
+@pytest.mark.parametrize(
+    "address",
+    "0.0.0.0 10.1.2.3 100.64.0.1 127.0.0.1 169.254.1.1 172.31.0.1 192.168.0.1 224.0.0.1 255.255.255.255 :: ::1"  # noqa: SIM905
+    " ::ffff:10.0.0.1 ::ffff:8.8.8.8 64:ff9b::a00:1 2002:a00:1:: 2001::1 fc00::1 fe80::1 fec0::1 ff02::1".split(),
+)
+def test_addresses_that_are_not_public(address):
+    assert not is_public(ip_address(address))
+
+
+@given(st.ip_addresses())
+def test_an_address_is_public_only_if_the_standard_library_agrees(address):
+    assert address.is_global or not is_public(address)
+    assert not any(address in network for network in not_public_except([address]))
+
+
+def test_ordinary_addresses_are_public():
+    assert all(is_public(ip_address(address)) for address in ("93.184.215.14", "172.32.0.1", "2606:2800::1"))

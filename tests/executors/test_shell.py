@@ -1,0 +1,162 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from kernos.tools.run import shell
+from tests.support.effects import WebServer, call, linux_only
+from tests.support.site import KERNOS
+
+PYTHON = os.path.realpath(sys.executable)
+
+
+@pytest.fixture(scope="module")
+def place(new_site):
+    common = {"run": "shell", "system_of_record": False, "system_paths": [sys.base_prefix], "timeout": 60}
+    site = new_site(
+        data_classes={"pii": ["fs:path:/srv/people/*"]},
+        tools={
+            "shell.run": {**common, "writes": True, "env": {"MODE": "test"}, "max_output": 4000},
+            "shell.look": {**common, "writes": False},
+            "shell.local": {**common, "writes": True, "allow_private": {"localhost": ["127.0.0.1", "::1"]}},
+        },
+    )
+    with site.kernel() as kernel:
+        yield site, kernel
+
+
+@pytest.fixture
+def work(tmp_path):
+    return tmp_path.resolve()
+
+
+@pytest.fixture
+def run(place, work):
+    site, kernel = place
+
+    def run(script, tool="run", scopes=(), folder="/*", **args):
+        token = site.token(tools=["shell.*"], scopes=["shell:*", f"fs:path:{work}{folder}", *scopes])
+        argv = ["sh", "-c", script] if isinstance(script, str) else script
+        return call(kernel, token, f"shell.{tool}", {"argv": argv, "cwd": str(work), **args})
+
+    return run
+
+
+def test_where_the_kernel_cannot_confine_the_tool_is_unavailable(run, work, monkeypatch):
+    monkeypatch.setattr(shell, "cannot_confine", lambda: "no Landlock")
+    decision = run("touch made").decision
+    assert (decision.reason, "no Landlock" in decision.detail) == ("tool_unknown", True)
+    assert not (work / "made").exists()
+
+
+@linux_only
+class TestCommands:
+    def test_output_input_and_exit_code_come_back(self, run):
+        done = run("cat; echo oops >/dev/stderr; exit 3", stdin="é")
+        assert done.result == {"exit_code": 3, "stdout": "é", "stderr": "oops\n", "truncated": False}
+        assert run("kill -9 $$").result["exit_code"] == 137
+        assert run(["no-such-program"]).result["exit_code"] == 127
+
+    def test_arguments_stay_text_and_the_environment_is_clean(self, run, monkeypatch):
+        monkeypatch.setenv("GATEWAY_SECRET", "x")
+        assert run(["echo", "$HOME; *", "`id`"]).result["stdout"] == "$HOME; * `id`\n"
+        env = dict(line.split("=", 1) for line in run(["env"]).result["stdout"].splitlines())
+        assert env.keys() - {"PWD", "SHLVL", "_"} == {"HOME", "LANG", "MODE", "PATH", "TMPDIR"}
+        assert not os.path.exists(env["HOME"])  # noqa: PTH110
+
+    def test_everyday_work_is_done_in_a_project_that_has_secrets(self, run, work):
+        (work / ".env").write_text("KEY=1")
+        subprocess.run(["git", "init", "-q", work], check=True)
+        done = run(
+            "set -e; umask 027; mkdir -p a/b; echo one > a/b/f; cp -a a c; mv c d; ln -s d l; sed -i s/one/two/ l/b/f;"
+            "printf '#!/bin/sh\\necho ran' > go; chmod +x go; ./go; touch -d 2020-01-01 go;"
+            "tar cf $TMPDIR/t d; rm -r d;"
+            "tar xf $TMPDIR/t; mv $TMPDIR/t é; git add a; git -c user.name=a -c user.email=a@a.test commit -qm first"
+        )
+        assert done.result.items() >= {"exit_code": 0, "stdout": "ran\n"}.items(), done
+        assert ((work / "d/b/f").read_text(), (work / "a/b/f").stat().st_mode & 0o777) == ("two\n", 0o640)
+        assert (work / "go").stat().st_mtime < 1.6e9
+
+    def test_output_is_bounded(self, run):
+        result = run("head -c 3000000 /dev/zero").result
+        assert (len(result["stdout"]), result["truncated"], result["exit_code"]) == (4000, True, 0)
+
+    def test_all_that_the_sandbox_opens_is_decided(self, run, work):
+        scopes = ["http:host:127.0.0.1:9*", "http:host:*.example.com", "fs:path:/srv/a*", "sql:*"]
+        opened = ["shell:command:true", f"fs:path:{work}/*", "fs:path:/srv/a/*"]
+        assert run(["true"], "look", scopes).decision.scopes == [*opened, f"fs:path:{work}"]
+        assert run(["true"], "run", scopes).decision.scopes == [*opened, "http:host:127.0.0.1:9", f"fs:path:{work}"]
+        assert run(["true"], scopes=["fs:path:/srv/*"]).decision.reason == "grant_missing"
+        assert run(["true"], cwd=str(work.parent)).decision.reason == "scope_not_granted"
+        assert run(["./bin//go"]).decision.scopes[0] == f"shell:command:{work}/bin/go"
+
+    @pytest.mark.parametrize("args", [{"argv": "ls -l"}, {"argv": []}, {"command": ["ls"]}, {"env": {}}])
+    def test_arguments_other_than_one_list_are_invalid(self, run, args):
+        assert run(["true"], **args).decision.reason == "args_invalid"
+
+    def test_a_folder_without_a_star_opens_its_own_files_only(self, run, work):
+        (work / "sub").mkdir()
+        (work / "sub/inner").write_text("inner")
+        (work / "sub/true").write_bytes(open("/bin/true", "rb").read())  # noqa: PTH123, SIM115
+        (work / "sub/true").chmod(0o755)
+        done = run(
+            "echo top > top; cat top sub/inner; ls sub; echo x > sub/new; mv sub s; sub/true && echo ran", folder=""
+        )
+        assert done.result["stdout"] == "top\n"
+        assert sorted(path.name for path in work.rglob("*")) == ["inner", "sub", "top", "true"]
+
+    def test_a_granted_host_is_reached_by_address_or_by_a_name_that_may_be_private(self, run):
+        with WebServer() as server:
+            for tool, name, reached in (("run", "127.0.0.1", 1), ("run", "localhost", 0), ("local", "localhost", 1)):
+                fetch = f"import urllib.request as u; u.urlopen('http://{name}:{server.port}/')"
+                run([PYTHON, "-Sc", fetch], tool, [f"http:host:{name}:{server.port}"])
+                assert len(server.seen) == reached, (tool, name)
+                server.reset()
+
+
+@linux_only
+class TestSandboxCommand:
+    @pytest.fixture
+    def start(self, place, work):
+        site, started = place[0], []
+
+        def start(script, *options, **claims):
+            token = site.token(**{"tools": ["shell.run"], "scopes": ["shell:*", f"fs:path:{work}/*"], **claims})
+            env = {**os.environ, "KERNOS_REMIT": token, "PASSED": "on", "KEPT": "back"}
+            command = [KERNOS, "sandbox", "-c", site.config, *options, "--", "sh", "-c", script]
+            pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+            started.append(subprocess.Popen(command, env=env, cwd=work, text=True, **pipes))
+            return started[-1], token
+
+        yield start
+        for process in started:
+            process.kill()
+
+    def test_streams_pass_through_as_they_are_written_and_the_call_is_recorded(self, start, place, work):
+        script = 'read a; echo "$a $PASSED $KEPT$KERNOS_REMIT $PWD"; read b; exit 7'
+        process, _ = start(script, "--json", "--env", "PASSED", run="run_7")
+        print("hello", file=process.stdin, flush=True)
+        assert process.stdout.readline() == f"hello on  {work}\n"
+        report = json.loads(process.communicate("\n", 60)[1])
+        assert (process.returncode, report["result"]) == (7, {"exit_code": 7})
+        assert place[1].receipt(report["decision_id"]).status == "succeeded"
+
+    def test_a_refusal_runs_nothing(self, start, work):
+        process, _ = start("touch made", autonomy="observe")
+        assert "autonomy_too_low" in process.communicate(timeout=60)[1]
+        assert (process.returncode, list(work.iterdir())) == (1, [])
+
+    def test_signals_reach_the_command(self, start):
+        process, _ = start("trap 'exit 9' TERM; echo up; while :; do sleep 0.1; done")
+        process.stdout.readline()
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 9
+
+    def test_revoking_the_remit_ends_the_command(self, start, place):
+        process, token = start("echo up; sleep 100")
+        process.stdout.readline()
+        place[1].revoke(token)
+        assert "revoked" in process.communicate(timeout=60)[1]
