@@ -136,6 +136,9 @@ class Question:
     def about(self, call: CallFacts, situation: Situation) -> "Question":
         return Question(self.engine, self.layout, self.parts[0], call, situation, self._answers)
 
+    def document(self) -> bytes:
+        return b"".join(self.parts)
+
     def recall(self) -> Answer | None:
         problem = self.call.problem
         if problem and problem["reason"] == "request_too_large":
@@ -144,13 +147,13 @@ class Question:
 
     def ask(self) -> Answer:
         try:
-            return self.recall() or self._keep(self.engine.ask("call", b"".join(self.parts)))
+            return self.recall() or self._keep(self.engine.ask("call", self.document()))
         except Refused as refusal:
             return failure(refusal)
 
     async def ask_async(self) -> Answer:
         try:
-            return self.recall() or self._keep(await self.engine.ask_async("call", b"".join(self.parts)))
+            return self.recall() or self._keep(await self.engine.ask_async("call", self.document()))
         except Refused as refusal:
             return failure(refusal)
 

@@ -1,0 +1,11 @@
+"""`python -m benchmarks [NAME ...]`, from the repository's root."""
+
+import subprocess
+import sys
+
+DEFAULT = ["sidecar", "peers", "scale", "startup", "ledger", "replay", "service", "mcp_proxy", "executors"]
+
+# Each has a process of its own, so that none inherits another's heap or threads.
+for name in sys.argv[1:] or DEFAULT:
+    print(f"\n=== {name}", flush=True)
+    subprocess.run([sys.executable, "-c", f"from benchmarks.{name} import main; main()"], check=True)
