@@ -75,16 +75,20 @@ def explain_unasked(case: Unasked, decision_id: str | None) -> Explanation:
 
 
 def explain(judge: Judge, case: Case) -> Explanation:
-    case, answer = judge.examine(case)
-    case = msgspec.structs.replace(case, trial=None)
+    case = judge.with_trees_searched(case)
+    answer = judge.ask(case)
     told = Explanation(answer.verdict, answer.reason, mask_text(answer.detail), policy_revision=judge.bundle.revision)
     told.tool, told.scopes = case.call.tool, tuple(map(mask_text, case.call.scopes))
     if case.record and case.ruling:
         told.verdict, told.reason, told.detail = case.record.verdict, case.ruling.reason, case.record.detail
         told.decision_id, told.recorded_revision = case.name, case.record.policy_revision
         told.notes += _caveats(judge, case, answer)
+    elif judge.expires_at is not None and case.call.now >= judge.expires_at:
+        told.notes.append("The bundle is past its lifetime: until a new one arrives, a Kernel answers policy_stale.")
     told.steps = list(_steps(judge, case, answer))
 
+    if answer.reason == "policy_error":
+        told.notes.append("A policy is at fault, so mend it before you change the remit; see `kernos policy check`.")
     for goal in (admitted, allowed):
         if goal(answer):
             continue
@@ -107,6 +111,8 @@ def _caveats(judge: Judge, case: Case, answer: Answer) -> Iterator[str]:
         yield f"Decided again, it comes out as {ruling}."
     if parts := judge.masked(case):
         yield f"The rules read {', '.join(parts)}, which was masked in the record, so the steps may differ from then."
+    if answer.verdict == "deny" and answer.waivable and any(place.tree for place in case.call.places):
+        yield "The tree of a refused call is not searched, so it may yet hold a protected file."
     if case.record.waived:
         yield "An audit-only rollout let the call through."
 

@@ -19,6 +19,7 @@ from kernos.policy.loading import start_engine
 
 _ANSWERS_KEPT, _LARGEST_KEPT = 4096, 4096
 _MASKED_PARTS = {"places": ("core", "places")}
+_AS_IF_ALLOWED = Answer("allow", "within_remit", "never shown", "none")
 _MARKS = (MASK.encode(), b"[cut: ")
 
 
@@ -27,6 +28,7 @@ class Judge:
 
     def __init__(self, subject: Subject) -> None:
         subject.bundle.admit(subject.tools)
+        self.expires_at = subject.bundle.label.expires_at
         # What a policy says does not depend on how long its bundle was meant to last.
         self.bundle = replace(subject.bundle, label=msgspec.structs.replace(subject.bundle.label, expires_at=None))
         self.config = subject.config.model_copy(update={"always": subject.always})
@@ -40,20 +42,25 @@ class Judge:
 
     def ask(self, case: Case) -> Answer:
         """An engine that is down is `Refused`, as that says nothing about the policy."""
-        return self.examine(case)[1]
-
-    def examine(self, case: Case) -> tuple[Case, Answer]:
-        """The answer, and the case with whatever protected file was found in its trees."""
-        layout = self._layout(tuple(case.claims["policy_set"]))
-        question = Question(self._engine, layout, layout.opening(case.claims), case.call, case.situation)
+        question = self._question(case)
         answer = self._answers.get(question.parts) or self._keep(question.parts, question.ask())
         if case.trial and case.call.places:
-            trial = msgspec.structs.replace(case.trial, question=question)
-            answer = look_inside_trees(trial, answer)
-            case = msgspec.structs.replace(case, call=trial.question.call)
+            answer = look_inside_trees(msgspec.structs.replace(case.trial, question=question), answer)
         if answer.reason == "policy_unavailable":
             raise Refused(answer.reason, answer.detail)
-        return case, answer
+        return answer
+
+    def with_trees_searched(self, case: Case) -> Case:
+        """A Kernel looks for protected files only if the call would otherwise pass. This looks regardless."""
+        if case.trial is None:
+            return case
+        trial = msgspec.structs.replace(case.trial, question=self._question(case))
+        clean = look_inside_trees(trial, _AS_IF_ALLOWED) is _AS_IF_ALLOWED
+        return msgspec.structs.replace(case, call=trial.question.call, trial=None if clean else trial)
+
+    def _question(self, case: Case) -> Question:
+        layout = self._layout(tuple(case.claims["policy_set"]))
+        return Question(self._engine, layout, layout.opening(case.claims), case.call, case.situation)
 
     def _keep(self, parts: tuple[bytes, bytes], answer: Answer) -> Answer:
         if len(self._answers) >= _ANSWERS_KEPT:

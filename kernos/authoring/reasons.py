@@ -32,6 +32,19 @@ _FROM_PYTHON = {
     ),
     "approval_not_found": ("No request for approval has this id", "`kernos approvals list` shows those that are open."),
     "decision_not_found": ("No such decision is recorded", "`kernos events` lists what is."),
+    "user_exists": ("The person has a credential already", "To replace it, `kernos users remove` it first."),
+    "user_not_found": ("Nobody has this id", "`kernos users list` shows who has a credential."),
+    "credential_missing": ("The service was shown no credential", "Send a remit or a person's token, or sign in."),
+    "credential_invalid": ("The credential does not hold", "It is unknown, expired, removed or of the wrong kind."),
+    "operator_required": ("The person is no operator", "Only operators may use this part of the service."),
+    "identity_unavailable": ("The identity provider's keys cannot be fetched", "Try again later."),
+    "not_an_issuer": ("This gateway holds no signing key", "Ask the issuer, or name it as `service.issuer`."),
+    "issuer_unavailable": ("The issuer did not answer, or no key is trusted at present", "The service's log says why."),
+    "host_unknown": ("The service does not answer to this host name", "Add it to `service.hosts`."),
+    "cross_site": ("The request comes from another site's page, or another session's form", "Load the page again."),
+    "not_found": ("The service has nothing at this address", "Check the path, and any id in it."),
+    "method_not_allowed": ("The address does not take this HTTP method", "Check the method."),
+    "internal_error": ("The service failed", "Its log says where."),
 }
 PYTHON_REASONS = {code: Reason(code, "deny", *wording) for code, wording in _FROM_PYTHON.items()}
 

@@ -27,7 +27,7 @@ Each is a `deny`. They run in this order, before any policy, and the first that 
 
 ## Reasons from outside Rego
 
-Each is a refusal of what cannot be put to a policy.
+Each refuses what cannot be put to a policy: a call, a use of a capability, a command or a request to the service.
 
 {python}
 

@@ -17,12 +17,13 @@ from kernos.authoring.outcome import Outcome
 from kernos.authoring.subject import Subject
 from kernos.authoring.throwaway import throwaway_kernel
 from kernos.core.decision import Decision
+from kernos.core.request import read_arguments
 from kernos.core.ruling import Ruling
 from kernos.documents import read_yaml, to_sorted_json
 from kernos.errors import Refused
 from kernos.kernel import Kernel
 from kernos.policy.engine import Verdict
-from kernos.policy.sources import _files as files_under
+from kernos.policy.sources import files_under
 from kernos.settings import Duration, Settings
 
 
@@ -137,7 +138,7 @@ class _Play:
         if decision.policy_revision:
             case = Recorded(self._kernel.database).named(decision.decision_id)
             if isinstance(case, Case):
-                case.call = msgspec.structs.replace(case.call, args=call.args)
+                case.call = msgspec.structs.replace(case.call, args=read_arguments(call.args).value)
                 self.inputs.append(whole_input(case, self._kernel.config))
         return decision
 

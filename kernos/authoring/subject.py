@@ -55,7 +55,7 @@ class Subject:
         file = definition.config or config_file
         config = load(file) if file else _without_tools()
         own = {"policies": definition.policies, "data": definition.data, "always": definition.always, "bundle": None}
-        return cls(config.model_copy(update=own))
+        return cls(config.model_copy(update=own), None, config.always)
 
     @property
     def folders(self) -> list[Path]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernos.errors import ConfigError
-from kernos.policy.sources import _files as files_under
+from kernos.policy.sources import files_under
 
 _PAUSE = 0.3
 _WATCHED = (".rego", ".yaml", ".yml", ".json")

@@ -50,8 +50,8 @@ def build(
     definition: Path, key: Path, output: Path | None, version: int | None, after: str | None, as_json: bool
 ) -> None:
     """Check and test the policies of a DEFINITION, then sign them as the next version."""
-    from kernos.config import load
-    from kernos.core.registry import configured_tools, shapes
+    from kernos.authoring.subject import Subject
+    from kernos.authoring.testing import require_passing
     from kernos.documents import read_yaml
     from kernos.policy.bundle.definition import Definition
     from kernos.policy.bundle.publishing import publish
@@ -59,9 +59,9 @@ def build(
 
     defined = read_yaml(definition, Definition)
     private = read_private_key(key)
-    config = load(defined.config) if defined.config else None
-    bundle = defined.checked(shapes(configured_tools(config)) if config else {})
-    tests = defined.run_rego_tests(bundle)
+    subject = Subject.defined(defined)
+    bundle = defined.checked(subject.tools)
+    tests = require_passing(subject)
     output = output or _PUBLISHED / f"{defined.name}.tar.gz"
     bundle = publish(bundle, private, output, lifetime=defined.lifetime, version=version, after=after)
     _show({"file": str(output), **bundle.summary(time()), "tests": tests}, as_json)

@@ -66,8 +66,6 @@ def diff(
     if corpus and (run or since):
         raise click.UsageError("--run and --since choose from the store; filter a corpus as you export it")
     subject = Subject.find(config, named)
-    if flips:
-        flips.flush()  # Opens it, so that it exists even if nothing flips.
     differences = Differences(examples, lambda flip: print(to_json(flip).decode(), file=flips) if flips else None)
     with ExitStack() as stack:
 

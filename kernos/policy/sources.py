@@ -66,7 +66,7 @@ def read_data(paths: Iterable[str | os.PathLike[str]]) -> dict[str, Any]:
     """Every data.json and data.yaml as one document, in which `limits/data.json` is `data.limits`."""
     data: dict[str, Any] = {}
     for root in map(Path, paths):
-        for file, place in _files(root):
+        for file, place in files_under(root):
             if file.name.lower() in _DATA_FILES:
                 document = _read_document(file)
                 for folder in reversed(place.parent.parts):
@@ -82,7 +82,7 @@ def read_data(paths: Iterable[str | os.PathLike[str]]) -> dict[str, Any]:
 def _own_sources(*, fixtures: bool) -> list[Source]:
     return [
         Source(f"core/{place}", _read_text(file), f"kernos/policy/rego/{place}", True)
-        for file, place in _files(_OWN)
+        for file, place in files_under(_OWN)
         if place.suffix == ".rego" and place.is_relative_to(_FIXTURES) == fixtures
     ]
 
@@ -91,7 +91,7 @@ def _user_sources(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Source]:
     seen: set[str] = set()
     taken: set[str] = set()
     for root in map(Path, paths):
-        for file, place in _files(root):
+        for file, place in files_under(root):
             named = file == root and file.name.lower() not in _DATA_FILES
             if not (named or place.suffix.lower() == ".rego") or (real := os.path.realpath(file)) in seen:
                 continue
@@ -109,7 +109,7 @@ def _is_test(source: Source) -> bool:
     return source.path.endswith("_test.rego")
 
 
-def _files(root: Path) -> Iterator[tuple[Path, PurePosixPath]]:
+def files_under(root: Path) -> Iterator[tuple[Path, PurePosixPath]]:
     """Each file at or below `root`, in a fixed order, with its place under it."""
     try:
         if root.is_dir():
