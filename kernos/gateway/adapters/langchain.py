@@ -1,0 +1,26 @@
+"""The LangGraph adapter as middleware for LangChain's `create_agent`."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from kernos.gateway.adapters import installed_by
+from kernos.gateway.adapters.langgraph import GraphGuard, refuse_hosted
+
+with installed_by("'kernos[langgraph]' langchain"):
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+
+
+class GuardMiddleware(GraphGuard, AgentMiddleware[Any, Any]):
+    """List it last, so that no other middleware changes a call after it has been decided."""
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        refuse_hosted(request.tools)
+        return handler(request)
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+    ) -> ModelResponse[Any]:
+        refuse_hosted(request.tools)
+        return await handler(request)

@@ -1,0 +1,173 @@
+"""Kernos for LangGraph. A held call is an `interrupt`; what resumes it is a wake-up, never the approval itself."""
+
+import asyncio
+import threading
+from base64 import b64decode, b64encode
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from kernos.async_kernel import AsyncKernel
+from kernos.core.effect import EffectFailed
+from kernos.documents import to_json
+from kernos.errors import ConfigError, Refused
+from kernos.gateway.adapters import installed_by
+from kernos.gateway.adapters.calls import Decided, Proposal, ToolCalls
+from kernos.gateway.gate import WITHHELD, ToolFailed, is_held, maskable, wording
+from kernos.kernel import Kernel
+from kernos.store.approvals import ApprovalRequest
+from kernos.tools.redaction import redacted
+
+with installed_by("'kernos[langgraph]'"):
+    from langchain_core.messages import ToolMessage
+    from langchain_core.tools import BaseTool
+    from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+    from langgraph.prebuilt import ToolNode
+    from langgraph.prebuilt.tool_node import ToolCallRequest
+    from langgraph.types import Command, Interrupt, interrupt
+
+Output = ToolMessage | Command[Any]
+
+_serializer = JsonPlusSerializer()
+_pausing = threading.Lock()
+"""The calls of one ToolNode run in threads, and share LangGraph's count of interrupts."""
+
+
+class GraphGuard:
+    """`tools` maps the SDK's tool names to tool ids. Run, answer and resume inside `kernos.acting(token)`."""
+
+    def __init__(
+        self, kernel: Kernel | AsyncKernel, tools: Mapping[str, str] | None = None, *, audit_only: bool = False
+    ) -> None:
+        self._calls = ToolCalls(kernel, tools, audit_only)
+
+    def tool_node(self, tools: Sequence[BaseTool | Callable[..., Any]], **options: Any) -> ToolNode:
+        """A `ToolNode` whose every call is decided. `options` are its own."""
+        refuse_hosted(tools)
+        node = ToolNode(tools, wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call, **options)
+        for name in node.tools_by_name:
+            self._calls.tool_id(name)
+        return node
+
+    def pending(self, pause: Interrupt) -> ApprovalRequest:
+        """The request for approval behind an interrupt."""
+        return self._calls.pending(_call_id(pause))
+
+    def approve(
+        self,
+        pause: Interrupt,
+        *,
+        actor: Mapping[str, Any],
+        reason: str,
+        args: Mapping[str, Any] | None = None,
+        via: str | None = None,
+    ) -> Command[Any]:
+        """Answer as `actor`, or raise `Refused`. Edited `args` are decided again when the command resumes the graph."""
+        return Command(resume={pause.id: self._calls.approve(_call_id(pause), actor, reason, args, via).id})
+
+    def reject(
+        self, pause: Interrupt, *, actor: Mapping[str, Any], reason: str, via: str | None = None
+    ) -> Command[Any]:
+        return Command(resume={pause.id: self._calls.reject(_call_id(pause), actor, reason, via).id})
+
+    def wrap_tool_call(self, call: ToolCallRequest, execute: Callable[[ToolCallRequest], Output]) -> Output:
+        try:
+            proposal = _proposal(call)
+            while is_held((decided := self._calls.decide(proposal)).decision):
+                _pause(proposal, decided)
+            trip = _Trip(self._calls, call, decided)
+            kept = self._calls.gate.carry_out(*decided[:2], lambda args: trip.keep(execute(trip.call(args))))
+            return trip.deliver(kept)
+        except ToolFailed as failure:
+            return trip.deliver(redacted(failure.answer, trip.hidden), failed=True)
+        except (Refused, EffectFailed) as error:
+            return _message(call, wording(error), failed=True)
+
+    async def awrap_tool_call(
+        self, call: ToolCallRequest, execute: Callable[[ToolCallRequest], Awaitable[Output]]
+    ) -> Output:
+        async def run(args: dict[str, Any]) -> Any:
+            return trip.keep(await execute(trip.call(args)))
+
+        try:
+            proposal = _proposal(call)
+            while is_held((decided := await asyncio.to_thread(self._calls.decide, proposal)).decision):
+                _pause(proposal, decided)
+            trip = _Trip(self._calls, call, decided)
+            return trip.deliver(await self._calls.gate.carry_out_async(*decided[:2], run))
+        except ToolFailed as failure:
+            return trip.deliver(redacted(failure.answer, trip.hidden), failed=True)
+        except (Refused, EffectFailed) as error:
+            return _message(call, wording(error), failed=True)
+
+
+class _Trip:
+    """An output's way through the Kernel, which redacts it and keeps it for a repeat, as JSON."""
+
+    def __init__(self, calls: ToolCalls, call: ToolCallRequest, decided: Decided) -> None:
+        self._call, self._preface = call, decided.preface
+        self.hidden = calls.gate.hidden_from(decided.request, decided.decision)
+        self._output: Output | None = None
+
+    def call(self, args: dict[str, Any]) -> ToolCallRequest:
+        return self._call.override(tool_call={**self._call.tool_call, "args": args})
+
+    def keep(self, output: Output) -> Any:
+        if self.hidden:
+            kept = maskable(output.content) if isinstance(output, ToolMessage) else WITHHELD
+        else:
+            self._output, kept = output, _packed(output)
+        if isinstance(output, ToolMessage) and output.status == "error":
+            raise ToolFailed(kept)
+        return kept
+
+    def deliver(self, kept: Any, failed: bool = False) -> Output:
+        if self.hidden:
+            output: Output = _message(self._call, kept if isinstance(kept, str) else to_json(kept).decode(), failed)
+        else:
+            output = self._output or _serializer.loads_typed((kept[0], b64decode(kept[1])))
+        if isinstance(output, ToolMessage) and isinstance(output.content, str):
+            output.content = self._preface + output.content
+        return output
+
+
+def _packed(output: Output) -> tuple[str, str]:
+    try:
+        kind, packed = _serializer.dumps_typed(output)
+    except TypeError:
+        # The effect has happened, so it must have its receipt. A repeat goes without the artifact.
+        if not isinstance(output, ToolMessage):
+            raise
+        kind, packed = _serializer.dumps_typed(output.model_copy(update={"artifact": None}))
+    return kind, b64encode(packed).decode()
+
+
+def refuse_hosted(tools: Sequence[object]) -> None:
+    if any(isinstance(tool, Mapping) for tool in tools):
+        raise ConfigError("a tool given as a dictionary runs at the model's provider, where Kernos cannot decide it")
+
+
+def _proposal(call: ToolCallRequest) -> Proposal:
+    if call.tool is None or not call.tool_call["id"]:
+        raise Refused("tool_unknown", "the agent has no tool of this name, or the call has no id")
+    schema: Any = call.tool.tool_call_schema
+    schema = schema if isinstance(schema, dict) else schema.model_json_schema()
+    thread = call.runtime.config.get("configurable", {}).get("thread_id", "")
+    call_id = to_json((str(thread), call.tool_call["id"])).decode()
+    return Proposal(call.tool.name, schema, call.tool_call["args"], call_id)
+
+
+def _pause(proposal: Proposal, decided: Decided) -> None:
+    """Returns when the graph has been resumed. What it was resumed with proves nothing, and is not read."""
+    decision = decided.decision.to_dict()
+    shown = {key: decision[key] for key in ("approval_id", "reason", "detail", "approvals", "scopes")}
+    with _pausing:
+        interrupt({**shown, "tool": decided.request.tool, "args": decided.request.args, "call": proposal.call_id})
+
+
+def _call_id(pause: Interrupt) -> str:
+    return str(pause.value.get("call")) if isinstance(pause.value, dict) else ""
+
+
+def _message(call: ToolCallRequest, text: str, failed: bool) -> ToolMessage:
+    made = call.tool_call
+    return ToolMessage(text, name=made["name"], tool_call_id=made["id"] or "", status="error" if failed else "success")

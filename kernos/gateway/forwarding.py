@@ -1,0 +1,74 @@
+"""Arguments for a tool that Kernos does not run itself: the tool must read them as they were decided."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from unicodedata import normalize
+
+from kernos.errors import Refused
+from kernos.tools.deriver import MAX_VALUES, Reach, Underivable
+from kernos.tools.path import PathDeriver
+from kernos.tools.schema import compile_schema
+from kernos.tools.spec import ToolSpec
+
+
+def anchored(spec: ToolSpec, args: dict[str, Any]) -> dict[str, Any]:
+    """The arguments with each path absolute and resolved, to be decided and forwarded in that form.
+
+    A tool has its own idea of where a relative path starts and of what `link/..` means. What cannot be resolved is
+    left for the decision to refuse.
+    """
+    for deriver in spec.scopes:
+        if isinstance(deriver, PathDeriver):
+            value = args.get(deriver.arg, deriver.default)
+            if isinstance(value, str):
+                args = {**args, deriver.arg: _resolved(deriver, value, spec.writes)}
+            elif isinstance(value, list) and len(value) <= MAX_VALUES:
+                args = {**args, deriver.arg: [_resolved(deriver, item, spec.writes) for item in value]}
+    return args
+
+
+def _resolved(deriver: PathDeriver, path: Any, writes: bool) -> Any:
+    if isinstance(path, str):
+        with suppress(Refused):
+            places = deriver.reach(path, writes).places
+            # Told to delete or rename a symlink, a tool must not be handed its target.
+            return places[-1 if writes and deriver.extent != "directory" else 0].path
+    return path
+
+
+def refuse_lookalikes(reach: Reach) -> None:
+    """Some tools, missing a name, open one that differs only in how its accents are encoded."""
+    for place in reach.places:
+        if place.path.isascii() or not place.local or os.path.lexists(place.path):
+            continue
+        missing = Path(place.path)
+        while not os.path.lexists(missing.parent):
+            missing = missing.parent
+        with suppress(OSError):
+            if normalize("NFC", missing.name) in (normalize("NFC", entry.name) for entry in missing.parent.iterdir()):
+                raise Underivable("the path spells an existing name in another Unicode form; copy it from a listing")
+
+
+def closed_check(schema: dict[str, Any], spec: ToolSpec) -> Callable[[dict[str, Any]], None]:
+    """Refuses what does not fit the tool's own schema, and any argument that neither it nor `args` names."""
+    fits = compile_schema(schema)
+    known = {*argument_names(schema), *argument_names(spec.args or {})}
+
+    def check(args: dict[str, Any]) -> None:
+        if unknown := args.keys() - known:
+            takes = ", ".join(sorted(known))[:500] or "none"
+            raise Refused("args_invalid", f"the tool has no argument {min(unknown)[:80]!r}; it takes {takes}")
+        fits(args)
+
+    return check
+
+
+def argument_names(schema: Any) -> Iterator[str]:
+    if isinstance(schema, Mapping):
+        yield from schema.get("properties", ())
+        for choice in ("allOf", "anyOf", "oneOf"):
+            for branch in schema.get(choice, ()):
+                yield from argument_names(branch)

@@ -1,0 +1,121 @@
+"""What the MCP proxy and the SDK adapters share: audit-only rollout, and the words in which a model is refused."""
+
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from kernos.async_kernel import AsyncKernel
+from kernos.core.decision import Decision
+from kernos.core.effect import EffectFailed
+from kernos.core.request import Request, read_arguments
+from kernos.documents import from_json
+from kernos.errors import Refused
+from kernos.kernel import Kernel
+from kernos.tools.redaction import hidden_fields, redacted
+from kernos.visible import visible
+
+WITHHELD = "[withheld by Kernos: this remit may not see some fields, and only in JSON can they be masked]"
+AUDIT_ONLY = "AUDIT ONLY: Kernos is NOT enforcing. Calls that it would refuse or hold are recorded, and then they RUN."
+
+_ADVICE = {
+    ("args_invalid", "request_invalid", "request_too_large", "scope_underivable"): "Correct the arguments.",
+    ("scope_not_granted",): "Use a target that this run was granted, or tell the user what access you need.",
+    ("policy_unavailable", "policy_stale", "store_unavailable", "capability_expired"): "Try again in a moment.",
+    ("capability_mismatch",): "Call it again to have it decided afresh.",
+}
+_FINAL = "Do not retry or work around this; tell the user what you could not do."
+_BLOCKS = ("text", "image", "image_url", "audio", "file", "resource", "resource_link")
+
+
+class ToolFailed(EffectFailed):
+    """The tool answered with an error. `answer` is for the model alone: it may hold data, so no receipt has it."""
+
+    def __init__(self, answer: Any) -> None:
+        super().__init__("the tool reported an error")
+        self.answer = answer
+
+
+class Gate:
+    def __init__(self, kernel: Kernel | AsyncKernel, audit_only: bool) -> None:
+        self.kernel = kernel.kernel if isinstance(kernel, AsyncKernel) else kernel
+        self.twin = AsyncKernel(self.kernel)
+        if not isinstance(audit_only, bool):
+            raise TypeError("audit_only is True or False")
+        self.audit_only = audit_only
+        if audit_only:
+            tell(f"{'!' * 100}\n{AUDIT_ONLY}\n{'!' * 100}")
+
+    def hidden(self, remit_token: str, tool: str) -> frozenset[str]:
+        """The fields of this tool's results that the remit has no grant for."""
+        redact = self.kernel.tools[tool].spec.redact
+        return hidden_fields(redact, self.kernel.verify(remit_token).claims.grants) if redact else frozenset()
+
+    def hidden_from(self, request: Request, decision: Decision) -> frozenset[str]:
+        """`hidden` for a call that may go ahead. For any other, raises `NotAllowed`."""
+        if not decision.waived:
+            decision.require()
+        return self.hidden(request.remit_token, request.tool)
+
+    def carry_out(self, request: Request, decision: Decision, action: Callable[[dict[str, Any]], Any]) -> Any:
+        """Run `action` on the arguments that were decided and give its result redacted, or raise `Refused`."""
+        if decision.waived:
+            return redacted(action(self._waive(request, decision)), self.hidden(request.remit_token, request.tool))
+        return self.kernel.carry_out(decision.require(), request.tool, request.args, lambda it: action(it.args)).result
+
+    async def carry_out_async(
+        self, request: Request, decision: Decision, action: Callable[[dict[str, Any]], Awaitable[Any]]
+    ) -> Any:
+        if decision.waived:
+            result = await action(self._waive(request, decision))
+            return redacted(result, self.hidden(request.remit_token, request.tool))
+        done = await self.twin.carry_out(decision.require(), request.tool, request.args, lambda it: action(it.args))
+        return done.result
+
+    def _waive(self, request: Request, decision: Decision) -> dict[str, Any]:
+        tell(f"AUDIT ONLY: {request.tool} runs in spite of {decision.reason} ({decision.decision_id})")
+        return read_arguments(request.args).value
+
+
+def tell(text: str) -> None:
+    """To the operator, on stderr, where no logging configuration can silence it."""
+    print(*(f"kernos: {visible(line)}" for line in text.split("\n")), sep="\n", file=sys.stderr, flush=True)
+
+
+def is_held(decision: Decision) -> bool:
+    return decision.verdict == "approval_required" and not decision.waived
+
+
+def wording(error: Refused | EffectFailed) -> str:
+    """What a model is told: what happened, why, and what it can do next."""
+    if isinstance(error, EffectFailed):
+        return f"The call failed: {error}"
+    decision: Decision | None = getattr(error, "decision", None)
+    if decision is not None and decision.verdict == "approval_required":
+        who = " and ".join(f"{kind} {name}" for need in decision.approvals for kind, name in need.approver.items())
+        return (
+            f"Kernos is holding this call (approval_required, {error.reason}): {error.detail}. It has not run. "
+            f"Tell the user that {decision.approval_id} awaits approval by {who}. "
+            "Once it is approved, call again with exactly the same arguments."
+        )
+    advice = next((text for reasons, text in _ADVICE.items() if error.reason in reasons), _FINAL)
+    return f"Kernos refused this call ({error.reason}): {error.detail.rstrip('.')}. {advice}"
+
+
+def maskable(output: Any) -> Any:
+    """A tool's output without the parts in which redaction cannot find a field: free text, images and files.
+
+    A content block becomes its text.
+    """
+    if isinstance(output, list | tuple):
+        return [maskable(part) for part in output]
+    fields = output if isinstance(output, Mapping) else getattr(output, "__dict__", {})
+    if fields.get("type") in _BLOCKS and fields.keys() & {*_BLOCKS, "data", "uri", "url", "base64", "file_data"}:
+        holder = fields.get("resource", fields)
+        output = holder.get("text", b"") if isinstance(holder, Mapping) else b""
+    if not isinstance(output, str | bytes):
+        return output
+    with suppress(ValueError):
+        if isinstance(output, str) and isinstance(from_json(output.encode()), dict | list):
+            return output
+    return WITHHELD

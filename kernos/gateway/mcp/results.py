@@ -1,0 +1,35 @@
+"""Results on their way from a tool to the client."""
+
+from typing import Any
+
+from kernos.documents import to_json
+from kernos.gateway.gate import WITHHELD, maskable
+
+Result = dict[str, Any]
+Screened = Result | list[Any]
+
+
+def screened(result: Result, masking: bool) -> Screened:
+    """What may be passed on. For masking it is `[texts, structured content]`, where no key is the protocol's own."""
+    if not masking:
+        return {key: result[key] for key in ("content", "structuredContent") if key in result}
+    texts = [text if isinstance(text, str) else WITHHELD for text in maskable(result["content"])]
+    # Structured content often wraps the very text that had to be withheld.
+    return [texts, None if WITHHELD in texts else result.get("structuredContent")]
+
+
+def delivered(kept: Screened, failed: bool = False) -> Result:
+    if isinstance(kept, list):
+        texts, structured = kept
+        kept = {"content": [{"type": "text", "text": text} for text in texts]}
+        if structured is not None:
+            kept["structuredContent"] = structured
+    return {**kept, "isError": failed, "resultType": "complete"}
+
+
+def of_executor(result: Any) -> Result:
+    return delivered([[result if isinstance(result, str) else to_json(result).decode()], None])
+
+
+def error(text: str) -> Result:
+    return delivered([[text], None], failed=True)

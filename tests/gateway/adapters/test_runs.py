@@ -1,0 +1,228 @@
+"""What every adapter promises."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from kernos import ConfigError, Refused, acting
+from tests.support.agent_runs import AgentRun, GraphRun, OpenAIRun
+from tests.support.agents import LARGE, SCOPES, SMALL, agent_site, paid
+from tests.support.site import FINANCE, MANAGER
+
+YES = {"actor": FINANCE, "reason": "checked"}
+
+
+class Desk:
+    def __init__(self, kind, site, folder):
+        self.kind, self.site, self.kernel, self.folder = kind, site, site.open_kernel, folder
+        self.run_id = folder.parent.name + folder.name
+        self.token = self.remit()
+
+    def remit(self, **claims):
+        scopes = [*SCOPES, f"fs:path:{self.site.files}/*"]
+        return self.site.token(tools=["payments.*", "crm.*", "fs.*"], scopes=scopes, **claims)
+
+    def start(self, *calls, **options):
+        return self.kind(self.kernel, self.folder, calls, **options).start()
+
+    @property
+    def paid(self):
+        return paid(self.folder / "book")
+
+    def outcomes(self):
+        return [event.reason for event in self.kernel.events(run=self.run_id, kinds=["effect.completed"])]
+
+
+@pytest.fixture(params=[OpenAIRun, GraphRun, AgentRun])
+def desk(request, agents_site, tmp_path_factory):
+    desk = Desk(request.param, agents_site, tmp_path_factory.mktemp("desk"))
+    with acting(desk.token, run_id=desk.run_id):
+        yield desk
+
+
+def test_an_allowed_call_runs_once_is_charged_once_and_leaves_a_receipt(desk):
+    assert desk.start(("pay", SMALL)).told == ["paid 10"]
+    assert desk.paid == [SMALL]
+    assert desk.outcomes() == ["succeeded"]
+    assert desk.kernel.usage(desk.token).calls == 1
+
+
+@pytest.mark.parametrize(
+    ("args", "reason"),
+    [
+        ({**SMALL, "account": "frozen"}, "frozen_account"),
+        ({**SMALL, "rush": True}, "no_rush"),
+        ({**SMALL, "rush": "true"}, "args_invalid"),
+        ({**SMALL, "amount": "9000"}, "args_invalid"),
+        ({**SMALL, "to": "x"}, "args_invalid"),
+    ],
+)
+def test_a_refusal_reaches_the_model_with_its_reason_and_nothing_runs(desk, args, reason):
+    run = desk.start(("pay", args))
+    assert reason in run.told[0]
+    assert not run.pauses and desk.paid == []
+
+
+def test_a_held_call_pauses_and_runs_once_approved_however_often_it_is_resumed(desk):
+    run = desk.start(("pay", LARGE))
+    assert desk.paid == []
+    assert run.guard.pending(run.pauses[0]).args == {**LARGE, "rush": False}
+    run.answer("approve", run.pauses[0], **YES)
+    assert run.resume().told == ["paid 9000"]
+    assert run.resume().told == ["paid 9000"]
+    assert desk.paid == [LARGE]
+
+
+def test_the_sdks_own_approval_counts_for_nothing(desk):
+    run = desk.start(("pay", LARGE))
+    run.approve_in_sdk_alone()
+    run.resume()
+    assert run.pauses or "approval_required" in run.told[0]
+    assert desk.paid == []
+
+
+@pytest.mark.parametrize("edit", [None, SMALL])
+def test_somebody_who_is_no_approver_can_neither_approve_nor_edit(desk, edit):
+    run = desk.start(("pay", LARGE))
+    with pytest.raises(Refused):
+        run.answer("approve", run.pauses[0], actor=MANAGER, reason="looks fine", args=edit)
+    assert run.guard.pending(run.pauses[0]).state == "pending"
+
+
+def test_an_approval_given_elsewhere_is_found_on_resuming(desk):
+    run = desk.start(("pay", LARGE))
+    desk.kernel.approve(run.guard.pending(run.pauses[0]).id, **YES)
+    assert run.resume().told == ["paid 9000"]
+
+
+def test_a_rejection_reaches_the_model(desk):
+    run = desk.start(("pay", LARGE))
+    run.answer("reject", run.pauses[0], **YES)
+    assert "approval_rejected" in run.resume().told[0]
+    assert desk.paid == []
+
+
+def test_edited_arguments_run_in_place_of_the_proposed_ones_and_the_model_is_told(desk):
+    run = desk.start(("pay", LARGE))
+    run.answer("approve", run.pauses[0], args=SMALL, **YES)
+    told = run.resume().told[0]
+    assert told.startswith("An approver changed") and told.endswith("paid 10")
+    assert run.resume().told == [told]
+    assert desk.paid == [SMALL]
+
+
+def test_an_edit_does_not_beat_a_deny(desk):
+    run = desk.start(("pay", LARGE))
+    run.answer("approve", run.pauses[0], args={**SMALL, "account": "frozen"}, **YES)
+    assert "frozen_account" in run.resume().told[0]
+    assert desk.paid == []
+
+
+def test_an_edit_that_needs_approval_pauses_again(desk):
+    run, larger = desk.start(("pay", LARGE)), {**LARGE, "amount": 20000}
+    run.answer("approve", run.pauses[0], args=larger, **YES)
+    assert run.resume().pauses and desk.paid == []
+    assert run.guard.pending(run.pauses[0]).args["amount"] == 20000
+    run.answer("approve", run.pauses[0], **YES)
+    run.resume()
+    assert desk.paid == [larger]
+
+
+def test_with_two_approvers_the_run_stays_paused_until_both_have_answered(desk):
+    with acting(desk.remit(autonomy="supervised")):
+        run = desk.start(("pay", LARGE))
+        run.answer("approve", run.pauses[0], **YES)
+        assert run.resume().pauses and desk.paid == []
+        run.answer("approve", run.pauses[0], actor=MANAGER, reason="agreed")
+        assert run.resume().told == ["paid 9000"]
+
+
+def test_calls_beside_held_ones_are_not_repeated(desk):
+    other = {**LARGE, "account": "bolt"}
+    run = desk.start(("pay", SMALL), ("pay", LARGE), ("pay", other))
+    for _ in range(2):
+        run.answer("approve", run.pauses[0], **YES)
+        run.resume()
+    assert not run.pauses
+    assert sorted(desk.paid, key=str) == [SMALL, LARGE, other]
+
+
+def test_one_call_id_never_has_two_effects(desk):
+    desk.start(("pay", SMALL))
+    desk.kind = OpenAIRun if desk.kind is OpenAIRun else AgentRun
+    assert "idempotency_conflict" in desk.start(("pay", {**SMALL, "amount": 11})).told[0]
+    assert desk.paid == [SMALL]
+
+
+def test_an_unattended_run_is_refused_instead_of_paused(desk):
+    with acting(desk.token, unattended=True):
+        assert "approval_unavailable" in desk.start(("pay", LARGE)).told[0]
+
+
+def test_a_tool_that_raises_has_a_failed_receipt(desk):
+    if desk.kind is AgentRun:
+        with pytest.raises(RuntimeError):
+            desk.start(("pay", {**SMALL, "account": "broken"}))
+    else:
+        assert "error" in desk.start(("pay", {**SMALL, "account": "broken"})).told[0].lower()
+    assert desk.outcomes() == ["failed"]
+
+
+@pytest.mark.parametrize("audit_only", [False, True])
+def test_fields_are_masked_and_free_text_is_withheld(desk, audit_only):
+    with acting(desk.site.token(tools=[]) if audit_only else desk.token):
+        fields, prose = desk.start(("lookup", {}), ("lookup", {"prose": True}), audit_only=audit_only).told
+    assert "Ana" in fields and "[redacted]" in fields and "withheld" in prose
+    assert "078" not in fields + prose
+
+
+def test_a_grant_shows_everything(desk):
+    with acting(desk.remit(grants=["pii"])):
+        assert desk.start(("lookup", {"prose": True})).told == ["Ana has ssn 078-05-1120"]
+
+
+def test_a_relative_path_means_to_the_function_what_it_meant_to_the_decision(desk):
+    (desk.site.files / "README.md").write_text("the granted one")
+    assert desk.start(("fs_read", {"path": "README.md"})).told == ["the granted one"]
+
+
+def test_audit_only_runs_what_it_would_refuse_and_says_so_but_keeps_the_floor(desk, capsys):
+    (desk.site.files / ".env").write_text("KEY=1")
+    frozen = {**SMALL, "account": "frozen"}
+    run = desk.start(("pay", frozen), ("pay", LARGE), ("fs_read", {"path": ".env"}), audit_only=True)
+    assert run.told[:2] == ["paid 10", "paid 9000"] and "protected_target" in run.told[2]
+    assert list(desk.kernel.events(run=desk.run_id, reason="frozen_account"))
+    assert "NOT enforcing" in capsys.readouterr().err
+
+
+def test_a_bad_token_is_refused_even_in_audit_only(desk):
+    with acting(desk.token.replace("krt1.e", "krt1.f")):
+        assert "signature_invalid" in desk.start(("pay", SMALL), audit_only=True).told[0]
+    assert desk.paid == []
+
+
+def test_a_run_without_a_remit_says_what_is_missing(agents_site, tmp_path):
+    with pytest.raises(Exception, match=r"kernos\.acting") as raised:
+        OpenAIRun(agents_site.open_kernel, tmp_path, [("pay", SMALL)]).start()
+    assert isinstance(raised.value.__cause__ or raised.value, ConfigError)
+    assert paid(tmp_path / "book") == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [OpenAIRun, GraphRun])
+def test_a_run_resumed_in_another_process_and_then_here_has_one_effect(kind, new_site, new_store, tmp_path):
+    site = agent_site(new_site, store=new_store())
+    token = site.token(scopes=SCOPES)
+    with site.kernel() as kernel, acting(token):
+        run = kind(kernel, tmp_path, [("pay", LARGE)]).start()
+        run.answer("approve", run.pauses[0], **YES)
+        command = [sys.executable, "-m", "tests.support.agent_runs", kind.__name__, site.config, tmp_path]
+        told = subprocess.check_output(command, env={**os.environ, "REMIT": token}, cwd=Path(__file__).parents[3])
+        assert json.loads(told) == kind(kernel, tmp_path).resume().told == ["paid 9000"]
+    assert paid(tmp_path / "book") == [LARGE]
+    saved = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    assert b"acme" in saved and b"krt1" not in saved and b"kcap1" not in saved

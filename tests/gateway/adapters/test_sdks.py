@@ -1,0 +1,111 @@
+"""What is particular to one SDK."""
+
+import asyncio
+import subprocess
+import sys
+
+import pytest
+from agents import Agent, RunConfig, Runner, WebSearchTool, function_tool, handoff
+from agents.mcp import MCPServerStdio
+from agents.testing import ScriptedModel, assistant_message, function_call
+from langchain.agents import create_agent
+from langchain_core.language_models import GenericFakeChatModel
+
+from kernos import ConfigError, acting
+from kernos.gateway.adapters.langchain import GuardMiddleware
+from kernos.gateway.adapters.langgraph import GraphGuard
+from kernos.gateway.adapters.openai_agents import AgentGuard
+from tests.support.agent_runs import NAMES, GraphRun
+from tests.support.agents import LARGE, SCOPES, SMALL, functions, paid
+from tests.support.site import FINANCE
+
+DONE = [assistant_message("done")]
+
+
+@pytest.fixture
+def guard(agents_site):
+    with acting(agents_site.token(scopes=SCOPES)):
+        yield AgentGuard(agents_site.open_kernel, NAMES)
+
+
+def run(agent, start="go"):
+    return asyncio.run(Runner.run(agent, start, run_config=RunConfig(tracing_disabled=True)))
+
+
+def payer(book, args, **options):
+    model = ScriptedModel([[function_call("pay", args, call_id="pay")], DONE])
+    return Agent("payer", model=model, tools=[function_tool(functions(book)[0], **options)])
+
+
+@pytest.mark.parametrize(
+    "ungated",
+    [
+        {"tools": [WebSearchTool()]},
+        {"tools": [function_tool(lambda: 1, name_override="undescribed")]},
+        {"mcp_servers": [MCPServerStdio({"command": "true"})]},
+        {"prompt": {"id": "pmpt_1"}},
+    ],
+)
+def test_an_agent_with_a_tool_that_cannot_be_gated_is_refused_even_behind_a_handoff(guard, ungated):
+    with pytest.raises(ConfigError):
+        guard.protect(Agent("front", handoffs=[Agent("back", **ungated)]))
+
+
+@pytest.mark.parametrize("way", ["handoff", "tool"])
+def test_the_agents_that_an_agent_reaches_are_guarded_too(guard, tmp_path, way):
+    back = payer(tmp_path / "book", LARGE)
+    if way == "handoff":
+        first, reach = function_call("transfer_to_payer", {}, call_id="1"), {"handoffs": [handoff(back)]}
+    else:
+        first, reach = function_call("ask", {"input": "pay"}, call_id="1"), {"tools": [back.as_tool("ask", "Pays")]}
+    front = Agent("front", model=ScriptedModel([[first], DONE]), **reach)
+    back.handoffs = [front]
+    result = run(guard.protect(guard.protect(front)))
+    assert paid(tmp_path / "book") == []
+    state = result.to_state()
+    guard.approve(state, result.interruptions[0], actor=FINANCE, reason="checked")
+    assert run(front, state).final_output == "done"
+    assert paid(tmp_path / "book") == [LARGE]
+
+
+def test_a_tools_own_need_for_approval_still_pauses(guard, tmp_path):
+    agent = guard.protect(payer(tmp_path / "book", SMALL, needs_approval=True))
+    result = run(agent)
+    assert paid(tmp_path / "book") == []
+    (state := result.to_state()).approve(result.interruptions[0])
+    run(agent, state)
+    assert paid(tmp_path / "book") == [SMALL]
+
+
+def test_a_providers_tool_is_refused_in_langgraph(agents_site):
+    kernel, hosted = agents_site.open_kernel, [{"type": "web_search"}]
+    with pytest.raises(ConfigError, match="provider"):
+        GraphGuard(kernel).tool_node(hosted)
+    agent = create_agent(GenericFakeChatModel(messages=iter(["done"])), hosted, middleware=[GuardMiddleware(kernel)])
+    with pytest.raises(ConfigError, match="provider"):
+        agent.invoke({"messages": ["go"]})
+
+
+def test_arguments_edited_in_a_graphs_state_are_decided_again(agents_site, tmp_path):
+    with acting(agents_site.token(scopes=SCOPES)):
+        paused = GraphRun(agents_site.open_kernel, tmp_path, [("pay", LARGE)]).start()
+        paused.answer("approve", paused.pauses[0], actor=FINANCE, reason="checked")
+        message = paused.graph.get_state(paused.config).values["messages"][-1]
+        message.tool_calls[0]["args"]["amount"] = 20000
+        paused.graph.update_state(paused.config, {"messages": [message]}, as_node="model")
+        assert paused.graph.invoke(None, paused.config)["__interrupt__"][0].value["args"]["amount"] == 20000
+    assert paid(tmp_path / "book") == []
+
+
+@pytest.mark.parametrize(
+    ("missing", "code", "extra"),
+    [
+        ("agents", "import kernos.gateway.adapters.openai_agents", "openai-agents"),
+        ("langchain_core", "import kernos.gateway.adapters.langgraph", "langgraph"),
+        ("mcp", "from kernos.cli import main; main(['mcp', '--', 'true'])", "mcp"),
+    ],
+)
+def test_without_its_extra_a_door_says_how_to_install_it(missing, code, extra):
+    program = f"import sys; sys.modules[{missing!r}] = None; {code}"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert f"pip install 'kernos[{extra}]'" in done.stderr
