@@ -64,5 +64,6 @@ def declared_reasons(modules: Iterable[Module]) -> dict[str, Reason]:
         if module.source.builtin
         for rule in module.rules
         for note in rule.get("annotations") or []
-        if "reason" in (custom := note.get("custom", {}))
+        # Files are parsed as one, so a note on `decision` lands on every rule of that name.
+        if "reason" in (custom := note.get("custom", {})) and f"reason: {custom['reason']}" in module.source.text
     }

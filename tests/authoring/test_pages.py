@@ -50,3 +50,9 @@ def test_the_guides_examples_run_and_print_what_it_shows(tmp_path):
     for expected, printed in zip(shown, done.stdout.split("<block>\n")[1:], strict=True):
         for line in expected.splitlines():
             assert re.search(f"(?m)^{re.escape(line).replace('…', '.*')}$", printed), f"{line!r} not in\n{printed}"
+
+
+def test_each_reason_points_at_the_rule_that_declares_it(made):
+    for reason in (*made.checks, *made.others):
+        above = (ROOT / reason.file).read_text().split("\n")[reason.line - 4 : reason.line - 1]
+        assert f"#   reason: {reason.code}" in above
