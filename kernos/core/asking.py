@@ -4,7 +4,7 @@ from weakref import WeakKeyDictionary
 
 from kernos.config import Config
 from kernos.core.facts import CallFacts, Situation
-from kernos.core.question import Answers, Layout, Question
+from kernos.core.question import Answers, Layout, Openings, Question
 from kernos.core.trial import Memo
 from kernos.policy.engine import Engine
 from kernos.remit.token import Remit
@@ -25,15 +25,15 @@ class Asker:
         self._engines: WeakKeyDictionary[Engine, _Known] = WeakKeyDictionary()
 
     def question(self, engine: Engine, remit: Remit, memo: Memo, call: CallFacts, situation: Situation) -> Question:
-        known, shape = self._known(engine), memo.shape
-        if shape is None or shape[0] is not engine.reads:
+        known, openings = self._known(engine), memo.openings
+        if openings is None or openings.layout.reads is not engine.reads:
             policy_set = tuple(remit.claims.policy_set)
             if (layout := known.layouts.get(policy_set)) is None:
                 if len(known.layouts) >= _MAX_LAYOUTS:
                     known.layouts = {}
                 layout = known.layouts[policy_set] = Layout(engine.reads, policy_set, self._config)
-            shape = memo.shape = (engine.reads, layout, layout.opening(remit.document))
-        return Question(engine, shape[1], shape[2], call, situation, known.answers)
+            openings = memo.openings = Openings(layout, remit.document)
+        return Question(engine, openings.layout, openings.for_scopes(call.scopes), call, situation, known.answers)
 
     def is_current(self, engine: Engine, revision: str | None) -> bool:
         """Whether the engine decides by this revision. One whose bundle can change has to be asked each time."""

@@ -133,6 +133,6 @@ def usage_of(sql: Sql, rid: str, remit: Remit | None = None) -> Usage:
     rows = usage.read(sql, [link.rid for link in claims.lineage()] if claims else [rid])
     if claims is None and not rows:
         raise Refused("request_invalid", "the store has never seen a remit with this rid")
-    _, calls, tokens, usd, amounts = usage.totals(rows.get(rid, UNUSED))
+    calls, _, tokens, usd, amounts = usage.totals(rows.get(rid, UNUSED))
     spend = claims.spend.model_dump(exclude_none=True) if claims and claims.spend else {}
-    return Usage(rid, any(row[0] for row in rows.values()), calls, tokens, usd, amounts, spend)
+    return Usage(rid, usage.any_revoked(rows), calls, tokens, usd, amounts, spend)

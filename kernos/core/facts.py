@@ -5,7 +5,7 @@ import stat
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -20,6 +20,7 @@ from kernos.tools.deriver import Place, Reach
 from kernos.tools.tool import Tool
 
 _ZERO = Decimal(0)
+_ONE_CALL = Charge(calls=1)
 
 
 class CallFacts(msgspec.Struct, omit_defaults=True):
@@ -76,48 +77,61 @@ def establish(
 
 
 def cost_of(facts: CallFacts, tool: Tool | None) -> Charge:
-    if tool is None:
-        return Charge(1)
+    if tool is None or not (facts.kind or facts.amount or tool.spec.cost.usd or tool.spec.cost.tokens):
+        return _ONE_CALL
     amount = None if facts.amount is None else Decimal(repr(facts.amount))
     return Charge(1, tool.spec.cost.tokens, tool.spec.cost.usd, facts.kind, amount)
 
 
-Ceilings = dict[str, list[tuple[str, int | Decimal]]]
-"""For `calls`, `tokens` and `usd`: each remit in a lineage that has such a ceiling, with the ceiling."""
+class Ceilings:
+    """For `calls`, `tokens` and `usd`: each remit in a lineage that has such a ceiling, with the ceiling."""
 
+    __slots__ = ("calls", "last", "tokens", "usd")
 
-def ceilings_of(lineage: Sequence[Ancestor]) -> Ceilings:
-    ceilings: Ceilings = {}
-    for link in lineage:
-        for name, ceiling in link.spend or ():
-            if ceiling is not None:
-                ceilings.setdefault(name, []).append((link.rid, Decimal(repr(ceiling)) if name == "usd" else ceiling))
-    return ceilings
+    def __init__(self, lineage: Sequence[Ancestor]) -> None:
+        spends = [(link.rid, link.spend) for link in lineage if link.spend]
+        self.calls = [(rid, spend.calls) for rid, spend in spends if spend.calls is not None]
+        self.tokens = [(rid, spend.tokens) for rid, spend in spends if spend.tokens is not None]
+        self.usd = [(rid, Decimal(repr(spend.usd))) for rid, spend in spends if spend.usd is not None]
+        self.last: tuple[object, Situation] | None = None
+        """Between most calls only the count of calls moves, so the rest of the sums are kept."""
 
 
 def situation_of(root: str, ceilings: Ceilings, rows: Mapping[str, Row], cost: Charge) -> Situation:
-    _, calls, tokens, usd, amounts = usage.totals(rows.get(root, UNUSED))
-    total = exact.add(amounts.get(cost.kind, _ZERO), cost.amount or _ZERO) if cost.kind else cost.amount or _ZERO
+    basis, last = (cost, [(rid, row[1:]) for rid, row in rows.items()]), ceilings.last
+    if last is None or last[0] != basis:
+        last = ceilings.last = (basis, _apart_from_calls(root, ceilings, rows, cost))
+    settled = last[1]
+    budgets = settled.budgets
+    if ceilings.calls:
+        budgets = [_tightest_count("calls", 0, ceilings.calls, rows, cost.calls), *budgets]
+    return Situation({"calls": rows.get(root, UNUSED)[0], **settled.usage}, budgets, settled.revoked)
+
+
+def _apart_from_calls(root: str, ceilings: Ceilings, rows: Mapping[str, Row], cost: Charge) -> Situation:
+    _, _, tokens, usd, amounts = usage.totals(rows.get(root, UNUSED))
+    total = exact.add(amounts.get(cost.kind, _ZERO) if cost.kind else _ZERO, cost.amount or _ZERO)
     sums = {kind: whole(amount) for kind, amount in amounts.items()}
-    used = {"calls": calls, "tokens": tokens, "usd": whole(usd), "amounts": sums, "running_total": whole(total)}
-    budgets = [_tightest(name, limits, rows, cost) for name, limits in ceilings.items()]
-    return Situation(used, budgets, any(row[0] for row in rows.values()))
-
-
-def _tightest(name: str, limits: list[tuple[str, Any]], rows: Mapping[str, Row], cost: Charge) -> dict[str, Any]:
-    if name == "usd":
-        spent = [(Decimal(rows.get(rid, UNUSED)[3]), rid, ceiling) for rid, ceiling in limits]
+    budgets = [_tightest_count("tokens", 2, ceilings.tokens, rows, cost.tokens)] if ceilings.tokens else []
+    if ceilings.usd:
+        spent = [(Decimal(rows.get(rid, UNUSED)[3]), rid, ceiling) for rid, ceiling in ceilings.usd]
         used, rid, ceiling = min(spent, key=lambda item: exact.subtract(item[2], item[0]))
-        after = exact.add(used, cost.usd)
-        return {"name": name, "rid": rid, "ceiling": whole(ceiling), "used": whole(used), "after": whole(after)}
-    column, charged = (1, cost.calls) if name == "calls" else (2, cost.tokens)
+        figures = {"ceiling": whole(ceiling), "used": whole(used), "after": whole(exact.add(used, cost.usd))}
+        budgets.append({"name": "usd", "rid": rid, **figures})
+    tree = {"tokens": tokens, "usd": whole(usd), "amounts": sums, "running_total": whole(total)}
+    return Situation(tree, budgets, usage.any_revoked(rows))
+
+
+def _tightest_count(
+    name: str, column: Literal[0, 2], limits: list[tuple[str, int]], rows: Mapping[str, Row], charged: int
+) -> dict[str, Any]:
     left, rid, ceiling = min([(ceiling - rows.get(rid, UNUSED)[column], rid, ceiling) for rid, ceiling in limits])
     return {"name": name, "rid": rid, "ceiling": ceiling, "used": ceiling - left, "after": ceiling - left + charged}
 
 
 def call_digest(tool: str, args_digest: str, reach: Reach | CallFacts) -> str:
     """Stands for one exact call: the tool, its arguments and what they led to."""
-    return digest(to_json((tool, args_digest, reach.scopes, reach.write_scopes, reach.targets, reach.places)))
+    return digest(to_json((tool, args_digest, reach.scopes, reach.write_scopes, reach.targets, reach.places)))[:32]
 
 
 def file_versions(places: Sequence[Place]) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from kernos.config import Config
+from kernos.core.candidates import WORTHWHILE, Candidates
 from kernos.core.facts import CallFacts, Situation
 from kernos.documents import to_json
 from kernos.errors import Refused
@@ -29,10 +30,13 @@ class Layout:
     """The shape of `input` for one bundle and one set of active policies."""
 
     def __init__(self, reads: Reads | None, policy_set: Iterable[str], config: Config) -> None:
-        paths: set[InputPath] = {()}
+        self.reads = reads
+        by_policies: set[InputPath] = {()}
         if reads is not None:
             active = (*policy_set, *config.always, *reads.always)
-            paths = set(reads.core).union(*(reads.policies.get(name, ()) for name in active))
+            by_policies = {path for name in active for path in reads.policies.get(name, ())}
+        self.needs_every_pattern = _read_below(by_policies, "remit", "scopes") != frozenset()
+        paths = by_policies.union(reads.core if reads else ())
         self._claims = _read_below(paths, "remit")
         self._args = _read_below(paths, "call", "args")
         self._usage = _read_below(paths, "usage")
@@ -79,6 +83,20 @@ class Layout:
         if self._write_scopes:
             facts["write_scopes"] = call.write_scopes
         return to_json(facts)[1:]
+
+
+class Openings:
+    """`Layout.opening` for one remit, made once; or, if the remit is long, with the patterns that a call could use."""
+
+    def __init__(self, layout: Layout, claims: Mapping[str, Any]) -> None:
+        self.layout, self._claims = layout, claims
+        long = len(claims["scopes"]) > WORTHWHILE and not layout.needs_every_pattern
+        self._made = Candidates(claims["scopes"]) if long else layout.opening(claims)
+
+    def for_scopes(self, scopes: Iterable[str]) -> bytes:
+        if isinstance(self._made, bytes):
+            return self._made
+        return self.layout.opening({**self._claims, "scopes": self._made.for_scopes(scopes)})
 
 
 def place_facts(places: Iterable[Place]) -> list[dict[str, Any]]:

@@ -2,10 +2,9 @@
 
 import msgspec
 
-from kernos.core.facts import Ceilings, ceilings_of
-from kernos.core.question import Layout, Question
+from kernos.core.facts import Ceilings
+from kernos.core.question import Openings, Question
 from kernos.core.request import Arguments, Request
-from kernos.policy.engine import Reads
 from kernos.remit.token import Remit
 from kernos.store.ledger import RESERVED
 from kernos.store.usage import Charge, Row
@@ -14,14 +13,14 @@ from kernos.store.usage import Charge, Row
 class Memo:
     """What is worth keeping between the calls of one remit. None of it is relied on without a check."""
 
-    __slots__ = ("ceilings", "recorded", "rows", "shape")
+    __slots__ = ("ceilings", "openings", "recorded", "rows")
 
     def __init__(self, remit: Remit) -> None:
-        self.ceilings: Ceilings = ceilings_of(remit.lineage)
+        self.ceilings = Ceilings(remit.lineage)
         self.rows: dict[str, Row] = {}
         """Usage as last seen. A decision assumes it, and the commit compares it with the store."""
         self.recorded = False
-        self.shape: tuple[Reads | None, Layout, bytes] | None = None
+        self.openings: Openings | None = None
 
 
 class Trial(msgspec.Struct):

@@ -15,6 +15,9 @@ from kernos.errors import ConfigError
 from kernos.store import schema
 from kernos.store.database import PATIENCE, Database, Result, Sql, StoreUnavailable, WouldWait
 
+_RETURNING = " RETURNING id"
+_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "temp_store=MEMORY", "wal_autocheckpoint=4000")
+
 
 class SqliteDatabase(Database):
     """One connection a process: SQLite lets only one write at a time anyway."""
@@ -72,9 +75,16 @@ class SqliteDatabase(Database):
 
     def _transaction(self, cursor: sqlite3.Cursor, work: Callable[[Sql], Result], wait: bool) -> Result:
         execute = cursor.execute
+
+        def sql(statement: str, parameters: Sequence[Any]) -> list[Any]:
+            # SQLite builds a temporary table for RETURNING, which costs more than the insert.
+            if statement.endswith(_RETURNING):
+                return [(execute(statement[: -len(_RETURNING)], parameters).lastrowid,)]
+            return execute(statement, parameters).fetchall()
+
         try:
             _patiently(cursor, "BEGIN IMMEDIATE", (), wait)
-            result = work(lambda statement, parameters: execute(statement, parameters).fetchall())
+            result = work(sql)
             execute("COMMIT")
         except BaseException:
             cursor.connection.rollback()
@@ -127,7 +137,7 @@ class SqliteDatabase(Database):
                 raise sqlite3.DatabaseError("it has been emptied")
             if "kernos_schema" not in tables and tables:
                 raise ConfigError(f"store: {path} is another program's database; name a file of Kernos's own")
-            for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "wal_autocheckpoint=4000"):
+            for pragma in _PRAGMAS:
                 _patiently(cursor, f"PRAGMA {pragma}").fetchall()
             if not tables or schema.version(lambda *query: _patiently(cursor, *query).fetchall()) < schema.VERSION:
                 self._transaction(cursor, lambda sql: schema.migrate(sql, "INTEGER"), True)

@@ -1,7 +1,8 @@
 """What each remit and its descendants have used, and whether it is revoked. Money is summed as decimals."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Context, Decimal
+from functools import cache
 from typing import NamedTuple
 
 import msgspec
@@ -15,13 +16,13 @@ exact = Context(prec=400)
 _amounts = msgspec.json.Decoder(dict[str, Decimal]).decode
 
 Row = tuple[int, int, int, str, str]
-"""revoked, calls, tokens, usd, amounts"""
+"""calls, revoked, tokens, usd, amounts"""
 UNUSED: Row = (0, 0, 0, "0", "{}")
 
 
 class Totals(NamedTuple):
-    revoked: bool
     calls: int
+    revoked: bool
     tokens: int
     usd: Decimal
     amounts: dict[str, Decimal]
@@ -36,33 +37,45 @@ class Charge(NamedTuple):
 
 
 def totals(row: Row) -> Totals:
-    revoked, calls, tokens, usd, amounts = row
-    return Totals(bool(revoked), calls, tokens, Decimal(usd), _amounts(amounts))
+    calls, revoked, tokens, usd, amounts = row
+    return Totals(calls, bool(revoked), tokens, Decimal(usd), _amounts(amounts))
+
+
+@cache
+def _statements(count: int) -> tuple[str, str]:
+    among = f"WHERE rid IN ({marks(range(count))})"
+    return (
+        f"SELECT rid, calls, revoked, tokens, usd, amounts FROM usage {among}",
+        f"UPDATE usage SET calls = calls + ?, tokens = tokens + ? {among}",
+    )
 
 
 def read(sql: Sql, rids: Sequence[str]) -> dict[str, Row]:
     """The rows of those remits that have one."""
-    query = f"SELECT rid, revoked, calls, tokens, usd, amounts FROM usage WHERE rid IN ({marks(rids)})"
-    return {row[0]: row[1:] for row in sql(query, rids)}
+    return {row[0]: row[1:] for row in sql(_statements(len(rids))[0], rids)}
+
+
+def any_revoked(rows: Mapping[str, Row]) -> bool:
+    return any(row[1] for row in rows.values())
 
 
 def is_revoked(sql: Sql, rids: Sequence[str]) -> bool:
-    return any(row[0] for row in read(sql, rids).values())
+    return any_revoked(read(sql, rids))
 
 
 def charge(sql: Sql, rids: Sequence[str], rows: dict[str, Row], cost: Charge) -> dict[str, Row]:
     """Add to each of `rids`, whose `rows` were read in this transaction. Returns the new rows."""
+    more_calls, more_tokens, more_usd, _, amount = cost
     after = {}
     for rid in rids:
         if rid not in rows:
             sql("INSERT INTO usage (rid) VALUES (?)", (rid,))
-        revoked, calls, tokens, usd, amounts = rows.get(rid, UNUSED)
-        if cost.usd or cost.amount:
+        calls, revoked, tokens, usd, amounts = rows.get(rid, UNUSED)
+        if more_usd or amount:
             usd, amounts = _add_money(usd, amounts, cost)
             sql("UPDATE usage SET usd = ?, amounts = ? WHERE rid = ?", (usd, amounts, rid))
-        after[rid] = (revoked, calls + cost.calls, tokens + cost.tokens, usd, amounts)
-    update = f"UPDATE usage SET calls = calls + ?, tokens = tokens + ? WHERE rid IN ({marks(rids)})"
-    sql(update, (cost.calls, cost.tokens, *rids))
+        after[rid] = (calls + more_calls, revoked, tokens + more_tokens, usd, amounts)
+    sql(_statements(len(rids))[1], (more_calls, more_tokens, *rids))
     return after
 
 

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 
 import ada_url
 
@@ -11,29 +12,34 @@ from kernos.tools.deriver import ArgumentDeriver, Reach, Underivable
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _AUTHORITY = re.compile(r"https?://([^/?#]+)", re.IGNORECASE | re.ASCII)
 _HOST = re.compile(r"[a-z0-9_.-]+|\[[0-9a-f:]+\]")
-_PARTS = ("protocol", "host", "pathname", "search")
+_CANONICAL = re.compile(r"^(https?://)(?:[^/@]*@)?([^/]+)([^#]*)")
+_MAX_AUTHORITY = 2048
 
 
 class UrlDeriver(ArgumentDeriver):
     def reach(self, value: str, writes: bool) -> Reach:
-        if _CONTROL.search(value):
+        if not value.isprintable() and _CONTROL.search(value):
             raise Underivable("the URL holds a control character, which clients treat in different ways")
         authority = _AUTHORITY.match(value.strip(" "))
-        if authority is None:
+        if authority is None or len(authority[1]) > _MAX_AUTHORITY:
             raise Underivable("the URL must start with http:// or https:// and a host")
         if "\\" in authority[1]:
             raise Underivable("the URL has a backslash before its path, so clients would go to different hosts")
         try:
-            url = ada_url.parse_url(value, _PARTS)
+            scheme, host, path = _CANONICAL.findall(ada_url.normalize_url(value))[0]
         except ValueError:
             raise Underivable("the URL's host or port is not valid") from None
+        host = _agreed_host(authority[1].rpartition("@")[2], host)
+        scopes = (HOST_SCOPE + host,)
+        return Reach(scopes, scopes if writes else (), (scheme + host + path,))
 
-        name, port = _split(url["host"])
-        if not _HOST.fullmatch(name) or not _clients_agree(_split(authority[1].rpartition("@")[2])[0], name):
-            raise Underivable("clients read this spelling of a host in different ways; write it in plain ASCII")
-        scopes = (f"{HOST_SCOPE}{name}{port}",)
-        target = f"{url['protocol']}//{name}{port}{url['pathname']}{url['search']}"
-        return Reach(scopes, scopes if writes else (), (target,))
+
+@lru_cache(maxsize=1024)
+def _agreed_host(written: str, parsed: str) -> str:
+    name, port = _split(parsed)
+    if not _HOST.fullmatch(name) or not _clients_agree(_split(written)[0], name):
+        raise Underivable("clients read this spelling of a host in different ways; write it in plain ASCII")
+    return name + port
 
 
 def _split(host: str) -> tuple[str, str]:

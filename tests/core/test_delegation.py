@@ -134,3 +134,12 @@ def test_a_derived_remit_never_allows_what_its_parent_refuses(site, kernel, clai
     for call in CALLS if child != parent else ():
         if verdict := rank(kernel.decide(child, *call, dry_run=True).verdict):
             assert verdict <= rank(kernel.decide(parent, *call, dry_run=True).verdict), call
+
+
+@settings(max_examples=40)
+@given(some(*SCOPES, "fs:path:/k/a/", "http:host:*.a.example*", "http:host:*.a.example:8443", "http:*"))
+def test_a_long_remit_decides_as_its_relevant_patterns_do(site, kernel, patterns):
+    padding = [f"http:host:*.h{n}.example" if n % 2 else f"fs:path:/srv/{n}/*" for n in range(40)]
+    short, long = site.token(scopes=patterns), site.token(scopes=[*padding, *patterns])
+    for call in CALLS:
+        assert kernel.decide(long, *call).reason == kernel.decide(short, *call).reason, call
