@@ -1,7 +1,9 @@
-"""Limits on one connection, which uvicorn's fast parser lacks."""
+"""What uvicorn's fast parser lacks: limits on one connection, and declining an upgrade without losing the body."""
 
 import asyncio
+import sys
 
+from httptools import HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEAD = 128 * 1024
@@ -12,6 +14,7 @@ IDLE_LIMIT = 75
 
 class Connection(HttpToolsProtocol):
     _head = 0
+    _upgrade_at: int | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -20,6 +23,10 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         begun = self.scope
         super().data_received(data)
+        while self._upgrade_at is not None:
+            data, self._upgrade_at = self._plain_head() + data[self._upgrade_at :], None
+            self.parser = HttpRequestParser(self)
+            super().data_received(data)
         cycle = self.cycle
         if cycle is None or cycle.scope is not self.scope:
             self._head = self._head + len(data) if self.scope is begun else 0
@@ -31,3 +38,20 @@ class Connection(HttpToolsProtocol):
 
     def _await_more(self) -> None:
         self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
+
+    # Java's HttpClient offers HTTP/2 in an Upgrade header by default, and the parser then stops before the body.
+    # Such a request is taken through the door for WebSockets, and parsed again without the offer.
+
+    def _should_upgrade(self) -> bool:
+        return self.parser.get_method() != b"CONNECT"
+
+    def handle_websocket_upgrade(self) -> None:
+        stop = sys.exception()
+        assert isinstance(stop, HttpParserUpgrade)
+        self._upgrade_at = stop.args[0]
+
+    def _plain_head(self) -> bytes:
+        line = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
+        return b"\r\n".join(
+            [line, *(b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"), b"\r\n"]
+        )

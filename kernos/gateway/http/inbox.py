@@ -3,17 +3,15 @@
 An operator sees them all, but answers only as Rego allows, like anybody else.
 """
 
-from copy import deepcopy
 from typing import Any, NamedTuple
-
-import msgspec
 
 from kernos.core import approving
 from kernos.errors import Refused
 from kernos.gateway.http.wire import FAULTS
 from kernos.kernel import Kernel
+from kernos.policy.facts import Actor
 from kernos.store import overview
-from kernos.store.approvals import ApprovalRequest, Reply
+from kernos.store.approvals import ApprovalRequest
 from kernos.store.users import Person
 
 MAX_EXAMINED = 500
@@ -61,10 +59,10 @@ class Inbox:
         return self._person.operator or any(reply.actor == self._person.id for reply in request.replies)
 
     def _obstacle(self, request: ApprovalRequest) -> Refused | None:
-        """Try a yes on a copy."""
-        person, copy = self._person, deepcopy(msgspec.structs.replace(request, args={}, scopes=(), targets=()))
-        reply = Reply(person.id, person.roles, True, "", self._kernel.clock(), [], person.via)
-        refusal = approving._apply(self._kernel.policy.engine, copy, reply, 0)
-        if refusal and refusal.reason in FAULTS:
-            raise refusal
-        return refusal
+        actor = Actor(id=self._person.id, roles=self._person.roles)
+        ruling = approving.ruling(self._kernel.policy.engine, request, actor, self._kernel.clock())
+        if not isinstance(ruling, Refused):
+            return None
+        if ruling.reason in FAULTS:
+            raise ruling
+        return ruling

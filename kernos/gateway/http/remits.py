@@ -11,9 +11,9 @@ from kernos.documents import from_json
 from kernos.errors import Refused
 from kernos.gateway.http.endpoint import Call, Endpoints, Strict, bearer
 from kernos.gateway.http.wire import Refusal, json_response
-from kernos.kernel import Kernel
 from kernos.network import direct_session
 from kernos.remit.claims import Claims
+from kernos.remit.keys import decode
 from kernos.store.users import Person
 
 FORWARDED, ISSUER_TIMEOUT = "kernos-forwarded", 15
@@ -83,7 +83,7 @@ def issue(call: Call, body: Root) -> Signed:
     kernel = call.service.kernel
     if kernel.signing_key is None:
         raise Refused("not_an_issuer", "this gateway holds no signing key; ask the issuer")
-    return _signed(kernel, kernel.issue(via=_via(call.person), **msgspec.structs.asdict(body)))
+    return _signed(kernel.issue(via=_via(call.person), **msgspec.structs.asdict(body)))
 
 
 @endpoints.add("POST", "/v1/remits/derive", replies={201: Signed}, threads=16)
@@ -92,7 +92,7 @@ def derive(call: Call, body: Child) -> Response:
     kernel, claims = call.service.kernel, msgspec.structs.asdict(body)
     parent = claims.pop("remit_token")
     if kernel.signing_key:
-        return json_response(_signed(kernel, kernel.derive(parent, **claims)), 201)
+        return json_response(_signed(kernel.derive(parent, **claims)), 201)
     kernel.verify(parent)
     return _forward(call)
 
@@ -160,9 +160,10 @@ def keys(call: Call) -> Keys:
     return Keys(**documents[0], keys=[Key(**document) for document in documents[1:]])
 
 
-def _signed(kernel: Kernel, token: str) -> Signed:
-    remit = kernel.verify(token)
-    return Signed(token, remit.claims.rid, remit.document)
+def _signed(token: str) -> Signed:
+    """For a token that was signed here just now. An issuer need not trust its own key, so it is not verified."""
+    claims = from_json(decode(token.split(".")[1]))
+    return Signed(token, claims["rid"], claims)
 
 
 def _via(person: Person) -> str:

@@ -1,6 +1,8 @@
 import json
 import socket
 import uuid
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -164,3 +166,13 @@ def test_unknown_paths_and_methods_are_refused_in_json(service):
     assert refusal(service.get("/v1/nothing")) == (404, "not_found")
     wrong = service.get("/v1/decide")
     assert (*refusal(wrong), wrong.headers["allow"]) == (405, "method_not_allowed", "POST")
+
+
+@pytest.mark.parametrize("length", [0, 1_000_000])
+def test_an_offer_of_http2_is_declined_and_the_body_still_read(service, length):
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAEAAEAA"}
+    body = json.dumps({"remit_token": service.site.token(), **READ}) + " " * length
+    with closing(HTTPConnection("127.0.0.1", service.port, timeout=60)) as connection:
+        for _ in range(2):
+            connection.request("POST", "/v1/decide", body, offer)
+            assert json.load(connection.getresponse())["verdict"] == "allow"
