@@ -29,12 +29,14 @@ _said := array.concat(
 	[{"policy": name, "rule": "deny", "value": value} |
 		some name in _active
 		value := data.kernos.policies[name].deny
-		not value in {set(), []}
+		value != set()
+		value != []
 	],
 	[{"policy": name, "rule": "require_approval", "value": value} |
 		some name in _active
 		value := data.kernos.policies[name].require_approval
-		not value in {set(), []}
+		value != set()
+		value != []
 	],
 )
 

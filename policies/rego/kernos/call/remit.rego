@@ -8,13 +8,9 @@ import data.kernos.validity
 # custom:
 #   reason: remit_not_yet_valid
 #   verdict: deny
-clear_of contains "remit_not_yet_valid" if validity.started(input.now, _nbf)
+clear_of contains "remit_not_yet_valid" if validity.started(input.now, object.get(input.remit, "nbf", null))
 
-detail_of["remit_not_yet_valid"] := validity.early_detail(input.now, _nbf)
-
-default _nbf := null
-
-_nbf := input.remit.nbf
+detail_of["remit_not_yet_valid"] := validity.early_detail(input.now, input.remit.nbf)
 
 # METADATA
 # title: The remit has expired
@@ -42,16 +38,12 @@ detail_of["remit_revoked"] := validity.revoked_detail if input.core.revoked == t
 # custom:
 #   reason: remit_run_mismatch
 #   verdict: deny
-clear_of contains "remit_run_mismatch" if _run in [null, input.call.run_id]
+clear_of contains "remit_run_mismatch" if object.get(input.remit, "run", null) in [null, input.call.run_id]
 
 detail_of["remit_run_mismatch"] := detail if {
-	is_string(_run)
-	detail := concat("", ["the remit is bound to run ", _run, ", and the call names ", _named])
+	is_string(input.remit.run)
+	detail := concat("", ["the remit is bound to run ", input.remit.run, ", and the call names ", _named])
 }
-
-default _run := null
-
-_run := input.remit.run
 
 default _named := "no run_id"
 

@@ -6,18 +6,15 @@ package kernos.call
 # custom:
 #   reason: autonomy_too_low
 #   verdict: deny
-clear_of contains "autonomy_too_low" if _permitted[[input.remit.autonomy, input.call.writes]]
-
-# Each level with the values of `writes` that it permits.
-_permitted := {
-	["observe", false], ["propose", false],
-	["supervised", false], ["supervised", true],
-	["autonomous", false], ["autonomous", true],
+clear_of contains "autonomy_too_low" if {
+	# Each level, with the values of `writes` that it permits.
+	permitted := {"observe": [false], "propose": [false], "supervised": [false, true], "autonomous": [false, true]}
+	input.call.writes in permitted[input.remit.autonomy]
 }
 
 detail_of["autonomy_too_low"] := concat("", ["the call writes, and the remit's autonomy is only ", level]) if {
 	level := input.remit.autonomy
-	[level, false] in _permitted
+	level in {"observe", "propose"}
 	input.call.writes == true
 }
 
