@@ -3,14 +3,11 @@
 import asyncio
 import os
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 from mcp import Client, StdioServerParameters
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tests.support.mcp_servers import reference_server
 from tests.support.site import KERNOS, Site
@@ -49,17 +46,14 @@ async def _measure(site: Site) -> None:
                 through += await _read(proxied, chosen[start : start + CALLS])
             before, after = statistics.median(bare), statistics.median(through)
             print(
-                f"  {name:<21} direct {before:.2f} ms, through the proxy {after:.2f} ms ({after / before:.1f}x), "
-                f"added {after - before:.2f} ms"
+                f"  {site.settings['engine']:<8}{name:<21} direct {before:.2f} ms, "
+                f"through the proxy {after:.2f} ms ({after / before:.1f}x), added {after - before:.2f} ms"
             )
 
 
 def main() -> None:
     print(f"read_text_file over stdio, medians (target: under {TARGET_MS} ms added)")
-    with tempfile.TemporaryDirectory() as folder:
-        tools = {"fs.read_text_file": {"writes": False, "scopes": [{"from": "path", "arg": "path"}]}}
-        asyncio.run(_measure(Site(Path(folder), tools=tools)))
-
-
-if __name__ == "__main__":
-    main()
+    tools = {"fs.read_text_file": {"writes": False, "scopes": [{"from": "path", "arg": "path"}]}}
+    for engine in ("sidecar", "wasm"):
+        with tempfile.TemporaryDirectory() as folder:
+            asyncio.run(_measure(Site(Path(folder), tools=tools, engine=engine)))

@@ -125,8 +125,8 @@ def scan(
 def _need_sdk() -> None:
     from importlib.util import find_spec
 
-    if not find_spec("mcp") or not find_spec("mcp_types"):
-        raise ConfigError("`kernos mcp` needs version 2 of the MCP SDK; run `pip install 'kernos[mcp]'`")
+    if not all(map(find_spec, ("mcp", "mcp_types", "uvloop"))):
+        raise ConfigError("`kernos mcp` needs uvloop and version 2 of the MCP SDK; run `pip install 'kernos[mcp]'`")
 
 
 def _run(work: Coroutine[Any, Any, T]) -> T:
@@ -134,12 +134,14 @@ def _run(work: Coroutine[Any, Any, T]) -> T:
     import asyncio
     import signal
 
+    import uvloop
+
     async def until_terminated() -> T:
         task = asyncio.ensure_future(work)
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
         return await task
 
     try:
-        return asyncio.run(until_terminated())
+        return uvloop.run(until_terminated())
     except asyncio.CancelledError:
         raise click.exceptions.Exit(0) from None

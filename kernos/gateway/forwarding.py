@@ -9,7 +9,7 @@ from unicodedata import normalize
 
 from kernos.errors import Refused
 from kernos.tools.deriver import MAX_VALUES, Reach, Underivable
-from kernos.tools.path import PathDeriver
+from kernos.tools.path import PathDeriver, resolve
 from kernos.tools.schema import compile_schema
 from kernos.tools.spec import ToolSpec
 
@@ -33,9 +33,11 @@ def anchored(spec: ToolSpec, args: dict[str, Any]) -> dict[str, Any]:
 def _resolved(deriver: PathDeriver, path: Any, writes: bool) -> Any:
     if isinstance(path, str):
         with suppress(Refused):
-            places = deriver.reach(path, writes).places
+            if not deriver.resolve:
+                return deriver.reach(path, writes).targets[0]
+            found = resolve(deriver._written(path))
             # Told to delete or rename a symlink, a tool must not be handed its target.
-            return places[-1 if writes and deriver.extent != "directory" else 0].path
+            return found.link if found.link and writes and deriver.extent != "directory" else found.path
     return path
 
 

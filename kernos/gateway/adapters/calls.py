@@ -114,14 +114,13 @@ class ToolCalls:
         self, call_id: str, actor: Mapping[str, Any], reason: str, args: Mapping[str, Any] | None, via: str | None
     ) -> ApprovalRequest:
         """With `args`, the actor turns the proposed call down, and the edited one will be decided in its place."""
-        request = self.pending(call_id)
-        if args is None:
-            return self.kernel.approve(request.id, actor=actor, reason=reason, via=via)
-        edited = read_arguments(args).value
-        if edited == request.args:
+        request, notes = self.pending(call_id), Notes(self.kernel, _context(), call_id)
+        edit, note = read_arguments(request.args if args is None else args), notes.read()
+        as_proposed = note.edited is None and edit.digest == note.proposed
+        if args is None or as_proposed or edit.value in (request.args, note.edited):
             return self.kernel.approve(request.id, actor=actor, reason=reason, via=via)
         request = self.kernel.reject(request.id, actor=actor, reason=reason and f"Edited: {reason}", via=via)
-        Notes(self.kernel, _context(), call_id).change(lambda now: replace(now, edited=edited))
+        notes.change(lambda now: replace(now, edited=edit.value))
         return request
 
     def reject(self, call_id: str, actor: Mapping[str, Any], reason: str, via: str | None) -> ApprovalRequest:

@@ -129,7 +129,7 @@ class Catalogue:
         listed: list[tuple[Tool, Definition]] = []
         for name, tool in self._named.items():
             if not isinstance(tool, FrontedTool):
-                definition = {"name": name, "description": tool.id, "inputSchema": tool.certain_schema()}
+                definition: Definition = {"name": name, "description": tool.id, "inputSchema": tool.certain_schema()}
             elif tool.definition and not tool.fault:
                 definition = dict(tool.definition)
             else:

@@ -10,9 +10,11 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from kernos.config.service import address
 from kernos.core.request import MAX_REQUEST
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.gate import tell
+from kernos.gateway.mcp.link import NoAnswer
 from kernos.gateway.mcp.proxy import Context, Proxy
 from kernos.network import is_loopback
 
@@ -22,27 +24,19 @@ _LOCAL = ("127.0.0.1", "localhost", "[::1]")
 class Listener:
     """Bound before the server is started, so that a wrong address fails at once."""
 
-    def __init__(self, address: str, names: Sequence[str], cert: Path | None, key: Path | None) -> None:
-        host, _, port = address.rpartition(":")
-        self.host, self.cert, self.key = host or "127.0.0.1", cert, key
-        if not port.isdecimal() or int(port) > 65535:
-            raise ConfigError("--listen: expected PORT or HOST:PORT, such as 127.0.0.1:8765")
+    def __init__(self, listen: str, names: Sequence[str], cert: Path | None, key: Path | None) -> None:
         if (cert is None) != (key is None):
             raise ConfigError("--tls-cert and --tls-key go together")
-        bare = self.host.strip("[]")
-        if not is_loopback(bare) and cert is None:
-            raise ConfigError("--listen: beyond this machine remits must be encrypted; pass --tls-cert and --tls-key")
-        self.names = [*_LOCAL, self.host, *names]
-        family = socket.AF_INET6 if ":" in bare else socket.AF_INET
         try:
-            self.socket = socket.create_server((bare, int(port)), family=family)
-        except OSError as error:
-            raise ConfigError(f"--listen {address}: {error.strerror}") from None
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-    @property
-    def url(self) -> str:
-        return f"{'https' if self.cert else 'http'}://{self.host}:{self.socket.getsockname()[1]}/mcp"
+            wanted = address(listen)
+            if not is_loopback(wanted.host) and cert is None:
+                raise ValueError("beyond this machine remits must be encrypted; pass --tls-cert and --tls-key")
+            self.socket = socket.create_server(wanted, family=socket.AF_INET6 if ":" in wanted.host else socket.AF_INET)
+        except (ValueError, OSError) as error:
+            raise ConfigError(f"--listen {listen}: {getattr(error, 'strerror', error)}") from None
+        bound = str(wanted._replace(port=self.socket.getsockname()[1]))
+        self.cert, self.key, self.names = cert, key, [*_LOCAL, bound.rpartition(":")[0], *names]
+        self.url = f"{'https' if cert else 'http'}://{bound}/mcp"
 
 
 def _bearer(headers: Headers) -> str:
@@ -93,6 +87,15 @@ async def serve(proxy: Proxy, listener: Listener) -> None:
         server_header=False,
         timeout_graceful_shutdown=30,
     )
-    config.load()
+    try:
+        config.load()
+    except OSError:
+        raise ConfigError("--tls-cert and --tls-key: expected a certificate and its unencrypted key, in PEM") from None
+    server = uvicorn.Server(config)
+    if proxy.link:
+        # No client can restart the server here, so the proxy ends, and whatever supervises it can.
+        proxy.link.ended.add_done_callback(lambda _: setattr(server, "should_exit", True))
     tell(f"serving MCP at {listener.url}")
-    await uvicorn.Server(config).serve([listener.socket])
+    await server.serve([listener.socket])
+    if proxy.link and proxy.link.ended.done():
+        raise NoAnswer("the server has stopped, and so has the proxy")

@@ -88,10 +88,10 @@ class Link:
             raise NoAnswer("the server has stopped")
         id = next(self._ids)
         self._wire.write({"jsonrpc": "2.0", "id": id, "method": method, "params": params | self._envelope})
-        waiting = self._waiting[id] = asyncio.get_running_loop().create_future()
+        self._waiting[id] = asyncio.get_running_loop().create_future()
         try:
             async with asyncio.timeout(self._timeout):
-                answer = await waiting
+                answer = await self._waiting[id]
             if "result" in answer:
                 validate_server_result(method, self._version, answer["result"])
         except TimeoutError:
@@ -105,7 +105,8 @@ class Link:
 
     def _take(self, message: Message) -> bool:
         if "method" not in message:
-            waiting = self._waiting.get(id) if isinstance(id := message.get("id"), int) else None
+            id = message.get("id")
+            waiting = self._waiting.get(id) if isinstance(id, int) else None
             if waiting and not waiting.done():
                 waiting.set_result(message)
             return True

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -13,7 +13,7 @@ from mcp import MCPError
 from mcp.server import Server, ServerRequestContext
 
 from kernos.core.decision import Decision
-from kernos.core.effect import EffectFailed
+from kernos.core.effect import Effect, EffectFailed, Performed
 from kernos.core.request import Request
 from kernos.errors import Refused
 from kernos.gateway.forwarding import anchored
@@ -22,6 +22,7 @@ from kernos.gateway.mcp import results
 from kernos.gateway.mcp.catalogue import FRESH, Catalogue, FrontedTool
 from kernos.gateway.mcp.link import Definition, Link, NoAnswer
 from kernos.gateway.mcp.results import Result
+from kernos.store.sqlite import SqliteDatabase
 from kernos.tools.redaction import redacted
 
 IDEMPOTENCY_KEY = "kernos/idempotency_key"
@@ -107,10 +108,26 @@ class Proxy:
                 raise ToolFailed(kept)
             return kept
 
+        brief = decision.allowed and not decision.writes and isinstance(self.gate.kernel.database, SqliteDatabase)
         try:
-            return results.delivered(await self.gate.carry_out_async(request, decision, call))
+            return results.delivered(
+                await (self._read if brief else self.gate.carry_out_async)(request, decision, call)
+            )
         except ToolFailed as failure:
             return results.delivered(redacted(failure.answer, hidden), failed=True)
+
+    async def _read(
+        self, request: Request, decision: Decision, call: Callable[[dict[str, Any]], Awaitable[Any]]
+    ) -> Any:
+        """A read's records wait for no disk, so they are written here: the hop to a thread would take longer."""
+        effect = Effect(self.gate.kernel, decision.require(), request.tool, request.args)
+        if isinstance(intent := effect.begin(), Performed):
+            return intent.result
+        try:
+            return effect.succeed(intent, await call(intent.args)).result
+        except EffectFailed as failure:
+            effect.fail(failure)
+            raise
 
     async def _execute(self, request: Request, decision: Decision) -> Result:
         from kernos.executors import execute

@@ -15,7 +15,8 @@ def screened(result: Result, masking: bool) -> Screened:
         return {key: result[key] for key in ("content", "structuredContent") if key in result}
     texts = [text if isinstance(text, str) else WITHHELD for text in maskable(result["content"])]
     # Structured content often wraps the very text that had to be withheld.
-    return [texts, None if WITHHELD in texts else result.get("structuredContent")]
+    structured = result.get("structuredContent")
+    return [texts, structured if isinstance(structured, dict) and WITHHELD not in texts else None]
 
 
 def delivered(kept: Screened, failed: bool = False) -> Result:

@@ -115,6 +115,12 @@ def test_edited_arguments_run_in_place_of_the_proposed_ones_and_the_model_is_tol
     assert desk.paid == [SMALL]
 
 
+def test_an_edit_that_changes_nothing_is_an_approval(desk):
+    run = desk.start(("pay", LARGE))
+    run.answer("approve", run.pauses[0], args=LARGE, **YES)
+    assert run.resume().told == ["paid 9000"]
+
+
 def test_an_edit_does_not_beat_a_deny(desk):
     run = desk.start(("pay", LARGE))
     run.answer("approve", run.pauses[0], args={**SMALL, "account": "frozen"}, **YES)
@@ -144,6 +150,7 @@ def test_with_two_approvers_the_run_stays_paused_until_both_have_answered(desk):
 def test_calls_beside_held_ones_are_not_repeated(desk):
     other = {**LARGE, "account": "bolt"}
     run = desk.start(("pay", SMALL), ("pay", LARGE), ("pay", other))
+    assert desk.paid == [SMALL]
     for _ in range(2):
         run.answer("approve", run.pauses[0], **YES)
         run.resume()

@@ -62,3 +62,15 @@ def test_a_request_needs_a_remit_and_this_machines_host_and_origin(site, headers
     before = len(received(site, "echo"))
     assert direct_session().post(site.url, json=CALL, headers=usual | headers, timeout=120).status_code == status
     assert len(received(site, "echo")) - before == (status == 200)
+
+
+def test_the_proxy_ends_with_an_error_when_its_server_does(site):
+    command = [KERNOS, "mcp", "-c", site.config, "--listen", "0", "--json", "--", *site.server]
+    headers = {"Authorization": f"Bearer {site.token(**site.claims)}", "Accept": "application/json"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as proxy:
+        try:
+            url, stop = json.loads(proxy.stdout.readline())["url"], {**CALL, "params": {"name": "stop"}}
+            assert "has stopped" in direct_session().post(url, json=stop, headers=headers, timeout=120).text
+            assert proxy.wait(60) == 1
+        finally:
+            proxy.terminate()

@@ -220,9 +220,8 @@ def test_audit_only_lets_refusals_through_but_not_the_floor_redaction_or_an_exec
     with through_proxy(site, token, site.server, "--audit-only") as client:
         assert "pay" in client.tools() and "notes_read" not in client.tools()
         assert client.ok("pay", account="anybody", amount=1.0) == '{"account": "anybody", "amount": 1}'
-        assert "protected_target" not in client.ok("remove", path="plain")
-        client.refused("remove", path=".bashrc")
-        client.refused("notes_read", path=f"{site.files}/note")
+        assert "Kernos refused" in client.refused("remove", path=".bashrc")
+        assert "tool_not_in_remit" in client.refused("notes_read", path=f"{site.files}/note")
         assert "078" not in client.ok("reply", result={"content": [{"type": "text", "text": json.dumps(ROW)}]})
     assert json.loads(next(site.operator.events(run="audit", reason="tool_not_in_remit")).body)["waived"]
     assert "NOT enforcing" in (site.folder / "proxy.log").read_text()
