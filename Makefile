@@ -38,6 +38,9 @@ bench: .venv/installed-bench
 soak: .venv/installed-bench
 	$(BIN)/python -m benchmarks soak
 
+fuzz: .venv/installed-dev
+	HYPOTHESIS_PROFILE=fuzz $(BIN)/pytest -q -n auto tests/test_fuzz.py tests/test_masking.py tests/remit/test_token.py tests/tools/test_url.py
+
 wheel: .venv/installed-dev
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
 

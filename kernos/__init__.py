@@ -9,10 +9,10 @@ if TYPE_CHECKING:
     from kernos.core.decision import NotAllowed as NotAllowed
     from kernos.core.effect import Done as Done
     from kernos.core.effect import EffectFailed as EffectFailed
-    from kernos.core.guard import acting as acting
     from kernos.errors import ConfigError as ConfigError
     from kernos.errors import KernosError as KernosError
     from kernos.errors import Refused as Refused
+    from kernos.guard import acting as acting
     from kernos.kernel import Kernel as Kernel
     from kernos.tools.deriver import ArgumentDeriver as ArgumentDeriver
     from kernos.tools.deriver import Deriver as Deriver
@@ -25,7 +25,7 @@ _MODULES = {
     "async_kernel": ["AsyncKernel"],
     "core.decision": ["Decision", "NotAllowed"],
     "core.effect": ["Done", "EffectFailed"],
-    "core.guard": ["acting"],
+    "guard": ["acting"],
     "errors": ["ConfigError", "KernosError", "Refused"],
     "kernel": ["Kernel"],
     "tools.deriver": ["ArgumentDeriver", "Deriver", "Reach", "Underivable"],

@@ -9,9 +9,9 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from kernos.core.capabilities import Intent
 from kernos.core.decision import Decision
 from kernos.core.effect import Effect, Performed
-from kernos.core.guard import Function
 from kernos.core.request import RawRequest, Request
 from kernos.core.trial import Trial
+from kernos.guard import Function
 from kernos.kernel import Kernel
 from kernos.store.database import WouldWait
 

@@ -36,3 +36,7 @@ def describe(error: "ValidationError") -> str:
         message = wording.get(fault["type"], fault["msg"].removeprefix("Value error, "))
         faults.append(f"{key}: {message}" if key else message)
     return "; ".join(faults)
+
+
+def missing_extra(feature: str, extra: str) -> ConfigError:
+    return ConfigError(f'{feature} needs the extra "{extra}"; in a clone of Kernos, run: pip install ".[{extra}]"')

@@ -18,7 +18,6 @@ from kernos.core.decision import Decision
 from kernos.core.delegation import Usage
 from kernos.core.effect import Effect, Performed
 from kernos.core.facts import cost_of, establish, situation_of
-from kernos.core.guard import Function, guard
 from kernos.core.own_files import OwnFiles
 from kernos.core.receipts import Outcome, Receipt
 from kernos.core.records import turned_away
@@ -29,6 +28,7 @@ from kernos.core.trial import Memo, Trial, run_of
 from kernos.core.webhook import Announcer
 from kernos.documents import to_json
 from kernos.errors import ConfigError, Refused
+from kernos.guard import Function, guard
 from kernos.masking import mask_text
 from kernos.policy.active import ActivePolicy
 from kernos.policy.engine import Answer

@@ -11,7 +11,7 @@ from itertools import count
 from time import monotonic
 from typing import Any
 
-from kernos.errors import ConfigError
+from kernos.errors import ConfigError, missing_extra
 from kernos.store import schema
 from kernos.store.database import PATIENCE, Database, Result, Sql, StoreUnavailable, WouldWait
 
@@ -20,7 +20,7 @@ try:
     from psycopg.abc import PQGen
     from psycopg.conninfo import conninfo_to_dict
 except ImportError:
-    raise ConfigError('store: PostgreSQL needs an extra; in a clone, run: pip install ".[postgres]"') from None
+    raise missing_extra("store: PostgreSQL", "postgres") from None
 
 MAX_CONNECTIONS = 8
 """For each process."""

@@ -1,0 +1,52 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.site import KERNOS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ENVIRONMENT = {**os.environ, "PATH": f"{KERNOS.parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+def blocks(page, language):
+    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert found
+    return found
+
+
+def run(command, folder):
+    done = subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/deciding.md", "docs/approvals.md", "docs/scopes.md"])
+def test_the_python_examples_run(tmp_path, page):
+    run([KERNOS, "init"], tmp_path)
+    for code in blocks(page, "python"):
+        run([sys.executable, "-c", code], tmp_path)
+
+
+def test_the_remit_example_runs(tmp_path):
+    assert "Revoked rem_" in run(["bash", "-e", "-o", "pipefail", "-c", *blocks("docs/remits.md", "sh")], tmp_path)
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere_and_every_page_is_listed(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
