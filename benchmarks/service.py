@@ -5,7 +5,6 @@ machine slows them alike.
 """
 
 import json
-import os
 import re
 import statistics
 import subprocess
@@ -20,7 +19,7 @@ from tests.support.engines import http, stock_opa
 from tests.support.service import Served
 from tests.support.site import Site
 
-ROUNDS, SECONDS, CONNECTIONS = 3, 3, 32
+ROUNDS, SECONDS, CONNECTIONS = 7, 1, 32
 TARGETS = {"sidecar": 0.6, "wasm": 2.0}
 OPA_PATH = "/v1/data/kernos/call/decision?strict-builtin-errors=true"
 
@@ -40,11 +39,11 @@ def _request(site: Site) -> dict[str, object]:
     return {"remit_token": token, "tool": "http.get", "args": {"url": "https://api.example/reports/NUMBER"}}
 
 
-def _rate(url: str, body: str, folder: Path, seconds: int = SECONDS) -> float:
+def _rate(url: str, body: str, folder: Path) -> float:
     before, _, after = body.partition("NUMBER")
     script = folder / "load.lua"
     script.write_text(_SCRIPT % (before, after))
-    command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "--timeout", "30s", "-s", str(script), url]
+    command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{SECONDS}s", "--timeout", "30s", "-s", str(script), url]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "Non-2xx" not in report and "Socket errors" not in report, report
     return float(re.findall(r"Requests/sec:\s*(\S+)", report)[0])
@@ -64,18 +63,17 @@ def _bare_opa(stack: ExitStack, folder: Path) -> tuple[str, str]:
 
 
 def main() -> None:
-    workers = min(max((os.cpu_count() or 1) // 2, 1), 4)
     with tempfile.TemporaryDirectory() as temporary, ExitStack() as stack:
         folder = Path(temporary)
         bare = _bare_opa(stack, folder)
-        _rate(*bare, folder, 1)
-        print(f"/v1/decide under wrk ({CONNECTIONS} connections, {workers} worker(s), SQLite) against bare OPA")
+        _rate(*bare, folder)
+        print(f"/v1/decide under wrk ({CONNECTIONS} connections, one worker, SQLite) against bare OPA on every core")
         for engine, target in TARGETS.items():
             for reuse in (True, False):
                 site = Site(folder / f"{engine}-{reuse}", engine=engine, reuse_answers=reuse)
-                with Served(site, "--workers", str(workers)) as service:
+                with Served(site) as service:
                     ours = f"{service.url}/v1/decide", json.dumps(_request(site))
-                    _rate(*ours, folder, 1)
+                    _rate(*ours, folder)
                     rounds = [(_rate(*ours, folder), _rate(*bare, folder)) for _ in range(ROUNDS)]
                     assert 'kernos_decisions_total{verdict="deny"} 0.0' in service.get("/v1/metrics").text
                 ratio = statistics.median(kernos / opa for kernos, opa in rounds)
