@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_acting: ContextVar[Request | None] = ContextVar("kernos_acting", default=None)
+acting_as: ContextVar[Request | None] = ContextVar("kernos_acting", default=None)
 
 
 @contextmanager
@@ -28,11 +28,11 @@ def acting(
     remit_token: str, *, run_id: str | None = None, idempotency_key: str | None = None, unattended: bool = False
 ) -> Iterator[None]:
     """Guarded functions called in this block act under this remit. It is no parameter, so a model cannot supply it."""
-    before = _acting.set(Request(remit_token, "", {}, run_id, idempotency_key, unattended))
+    before = acting_as.set(Request(remit_token, "", {}, run_id, idempotency_key, unattended))
     try:
         yield
     finally:
-        _acting.reset(before)
+        acting_as.reset(before)
 
 
 def guard(kernel: "Kernel", tool: str, function: Function) -> Function:
@@ -41,7 +41,7 @@ def guard(kernel: "Kernel", tool: str, function: Function) -> Function:
     signature = inspect.signature(function)
 
     def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Request, inspect.BoundArguments]:
-        if (context := _acting.get()) is None:
+        if (context := acting_as.get()) is None:
             raise Refused("request_invalid", f"{tool} was called outside `with kernos.acting(token):`")
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()

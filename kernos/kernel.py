@@ -57,7 +57,7 @@ class Kernel:
         shapes = registry.shapes(self.tools)
         self.policy = ActivePolicy(config, shapes, config.state_folder, partial(ledger.report, self.database))
         self.shadow = Shadow(config.shadow, config, shapes, self.database) if config.shadow else None
-        self.own_files = OwnFiles([*config.own_files(), *self.database.own_files, *self.policy.own_files])
+        self.own_files = OwnFiles([*config.own_files(), *self.database.own_files], self.policy.own_files)
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str] = "kernos.yaml") -> Self:

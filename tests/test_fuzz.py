@@ -15,8 +15,9 @@ from kernos.tools.template import TemplateDeriver
 from kernos.tools.url import UrlDeriver
 from tests.support.site import CLAIMS, TOOLS
 
-SQL = """select from where with recursive as ( ) , ; . * " ` [ ] ' \\ -- /* */ /*! # $1 $$ ? %s :x in join on union insert into
-values update set delete create drop alter table index view explain pragma copy lock for t u main public 1 = || :: f( U& E'"""
+SQL = """select from where with recursive as in join on union insert into values update set delete create drop alter
+table index view explain pragma copy lock for t u main public 1 f( U& E'
+( ) , ; . * " ` [ ] ' \\ -- /* */ /*! # $1 $$ ? %s :x = || ::"""
 URL = "http:// https:// a.example : @ / \\ ? # . % %2e [ ] ::1 0x7f 1 80 xn-- ß 。 \u200d * é"
 PATH = "/ .. . ~ * // tmp proc self dev fd etc \\ é"
 

@@ -11,11 +11,14 @@ from kernos.tools.deriver import Place
 
 
 class OwnFiles:
-    def __init__(self, files: Iterable[str | Path]) -> None:
+    def __init__(self, files: Iterable[str | Path], unsearched: Iterable[str | Path] = ()) -> None:
+        """`unsearched` are protected alike, but are too large to be searched for links: the cache is one."""
         named = {Path(file).absolute() for file in files}
         # A policy folder may link to files elsewhere, and a file may be named through a link that could be replaced.
         linked = {entry for path in named for entry in _below(path) if entry.is_symlink()}
-        self.paths = sorted({path.resolve() for path in named | linked} | {*map(_unresolved, named)})
+        self._searched = {path.resolve() for path in named | linked}
+        named |= {Path(file).absolute() for file in unsearched}
+        self.paths = sorted(self._searched | {path.resolve() for path in named} | {*map(_unresolved, named)})
         self._inside = {_folded(str(path)): path.name for path in self.paths}
         self._above = {_folded(str(folder)): path.name for path in self.paths for folder in path.parents}
         self._prefixes = tuple(f"{path}/" for path in self._inside)
@@ -46,8 +49,8 @@ class OwnFiles:
                 continue
             identity = (found.st_dev, found.st_ino)
             if found.st_nlink > 1 and stat.S_ISREG(found.st_mode):
-                own = (entry for root in self.paths for entry in (root, *_below(root)) if _identity(entry) == identity)
-                if twin := next(own, None):
+                own = (entry for root in self._searched for entry in (root, *_below(root)))
+                if twin := next((entry for entry in own if _identity(entry) == identity), None):
                     return str(twin)
             known = self._known.get(identity)
             # The second look is for an inode number that has been freed and used again.

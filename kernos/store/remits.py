@@ -1,9 +1,13 @@
 """The claims of every remit that has acted, kept once, for events to refer to by digest. Never the token."""
 
+from functools import lru_cache
+
 from kernos.documents import to_sorted_json
 from kernos.remit.claims import Claims
 from kernos.remit.token import Remit
 from kernos.store.database import Sql
+
+_parse_often = lru_cache(maxsize=256)(Claims.model_validate_json)
 
 
 def remember(sql: Sql, remit: Remit) -> None:
@@ -27,4 +31,4 @@ def in_tree(sql: Sql, tree: str) -> list[Claims]:
 
 def _where(sql: Sql, column: str, value: str) -> list[Claims]:
     rows = sql(f"SELECT claims FROM remits WHERE {column} = ? ORDER BY exp DESC, rid", (value,))
-    return [Claims.model_validate_json(claims) for (claims,) in rows]
+    return [(_parse_often if len(claims) < 4096 else Claims.model_validate_json)(claims) for (claims,) in rows]

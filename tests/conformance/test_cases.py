@@ -1,7 +1,7 @@
 """The cases in cases/, on each engine, with tokens minted apart from Kernos.
 
-A case is a call (`tool`), a statement (`sql`), a URL (`url`) or a delegation (`derive`). `remit` overrides CLAIMS, where
-"absent" removes a claim. Times are seconds from now, and `{F}` is a scratch folder.
+A case is a call (`tool`), a statement (`sql`), a URL (`url`) or a delegation (`derive`). `remit` overrides CLAIMS,
+where "absent" removes a claim. Times are seconds from now, and `{F}` is a scratch folder.
 """
 
 import json
@@ -20,7 +20,12 @@ HERE = Path(__file__).parent
 CASES = [case for path in sorted(HERE.glob("cases/*.yaml")) for case in yaml.safe_load(path.read_text())]
 KEY, NOW = PrivateKey.generate("key_cases"), int(time.time())
 CLAIMS = {
-    "run": "run_1", "iss": KEY.key_id, "iat": -60, "nbf": -60, "exp": 3600, "autonomy": "supervised",
+    "run": "run_1",
+    "iss": KEY.key_id,
+    "iat": -60,
+    "nbf": -60,
+    "exp": 3600,
+    "autonomy": "supervised",
     "tools": ["ledger.*", "http.get", "fs.*", "share.read", "payments.issue", "clock.now"],
     "scopes": ["sql:table:invoices", "http:host:api.example", "fs:path:{F}/exports/*", "payments:account:*"],
     "spend": {"tokens": 200000, "usd": 2.0},
