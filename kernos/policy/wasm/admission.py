@@ -5,10 +5,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from kernos.policy.check.rules import Rule, RuleBook
-from kernos.policy.check.syntax import Node, call_of, constant_prefix, line_of, spell, split_ref, walk
+from kernos.policy.check.syntax import SCALARS, Node, call_of, constant_prefix, line_of, spell, split_ref, walk
 from kernos.policy.wasm.hosted.formatting import is_known_format
+from kernos.policy.wasm.hosted.text import is_plain_glob
 from kernos.policy.wasm.lowering import Lowering, Unsupported
 
+_IN_PART = {
+    "sprintf": (is_known_format, "a verb other than %v, %s, %d, %q and %f"),
+    "glob.match": (is_plain_glob, "a wildcard other than * and **"),
+}
 _NEVER_FAIL = ("assign", "eq", "equal", "neq", "lt", "lte", "gt", "gte", "internal.member_2", "type_name")
 
 
@@ -28,17 +33,35 @@ class _Survey:
         rule = self._rule
         if len(rule.head["ref"]) > 2 or (rule.decides and ("g0", *rule.name) not in self._lowering.rules):
             yield rule.head, "a head of this shape"
+        for literal in self._literals_taken_as_written():
+            yield literal, "a set with variables, or an object with variable keys, that is walked; write an array"
         for node in walk(rule.branches):
             call = call_of(node)
             if "with" in node:
                 yield node, "`with`"
-            elif call and call[0] == "sprintf" and call[1][0]["type"] == "string":
-                if not is_known_format(call[1][0]["value"]):
-                    yield node, "the builtin sprintf with a verb other than %v, %s, %d, %q and %f"
+            elif call and call[0] in _IN_PART and call[1][0]["type"] == "string":
+                is_known, unknown = _IN_PART[call[0]]
+                if not is_known(call[1][0]["value"]):
+                    yield node, f"the builtin {call[0]} with {unknown}"
             elif node.get("type") == "ref" and self._spans_a_package(node):
                 yield node, "a reference to a whole package, or to a rule whose name is not written out"
             elif str(node.get("type")).endswith("comprehension") and self._fails_by_index(node):
                 yield node, "a comprehension that can fail after `==` with an outer variable; write `x in {outer}`"
+
+    def _literals_taken_as_written(self) -> Iterator[Node]:
+        """The interpreter walks `{a, b}` by the names of the variables, and meets a value twice if a equals b."""
+        nodes = list(walk(self._rule.branches))
+        loose = [node for node in nodes if _has_variable_keys(node)]
+        if not loose:
+            return
+        walks = {id(symbol) for node in nodes for symbol in node.get("symbols", ())}
+        calls = (call for node in nodes if id(node) not in walks and (call := call_of(node)))
+        # A builtin is given the values.
+        by_builtin = (operands for name, operands in calls if name not in ("assign", "eq") and name[:5] != "data.")
+        worked_out = {id(operand) for operands in by_builtin for operand in operands}
+        reached = walk([rule.branches for rule in self._book.reach([self._rule])])
+        order_shows = any(node.get("type") == "arraycomprehension" or "domain" in node for node in reached)
+        yield from (node for node in loose if id(node) not in worked_out and (order_shows or node["type"] == "object"))
 
     def _spans_a_package(self, reference: Node) -> bool:
         root, steps = split_ref(reference)
@@ -78,6 +101,13 @@ class _Survey:
         if call := call_of(node):
             return call[0] not in _NEVER_FAIL and not call[0].startswith("is_")
         return node.get("type") in ("objectcomprehension", "templatestring") or bool(self._rules_of(node))
+
+
+def _has_variable_keys(node: Node) -> bool:
+    if node.get("type") not in ("set", "object") or len(node["value"]) < 2:
+        return False
+    keys = node["value"] if node["type"] == "set" else [key for key, _ in node["value"]]
+    return any(part.get("type") not in (*SCALARS, "array", "set", "object") for part in walk(keys))
 
 
 def _uses(tree: Any) -> Counter[str]:

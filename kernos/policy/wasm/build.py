@@ -5,8 +5,6 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import wasmtime
-
 from kernos.errors import ConfigError
 from kernos.policy.bundle.archive import unpack
 from kernos.policy.bundle.contents import Bundle
@@ -14,8 +12,10 @@ from kernos.policy.check.rules import RuleBook
 from kernos.policy.program import run_opa
 from kernos.policy.sources import Source
 from kernos.policy.wasm.admission import unsupported
-from kernos.policy.wasm.compiled import Compiled, compiler
-from kernos.policy.wasm.lowering import Json, Lowering, Unsupported
+from kernos.policy.wasm.calling import compile_text
+from kernos.policy.wasm.compiled import Compiled
+from kernos.policy.wasm.lowering import Lowering, Unsupported
+from kernos.policy.wasm.plan import Json
 from kernos.policy.wire import ENTRIES
 
 _MOST_LISTED = 50
@@ -29,8 +29,8 @@ def build(bundle: Bundle) -> Compiled:
     faults = sorted(set(unsupported(RuleBook(bundle.analysis.modules), lowering)))
     lines = {fault[:2] for fault in faults}
     _refuse(sorted({*faults, *(fault for fault in lowering.unsupported if fault[:2] not in lines)}), bundle.sources)
-    code = wasmtime.Module(compiler(), lowering.text).serialize()
-    return Compiled(bytes(code), lowering.statics(), lowering.heap, lowering.fixed, lowering.sites, _letter_cases())
+    code = compile_text(lowering.text)
+    return Compiled(code, lowering.statics(), lowering.heap, lowering.fixed, lowering.sites, _letter_cases())
 
 
 def plan(sources: Sequence[Source]) -> Json:

@@ -10,7 +10,7 @@ _SAME_NAME = (
     "concat", "contains", "count", "endswith", "gt", "gte", "indexof", "intersection", "lower", "lt", "lte", "minus",
     "mul", "neq", "plus", "replace", "sort", "split", "startswith", "substring", "trim", "trim_left", "trim_prefix",
     "trim_right", "trim_space", "trim_suffix", "type_name", "union", "upper", "walk",
-    "indexof_n", "array.concat", "array.reverse", "array.slice", "json.marshal", "numbers.range",
+    "format_int", "indexof_n", "array.concat", "array.reverse", "array.slice", "json.marshal", "numbers.range",
     "object.filter", "object.get", "object.keys", "object.remove", "object.union",
 )  # fmt: skip
 
@@ -45,6 +45,7 @@ HOSTED: dict[str, Callable[..., Any]] = {
     "to_number": arithmetic.to_number,
     "sprintf": formatting.sprintf,
     "internal.template_string": formatting.template,
+    "glob.match": text.glob_match,
     "regex.match": text.regex_match,
     "strings.count": text.occurrences,
     "strings.reverse": text.reverse,

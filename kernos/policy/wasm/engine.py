@@ -9,6 +9,7 @@ from kernos.policy.bundle.contents import Bundle
 from kernos.policy.bundle.data import canonical
 from kernos.policy.engine import Answer, Engine, Entry
 from kernos.policy.program import cache_folder
+from kernos.policy.wasm.calling import WasmtimeError
 from kernos.policy.wasm.compiled import load
 from kernos.policy.wasm.machine import Failed, Machine, make_image
 from kernos.policy.wasm.runtime.layout import BAD_JSON
@@ -64,7 +65,7 @@ class WasmEngine(Engine):
         try:
             machine = idle.pop()
         except IndexError:
-            machine = Machine(*self._recipe)
+            machine = self._another()
         try:
             result = machine.evaluate(entry, document, seconds)
         finally:
@@ -73,6 +74,12 @@ class WasmEngine(Engine):
             # An exception's traceback would keep its memory.
             del machine
         return self._answers.get(result) or self._read(result)
+
+    def _another(self) -> Machine:
+        try:
+            return Machine(*self._recipe)
+        except WasmtimeError as error:
+            raise Refused("policy_unavailable", str(error)) from None
 
     def _read(self, result: bytes) -> Answer:
         try:

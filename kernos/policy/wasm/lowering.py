@@ -1,21 +1,19 @@
 """From the plan that `opa build -t plan` makes of the rules to the text of a Wasm module.
 
-A plan is nested blocks of statements on numbered locals. A statement that is undefined leaves its block. Only the
-statements and builtins named here are lowered; any other refuses the policy.
+A statement that is undefined leaves its block. Only the statements named here and the builtins in `catalogue` are
+lowered; any other refuses the policy.
 """
 
 import json
-from collections.abc import Iterator
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kernos.policy.check.syntax import spell
 from kernos.policy.wasm.catalogue import HOSTED, NATIVE
+from kernos.policy.wasm.plan import Json, fixed_rules, is_rule, needed_locals
 from kernos.policy.wasm.runtime import layout as at
 from kernos.policy.wasm.translation import COUNT_STEP, Runtime, literal
 
-Json = dict[str, Any]
-_INPUT = {"type": "local", "value": 0}
 _MAKES = {"MakeArrayStmt": at.ARRAY, "MakeObjectStmt": at.OBJECT, "MakeSetStmt": at.SET}
 _TESTS = {"IsArrayStmt": at.ARRAY, "IsObjectStmt": at.OBJECT, "IsSetStmt": at.SET}
 _RULE_TYPE = "(param i64 i64) (result i64)"
@@ -39,16 +37,14 @@ class Lowering:
         self._functions: dict[str, Json] = {function["name"]: function for function in plan["funcs"]["funcs"]}
         self._numbers = {name: number for number, name in enumerate(self._functions, 1)}
         self._constants = {json.dumps(name): position for position, name in enumerate(at.TYPE_NAMES)}
-        self._needs_input: dict[str, bool] = {}
         self._labels = count()
         self.sites: list[tuple[str, str, int]] = [("", "", 0)]
         """For each place at which evaluation can fail: the builtin, the file and the line."""
         builtins = plan["static"]["builtin_funcs"]
         self.arities = {builtin["name"]: len(builtin["decl"].get("args", ())) for builtin in builtins}
         self.unsupported: list[Unsupported] = []
-        self.rules = {tuple(function["path"]): name for name, function in self._functions.items() if _is_rule(function)}
-        self.fixed = [self._numbers[name] for name in self.rules.values() if not self._reads_input(name)]
-        """The rules whose value is the same for every input."""
+        self.rules = {tuple(function["path"]): name for name, function in self._functions.items() if is_rule(function)}
+        self.fixed = [self._numbers[name] for name in fixed_rules(self._functions)]
         self.heap = at.MEMOS + at.MEMO * (len(self._numbers) + 1)
         self.text = self._module([entry["name"] for entry in plan["plans"]["plans"]])
 
@@ -85,22 +81,12 @@ class Lowering:
             ]
         )
 
-    def _reads_input(self, name: str) -> bool:
-        if name not in self._needs_input:
-            self._needs_input[name] = any(
-                self._reads_input(fields["func"]) or _INPUT in fields["args"][2:]
-                if fields.get("func") in self._functions
-                else kind == "CallDynamicStmt" or 0 in _locals_read(fields)
-                for kind, fields in _statements(self._functions[name]["blocks"])
-            )
-        return self._needs_input[name]
-
     def _function(self, function: Json) -> str:
         number = self._numbers[function["name"]]
         self._rule = spell("data", function["path"][1:])
         self._variables: set[str] = set()
-        self._needed = _needed_locals(function)
-        self._memo = at.MEMOS + at.MEMO * number if _is_rule(function) else 0
+        self._needed = needed_locals(function)
+        self._memo = at.MEMOS + at.MEMO * number if is_rule(function) else 0
         code = "".join(f"(block {self._block(block)})" for block in function["blocks"])
         if self._memo:
             known = f"(return {self._call('wide', self._memo + 8)})"
@@ -275,40 +261,3 @@ def _leave_if(value: str) -> str:
 
 def _leave_unless(value: str) -> str:
     return f"(br_if 0 (i64.eqz {value}))"
-
-
-def _is_rule(function: Json) -> bool:
-    """A function has operands beyond `input` and `data`."""
-    return len(function["params"]) == 2
-
-
-def _statements(blocks: list[Json]) -> Iterator[tuple[str, Json]]:
-    for block in blocks:
-        for statement in block["stmts"] or ():
-            fields = statement["stmt"]
-            yield statement["type"], fields
-            yield from _statements([fields["block"]] if "block" in fields else fields.get("blocks") or [])
-
-
-def _locals_read(fields: Json) -> Iterator[int]:
-    for name in ("source", "key", "value", "a", "b", "args", "path", "array", "set", "object"):
-        operands = fields.get(name)
-        for operand in operands if isinstance(operands, list) else [operands]:
-            if isinstance(operand, dict) and operand["type"] == "local":
-                yield operand["value"]
-            elif isinstance(operand, int) and name not in ("key", "value"):
-                yield operand
-
-
-def _needed_locals(function: Json) -> set[int]:
-    """Those whose value is used for more than a copy that nothing reads."""
-    needed: set[int] = set()
-    copies = []
-    for kind, fields in _statements(function["blocks"]):
-        if kind == "AssignVarStmt":
-            copies += [(source, fields["target"]) for source in _locals_read(fields)]
-        else:
-            needed.update(_locals_read(fields))
-    while more := {source for source, target in copies if target in needed} - needed:
-        needed |= more
-    return needed

@@ -7,12 +7,10 @@ from time import monotonic
 from typing import Any, get_args
 from weakref import proxy
 
-import wasmtime
-
 from kernos.errors import Refused
 from kernos.policy.engine import Entry
-from kernos.policy.wasm.calling import Instance
-from kernos.policy.wasm.compiled import Compiled, compiler
+from kernos.policy.wasm.calling import Instance, Module, WasmtimeError
+from kernos.policy.wasm.compiled import Compiled
 from kernos.policy.wasm.hosted.operands import Fault, Number, read_value
 from kernos.policy.wasm.runtime import layout as at
 
@@ -42,18 +40,21 @@ class Failed(Refused):
         super().__init__("policy_error", f"the policy could not be evaluated: {cause}")
         self.code = code
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Refused, self.args
+
 
 class Machine:
     """For one thread at a time. It is as good as new after any failure, since nothing below FLOOR ever changes."""
 
-    def __init__(self, compiled: Compiled, module: wasmtime.Module, image: bytes = b"") -> None:
+    def __init__(self, compiled: Compiled, module: Module, image: bytes = b"") -> None:
         self._compiled = compiled
         # Without a cycle, the memory goes back as soon as the machine is dropped.
         weakly = proxy(self)
-        self._instance = Instance(compiler(), module, lambda: weakly._serve())
-        self._memory = self._instance.view(MOST_MEMORY)
-        self._words = self._memory.cast("I")
+        self._instance = Instance(module, lambda: weakly._serve())
         self._entries = {entry: self._instance.function(entry) for entry in get_args(Entry)}
+        self._memory = self._instance.view()
+        self._words = self._memory.cast("I")
         self._ends = 0.0
         self._words[_CEILING] = at.PAGE
         self._make_room(max(len(image), compiled.heap))
@@ -108,7 +109,7 @@ class Machine:
         if pages > held:
             try:
                 self._instance.grow(pages - held)
-            except wasmtime.WasmtimeError:
+            except WasmtimeError:
                 raise Failed(at.NO_MEMORY) from None
             self._words[_CEILING] = pages * at.PAGE
 
@@ -166,7 +167,7 @@ def _reply(value: Any) -> tuple[int, bytes]:
     return at.REPLY_JSON, json.dumps(value).encode()
 
 
-def make_image(compiled: Compiled, module: wasmtime.Module, data: bytes) -> bytes:
+def make_image(compiled: Compiled, module: Module, data: bytes) -> bytes:
     """The memory that every machine starts from."""
     fixed = compiled.fixed
     while isinstance(outcome := Machine(compiled, module).prepare(data, fixed), int):

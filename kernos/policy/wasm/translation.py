@@ -19,6 +19,21 @@ _OPERATORS: dict[type[ast.AST], str] = {
     ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt_s", ast.LtE: "le_s", ast.Gt: "gt_s", ast.GtE: "ge_s",
 }  # fmt: skip
 
+_INLINED = {
+    "allocate",
+    "cell",
+    "string",
+    "peek",
+    "skip",
+    "take",
+    "push",
+    "add",
+    "write_packed",
+    "get",
+    "expect_strings",
+}
+"""Short, and called so often that a call would cost more than their work."""
+
 COUNT_STEP = (
     "(global.set $steps (i64.sub (global.get $steps) (i64.const 1)))"
     "(if (i64.lt_s (global.get $steps) (i64.const 0)) (then (call $look_at_clock)))"
@@ -29,22 +44,22 @@ class Runtime:
     """Every function by name. One that is a single expression is written out where it is called."""
 
     def __init__(self) -> None:
-        self._functions: dict[str, tuple[ast.FunctionDef, ModuleType]] = {}
+        self.functions: dict[str, tuple[ast.FunctionDef, ModuleType]] = {}
         for name in _MODULES:
             module = import_module(f"{__package__}.runtime.{name}")
             for node in ast.parse(inspect.getsource(module)).body:
                 if isinstance(node, ast.FunctionDef):
                     node.body = node.body[1:] if ast.get_docstring(node) else node.body
-                    self._functions[node.name] = (node, module)
+                    self.functions[node.name] = (node, module)
 
     def text(self) -> str:
-        return "\n".join(_Body(self, module).function(node) for node, module in self._functions.values())
+        return "\n".join(_Body(self, module).function(node) for node, module in self.functions.values())
 
     def call(self, name: str, *operands: str | int) -> str:
         texts = [literal(operand) if isinstance(operand, int) else operand for operand in operands]
-        if name not in self._functions:
+        if name not in self.functions:
             return str(getattr(instructions, name).__doc__).format(*texts)
-        node, module = self._functions[name]
+        node, module = self.functions[name]
         first = node.body[0]
         # An operand must neither run twice nor out of turn.
         if isinstance(first, ast.Return) and first.value and not any("(call " in text for text in texts):
@@ -56,9 +71,9 @@ class Runtime:
         return f"(call ${name} {' '.join(texts)})"
 
     def has_result(self, name: str) -> bool:
-        if name not in self._functions:
+        if name not in self.functions:
             return getattr(instructions, name).__annotations__["return"] is not None
-        return not isinstance(self._functions[name][0].returns, ast.Constant)
+        return not isinstance(self.functions[name][0].returns, ast.Constant)
 
 
 def literal(number: int) -> str:
@@ -70,6 +85,7 @@ class _Body:
         self._runtime, self._module, self._bound = runtime, module, bound or {}
         self.variables: dict[str, None] = {}
         self._numbers = count()
+        self._prefix = ""
 
     def function(self, node: ast.FunctionDef) -> str:
         names = [argument.arg for argument in node.args.args]
@@ -81,13 +97,21 @@ class _Body:
         variables = "".join(f"(local ${name} i64)" for name in self.variables if name not in names)
         return f"(func ${node.name} {head}{variables}\n{code})"
 
+    def _inline(self, name: str, operands: list[str]) -> str:
+        node, module = self._runtime.functions[name]
+        inner = _Body(self._runtime, module)
+        inner.variables, inner._numbers, inner._prefix = self.variables, self._numbers, f"{next(self._numbers)}."
+        code = "".join(map(inner._assign, (argument.arg for argument in node.args.args), operands))
+        code += inner._block(node.body)
+        return f"(block $Return {f'(result i64) {code} (unreachable)' if self._runtime.has_result(name) else code})"
+
     def _block(self, statements: list[ast.stmt]) -> str:
         return "\n".join(map(self._statement, statements))
 
     def _assign(self, name: str, value: str) -> str:
-        self.variables[name] = None
-        self._bound[name] = f"(local.get ${name})"
-        return f"(local.set ${name} {value})"
+        self.variables[self._prefix + name] = None
+        self._bound[name] = f"(local.get ${self._prefix}{name})"
+        return f"(local.set ${self._prefix}{name} {value})"
 
     def _statement(self, node: ast.stmt) -> str:
         match node:
@@ -98,7 +122,7 @@ class _Body:
             case ast.Expr(ast.Call(ast.Name(name)) as call):
                 return f"(drop {self.value(call)})" if self._runtime.has_result(name) else self.value(call)
             case ast.Return(value):
-                return f"(return {self.value(value) if value else ''})"
+                return f"({'br $Return' if self._prefix else 'return'} {self.value(value) if value else ''})"
             case ast.If(test, then, otherwise):
                 return f"(if {self._test(test)} (then {self._block(then)}) (else {self._block(otherwise)}))"
             case ast.While(test, statements, []):
@@ -113,8 +137,8 @@ class _Body:
         start, stop, stride, *_ = [*[literal(0)][: len(limits) == 1], *limits, literal(1)]
         end = f"end.{next(self._numbers)}"
         opening = self._assign(end, stop) + self._assign(name, start)
-        onward = self._assign(name, f"(i64.add (local.get ${name}) {stride})")
-        return opening + _loop(f"(i64.lt_s (local.get ${name}) (local.get ${end}))", self._block(statements), onward)
+        onward = self._assign(name, f"(i64.add {self._bound[name]} {stride})")
+        return opening + _loop(f"(i64.lt_s {self._bound[name]} {self._bound[end]})", self._block(statements), onward)
 
     def _test(self, node: ast.expr) -> str:
         match node:
@@ -139,7 +163,8 @@ class _Body:
             case ast.Attribute(ast.Name(holder), name):
                 return literal(getattr(getattr(self._module, holder), name))
             case ast.Call(ast.Name(name), operands, []):
-                return self._runtime.call(name, *map(self.value, operands))
+                texts = [self.value(operand) for operand in operands]
+                return self._inline(name, texts) if name in _INLINED else self._runtime.call(name, *texts)
             case ast.BinOp(left, operator, right):
                 return f"(i64.{_OPERATORS[type(operator)]} {self.value(left)} {self.value(right)})"
             case ast.UnaryOp(ast.USub() | ast.Invert() as operator, operand):

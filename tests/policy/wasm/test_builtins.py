@@ -79,6 +79,7 @@ CALLS = {
     "to_number": "P x",
     "sprintf": "Fa",
     "regex.match": "Xt",
+    "glob.match": "GLt",
     "array.concat": "aa",
     "array.reverse": "a",
     "array.slice": "aii",
@@ -145,6 +146,10 @@ class Draw(random.Random):
             "P": lambda: self.choice(SPELT + ["0x1p2", "1_0"] * self.odd),
             "F": lambda: self.choice(FORMATS + ODD_FORMATS * self.odd),
             "X": lambda: self.choice(PATTERNS + [r"\C", r"\B", r"\p{greek}", "(?P<é>a)"] * self.odd),
+            "G": lambda: self.choice(
+                ["*", "**", "a*", "*b", "a**b", "a*/*", "*é*", "a**a", *["?", "{a,b}"] * self.odd]
+            ),
+            "L": lambda: self.choice([None, [], ["/"], ["/", "\n"], ["ab"]]),
             "A": lambda: self.choice(ADDRESSES),
             "D": lambda: self.choice(DATES),
             "Z": lambda: self.choice(["", "UTC", "Europe/Paris", "Asia/Kolkata", "Nowhere/Land"]),

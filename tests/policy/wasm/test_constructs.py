@@ -15,7 +15,17 @@ LITERALS = ["0", "1", "2", '"a"', '"b"', "true", "false", "null", "[]", "set()",
 TERMS = [
     *["R"] * 6,
     *["V"] * 6,
-    *["[T, T]", "{T, T}", '{"a": T, "b": T}', "{R: T}", "R[T]", "count(R)", "(R + 1)", "(T == R)", "(R in R)"],
+    *[
+        "[T, T]",
+        "({T, T} | set())",
+        '{"a": T, "b": T}',
+        "{R: T}",
+        "R[T]",
+        "count(R)",
+        "(R + 1)",
+        "(T == R)",
+        "(R in R)",
+    ],
     *["[X | some X in R; B]", "{[X, Y] | some X, Y in R; B}", "{X: T | some X in R}", "{X: Y | Y := R[X]}"],
     *["single", "fallback", "chain", "many", "keyed", "keyed[T]", "many[T]", "parts[R]", "parts.a", "twice(T)"],
     *["partial(T)", "shaped(R)", "grouped[R]", "grouped"],
@@ -56,6 +66,56 @@ HELPERS = {
 }
 # Hides a term's type, or opa's checker would turn most of these policies away.
 OPAQUE = 'object.get(input.call, "missing", %s)'
+
+
+# What the generator does not write. Each defines `seen`, from the arguments a, b and c.
+WRITTEN = [
+    "seen := [x | [x, 1] = [a, b]]",
+    'seen := [[x, y] | {"a": x, "b": [y, _]} := {"a": a, "b": b}]',
+    "seen := [x | [x, b] = [a, x]]",
+    "seen := [i | a[i] = b[i]]",
+    "seen := [[i, j] | a[i][j]]",
+    "seen := {x | some x; {a, b}[[x, _]]}",
+    "seen := {[k, v] | some k, v in {a, b, 1}}",
+    "seen := [1 | c in {a, b}]",
+    "seen := [1 | every x in a { every y in x { y != c } }]",
+    "seen := [1 | not a[c]]",
+    "seen := [1 | not data.limits[a][b]]",
+    "seen := [1 | not count(a.b) > 0]",
+    "seen := [1 | a == a; not b != b]",
+    "seen := [x | count(a, x)]",
+    "seen := [1 | count(a, b)]",
+    "seen := [1 | is_string(a, false)]",
+    "seen := [1 | c, b in a]",
+    "seen := [[k, v] | v := data.limits[k].a]",
+    "seen := [data.names[c]]",
+    "seen := [x | x := data.absent[a]]",
+    "seen := [[path, value] | walk(data.limits, [path, value]); value == c]",
+    'seen := [x | walk(a, [["a"], x])]',
+    "seen := {k: v | some k, v in a; k == c}",
+    "seen := {x: i | some i, x in a}",
+    "seen := object.union({}, {a: 1, b: 2})",
+    "seen := [({a} | {b}) - ({c} & {a})]",
+    'seen := $"{a} and {b.a}"',
+    "seen := [x | x := r[c]]\nr.a := a\nr.b := b",
+    "seen := [x | x := r[c][b]]\nr.a := a\nr.b contains b",
+    "seen := r\nr.a := 1\nr[k] := 2 if some k in a",
+    "seen := [x | x := r.a.a]\nr[k] := v if some k, v in a",
+    "seen := [k | r[k]]\nr[k] if some k in a",
+    "seen := [x | r[[x, 1]]]\nr contains [k, v] if some k, v in a",
+    "seen := [r]\ndefault r := false\nr if a == 1\nr if b == 1",
+    "seen := [r]\nr := a.a if { b } else := false if { c } else := 3",
+    "seen := [1 | not f(a, b)]\nf(x, x) := true\nf(1, _) := true",
+    "seen := [f()]\nf() := a",
+    "seen := [1 | f(a)]\nf(x) := x if x != 1",
+    "seen := [data.kernos.supervision.manager, data.kernos.bundle.contract]",
+]
+READS = """
+import input.call.args.a
+import input.call.args.b
+import input.call.args.c
+deny contains {"reason": "seen", "detail": sprintf("%v", [[seen]])}
+"""
 
 
 class Writer(random.Random):
@@ -105,6 +165,7 @@ class Writer(random.Random):
 def generated():
     writer = Writer(1)
     policies = {f"p-{number}": writer.policy() for number in range(30)}
+    policies |= {f"w-{number}": READS + rules for number, rules in enumerate(WRITTEN)}
     with Twins(policies, DATA) as twins:
         yield twins, list(policies)
 

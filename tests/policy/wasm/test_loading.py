@@ -22,6 +22,8 @@ def refusal():
         "builtin": f'{deny}risky\n\nrisky if semver.compare(input.call.args.version, "2.0.0") < 0',
         "mocked": f"{deny}writes with input.call.writes as true\nwrites if input.call.writes",
         "verb": f'{deny}sprintf("%x", [input.call.tool]) == "61"',
+        "wild": f'{deny}glob.match("a?", ["/"], input.call.tool)',
+        "twice": f"{deny}count([x | some x in {{input.call.tool, input.call.kind}}]) == 2",
         "whole": f'{deny}data.kernos.supervision[input.call.tool] == "a"',
         "nested": f"{deny}limit.a.b == 1\nlimit[x].b := 1 if some x in input.scopes",
         "indexed": f"{deny}{{ some k in input.scopes; [abs(o.v) | some o in input.call.args.list; o.k == k] != [] }}",
@@ -39,6 +41,8 @@ def refusal():
         "builtin.rego:4: rule data.kernos.policies.builtin.risky uses the builtin semver.compare",
         "mocked.rego:2: rule data.kernos.policies.mocked.deny uses `with`",
         "verb.rego:2: rule data.kernos.policies.verb.deny uses the builtin sprintf with a verb",
+        "wild.rego:2: rule data.kernos.policies.wild.deny uses the builtin glob.match with a wildcard",
+        "twice.rego:2: rule data.kernos.policies.twice.deny uses a set with variables",
         "whole.rego:2: rule data.kernos.policies.whole.deny uses a reference to a whole package",
         "nested.rego:3: rule data.kernos.policies.nested.limit uses a head",
         "indexed.rego:2: rule data.kernos.policies.indexed.deny uses a comprehension",
@@ -72,6 +76,9 @@ def test_a_damaged_cache_is_built_again(monkeypatch, tmp_path):
 
 
 def test_without_the_extra_the_message_says_what_to_install():
-    code = "import sys; sys.modules['wasmtime'] = None; import kernos.policy.wasm"
+    code = """if True:
+        import sys; sys.modules["wasmtime"] = None
+        from kernos.policy.loading import bundle_from_folders, start_engine
+        start_engine(bundle_from_folders([]), "wasm")"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "ConfigError: `engine: wasm` needs an extra: pip install 'kernos[wasm]'" in done.stderr

@@ -44,43 +44,46 @@ def order(left: Number, right: Number) -> int:
     return 1 if first > second else -1
 
 
-def _scaled(value: Fraction) -> tuple[int, Fraction]:
-    """The nearest float, as its mantissa and the worth of the last bit."""
-    power = abs(value.numerator).bit_length() - value.denominator.bit_length() - _BITS
+def _scaled(numerator: int, denominator: int) -> tuple[int, int]:
+    """The float that is nearest to a positive fraction, as a mantissa and a power of two."""
+    power = numerator.bit_length() - denominator.bit_length() - _BITS
     if abs(power) > _LONGEST * 4:
         raise Fault(at.IN_DOUBT)
-    unit = Fraction(2) ** power
-    if abs(value) >= unit * 2**_BITS:
-        unit *= 2
-    return round(value / unit), unit
+    numerator, denominator = numerator << max(-power, 0), denominator << max(power, 0)
+    if numerator >> _BITS >= denominator:
+        power, denominator = power + 1, denominator * 2
+    mantissa, rest = divmod(numerator, denominator)
+    mantissa += 2 * rest + mantissa % 2 > denominator
+    return (mantissa // 2, power + 1) if mantissa >> _BITS else (mantissa, power)
 
 
-def _rounded(value: Fraction) -> Fraction:
-    mantissa, unit = _scaled(value)
-    return mantissa * unit
+def _rounded(value: Fraction | Decimal) -> Fraction:
+    numerator, denominator = value.as_integer_ratio()
+    mantissa, power = _scaled(abs(numerator), denominator)
+    return Fraction((-mantissa if numerator < 0 else mantissa) << max(power, 0), 1 << max(-power, 0))
 
 
 def _float(value: Any) -> Fraction:
     number = exact(value)
     if abs(int(number.as_tuple().exponent)) > _EXACT_POWERS:
         raise Fault(at.IN_DOUBT)
-    return _rounded(Fraction(number))
+    return _rounded(number)
 
 
-def _digits(value: Fraction) -> tuple[str, int]:
-    """Of a positive float: all its digits, and how many of them come before the point."""
-    places = value.denominator.bit_length() - 1
-    text = "".join(map(str, Decimal(value.numerator * 5**places).as_tuple().digits))
-    return text.rstrip("0"), len(text) - places
+def _digits(mantissa: int, power: int) -> tuple[str, int]:
+    """All the digits of a float, and how many of them come before the point."""
+    text = str(Decimal(mantissa << power if power > 0 else mantissa * 5**-power))
+    return text.rstrip("0"), len(text) + min(power, 0)
 
 
-def _shortest(value: Fraction) -> tuple[str, int]:
+def _shortest(mantissa: int, power: int) -> tuple[str, int]:
     """The fewest digits that lie nearer to this float than to its neighbours."""
-    mantissa, unit = _scaled(value)
-    digits, point = _digits(value)
-    low, high = _digits(value - unit / 2)[0], _digits(value + unit / 2)[0]
+    digits, point = _digits(mantissa, power)
+    low, high = _digits(2 * mantissa - 1, power - 1)[0], _digits(2 * mantissa + 1, power - 1)[0]
     ties_count = mantissa % 2 == 0
     for length, own in enumerate(map(int, digits), 1):
+        if length < len(low) and low[:length] == digits[:length] == high[:length]:
+            continue
         below, above = int(low[length - 1 : length] or 0), int(high[length - 1 : length] or 0)
         down = below != own or (ties_count and length == len(low))
         up = above != own and (ties_count or own + 1 < above or length < len(high))
@@ -102,8 +105,9 @@ def spell(digits: str, point: int, *, positional: bool = False) -> str:
 def _number(result: Fraction | int) -> Number:
     if result.denominator == 1 and int(result) in _INT64:
         return Number(str(result))
-    value = _rounded(Fraction(result))
-    return Number("-" * (value < 0) + spell(*_shortest(abs(value)), positional=value.denominator == 1))
+    mantissa, power = _scaled(abs(result.numerator), result.denominator)
+    is_whole = power >= 0 or mantissa % (1 << -power) == 0
+    return Number("-" * (result.numerator < 0) + spell(*_shortest(mantissa, power), positional=is_whole))
 
 
 def _signed(result: Fraction, factors: list[Number]) -> Number:
@@ -128,7 +132,7 @@ def minus(left: Any, right: Any) -> Number:
 
 def mul(left: Any, right: Any) -> Number:
     result = _float(left) * _float(right)
-    as_integers = all(spelt_integer(factor) is not None and abs(exact(factor)) < _SMALL for factor in (left, right))
+    as_integers = not result and all(abs(side) < _SMALL and side == int(side) for side in map(exact, (left, right)))
     return _number(result) if as_integers else _signed(result, [left, right])
 
 

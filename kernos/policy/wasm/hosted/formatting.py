@@ -14,8 +14,8 @@ VERB = re.compile(r"%(?:%|(?P<flag>[-0]?)(?P<width>[1-9][0-9]?)?(?P<verb>[vsdq]|
 _ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
 
 
-def is_known_format(template: str) -> bool:
-    return "%" not in VERB.sub("", template)
+def is_known_format(pattern: str) -> bool:
+    return "%" not in VERB.sub("", pattern)
 
 
 def sprintf(template: Any, operands: Any) -> str:

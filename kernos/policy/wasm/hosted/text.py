@@ -12,6 +12,7 @@ _SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(ma
 _RE2_ALONE = re.compile(r"\\C|\(\?P?<\w*[^\w>]", re.ASCII)
 """RE2 has these, and Go has not: any one byte, and a group's name that is not ASCII."""
 _BY_TABLE = re.compile(r"\\[pP]|\(\?[a-zA-Z-]*i")
+_BEYOND_STARS = re.compile(r"[][?{}\\\x00\ufffd]|\*\*\*")
 _LONGEST_PATTERN = 4096
 
 
@@ -48,6 +49,35 @@ def regex_match(pattern: Any, text: Any) -> bool:
     if not text.isascii() and ("\\B" in pattern or (by_table and _has_new_letters(text))):
         raise Fault(at.IN_DOUBT)
     return compiled.search(text.encode()) is not None
+
+
+@lru_cache(256)
+def _as_regex(pattern: str, delimiters: str) -> str:
+    if not is_plain_glob(pattern) or not delimiters.isascii():
+        raise Fault(at.IN_DOUBT)
+    within = f"[^{_literal(delimiters)}]*" if delimiters else ".*"
+    pieces = (within.join(map(_literal, piece.split("*"))) for piece in pattern.split("**"))
+    return rf"(?s)\A{'.*'.join(pieces)}\z"
+
+
+def _literal(text: str) -> str:
+    return "".join(rf"\x{{{ord(character):x}}}" for character in text)
+
+
+def is_plain_glob(pattern: str) -> bool:
+    return not _BEYOND_STARS.search(pattern)
+
+
+def glob_match(pattern: Any, delimiters: Any, text: Any) -> bool:
+    marks = [] if delimiters is None else expect(delimiters, list) or ["."]
+    if any(len(expect(mark, str)) != 1 for mark in marks):
+        raise Fault(at.WRONG_TYPE)
+    matches = regex_match(_as_regex(expect(pattern, str), "".join(marks)), text)
+    # The interpreter may let the two ends of a pattern overlap, so that `a**a` matches "a".
+    start, end = pattern.partition("*")[0], pattern.rpartition("*")[2]
+    if "*" in pattern and len(text) < len(start + end) and text.startswith(start) and text.endswith(end):
+        raise Fault(at.IN_DOUBT)
+    return matches
 
 
 def _has_new_letters(text: str) -> bool:

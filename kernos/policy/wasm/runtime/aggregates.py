@@ -29,7 +29,8 @@ def member(value: int, collection: int) -> int:
     if kind(collection) == at.SET:
         return boolean(find(collection, value))
     for position in range(settle(collection) if kind(collection) >= at.ARRAY else 0):
-        if equal(value, item(collection, position)):
+        unlike = kind(value) == at.STRING and size(value) != size(item(collection, position))
+        if not unlike and equal(value, item(collection, position)):
             return at.TRUE
     return at.FALSE
 

@@ -2,7 +2,7 @@
 
 from kernos.policy.wasm.runtime import layout as at
 from kernos.policy.wasm.runtime.aggregates import expect_sets, select
-from kernos.policy.wasm.runtime.memory import boolean, constant, kind
+from kernos.policy.wasm.runtime.memory import body, boolean, constant, kind, size, string
 from kernos.policy.wasm.runtime.numerals import integer, is_integer, whole
 from kernos.policy.wasm.runtime.reading import defer
 from kernos.policy.wasm.runtime.values import compare, equal
@@ -59,6 +59,11 @@ def is_factor(value: int) -> bool:
 
 def mul(left: int, right: int) -> int:
     return integer(whole(left) * whole(right)) if is_factor(left) and is_factor(right) else defer(left, right, 0)
+
+
+def format_int(value: int, base: int) -> int:
+    in_decimal = is_integer(value) and is_integer(base) and whole(base) == 10
+    return string(body(value), size(value)) if in_decimal else defer(value, base, 0)
 
 
 def to_whole(value: int) -> int:

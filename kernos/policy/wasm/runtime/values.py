@@ -40,17 +40,21 @@ def empty(of_kind: int) -> int:
     return cell(of_kind, 0, 0)
 
 
-def add(collection: int, key: int, value: int) -> None:
+def widen(collection: int) -> None:
     if collection < word(at.FLOOR):
         fail(at.IN_DOUBT)
+    room = size(collection) * 2 if size(collection) else 8
+    entries = allocate(room * at.ENTRY)
+    if size(collection):
+        copy(entries, body(collection), size(collection) * at.ENTRY)
+    put_word(collection + at.BODY, entries)
+    put_word(collection + at.ROOM, room)
+
+
+def add(collection: int, key: int, value: int) -> None:
     count = size(collection)
-    if count == word(collection + at.ROOM):
-        room = count * 2 if count else 8
-        entries = allocate(room * at.ENTRY)
-        if count:
-            copy(entries, body(collection), count * at.ENTRY)
-        put_word(collection + at.BODY, entries)
-        put_word(collection + at.ROOM, room)
+    if count == word(collection + at.ROOM) or collection < word(at.FLOOR):
+        widen(collection)
     put_wide(entry(collection, count), key | value << 32)
     put_word(collection + at.SIZE, count + 1)
     if count and kind(collection) != at.ARRAY and state(collection) == at.SETTLED:
@@ -184,12 +188,15 @@ def compare_collections(left: int, right: int) -> int:
 def find(collection: int, key: int) -> int:
     """The value under a key of an object or set."""
     if size(collection) <= FEW:
+        first = body(collection)
         here = entry(collection, size(collection))
-        while here > body(collection):
+        head = wide(key + at.HEAD)
+        is_text = kind(key) == at.STRING
+        while here > first:
             here -= at.ENTRY
-            if kind(key) == at.STRING and wide(word(here)) != wide(key):
+            if is_text and wide(word(here) + at.HEAD) != head:
                 continue
-            if equal(word(here), key):
+            if (is_text and size(key) <= 8 and wide(word(here)) == wide(key)) or equal(word(here), key):
                 return word(here + 4)
         return 0
     low = 0
