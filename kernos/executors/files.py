@@ -17,10 +17,11 @@ from typing import Any
 from kernos.core.capabilities import Intent
 from kernos.core.effect import Done, EffectFailed
 from kernos.core.facts import file_versions
-from kernos.core.floor import protected_among
+from kernos.core.floor import is_protected, names_worth_asking, protected_among
 from kernos.errors import Refused
 from kernos.kernel import Kernel
 from kernos.tools.deriver import Place
+from kernos.tools.path import with_aliases
 from kernos.tools.run.files import ListRun, ReadRun, WriteRun, content_of
 
 _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
@@ -64,15 +65,24 @@ def list_folder(kernel: Kernel, intent: Intent, run: ListRun) -> dict[str, Any]:
         stack.callback(os.close, descriptor)
         with os.scandir(descriptor) as listing:
             found = list(islice(listing, most + 1))
-        places = [Place(f"{path}/{entry.name}", False, False) for entry in found[:most]]
-        hidden = set(protected_among(kernel.policy.engine, places, int(kernel.clock())))
-        entries = []
-        for entry, place in zip(found, places, strict=False):
+        hidden, entries = _hidden(kernel, path, [entry.name for entry in found]), []
+        for entry in found[:most]:
             with suppress(FileNotFoundError):
-                if place not in hidden and not kernel.own_files.reached_by([place]):
+                if entry.name not in hidden:
                     entries.append(_described(entry))
     entries.sort(key=lambda entry: entry["name"])
     return {"path": intent.reach.targets[0], "entries": entries, "truncated": len(found) > most}
+
+
+def _hidden(kernel: Kernel, folder: str, names: list[str]) -> set[str]:
+    engine, now = kernel.policy.engine, int(kernel.clock())
+    if not is_protected(engine, kernel.own_files, Place(folder or "/", True, False), now):
+        starts = names_worth_asking(engine, now)
+        names = [name for name in names if name.casefold().startswith(starts)]
+    places = {Place(f"{folder}/{name}", False, False): name for name in names}
+    # By name only: listing a hard link gives nothing away, and tracing one is slow.
+    own = [p for p in places if kernel.own_files.reached_by(name._replace(local=False) for name in with_aliases(p))]
+    return {places[place] for place in (*own, *protected_among(engine, list(places), now))}
 
 
 def _described(entry: os.DirEntry[str]) -> dict[str, Any]:

@@ -78,8 +78,12 @@ def invoke(kernel: Kernel, raw: RawRequest) -> Invocation:
     tool = kernel.tools.get(request.tool)
     if tool is None or tool.spec.run is None:
         return Invocation(_refuse_unexecutable(kernel, request))
+    return follow_redirects(kernel, request, _once(kernel, request))
 
-    run, invocation = tool.spec.run, _once(kernel, request)
+
+def follow_redirects(kernel: Kernel, request: Request, invocation: Invocation) -> Invocation:
+    """Decide and send what an HTTP tool's answer redirects to. Any other invocation comes back as it is."""
+    run = kernel.tools[request.tool].spec.run
     while isinstance(run, HttpRun) and invocation.receipt and len(invocation.redirects) < run.max_redirects:
         if (hop := next_request(request, run, invocation.result)) is None:
             break

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 from kernos.core.effect import EffectFailed
-from kernos.errors import ConfigError
+from kernos.errors import Refused, missing_extra
 from kernos.executors.rows import Rows
 from kernos.tools.run.sql import SqlRun
 from kernos.tools.run.statements import Statement
@@ -20,12 +20,13 @@ try:
     from psycopg.types.json import Jsonb
     from psycopg.types.string import TextLoader
 except ImportError:
-    raise ConfigError('run: sql on PostgreSQL needs an extra; in a clone, run: pip install ".[postgres]"') from None
+    raise missing_extra("run: sql on PostgreSQL", "postgres") from None
 
 # The deriver read the text under these settings, whatever the role or the database prefers.
 # The SELECT takes a snapshot, after which the server no longer lets a transaction become read-write.
 _BEGIN = """BEGIN {mode}; SET LOCAL search_path = public, pg_temp; SET LOCAL standard_conforming_strings = on;
-    SET LOCAL backslash_quote = safe_encoding; SET LOCAL statement_timeout = {milliseconds}; SELECT"""
+    SET LOCAL backslash_quote = safe_encoding; SET LOCAL statement_timeout = {milliseconds};
+    SELECT FROM pg_catalog.pg_class WHERE relname = 'kernos_schema' AND relkind = 'r'"""
 _GRACE = 2.0
 _CHANGES = (b"INSERT", b"UPDATE", b"DELETE", b"MERGE")
 # Python has no value for `infinity` or for a month, so these stay as the server writes them.
@@ -66,7 +67,12 @@ def on_postgres(url: str, statements: list[Statement], writes: bool, run: SqlRun
         # Closing rolls back whatever has not been committed.
         with closing(connection):
             mode, milliseconds = "READ WRITE" if writes else "READ ONLY", min(ceil(run.timeout * 1000), 2**31 - 1)
-            connection.execute(_BEGIN.format(mode=mode, milliseconds=milliseconds))
+            begun = connection.execute(_BEGIN.format(mode=mode, milliseconds=milliseconds))
+            # A URL can spell the store's database in more ways than the configuration's check can know.
+            while begun.nextset():
+                pass
+            if begun.rowcount:
+                raise Refused("protected_target", "the tool's database holds a Kernos store")
             result = _run(connection, statements, writes, run.max_output)
             if committing := writes:
                 connection.execute("COMMIT")

@@ -50,6 +50,7 @@ def confined(
         if not Path(plan["cwd"]).is_dir():
             raise EffectFailed(f"{plan['cwd']}: the command's `cwd` is not a folder")
         questions, answers, lifeline = os.pipe(), os.pipe(), os.pipe()
+        needed = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
         theirs = (questions[1], answers[0], lifeline[0])
         try:
             heard = stack.enter_context(os.fdopen(questions[0], "rb"))
@@ -57,15 +58,20 @@ def confined(
             held = stack.enter_context(os.fdopen(lifeline[1], "wb", buffering=0))
             warden = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START, *map(str, theirs), *_packages()],
-                stdin=stdin, stdout=output, stderr=output, pass_fds=theirs, env={}, cwd="/", start_new_session=True,
+                stdin=stdin, stdout=output, stderr=output, pass_fds=theirs, env=needed, cwd="/",
+                start_new_session=True,
             )  # fmt: skip
         finally:
             for descriptor in theirs:
                 os.close(descriptor)
         with warden, told, held:
             command = Command(kernel, intent, run, warden, heard, told, held)
-            command.tell(plan)
-            yield command
+            try:
+                command.tell(plan)
+                yield command
+            finally:
+                # Closing the lifeline is not enough, since a fork of this process may hold it too.
+                command.signal(0)
 
 
 def _packages() -> list[str]:

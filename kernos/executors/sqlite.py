@@ -13,7 +13,7 @@ from kernos.tools.run.sql import SqlRun
 from kernos.tools.run.sqlite import Watch, connect
 from kernos.tools.run.statements import Statement
 
-_LONGEST_VALUE = 32 * 1024 * 1024
+_LONGEST_VALUE = 8 * 1024 * 1024
 
 
 def on_sqlite(database: Path, statements: list[Statement], reach: Reach, run: SqlRun) -> dict[str, Any]:

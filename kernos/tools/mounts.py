@@ -4,6 +4,7 @@ import os
 import re
 import select
 import threading
+from functools import lru_cache
 from typing import BinaryIO, NamedTuple
 
 
@@ -23,41 +24,61 @@ class Alias(NamedTuple):
 
 
 class _Table:
-    """Read again only when the kernel says that a mount has changed."""
+    """The mounts at one moment."""
+
+    def __init__(self, text: bytes) -> None:
+        self.mounts = [Mount(*map(_unescaped, line.split(b" ")[:5])) for line in text.split(b"\n")[:-1]]
+        known = {mount.id for mount in self.mounts}
+        self._children: dict[str, list[Mount]] = {}
+        for mount in self.mounts:
+            parent = mount.parent if mount.parent in known and mount.parent != mount.id else ""
+            self._children.setdefault(parent, []).append(mount)
+        self.aliases = lru_cache(maxsize=1024)(self._aliases)
+
+    def _aliases(self, path: str) -> tuple[Alias, ...]:
+        own = None
+        while over := [mount for mount in self._children.get(own.id if own else "", ()) if within(path, mount.point)]:
+            own = min(reversed(over), key=lambda mount: len(mount.point))
+        if own is None:
+            return ()
+        inner = _moved(path, own.point, own.root)
+        twins = [mount for mount in self.mounts if mount.device == own.device and within(inner, mount.root)]
+        found = {_moved(inner, twin.root, twin.point): True for twin in twins}
+        if own.root != "/":
+            found.setdefault(inner, False)
+        return tuple(Alias(*alias) for alias in sorted(found.items()) if alias[0] != path)
+
+
+class _Watch:
+    """Reads the table again only when the kernel says that a mount has changed."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock, self._table = threading.Lock(), _Table(b"")
         self._file: BinaryIO | None = None
-        self._children: dict[str, list[Mount]] = {}
 
-    def children(self) -> dict[str, list[Mount]]:
-        """Mounts by the id of their parent, and the root under the empty text."""
+    def table(self) -> _Table:
         with self._lock:
             if self._file is None:
                 try:
                     self._file = open("/proc/self/mountinfo", "rb", buffering=0)  # noqa: PTH123, SIM115
                 except FileNotFoundError:
-                    return {}
+                    return self._table
                 self._changes = select.poll()
                 self._changes.register(self._file, select.POLLPRI)
             elif not self._changes.poll(0):
-                return self._children
+                return self._table
             self._file.seek(0)
-            mounts = [Mount(*map(_unescaped, line.split(b" ")[:5])) for line in self._file.read().split(b"\n")[:-1]]
-            known, self._children = {mount.id for mount in mounts}, {}
-            for mount in mounts:
-                parent = mount.parent if mount.parent in known and mount.parent != mount.id else ""
-                self._children.setdefault(parent, []).append(mount)
-            return self._children
+            self._table = _Table(self._file.read())
+            return self._table
 
 
 def _unescaped(field: bytes) -> str:
     return re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), field).decode(errors="replace")
 
 
-_table = _Table()
+_watch = _Watch()
 # A child would share the open file, and with it the one notice of each change.
-os.register_at_fork(after_in_child=lambda: _Table.__init__(_table))
+os.register_at_fork(after_in_child=lambda: _Watch.__init__(_watch))
 
 
 def within(path: str, folder: str) -> bool:
@@ -65,23 +86,12 @@ def within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def aliases(path: str) -> list[Alias]:
-    children, own = _table.children(), None
-    while over := [mount for mount in children.get(own.id if own else "", ()) if within(path, mount.point)]:
-        own = min(reversed(over), key=lambda mount: len(mount.point))
-    if own is None:
-        return []
-    inner = _moved(path, own.point, own.root)
-    twins = [mount for mounts in children.values() for mount in mounts if mount.device == own.device]
-    found = {_moved(inner, twin.root, twin.point): True for twin in twins if within(inner, twin.root)}
-    if own.root != "/":
-        found.setdefault(inner, False)
-    return [Alias(*alias) for alias in sorted(found.items()) if alias[0] != path]
+def aliases(path: str) -> tuple[Alias, ...]:
+    return _watch.table().aliases(path)
 
 
 def points_below(folder: str) -> list[str]:
-    points = {mount.point for mounts in _table.children().values() for mount in mounts}
-    return sorted(point for point in points if point != folder and within(point, folder))
+    return sorted({mount.point for mount in _watch.table().mounts if within(mount.point, folder)} - {folder})
 
 
 def _moved(path: str, old: str, new: str) -> str:

@@ -53,6 +53,9 @@ class PathDeriver(ArgumentDeriver):
         places = with_aliases(Place(found.path, tree, writes, self.resolve))
         if found.link:
             places += (Place(found.link, False, writes),)
+        if found.link and writes and self.extent != "directory":
+            beside = PATH_SCOPE + (self._respelled(found.link).rpartition("/")[0] or "/")
+            scopes += () if beside in scopes else (beside,)
         return Reach(scopes, scopes if writes else (), (name,), places)
 
     def _written(self, value: str) -> str:

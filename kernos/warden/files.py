@@ -98,6 +98,8 @@ class Files:
 
         # Nothing is cut, and nothing waited for, until it is known what was opened.
         careful = flags & ~(os.O_TRUNC | (0 if changes else os.O_CREAT)) | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+        if flags & _CHANGING == os.O_TRUNC:
+            careful |= os.O_RDWR
         mode = caller.masked(mode) if flags & os.O_CREAT else 0
         descriptor = caller.hold(os.open(entry.name, careful, mode, dir_fd=entry.folder))
         opened = os.fstat(descriptor)

@@ -27,7 +27,7 @@ _SET_SUBREAPER, _NO_NEW_PRIVILEGES, _CAPABILITIES_V3 = 36, 38, 0x20080522
 
 
 class Warden:
-    """Two pipes lead to Kernos. On the third, `lifeline`, a byte is a signal to pass on and the end is the end."""
+    """Two pipes lead to Kernos. On the third, `lifeline`, a byte is a signal to pass on; zero or EOF ends it all."""
 
     def __init__(self, questions: int, answers: int, lifeline: int) -> None:
         self._questions, self._answers = os.fdopen(questions, "w"), os.fdopen(answers, "rb")
@@ -90,7 +90,7 @@ class Warden:
         print(json.dumps(message), file=self._questions, flush=True)
 
     def _obey(self) -> None:
-        while number := os.read(self._lifeline, 1):
+        while (number := os.read(self._lifeline, 1)) not in (b"", b"\0"):
             self._started.wait()
             with suppress(OSError):
                 os.killpg(self._command, number[0])

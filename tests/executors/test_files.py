@@ -1,8 +1,12 @@
+import asyncio
+import json
 import os
 import stat
 
 import pytest
 
+from kernos import AsyncKernel
+from kernos.executors import invoke_async
 from tests.support.effects import call
 
 
@@ -96,6 +100,24 @@ def test_a_repeat_returns_the_stored_result_and_has_no_second_effect(run, files)
     (files / "once").unlink()
     assert run("write", {"idempotency_key": "k"}, path="once", content="x").to_dict() == first.to_dict()
     assert not (files / "once").exists()
+
+
+def test_a_call_can_be_awaited(place, files):
+    request = {"remit_token": place[2], "tool": "fs.write", "args": {"path": "awaited", "content": "x"}}
+    assert asyncio.run(invoke_async(AsyncKernel(place[1]), request)).succeeded
+    assert (files / "awaited").read_text() == "x"
+
+
+def test_the_command_carries_out_each_line_and_keeps_a_files_text_as_text(place, files):
+    site, _, token = place
+    (files / "loud").write_text("\x1b[2J")
+    line = json.dumps({"remit_token": token, "tool": "fs.read", "args": {"path": "loud"}})
+    shown = site.run("invoke", input=line)
+    assert (shown.returncode, "succeeded" in shown.stdout, "\x1b" in shown.stdout) == (0, True, False)
+    done = site.run("invoke", "--json", input=f"{line}\nnonsense\n")
+    allowed, refused = map(json.loads, done.stdout.splitlines())
+    assert (allowed["result"]["content"], "capability" in allowed) == ("\x1b[2J", False)
+    assert (done.returncode, refused["reason"], refused["receipt"]) == (1, "request_invalid", None)
 
 
 def test_a_dry_run_has_no_effect(run, files):

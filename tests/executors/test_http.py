@@ -125,6 +125,12 @@ def test_each_redirect_has_its_own_decision_and_a_repeat_sends_nothing(web):
     assert (len(web.plain.seen), web.kernel.usage(token).calls) == (3, 3)
 
 
+def test_a_redirect_that_is_denied_is_the_answer(web):
+    web.plain.routes["/"] = (302, {"Location": f"http://{web.secure.host}/"}, b"")
+    done = web.call("get", "/")
+    assert (done.decision.reason, done.result, done.redirects[0].status) == ("scope_not_granted", None, "succeeded")
+
+
 def test_a_redirect_loop_ends_and_a_post_never_turns_into_a_get(web):
     web.plain.routes["/"] = (303, {"Location": "/"}, b"")
     assert web.call("get", "/").result["status"] == 303

@@ -1,7 +1,6 @@
 import pytest
 
 from kernos import ConfigError, Refused
-from kernos.config import load
 from kernos.executors import execute
 from tests.support.effects import call
 
@@ -39,15 +38,25 @@ SQL = {"run": "sql", "writes": False, "database": "ledger.db"}
 )
 def test_a_tool_that_could_act_on_other_than_what_is_decided_is_a_configuration_error(new_site, tool, cause):
     with pytest.raises(ConfigError, match=r"a\.tool") as raised:
-        load(new_site(tools={"a.tool": tool}).config)
+        new_site(tools={"a.tool": tool}).kernel()
     assert cause in str(raised.value)
     assert "hunter2" not in str(raised.value)
 
 
-def test_the_store_is_recognised_under_another_spelling_of_its_url(new_site):
-    tool = {**SQL, "database": "postgres://reader@127.0.0.1:5432/kernos?sslmode=disable"}
+def test_the_store_is_recognised_under_another_spelling_of_its_url(new_site, postgres):
+    store = postgres.new_database()
+    tool = {**SQL, "database": store.replace("postgres@127.0.0.1", "reader:x@localhost") + "?sslmode=disable"}
     with pytest.raises(ConfigError, match="own store"):
-        load(new_site(store="postgresql://admin:x@localhost/kernos", tools={"a.tool": tool}).config)
+        new_site(store=store, tools={"a.tool": tool}).kernel()
+
+
+def test_any_database_that_holds_a_store_is_refused_when_it_is_reached(new_site, postgres):
+    store = postgres.new_database()
+    new_site(store=store).kernel().close()
+    site = new_site(tools={"ledger.query": {**SQL, "database": store}})
+    with site.kernel() as kernel:
+        done = call(kernel, site.token(scopes=["sql:*"]), "ledger.query", {"query": "select * from events"})
+    assert (done.refusal.reason, done.result) == ("protected_target", None)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -143,6 +144,20 @@ class TestSandboxCommand:
         report = json.loads(process.communicate("\n", 60)[1])
         assert (process.returncode, report["result"]) == (7, {"exit_code": 7})
         assert place[1].receipt(report["decision_id"]).status == "succeeded"
+
+    def test_a_terminal_stays_a_terminal_and_cannot_be_typed_into(self, place, work):
+        site, (ours, theirs) = place[0], os.openpty()
+        token = site.token(tools=["shell.run"], scopes=["shell:*"])
+        script = "import fcntl, os, termios; print(os.isatty(1), input()); fcntl.ioctl(0, termios.TIOCSTI, b'x')"
+        command = [KERNOS, "sandbox", "-c", site.config, "--remit", token, "--", PYTHON, "-Sc", script]
+        os.write(ours, b"typed\n")
+        done = subprocess.run(command, stdin=theirs, stdout=theirs, stderr=subprocess.PIPE, timeout=120, check=False)
+        shown = b""
+        while b"True" not in shown and select.select([ours], [], [], 10)[0]:
+            shown += os.read(ours, 1000)
+        os.close(ours)
+        os.close(theirs)
+        assert (b"True typed" in shown, b"PermissionError" in done.stderr) == (True, True)
 
     def test_a_refusal_runs_nothing(self, start, work):
         process, _ = start("touch made", autonomy="observe")
