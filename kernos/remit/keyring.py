@@ -24,6 +24,7 @@ class Keyring:
         self._files = [source for source in sources if isinstance(source, Path)]
         self._fetched = {source: (monotonic(), _fetch(source)) for source in sources if isinstance(source, str)}
         self._read_at = self._fetch_started_at = monotonic()
+        self._issuers_answer = True
         keys = [key for path in self._files for key in read_public_keys(path)] + self._fetched_keys()
         self._keys = _by_id(keys)
         for key in keys:
@@ -34,10 +35,12 @@ class Keyring:
         now = monotonic()
         if self._fetched and now - self._fetch_started_at > (REFETCH if key_id in self._keys else REFETCH_UNKNOWN):
             self._fetch_started_at = now
+            worth_waiting = self._issuers_answer
             fetching = threading.Thread(target=self._refetch, name="kernos-keys", daemon=True)
             fetching.start()
             self._reread()
-            if key_id not in self._keys:
+            # Waiting for an issuer that is down would let any caller hold up the rest.
+            if key_id not in self._keys and worth_waiting:
                 fetching.join(FETCH_TIMEOUT)
         elif now - self._read_at > REREAD:
             self._reread()
@@ -57,11 +60,14 @@ class Keyring:
         self._keys, self._read_at = _by_id(keys), monotonic()
 
     def _refetch(self) -> None:
+        self._issuers_answer, answered = False, True
         for url in self._fetched:
             try:
                 self._fetched[url] = (monotonic(), _fetch(url))
             except ConfigError as error:
+                answered = False
                 log.warning("%s", error)
+        self._issuers_answer = answered
         self._reread()
 
     def _fetched_keys(self) -> list[PublicKey]:

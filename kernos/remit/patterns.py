@@ -1,6 +1,7 @@
 """One spelling for the hosts in scope patterns, the same as for hosts in URLs. Matching itself is Rego's."""
 
 import re
+from functools import lru_cache
 
 import ada_url
 
@@ -11,7 +12,12 @@ _PATH = re.compile(r"fs:path:(/(?!\.\.?(/|$))[^/]+)+")
 
 
 def normalised(pattern: str) -> str:
-    if not pattern.startswith(HOST_SCOPE) or not (match := _HOST_PATTERN.fullmatch(pattern, len(HOST_SCOPE))):
+    return _normalised_host(pattern) if pattern.startswith(HOST_SCOPE) and len(pattern) < 1024 else pattern
+
+
+@lru_cache(maxsize=1024)
+def _normalised_host(pattern: str) -> str:
+    if not (match := _HOST_PATTERN.fullmatch(pattern, len(HOST_SCOPE))):
         return pattern
     subdomains, host, rest = match.groups("")
     try:

@@ -4,6 +4,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.support.needs import need
 from tests.support.service import GATED, Served
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
@@ -21,7 +22,7 @@ def service(new_site):
 def browser():
     names = filter(None, [os.environ.get("KERNOS_CHROMIUM"), "chromium", "chromium-browser", "google-chrome"])
     program = next(filter(None, map(shutil.which, names)), None)
-    assert program, "these tests need Chromium; install it, or name it in KERNOS_CHROMIUM"
+    need(program, "Chromium; install it, or name it in KERNOS_CHROMIUM")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=QUIET)
 
