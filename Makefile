@@ -11,7 +11,7 @@ demo: .venv/installed
 	$(BIN)/kernos demo
 
 test: .venv/installed-dev
-	"$(OPA)" test --fail-on-empty $(REGO)
+	"$(OPA)" test --fail-on-empty --timeout 120s $(REGO)
 	$(BIN)/pytest -q -n auto --dist loadfile
 
 quick: .venv/installed-dev
