@@ -1,5 +1,7 @@
 """Serving many clients on Streamable HTTP. There are no sessions: each request stands on its own bearer remit."""
 
+import asyncio
+import signal
 import socket
 from collections.abc import Sequence
 from pathlib import Path
@@ -92,9 +94,14 @@ async def serve(proxy: Proxy, listener: Listener) -> None:
     except OSError:
         raise ConfigError("--tls-cert and --tls-key: expected a certificate and its unencrypted key, in PEM") from None
     server = uvicorn.Server(config)
+
+    def drain(*_: object) -> None:
+        server.should_exit = True
+
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, drain)
     if proxy.link:
         # No client can restart the server here, so the proxy ends, and whatever supervises it can.
-        proxy.link.ended.add_done_callback(lambda _: setattr(server, "should_exit", True))
+        proxy.link.ended.add_done_callback(drain)
     tell(f"serving MCP at {listener.url}")
     await server.serve([listener.socket])
     if proxy.link and proxy.link.ended.done():

@@ -2,6 +2,8 @@
 
 import json
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import httpx2
@@ -64,13 +66,19 @@ def test_a_request_needs_a_remit_and_this_machines_host_and_origin(site, headers
     assert len(received(site, "echo")) - before == (status == 200)
 
 
-def test_the_proxy_ends_with_an_error_when_its_server_does(site):
-    command = [KERNOS, "mcp", "-c", site.config, "--listen", "0", "--json", "--", *site.server]
+@pytest.mark.parametrize(("tool", "told", "status"), [("stop", "has stopped", 1), ("hang", "did not answer", 0)])
+def test_the_proxy_answers_what_is_under_way_before_it_ends_with_its_server_or_on_sigterm(site, tool, told, status):
+    command = [KERNOS, "mcp", "-c", site.config, "--listen", "0", "--json", "--timeout", "2", "--", *site.server]
     headers = {"Authorization": f"Bearer {site.token(**site.claims)}", "Accept": "application/json"}
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as proxy:
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as proxy, ThreadPoolExecutor() as pool:
         try:
-            url, stop = json.loads(proxy.stdout.readline())["url"], {**CALL, "params": {"name": "stop"}}
-            assert "has stopped" in direct_session().post(url, json=stop, headers=headers, timeout=120).text
-            assert proxy.wait(60) == 1
+            url, call = json.loads(proxy.stdout.readline())["url"], {**CALL, "params": {"name": tool}}
+            answer = pool.submit(direct_session().post, url, json=call, headers=headers, timeout=120)
+            while not received(site, tool) and not answer.done():
+                time.sleep(0.05)
+            if tool == "hang":
+                proxy.terminate()
+            assert told in answer.result().text
+            assert proxy.wait(60) == status
         finally:
             proxy.terminate()
