@@ -67,15 +67,15 @@ class AsyncKernel:
             return await asyncio.to_thread(kernel.decide_request, request, audit_only=audit_only)
         trial = kernel.prepare(request, audit_only)
         if not isinstance(trial, Trial):
-            return await asyncio.to_thread(kernel._turn_away, *trial)
+            return await asyncio.to_thread(kernel.turn_away, *trial)
         if any(place.tree for place in trial.question.call.places):
-            return await asyncio.to_thread(kernel._conclude, trial)
+            return await asyncio.to_thread(kernel.conclude, trial)
         answer = await trial.question.ask_async()
         try:
             # A commit that has nothing to wait for is quicker than the hop to a thread.
-            return kernel._settle(trial, answer, wait=False)
+            return kernel.settle(trial, answer, wait=False)
         except WouldWait:
-            return await asyncio.to_thread(kernel._settle, trial, answer)
+            return await asyncio.to_thread(kernel.settle, trial, answer)
 
     async def carry_out(
         self, capability: str, tool: str, args: dict[str, Any], action: Callable[[Intent], Awaitable[Any]]

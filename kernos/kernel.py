@@ -93,7 +93,7 @@ class Kernel:
     def decide_request(self, request: RawRequest, *, audit_only: bool = False) -> Decision:
         """`decide`, for a request as a mapping or JSON bytes. With `audit_only`, some refusals come back `waived`."""
         trial = self.prepare(request, audit_only)
-        return self._conclude(trial) if isinstance(trial, Trial) else self._turn_away(*trial)
+        return self.conclude(trial) if isinstance(trial, Trial) else self.turn_away(*trial)
 
     def prepare(self, raw: RawRequest, audit_only: bool = False) -> Trial | TurnedAway:
         """The steps before Rego. They record nothing."""
@@ -116,14 +116,14 @@ class Kernel:
         question = self._asker.question(self.policy.engine, remit, memo, call, situation)
         return Trial(request, arguments, remit, memo, rows, cost, question, audit_only)
 
-    def _conclude(self, trial: Trial) -> Decision:
+    def conclude(self, trial: Trial) -> Decision:
         # 4. Rego decides.
         answer = trial.question.ask()
         if trial.question.call.places:
             answer = floor.look_inside_trees(trial, answer)
-        return self._settle(trial, answer)
+        return self.settle(trial, answer)
 
-    def _settle(self, trial: Trial, answer: Answer, wait: bool = True) -> Decision:
+    def settle(self, trial: Trial, answer: Answer, wait: bool = True) -> Decision:
         # 5. Record the decision, together with its charge and capability, or its request for approval.
         settlement = Settlement(trial, answer, self.config.approvals, self.clock, wait)
         try:
@@ -138,7 +138,7 @@ class Kernel:
             self.shadow.submit(case, trial.arguments.size)
         return decision
 
-    def _turn_away(self, refusal: Refused, request: Request | None, arguments: Arguments | None) -> Decision:
+    def turn_away(self, refusal: Refused, request: Request | None, arguments: Arguments | None) -> Decision:
         body = turned_away(refusal, request, arguments)
         try:
             event = ledger.record(self.database, ledger.UNVERIFIED_RUN, "tool.refused", body, refusal.reason)

@@ -40,6 +40,8 @@ class CallFacts(msgspec.Struct, omit_defaults=True):
     targets: tuple[str, ...] = ()
     places: tuple[Place, ...] = ()
     own_files: tuple[str, ...] = ()
+    link_scopes: tuple[str, ...] = ()
+    """Those of `scopes` that are needed only because a symlink stands there. A decision does not list them."""
 
 
 class Situation(msgspec.Struct, omit_defaults=True):
@@ -63,7 +65,7 @@ def establish(
     facts.kind, facts.system_of_record = spec.kind, tool.system_of_record
     facts.writes, facts.read_only = spec.writes, not spec.writes
     try:
-        facts.scopes, facts.write_scopes, facts.targets, facts.places = tool.reach(args, remit)
+        facts.scopes, facts.write_scopes, facts.targets, facts.places, facts.link_scopes = tool.reach(args, remit)
     except Refused as refusal:
         facts.problem = {"reason": refusal.reason, "detail": refusal.detail}
         return facts

@@ -107,10 +107,10 @@ def _refuse_unexecutable(kernel: Kernel, request: Request) -> Decision:
     """Put it to Rego as an unknown tool, so that it is recorded, charged nothing and ranked like any other reason."""
     trial = kernel.prepare(request)
     if not isinstance(trial, Trial):
-        return kernel._turn_away(*trial)
+        return kernel.turn_away(*trial)
     refusal, question = not_executable(request.tool), trial.question
     call = msgspec.structs.replace(question.call, problem={"reason": refusal.reason, "detail": refusal.detail})
     trial.question = question.about(call, question.situation)
     # A key would bring back an allow that `decide` gave earlier.
     trial.request = msgspec.structs.replace(request, idempotency_key=None)
-    return kernel._conclude(trial)
+    return kernel.conclude(trial)

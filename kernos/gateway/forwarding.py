@@ -35,7 +35,7 @@ def _resolved(deriver: PathDeriver, path: Any, writes: bool) -> Any:
         with suppress(Refused):
             if not deriver.resolve:
                 return deriver.reach(path, writes).targets[0]
-            found = resolve(deriver._written(path))
+            found = resolve(deriver.absolute(path))
             # Told to delete or rename a symlink, a tool must not be handed its target.
             return found.link if found.link and writes and deriver.extent != "directory" else found.path
     return path

@@ -31,6 +31,8 @@ class Reach(NamedTuple):
     targets: tuple[str, ...] = ()
     """Canonical paths and URLs."""
     places: tuple[Place, ...] = ()
+    link_scopes: tuple[str, ...] = ()
+    """For a write that names a symlink, the link's own folder. It is needed too, but is no target of the call."""
 
 
 def combined(reaches: Iterable[Reach]) -> Reach:

@@ -39,7 +39,7 @@ class PathDeriver(ArgumentDeriver):
         return os.path.normpath(beside_file(Path(root), info))
 
     def reach(self, value: str, writes: bool) -> Reach:
-        written = self._written(value)
+        written = self.absolute(value)
         found = resolve(written) if self.resolve else _as_written(written)
         name = self._respelled(found.path)
         tree = self.extent == "tree" or (self.extent == "file" and writes and found.is_folder)
@@ -53,12 +53,13 @@ class PathDeriver(ArgumentDeriver):
         places = with_aliases(Place(found.path, tree, writes, self.resolve))
         if found.link:
             places += (Place(found.link, False, writes),)
+        link_scopes: tuple[str, ...] = ()
         if found.link and writes and self.extent != "directory":
-            beside = PATH_SCOPE + (self._respelled(found.link).rpartition("/")[0] or "/")
-            scopes += () if beside in scopes else (beside,)
-        return Reach(scopes, scopes if writes else (), (name,), places)
+            link_scopes = (PATH_SCOPE + (self._respelled(found.link).rpartition("/")[0] or "/"),)
+        return Reach(scopes, scopes if writes else (), (name,), places, link_scopes)
 
-    def _written(self, value: str) -> str:
+    def absolute(self, value: str) -> str:
+        """The path as written, from the root if it is relative."""
         if not value or "\0" in value or len(value) > MAX_PATH:
             raise Underivable(f"the path is empty, holds a NUL or is longer than {MAX_PATH} characters")
         if value.startswith("/"):

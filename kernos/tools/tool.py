@@ -55,7 +55,11 @@ class Tool:
                 faults.append(Underivable(f"{type(deriver).__name__} failed with {type(error).__name__}"))
         if faults:
             raise min(faults, key=lambda fault: isinstance(fault, Underivable))
-        return reaches[0] if len(reaches) == 1 else combined(reaches or [self._own_reach])
+        reach = reaches[0] if len(reaches) == 1 else combined(reaches or [self._own_reach])
+        if reach.link_scopes:
+            more = tuple(scope for scope in reach.link_scopes if scope not in reach.scopes)
+            return reach._replace(scopes=reach.scopes + more, write_scopes=reach.write_scopes + more, link_scopes=more)
+        return reach
 
     def certain_schema(self) -> dict[str, Any]:
         """The tool's schema, with what its derivers and `amount` insist on."""

@@ -36,3 +36,14 @@ def test_nor_through_a_link_or_a_tree(site, kernel):
 def test_their_neighbours_are_ordinary_files(site, kernel):
     paths = [site.folder / "notes.txt", site.folder / "policies-old/a.rego"]
     assert {reason(site, kernel, "fs.write", path) for path in paths} == {"within_remit"}
+
+
+def test_a_write_that_names_a_symlink_needs_the_links_folder_too(site, kernel):
+    for folder in ("granted", "other"):
+        (site.files / folder).mkdir()
+    (site.files / "other/link").symlink_to(site.files / "granted/file")
+    token, args = site.token(scopes=[f"fs:path:{site.files}/granted"]), {"path": f"{site.files}/other/link"}
+    write = kernel.decide(token, "fs.write", args)
+    assert (write.reason, write.scopes) == ("scope_not_granted", [f"fs:path:{site.files}/granted"])
+    assert f"{site.files}/other" in write.detail
+    assert kernel.decide(token, "fs.read", args).allowed
