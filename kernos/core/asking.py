@@ -4,7 +4,8 @@ from weakref import WeakKeyDictionary
 
 from kernos.config import Config
 from kernos.core.facts import CallFacts, Situation
-from kernos.core.question import Answers, Layout, Openings, Question
+from kernos.core.question import Layout, Openings, Question
+from kernos.core.reuse import Answers
 from kernos.core.trial import Memo
 from kernos.policy.engine import Engine
 from kernos.remit.token import Remit

@@ -13,6 +13,7 @@ import msgspec
 from kernos.config import Config
 from kernos.core.candidates import WORTHWHILE, Candidates
 from kernos.core.facts import CallFacts, Situation
+from kernos.core.reuse import Answers
 from kernos.documents import to_json
 from kernos.errors import Refused
 from kernos.policy.engine import Answer, Engine, InputPath, Reads
@@ -20,7 +21,6 @@ from kernos.policy.facts import CONTRACT
 from kernos.tools.deriver import Place
 
 _NO_APPROVAL = msgspec.Raw(to_json({"given": [], "rejected": False, "queue_full": False}))
-_MAX_ANSWERS, _MAX_REUSED_INPUT = 4096, 4096
 
 Keys = frozenset[str] | None
 """The members of an object that are read, or None for all."""
@@ -116,27 +116,10 @@ def _only(members: Mapping[str, Any], keys: Keys) -> Mapping[str, Any]:
     return {key: members[key] for key in keys if key in members} if keys else {}
 
 
-class Answers:
-    """One engine's answers by input. Rules are pure and `input` holds the time, so an answer lasts a second."""
-
-    def __init__(self) -> None:
-        self._now = 0
-        self._by_input: dict[tuple[bytes, bytes], Answer] = {}
-
-    def get(self, key: tuple[bytes, bytes]) -> Answer | None:
-        return self._by_input.get(key)
-
-    def put(self, key: tuple[bytes, bytes], answer: Answer, now: int) -> None:
-        if now != self._now or len(self._by_input) >= _MAX_ANSWERS:
-            self._now, self._by_input = now, {}
-        if len(key[1]) <= _MAX_REUSED_INPUT:
-            self._by_input[key] = answer
-
-
 class Question:
     """One call, as one engine is asked about it. Asking never raises: a failure is a deny."""
 
-    __slots__ = ("_answers", "call", "engine", "layout", "parts", "situation")
+    __slots__ = ("_alike", "_answers", "call", "engine", "layout", "parts", "situation")
 
     def __init__(
         self,
@@ -148,14 +131,17 @@ class Question:
         answers: Answers | None = None,
     ) -> None:
         self.engine, self.layout, self.call, self.situation = engine, layout, call, situation
-        self.parts = (opening, layout.rest(call, situation))
         self._answers = answers
+        self._alike = answers.alike(engine, call) if answers and call.places else call
+        self.parts = (opening, layout.rest(self._alike, situation))
+        """Questions whose parts are equal have one answer."""
 
     def about(self, call: CallFacts, situation: Situation) -> "Question":
         return Question(self.engine, self.layout, self.parts[0], call, situation, self._answers)
 
     def document(self) -> bytes:
-        return b"".join(self.parts)
+        opening, rest = self.parts
+        return opening + (rest if self._alike is self.call else self.layout.rest(self.call, self.situation))
 
     def recall(self) -> Answer | None:
         problem = self.call.problem
@@ -176,7 +162,8 @@ class Question:
             return failure(refusal)
 
     def _keep(self, answer: Answer) -> Answer:
-        if self._answers:
+        # That refusal's detail names the very file.
+        if self._answers and answer.reason != "protected_target":
             self._answers.put(self.parts, answer, self.call.now)
         return answer
 

@@ -47,6 +47,8 @@ class Answer(msgspec.Struct, frozen=True):
     """floor_check: the positions of the places that no remit reaches."""
     names: tuple[str, ...] = ()
     """floor_check: how the lower-cased names of protected files start, for whoever walks a tree."""
+    telling: tuple[str, ...] | None = None
+    """floor_check: the floor treats alike all files in one folder whose lower-cased names start with none of these."""
 
 
 class Reads(NamedTuple):

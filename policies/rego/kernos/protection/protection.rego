@@ -49,6 +49,16 @@ names contains name if {
 	some name in [parts[0], parts[count(parts) - 1]]
 }
 
+# METADATA
+# description: |
+#   Every name in any list. Entries match whole names or their starts, so below the top two levels, where `/proc/*`
+#   stands, a file's name has no bearing on `clear` unless it starts with one of these.
+telling contains name if {
+	some entry in array.concat(_barred(true), _exceptions)
+	some name in split(entry, "/")
+	name != ""
+}
+
 _barred(false) := _credentials
 
 _barred(true) := array.concat(_credentials, _unwritable)

@@ -21,3 +21,8 @@ test_names_are_the_ends_of_the_by_name_entries if {
 }
 
 test_a_missing_floor_is_an_error if _check([]).reason == "policy_error" with data.kernos.floor as {}
+
+test_every_name_in_any_list_is_telling if {
+	lists := {"credentials": [".ENV.*"], "persistence": ["a/b/c"], "system": ["/usr/*"], "exceptions": ["/usr/src"]}
+	_check([]).telling == [".env.", "a", "b", "c", "src", "usr"] with data.kernos.floor as lists
+}
