@@ -2,38 +2,47 @@
 
 OPA trims every trailing zero from a number that is written with a point, so `5000.0 > 5` is false and `10.0 <= 1` is
 true (seen in 1.15.1 and 1.17.0). Input and data therefore never spell a whole number that way, and here users' Rego is
-kept from doing so. Lines stay where they are.
+kept from doing so. A number becomes a number and a call a call, so statements parse as before, on the same lines.
 """
 
 import re
 
-_TOKEN = re.compile(
+_CODE = re.compile(
     r"""
-        \$["`].* | "(?:\\.|[^"\\\n])*" | `[^`]*` | \#.*
+        "(?:\\.|[^"\\\n])*" | `[^`]*` | \#.*
       | (?<![\w.])(?P<whole>[0-9]*0)\.0+(?![\w.])
-      | (?<![\w.])(?P<conversion>to_number\()
-      | (?P<opening>[(\[{]) | (?P<closing>[)\]}]) | (?P<comma>,)
+      | (?P<opening>(?<![\w.])to_number\( | \$["`] | [(\[{])
+      | (?P<closing>[)\]}]) | (?P<comma>,)
     """,
     re.VERBOSE,
 )
+_TEMPLATE_TEXT = {
+    '$"': re.compile(r'\\. | (?P<opening>\{) | (?P<closing>")', re.VERBOSE),
+    "$`": re.compile(r"\\\{ | (?P<opening>\{) | (?P<closing>`)", re.VERBOSE),
+}
+_CONVERSION = "to_number("
+_OWN_CONVERSION = re.compile(r"^(?:default\s+)?to_number\([^()]*\)\s*(?::=|if\b)", re.MULTILINE)
 
 
 def with_whole_numbers(rego: str) -> str:
-    """`100.0` becomes `100`, and `to_number(x)` becomes `(to_number(x)+0)`, since a sum is spelt afresh."""
-    edits: list[tuple[int, int, str]] = []
-    # For each open bracket, where its `to_number(` starts, if it is one with a single operand.
-    brackets: list[int | None] = []
-    for token in _TOKEN.finditer(rego):
-        if token["whole"]:
-            edits.append((*token.span(), token["whole"]))
-        elif token["conversion"] or token["opening"]:
-            brackets.append(token.start() if token["conversion"] else None)
-        elif token["comma"] and brackets:
-            brackets[-1] = None
-        elif token["closing"] and brackets and (start := brackets.pop()) is not None:
-            edits += [(start, start, "("), (token.end(), token.end(), "+0)")]
+    """`100.0` becomes `100`, and `to_number(x)` becomes `plus(0, to_number(x))`, since a sum is spelt afresh."""
+    is_builtin = not _OWN_CONVERSION.search(rego)
     parts, done = [], 0
-    for start, end, text in sorted(edits):
-        parts += [rego[done:start], text]
-        done = end
+    brackets = [""]
+    while token := _TEMPLATE_TEXT.get(brackets[-1], _CODE).search(rego, done):
+        text, kind = token[0], token.lastgroup
+        converting = is_builtin and brackets[-1] == _CONVERSION
+        if kind == "whole":
+            text = token["whole"]
+        elif kind == "opening":
+            brackets.append(text)
+            text = f"plus(0, {text}" if is_builtin and text == _CONVERSION else text
+        elif kind == "comma" and converting:
+            # In `to_number(x, n)`, the variable now takes the sum.
+            brackets[-1], text = "(", "),"
+        elif kind == "closing" and brackets[1:]:
+            brackets.pop()
+            text += ")" if converting else ""
+        parts += [rego[done : token.start()], text]
+        done = token.end()
     return "".join([*parts, rego[done:]])
