@@ -63,7 +63,6 @@ def declared_reasons(modules: Iterable[Module]) -> dict[str, Reason]:
         for module in modules
         if module.source.builtin
         for rule in module.rules
-        for note in rule.get("annotations") or []
-        # Files are parsed as one, so a note on `decision` lands on every rule of that name.
-        if "reason" in (custom := note.get("custom", {})) and f"reason: {custom['reason']}" in module.source.text
+        for note in rule["annotations"]
+        if "reason" in (custom := note.get("custom", {}))
     }

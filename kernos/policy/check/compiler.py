@@ -92,7 +92,7 @@ def _parse_together(texts: list[str]) -> dict[str, Node]:
     for kind in ("imports", "rules"):
         for statement in joined.get(kind, []):
             index = bisect_right(starts, line_of(statement) - 1) - 1
-            for node in walk([statement, statement.get("annotations")]):
+            for node in (*walk(statement), *statement.get("annotations", [])):
                 if "location" in node:
                     node["location"]["row"] -= starts[index]
             trees[index][kind].append(statement)
@@ -109,6 +109,11 @@ def _parse_alone(text: str) -> Node:
     if done.returncode:
         raise ConfigError(_describe(done.stderr, {}))
     tree: Node = json.loads(done.stdout, object_hook=_without_text)
+    # opa hands a note of scope `document` to every rule of that name, and so across files that are parsed together.
+    above = 0
+    for rule in tree.get("rules", []):
+        rule["annotations"] = [note for note in rule.get("annotations", []) if above < line_of(note) < line_of(rule)]
+        above = line_of(rule)
     return tree
 
 
@@ -124,13 +129,15 @@ def _describe(output: bytes, origins: dict[str, str]) -> str:
     lines = []
     for error in errors:
         place = error.get("location")
-        where = f"{place['file']}:{place['row']}: " if place else ""
+        where = f"{place['file']}:{place['row'] or 1}: " if place else ""
         lines.append(f"{where}{error['message']}; {_fix(error)}")
     return re.sub(r"\b\d+\.rego\b", lambda name: origins.get(name[0], name[0]), "\n".join(lines))
 
 
 def _fix(error: Node) -> str:
     details = error.get("details") or {}
+    if error["message"] in ("empty module", "package expected"):
+        return "start the file with `package kernos.policies.<name>`, or remove it"
     if details.get("oneOf"):
         keys = [str(key) for key in details["oneOf"]]
         return suggestion(error["message"].rpartition(".")[2], keys, f"use one of: {', '.join(keys)}")

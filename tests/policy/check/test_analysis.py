@@ -29,6 +29,11 @@ def test_rego_that_does_not_compile_names_file_and_line(rule, words):
         analyse_files({"fine": POLICY, "broken": f"package lib\n\n{rule}\n"})
 
 
+def test_an_empty_file_says_what_it_lacks():
+    with pytest.raises(ConfigError, match=r"^blank\.rego:1: .*start the file with `package"):
+        analyse_files({"blank": ""})
+
+
 def test_a_warm_start_runs_no_opa_and_names_the_files_where_they_now_are(monkeypatch):
     cold = analyse_files({"web": POLICY})
     (finding,) = cold.findings({})
@@ -54,6 +59,7 @@ def test_files_parsed_together_give_the_trees_that_each_gives_alone(monkeypatch)
         "# METADATA\n# title: a\npackage a\n\nimport input.call as c\n\n# METADATA\n# title: p\np if c.writes # end",
         '  package b["c-d"].e\nimport future.keywords.in\nq := `\npackage z\n`\n\n\n',
         "package empty",
+        "package c\n\n# METADATA\n# scope: document\n# custom: {location: Oslo}\np if true",
         *(source.text for source in core_sources()[:3]),
     ]
     together = compiler._parse_together(texts)
