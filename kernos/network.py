@@ -1,9 +1,10 @@
 """How Kernos reaches the services that its configuration names."""
 
 import os
+import re
 from ipaddress import ip_address
 from typing import TYPE_CHECKING, Annotated
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from pydantic import AfterValidator
 
@@ -18,13 +19,29 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def protected_url(url: str) -> str:
-    """Accept a URL only if nobody on the way can read or change the exchange."""
+def _split(url: str) -> SplitResult:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or "\\" in parts.netloc:
         raise ValueError("expected an http:// or https:// URL")
-    if parts.scheme == "http" and not is_loopback(parts.hostname):
+    if parts.port == 0:
+        raise ValueError("expected a port from 1 to 65535")
+    return parts
+
+
+def protected_url(url: str) -> str:
+    """Accept a URL only if nobody on the way can read or change the exchange."""
+    parts = _split(url)
+    if parts.scheme == "http" and not is_loopback(parts.hostname or ""):
         raise ValueError("plain http is for this machine only; use https")
+    return url
+
+
+def check_url(url: str) -> str:
+    """Accept a URL only if it is safe to show and to put in a request line."""
+    if "@" in _split(url).netloc:
+        raise ValueError("a URL may not hold a user or password; use `token`")
+    if not re.fullmatch(r"[!-\[\]-~]+", url):
+        raise ValueError("expected a URL in ASCII, without spaces")
     return url
 
 

@@ -10,9 +10,9 @@ from typing import Any
 from kernos.errors import ConfigError
 from kernos.policy.bundle.archive import BadBundle, unpack
 from kernos.policy.bundle.contents import Bundle
-from kernos.policy.bundle.data import compose
+from kernos.policy.bundle.data import compose, read_data
 from kernos.policy.engine import Engine
-from kernos.policy.sources import core_sources, read_data, read_sources
+from kernos.policy.sources import core_sources, read_sources
 
 
 def bundle_from_folders(

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
-from kernos.network import protected_url
+from kernos.network import check_url, protected_url
 from kernos.settings import Duration, LocalPath, Settings
 
 
@@ -18,20 +18,6 @@ def check_name(name: str) -> str:
 
 
 BundleName = Annotated[str, AfterValidator(check_name)]
-
-
-def check_url(url: str) -> str:
-    """Accept a plain http or https URL, which is then safe to show and to put in a request line."""
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or not re.fullmatch(r"[!-\[\]-~]+", url):
-        raise ValueError("expected an http or https URL in ASCII, without spaces")
-    if "@" in parts.netloc:
-        raise ValueError("a URL may not hold a user or password; use `token`")
-    if parts.port == 0:
-        raise ValueError("expected a port from 1 to 65535")
-    return url
-
-
 Url = Annotated[str, AfterValidator(check_url)]
 
 

@@ -1,18 +1,17 @@
-"""Finding Rego and its data on disk: Kernos's own, and the user's."""
+"""Finding Rego on disk: Kernos's own, and the user's."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kernos.errors import ConfigError
 from kernos.policy.numerals import with_whole_numbers
 
 _OWN = Path(__file__).parent / "rego"
 _FIXTURES = "kernos/testing"
-_DATA_FILES = ("data.json", "data.yaml", "data.yml")
+DATA_FILES = ("data.json", "data.yaml", "data.yml")
 _LITTER = ("._", ".#")
 """What macOS and Emacs leave beside a file."""
 _DECIDING_RULE = re.compile(
@@ -62,26 +61,9 @@ def read_tests(paths: Iterable[str | os.PathLike[str]]) -> list[Source]:
     return [source for source in _user_sources(paths) if _is_test(source)]
 
 
-def read_data(paths: Iterable[str | os.PathLike[str]]) -> dict[str, Any]:
-    """Every data.json and data.yaml as one document, in which `limits/data.json` is `data.limits`."""
-    data: dict[str, Any] = {}
-    for root in map(Path, paths):
-        for file, place in files_under(root):
-            if file.name.lower() in _DATA_FILES:
-                document = _read_document(file)
-                for folder in reversed(place.parent.parts):
-                    document = {folder: document}
-                if not isinstance(document, dict):
-                    raise ConfigError(
-                        f"{file}: must hold an object; or move it to a folder, whose name becomes its key"
-                    )
-                _merge(data, document, file, "data")
-    return data
-
-
 def _own_sources(*, fixtures: bool) -> list[Source]:
     return [
-        Source(f"core/{place}", _read_text(file), f"kernos/policy/rego/{place}", True)
+        Source(f"core/{place}", read_text(file), f"kernos/policy/rego/{place}", True)
         for file, place in files_under(_OWN)
         if place.suffix == ".rego" and place.is_relative_to(_FIXTURES) == fixtures
     ]
@@ -92,7 +74,7 @@ def _user_sources(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Source]:
     taken: set[str] = set()
     for root in map(Path, paths):
         for file, place in files_under(root):
-            named = file == root and file.name.lower() not in _DATA_FILES
+            named = file == root and file.name.lower() not in DATA_FILES
             if not (named or place.suffix.lower() == ".rego") or (real := os.path.realpath(file)) in seen:
                 continue
             seen.add(real)
@@ -102,7 +84,7 @@ def _user_sources(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Source]:
                 copy += 1
                 path = f"policies-{copy}/{stem}.rego"
             taken.add(path.casefold())
-            yield Source(path, with_whole_numbers(_read_text(file)), str(file), False)
+            yield Source(path, with_whole_numbers(read_text(file)), str(file), False)
 
 
 def _is_test(source: Source) -> bool:
@@ -137,31 +119,10 @@ def _descend(folder: Path, place: PurePosixPath, above: frozenset[str]) -> Itera
             yield entry, place / entry.name
 
 
-def _read_text(file: Path) -> str:
+def read_text(file: Path) -> str:
     try:
         return file.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise ConfigError(f"cannot read {file}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{file}: is not UTF-8 text; save it as UTF-8") from None
-
-
-def _read_document(file: Path) -> Any:
-    from kernos.documents import from_json, load_yaml
-
-    try:
-        # Through JSON either way: YAML's dates and numeric keys become text, as they do in opa.
-        text = _read_text(file) if file.suffix.lower() == ".json" else json.dumps(load_yaml(file), default=str)
-        return from_json(text.encode())
-    except (ValueError, TypeError) as error:
-        raise ConfigError(f"{file}: cannot be used as data: {error}") from None
-
-
-def _merge(data: dict[str, Any], more: dict[str, Any], file: Path, where: str) -> None:
-    for key, value in more.items():
-        if key not in data:
-            data[key] = value
-        elif isinstance(data[key], dict) and isinstance(value, dict):
-            _merge(data[key], value, file, f"{where}.{key}")
-        else:
-            raise ConfigError(f"{file}: another data file sets {where}.{key} too; keep it in one")

@@ -65,7 +65,7 @@ def test_an_always_name_that_no_policy_has_stops_the_load(tmp_path):
         ({"kernos": {"floor": {"credentials": ".ssh"}}}, "list of strings"),
         ({"limit": float("nan")}, "what JSON can hold"),
         ({"limit": "\ud800"}, "what JSON can hold"),
-        ({"limits": {"daily": 2}}, "data.limits.daily is set both"),
+        ({"limits": {"daily": 2}}, "data file sets data.limits.daily too"),
     ],
 )
 def test_data_cannot_touch_what_is_not_the_operators(tmp_path, data, message):

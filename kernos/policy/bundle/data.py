@@ -1,13 +1,14 @@
 """A bundle's `data`: the operator's documents, and the floor's defaults with the operator's changes."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date
 from pathlib import Path
 from typing import Any
 
-from kernos.documents import from_json_whole, load_yaml
+from kernos.documents import from_json, from_json_whole, load_yaml
 from kernos.errors import ConfigError
+from kernos.policy.sources import DATA_FILES, files_under, read_text
 
 _FLOOR = Path(__file__).parents[1] / "rego/kernos/floor/data.yaml"
 
@@ -18,9 +19,27 @@ def canonical(document: object) -> bytes:
     return text.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").encode()
 
 
+def read_data(paths: Iterable[Path]) -> dict[str, Any]:
+    """Every data.json and data.yaml as one document, in which `limits/data.json` is `data.limits`."""
+    data: dict[str, Any] = {}
+    for file, place in (found for root in paths for found in files_under(root)):
+        if file.name.lower() not in DATA_FILES:
+            continue
+        try:
+            document = from_json(read_text(file).encode()) if file.suffix.lower() == ".json" else load_yaml(file)
+        except ValueError as error:
+            raise ConfigError(f"{file}: not valid JSON: {error}") from None
+        for folder in reversed(place.parent.parts):
+            document = {folder: document}
+        if not isinstance(document, dict):
+            raise ConfigError(f"{file}: must hold an object; or move it to a folder, whose name becomes its key")
+        data = _merge(data, _as_json(document, str(file)), str(file))
+    return data
+
+
 def compose(from_files: Mapping[str, Any], inline: Mapping[str, Any]) -> dict[str, Any]:
     """All of `data` but `data.kernos.bundle`."""
-    data = _merge(_as_json(from_files), _as_json(inline), "data")
+    data = _merge(from_files, _as_json(inline, "`data`"), "`data`")
     ours = data.pop("kernos", {})
     if "system" in data:
         raise ConfigError("data.system belongs to OPA; give your data another name")
@@ -37,12 +56,13 @@ def compose(from_files: Mapping[str, Any], inline: Mapping[str, Any]) -> dict[st
     return {**data, "kernos": {"floor": floor}}
 
 
-def _as_json(document: Mapping[str, Any]) -> dict[str, Any]:
+def _as_json(document: Mapping[str, Any], origin: str) -> dict[str, Any]:
+    """YAML's dates and numeric keys become text, as they do in opa."""
     try:
         text = json.dumps(document, ensure_ascii=False, allow_nan=False, default=_date_as_text)
         plain: dict[str, Any] = from_json_whole(text.encode())
     except (TypeError, ValueError, RecursionError) as error:
-        raise ConfigError(f"data must be what JSON can hold: {error}") from None
+        raise ConfigError(f"{origin}: data must be what JSON can hold: {error}") from None
     return plain
 
 
@@ -52,10 +72,10 @@ def _date_as_text(value: object) -> str:
     return value.isoformat()
 
 
-def _merge(first: dict[str, Any], second: dict[str, Any], place: str) -> dict[str, Any]:
+def _merge(first: Mapping[str, Any], more: Mapping[str, Any], origin: str, place: str = "data") -> dict[str, Any]:
     merged = dict(first)
-    for key, value in second.items():
+    for key, value in more.items():
         if key in first and not (isinstance(value, dict) and isinstance(first[key], dict)):
-            raise ConfigError(f"{place}.{key} is set both in a data file and under `data`; keep one")
-        merged[key] = _merge(first[key], value, f"{place}.{key}") if key in first else value
+            raise ConfigError(f"{origin}: another data file sets {place}.{key} too; keep it in one place")
+        merged[key] = _merge(first[key], value, origin, f"{place}.{key}") if key in first else value
     return merged

@@ -10,9 +10,10 @@ import yaml
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 
 from kernos.errors import ConfigError
+from kernos.network import check_url
 from kernos.policy.bundle.feeds import HOLD
 from kernos.policy.bundle.signing import ALGORITHM, key_id, public_pem
-from kernos.policy.settings import check_name, check_url
+from kernos.policy.settings import check_name
 from kernos.policy.wire import ENTRIES
 
 FLAGS = ("--server", "--authentication=token", "--authorization=basic", "--skip-version-check")

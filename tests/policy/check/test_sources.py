@@ -1,7 +1,8 @@
 import pytest
 
 from kernos.errors import ConfigError
-from kernos.policy.sources import core_sources, fixture_sources, read_data, read_sources, read_tests
+from kernos.policy.bundle.data import compose, read_data
+from kernos.policy.sources import core_sources, fixture_sources, read_sources, read_tests
 
 POLICY = 'package kernos.policies.a\n\n# Déjà vu\ndeny contains {"reason": "no"} if input.call.writes\n'
 
@@ -77,9 +78,15 @@ def test_data_is_placed_by_folder(tmp_path):
         ({"data.json": '{"a": 1}', "a/data.json": "2"}, "data.a too"),
         ({"data.json": "[1]"}, "must hold an object"),
         ({"data.json": '{"a": 1, "a": 2}'}, "duplicate"),
-        ({"data.yaml": "a: .nan"}, "cannot be used as data"),
+        ({"data.yaml": "a: .nan"}, "data.yaml: data must be what JSON can hold"),
+        ({"data.yaml": "a: !!set {b}"}, "found set"),
     ],
 )
 def test_ambiguous_data_is_refused(tmp_path, files, words):
     with pytest.raises(ConfigError, match=words):
         read_data([write(tmp_path, files)])
+
+
+def test_a_time_in_a_data_file_is_rfc_3339_as_it_is_under_data(tmp_path):
+    data = compose(read_data([write(tmp_path, {"data.yaml": "freeze: 2027-01-04T09:00:00Z"})]), {})
+    assert data["freeze"] == "2027-01-04T09:00:00+00:00"
