@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from kernos.policy.check.fields import either_of, entries, iterate, mention, wrong_type
+from kernos.policy.check.fields import check_stored_list, either_of, entries, iterate, mention, wrong_type, wrong_unit
 from kernos.policy.check.shapes import TYPES, type_of
 from kernos.policy.check.spelling import suggestion
-from kernos.policy.check.values import AMOUNT, AMOUNTS, Doubt, Trace, Value, constant
+from kernos.policy.check.values import AMOUNT, AMOUNTS, NANOSECONDS, Doubt, Trace, Value, constant
 from kernos.policy.engine import InputPath
 
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
@@ -39,6 +39,7 @@ def is_member(value: Value, collection: Value, trace: Trace) -> bool | None:
     if collection.keys_of is not None and value.is_constant:
         trace.prove((*collection.keys_of, str(value.options[0])))
     if collection.is_constant and not entries(collection.options[0]):
+        check_stored_list(collection, trace)
         return False
     looking = trace.inner()
     _, element = iterate(collection, looking)
@@ -75,6 +76,8 @@ def _check(name: str, value: Value, other: Value, trace: Trace) -> bool:
     path = value.path
     if path is None:
         return True
+    if other.shape is NANOSECONDS:
+        wrong_unit(value, trace)
     if name not in _MIRRORED:
         mention(value, other.options, trace)
     if _tests_presence(name, value, other, trace):
@@ -115,6 +118,9 @@ def _tests_presence(name: str, value: Value, other: Value, trace: Trace) -> bool
     if name == "neq" and other.options in ((None,), ("",)):
         trace.prove(value.path)
         return True
+    if name == "equal" and not default and value.shape.types == {"boolean"} and other.options == (True,):
+        # It says just what the bare flag says.
+        trace.prove(value.path)
     return other.options == (None,) or bool(default and fold("equal", default, other))
 
 

@@ -68,7 +68,7 @@ class Evaluation:
         return self.read(steps, Body(self, Trace(self.notes, "")))
 
     def read(self, steps: list[Node], body: Body) -> Value:
-        place, stored = self._book.root, constant(self._data)
+        place, stored = self._book.root, replace(constant(self._data), stored_at="data")
         for position, step in enumerate(steps):
             if place.rules:
                 return body.descend(self._use(place, (), body.trace), steps[position:])

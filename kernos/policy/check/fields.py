@@ -8,6 +8,7 @@ from kernos.policy.check.spelling import near_miss, suggestion
 from kernos.policy.check.syntax import spell
 from kernos.policy.check.values import (
     AMOUNTS,
+    IN_SECONDS,
     KIND,
     TOOL,
     UNKNOWN,
@@ -29,6 +30,9 @@ def look_up(holder: Value, key: Value, trace: Trace) -> Value:
         return _amount_so_far(key, trace)
     if holder.path is not None and isinstance(name, str):
         return _input_field(holder, holder.path, name, trace)
+    if holder.path is None and holder.shape.types == {"array"} and "number" not in key.shape.types:
+        message = f"{key.name} is {either_of(key.shape.types)}, but is used as a position in a list"
+        wrong_type(key, message, "search a list with `in`", trace)
     if holder.is_constant:
         mention(key, [place for place, _ in entries(holder.options[0])], trace)
         if key.options:
@@ -43,6 +47,7 @@ def look_up(holder: Value, key: Value, trace: Trace) -> Value:
 
 def iterate(holder: Value, trace: Trace) -> tuple[Value, Value]:
     """Any key of `holder`, and the element under it."""
+    check_stored_list(holder, trace)
     if holder.is_constant:
         pairs = entries(holder.options[0])
         trace.require(bool(pairs))
@@ -83,12 +88,29 @@ def wrong_type(value: Value, message: str, fix: str, trace: Trace) -> None:
         trace.notes.faults.add(finding)
 
 
+def check_stored_list(holder: Value, trace: Trace) -> None:
+    """A list of one is easily written without its brackets, and opa does not know the types of data."""
+    if holder.stored_at and holder.shape.types in ({"string"}, {"number"}):
+        message = f"{holder.name} is {either_of(holder.shape.types)}, which has no members"
+        wrong_type(holder, message, "write it as a list, or compare it with ==", trace)
+
+
+def wrong_unit(value: Value, trace: Trace) -> None:
+    """Report a time in seconds where nanoseconds are expected."""
+    if value.path in IN_SECONDS:
+        message = f"{value.name} is in seconds, but Rego's time builtins count nanoseconds"
+        wrong_type(value, message, f"write {value.name} * 1000000000", trace)
+
+
 def _constant_field(holder: Value, key: Value, trace: Trace) -> Value:
     pairs = entries(holder.options[0])
     found = [element for place, element in pairs if place in key.options]
     trace.require(bool(found) if key.is_constant or key.iterated or not found else None)
     trace.names_tool |= key.by_tool
-    return derived(constant(*found) if found else UNKNOWN, [holder, key])
+    value = constant(*found) if found else UNKNOWN
+    if holder.stored_at and key.is_constant and isinstance(key.options[0], str):
+        value = replace(value, stored_at=spell(holder.stored_at, key.options))
+    return derived(value, [holder, key])
 
 
 def _input_field(holder: Value, above: InputPath, name: str, trace: Trace) -> Value:

@@ -7,10 +7,10 @@ from itertools import islice, product
 from typing import Any
 
 from kernos.policy.check.comparisons import COMPARISONS, agreed, compare, is_member
-from kernos.policy.check.fields import either_of, look_up, mention
+from kernos.policy.check.fields import either_of, look_up, mention, wrong_unit
 from kernos.policy.check.shapes import ANY, TYPES, Members, Shape, of_type
 from kernos.policy.check.syntax import Node
-from kernos.policy.check.values import MOST_OPTIONS, Doubt, Trace, Value, constant, derived, one_of
+from kernos.policy.check.values import MOST_OPTIONS, NANOSECONDS, Doubt, Trace, Value, constant, derived, one_of
 
 
 def _texts(value: Any) -> tuple[str, ...]:
@@ -48,6 +48,7 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "or": lambda one, other: Members((*one, *(member for member in other if member not in one))),
     "array.concat": list.__add__,
 }
+_GIVE_A_TIME = ("time.parse_ns", "time.parse_rfc3339_ns", "time.add_date")
 
 
 def apply(name: str, operands: list[Value], trace: Trace) -> Value:
@@ -99,8 +100,17 @@ def _declared(name: str, operands: list[Value], trace: Trace) -> Value:
         _check_operand(name, operand, _shape(parameter), trace)
     if name == "type_name":
         return Value(of_type("string"), type_of=operands[0].path)
-    if name == "glob.match" and operands[1].options == ([],):
-        _check_glob(operands[0], trace)
+    if name.startswith("time."):
+        for operand in operands:
+            # A time may come with its zone, as a list.
+            wrong_unit((operand.parts or {}).get(0, operand), trace)
+    if name in _GIVE_A_TIME:
+        return Value(NANOSECONDS)
+    if name == "glob.match":
+        starts = [re.split(r"[*?[{\\]", str(pattern))[0] for pattern in operands[0].options]
+        mention(operands[2], starts, trace, is_prefix=True)
+        if operands[1].options == ([],):
+            _check_glob(operands[0], trace)
     if name == "startswith":
         mention(operands[0], operands[1].options, trace, is_prefix=True)
     if folded := _fold(name, operands):

@@ -14,6 +14,9 @@ KIND: InputPath = ("call", "kind")
 AMOUNT: InputPath = ("call", "amount")
 ARGS: InputPath = ("call", "args")
 AMOUNTS: InputPath = ("usage", "amounts")
+IN_SECONDS: tuple[InputPath, ...] = (("now",), ("remit", "iat"), ("remit", "nbf"), ("remit", "exp"))
+NANOSECONDS = Shape(frozenset({"number"}))
+"""A time as Rego's builtins give it."""
 MOST_OPTIONS = 1000
 
 Proof = tuple[Literal["present", "typed"], InputPath]
@@ -64,6 +67,8 @@ class Value:
     """It is `object.keys` of this part of the input."""
     type_of: InputPath | None = None
     """It is `type_name` of this part of the input."""
+    stored_at: str | None = None
+    """The place in the operator's data that it was read from."""
 
     @property
     def is_constant(self) -> bool:
@@ -75,7 +80,7 @@ class Value:
 
     @property
     def name(self) -> str:
-        return "this value" if self.path is None else spell("input", self.path)
+        return (self.stored_at or "this value") if self.path is None else spell("input", self.path)
 
 
 UNKNOWN = Value()

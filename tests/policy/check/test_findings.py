@@ -21,6 +21,7 @@ TOOLS = {
     "payments.issue": ToolShape(
         "payment.issue", True, arguments({"account": TEXT, "amount": NUMBER}, {"memo": TEXT, "days": NUMBER})
     ),
+    "jobs.stop": ToolShape(None, False, arguments({}, {"force": {"type": "boolean"}})),
     "payments.refund": ToolShape("payment.refund", True, arguments({"account": TEXT, "amount": NUMBER})),
     "legacy.refund": ToolShape("payment.refund", False, arguments({})),
     "notes.rank": ToolShape("note.rank", False, arguments({"rank": TEXT})),
@@ -39,6 +40,7 @@ TOOLS = {
     "queue.push": ToolShape(None, False, arguments({"size": {}})),
 }
 DATA = {"limits": {"payments.issue": 10, "notes.rank": 3}, "lists": {"frozen": ["a"], "tools": ["payments.issue"]}}
+DATA["lists"]["one"] = "a"
 DATA["lists"]["long"] = [str(number) for number in range(5000)]
 LIBRARY = """package lib.calls
 is_payment if input.call.kind == "payment.issue"
@@ -119,6 +121,9 @@ SOUND = {
     ),
     "a long list": deny(PAY + "input.call.args.account in data.lists.long"),
     "a path split on slashes": deny('glob.match("/exports/*", ["/"], input.targets[_])'),
+    "a flag that must be set": deny('input.call.tool == "jobs.stop"; input.call.args.force == true'),
+    "a date in nanoseconds": deny('input.now * 1000000000 > time.parse_rfc3339_ns("2027-01-01T00:00:00Z")'),
+    "data that is a list or not": deny('is_array(data.lists.one); "a" in data.lists.one'),
     "a bare argument": deny("input.call.args.force"),
     "a type test": deny("is_number(input.call.args.rows); input.call.args.rows < 1"),
     "another rule for absence": deny(PAY + "input.call.args.days > 3", deny(PAY + "not input.call.args.days")),
@@ -280,10 +285,22 @@ FAILS_OPEN = {
     "the network": (deny('http.send({"method": "get", "url": "x"}).body'), "impure", "http.send"),
     "the network under another name": (deny("count([]) with count as net.lookup_ip_addr"), "impure", "net.lookup"),
     "a path split on dots": (deny('glob.match("/exports/*", [], input.targets[_])'), "glob_delimiter", '["/"]'),
+    "a flag that must be off": (
+        deny('input.call.tool == "jobs.stop"; input.call.args.force == false'),
+        "optional_argument",
+        "is optional",
+    ),
+    "seconds for nanoseconds": (deny('time.weekday(input.now) == "Sunday"'), "wrong_type", "input.now * 1000000000"),
+    "seconds with a zone": (deny('time.clock([input.now, "UTC"])[0] > 18'), "wrong_type", "in seconds"),
+    "seconds against a date": (deny('input.now > time.parse_ns("2006", "2027")'), "wrong_type", "in seconds"),
+    "text searched as a list": (deny(PAY + "input.call.args.account in data.lists.one"), "wrong_type", "lists.one is"),
+    "text iterated as a list": (deny("data.lists.one[_] in input.scopes"), "wrong_type", "as a list"),
+    "a list used as a set": (deny(PAY + "data.lists.frozen[input.call.args.account]"), "wrong_type", "with `in`"),
+    "a misspelt glob": (deny('glob.match("payment.*", [], input.call.tool)'), "unknown_tool", "`payments.`"),
     "the clock": (deny("time.now_ns() > 1"), "impure", "input.now"),
     "chance": (deny('rand.intn("a", 2) == 1'), "impure", "rand.intn"),
     "the environment": (deny("opa.runtime().env.X"), "impure", "opa.runtime"),
-    "the machine's zone": (deny('time.weekday([input.now, zone]) == "Sunday"', 'zone := "Local"'), "impure", "zone"),
+    "the machine's zone": (deny('time.weekday([0, zone]) == "Sunday"', 'zone := "Local"'), "impure", "zone"),
     "a certificate's dates": (deny('crypto.x509.parse_and_verify_certificates("")[0]'), "impure", "clock"),
     "print": (deny("print(input.call.args)"), "impure", "logs"),
 }
