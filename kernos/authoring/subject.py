@@ -38,10 +38,9 @@ class Subject:
         whole = [path for path in named if path.is_file() and path.suffix.lower() in (".yaml", ".yml", ".gz", ".tgz")]
         if whole and len(named) > 1:
             raise ConfigError(f"{whole[0]} stands for a whole policy; name it alone")
-        absent = config_file == _USUAL_CONFIG and not os.path.lexists(config_file)
         if whole and whole[0].suffix.lower() in (".yaml", ".yml"):
-            return cls.defined(read_yaml(whole[0], Definition), None if absent else config_file)
-        config = _without_tools() if named and absent else load(config_file)
+            return cls.defined(read_yaml(whole[0], Definition), config_file)
+        config = _load_if_there(config_file) if named else load(config_file)
         if not named:
             return cls(config)
         if whole:
@@ -50,10 +49,9 @@ class Subject:
         return cls(config.model_copy(update=own), None, config.always)
 
     @classmethod
-    def defined(cls, definition: Definition, config_file: Path | None = None) -> Self:
+    def defined(cls, definition: Definition, config_file: Path = _USUAL_CONFIG) -> Self:
         """The policy of a bundle definition, with the tools of its own `config` if it has one."""
-        file = definition.config or config_file
-        config = load(file) if file else _without_tools()
+        config = load(definition.config) if definition.config else _load_if_there(config_file)
         own = {"policies": definition.policies, "data": definition.data, "always": definition.always, "bundle": None}
         return cls(config.model_copy(update=own), None, config.always)
 
@@ -95,8 +93,9 @@ class Subject:
         return bundle_from_folders(self.folders, data=config.data, always=config.always)
 
 
-def _without_tools() -> Config:
-    return Config(keys=(Path("issuer.pub"),))
+def _load_if_there(file: Path) -> Config:
+    """Only the usual file may be absent, and then there are no tools."""
+    return load(file) if file != _USUAL_CONFIG or os.path.lexists(file) else Config(keys=(Path("issuer.pub"),))
 
 
 def _published(source: BundleSource, state: Path) -> Bundle:

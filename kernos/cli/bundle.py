@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from kernos.cli.shell import emit, fields, json_option
+from kernos.cli.shell import config_option, emit, fields, json_option, say
 from kernos.errors import ConfigError, KernosError
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -45,9 +45,16 @@ def keygen(name: str, as_json: bool) -> None:
 @click.option("--output", "-o", type=_FILE, help=f"Default: {_PUBLISHED}/NAME.tar.gz.")
 @_version
 @_after
+@config_option
 @json_option
 def build(
-    definition: Path, key: Path, output: Path | None, version: int | None, after: str | None, as_json: bool
+    definition: Path,
+    key: Path,
+    output: Path | None,
+    version: int | None,
+    after: str | None,
+    config: Path,
+    as_json: bool,
 ) -> None:
     """Check and test the policies of a DEFINITION, then sign them as the next version."""
     from kernos.authoring.subject import Subject
@@ -59,12 +66,14 @@ def build(
 
     defined = read_yaml(definition, Definition)
     private = read_private_key(key)
-    subject = Subject.defined(defined)
+    subject = Subject.defined(defined, config)
     bundle = defined.checked(subject.tools)
     tests = require_passing(subject)
     output = output or _PUBLISHED / f"{defined.name}.tar.gz"
     bundle = publish(bundle, private, output, lifetime=defined.lifetime, version=version, after=after)
     _show({"file": str(output), **bundle.summary(time()), "tests": tests}, as_json)
+    if defined.policies and not subject.tools:
+        say("No tools are configured, so arguments, tool ids and kinds were not checked.", err=True)
 
 
 @command.command()

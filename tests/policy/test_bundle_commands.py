@@ -137,3 +137,13 @@ def test_a_stock_opa_is_shut_until_its_bundle_comes_and_can_keep_it(tmp_path):
             eventually(lambda: ask(opa) == revision and Path("kept/bundles/core/bundle.tar.gz").exists())
     with stock_opa(tmp_path, *FLAGS, "--config-file=opa.json") as opa:
         assert eventually(lambda: ask(opa) == revision)
+
+
+def test_a_build_is_checked_against_the_same_tools_as_policy_check():
+    Path("kernos.yaml").write_text(json.dumps({"keys": ["issuer.pub"], "tools": TOOLS}))
+    rule = Path("finance/payments/payments.rego")
+    rule.write_text(rule.read_text() + 'deny contains {"reason": "r"} if input.call.args.acount == "x"\n')
+    assert "misspelt_field" in bundle("build", "finance.yaml", status=1)
+    Path("kernos.yaml").rename("gateway.yaml")
+    assert "misspelt_field" in bundle("build", "finance.yaml", "--config", "gateway.yaml", status=1)
+    assert not ARCHIVE.exists()

@@ -95,7 +95,9 @@ def _read(file: Path) -> bytes:
     try:
         return file.read_text(encoding="utf-8-sig").encode()
     except OSError as error:
-        raise ConfigError(f"cannot read the key {file}: {error.strerror}") from None
+        raise ConfigError(
+            f"cannot read the key {file}: {error.strerror}; `kernos bundle keygen` makes a pair"
+        ) from None
 
 
 def _wrong_key(file: Path, kind: str, suffix: str) -> str:
