@@ -109,7 +109,7 @@ class AsyncKernel:
 
 
 def _is_small(request: RawRequest) -> bool:
-    if isinstance(request, bytes):
+    if isinstance(request, bytes | str):
         return len(request) <= _SMALL
     room, pending = _SMALL, [request.args if isinstance(request, Request) else request]
     while pending and room >= 0:

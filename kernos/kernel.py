@@ -199,7 +199,7 @@ class Kernel:
         return effect.succeed(intent, returned)
 
     def receipt(self, decision_id: str) -> Receipt | None:
-        event = ledger.by_name(self.database.read, decision_id)
+        event = ledger.by_name(self.database.read, str(decision_id))
         return receipts.receipt_of(self.database.read, event) if event else None
 
     # Tools
@@ -279,4 +279,4 @@ class Kernel:
     def events(
         self, *, run: str | None = None, reason: str | None = None, kinds: Sequence[str] = ()
     ) -> Iterator[ledger.Event]:
-        return ledger.events(self.database, run=run, reason=reason, kinds=kinds)
+        return ledger.events(self.database, run=run, reason=reason, kinds=[kinds] if isinstance(kinds, str) else kinds)

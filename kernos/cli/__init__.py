@@ -58,6 +58,9 @@ class _Kernos(click.Group):
         except KernosError as error:
             _report(error, as_json)
             ctx.exit(2 if isinstance(error, ConfigError) else 1)
+        except UnicodeEncodeError:
+            _report(ConfigError("an argument is not UTF-8 text"), as_json)
+            ctx.exit(2)
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(1)

@@ -18,6 +18,7 @@ from kernos.store.ledger import RESERVED
 MAX_REQUEST = 8 * 1024 * 1024
 MAX_NESTING = 64
 
+_NO_RUN = (RESERVED, "krt1.", "kcap1.", "kusr1.")
 _is_id = re.compile(ID_PATTERN).fullmatch
 
 
@@ -44,7 +45,7 @@ class Arguments(msgspec.Struct):
     """Nothing in them needs masking."""
 
 
-RawRequest = Request | Mapping[str, Any] | bytes
+RawRequest = Request | Mapping[str, Any] | bytes | str
 
 
 def read_request(raw: RawRequest) -> Request:
@@ -52,6 +53,7 @@ def read_request(raw: RawRequest) -> Request:
         request = raw
     else:
         try:
+            raw = raw.encode() if isinstance(raw, str) else raw
             request = msgspec.convert(parse_json(raw) if isinstance(raw, bytes) else raw, Request)
         except (msgspec.ValidationError, UnicodeError) as error:
             raise _invalid(f"the request is not {{remit_token, tool, args}}: {str(error)[:200]}") from None
@@ -62,8 +64,8 @@ def read_request(raw: RawRequest) -> Request:
         _check_id("idempotency_key", request.idempotency_key)
     if request.run_id is not None:
         _check_id("run_id", request.run_id)
-        if request.run_id.startswith(RESERVED):
-            raise _invalid(f"a run_id cannot start with {RESERVED}")
+        if request.run_id.startswith(_NO_RUN):
+            raise _invalid(f"a run_id cannot start with {RESERVED}, or be a token or capability")
     return request
 
 

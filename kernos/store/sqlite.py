@@ -29,6 +29,7 @@ class SqliteDatabase(Database):
         self._cursor: sqlite3.Cursor | None = None
         self._inode: int | None = None
         self._modified = 0
+        self._closed = False
         self._durable = False
         _databases.add(self)
 
@@ -59,6 +60,10 @@ class SqliteDatabase(Database):
             self._lock.release()
 
     def close(self) -> None:
+        self._closed = True
+        self._disconnect()
+
+    def _disconnect(self) -> None:
         with self._lock:
             cursor, self._cursor = self._cursor, None
             if cursor:
@@ -92,7 +97,7 @@ class SqliteDatabase(Database):
         return result
 
     def _failed(self, error: Exception) -> StoreUnavailable:
-        self.close()
+        self._disconnect()
         why = error.strerror if isinstance(error, OSError) else error
         return StoreUnavailable(f"the store {Path(self._path).name} cannot be used: {why}")
 
@@ -105,7 +110,7 @@ class SqliteDatabase(Database):
                     self._check_header()
                     self._modified = found.st_mtime_ns
                 return self._cursor
-            self.close()
+            self._disconnect()
         self._cursor = self._connect()
         return self._cursor
 
@@ -120,6 +125,8 @@ class SqliteDatabase(Database):
                     raise
 
     def _connect(self) -> sqlite3.Cursor:
+        if self._closed:
+            raise StoreUnavailable("the store has been closed")
         # A store that vanishes is not made anew: an empty one would forget revocations and spent budgets.
         path, first = Path(self._path), self._inode is None
         if first and not path.exists():
@@ -150,7 +157,7 @@ class SqliteDatabase(Database):
     def before_fork(self) -> None:
         """A child would think that it holds the parent's file locks, and writes could then be lost."""
         self._lock.acquire()
-        self.close()
+        self._disconnect()
 
     def after_fork(self, child: bool) -> None:
         if child:

@@ -9,6 +9,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from kernos import ConfigError, Refused
@@ -106,7 +107,7 @@ def test_a_spoilt_file_denies_until_it_is_restored(new_site, damage):
     path, token = site.folder / "state.db", site.token()
     with site.kernel() as kernel:
         kernel.revoke("rem_gone")
-        kernel.database.close()
+        kernel.database.read("PRAGMA wal_checkpoint(TRUNCATE)")
         backup = path.read_bytes()
         assert kernel.decide(token, *NOW).allowed
         damage(path)
@@ -187,3 +188,35 @@ def test_a_server_that_cannot_write_denies_until_it_can(new_site, server):
         assert kernel.decide(site.token(), *LARGE).reason == "store_unavailable"
         assert eventually_allowed(kernel, site.token())
         assert audit.verify(kernel.database).faults == []
+
+
+@pytest.mark.parametrize("password", ["p@hunter2", "hunter2/x"])
+def test_a_password_that_libpq_would_misplace_is_not_quoted(password):
+    with pytest.raises(ConfigError, match="percent-encode") as caught:
+        postgres.PostgresDatabase(f"postgresql://ana:{password}@127.0.0.1/kernos")
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_postgres_database_works_or_is_refused_at_the_start(new_site, request):
+    server = request.getfixturevalue("postgres")
+    taken = server.new_database()
+    with psycopg.connect(taken, autocommit=True) as connection:
+        connection.execute("create table users (id int)")
+        for encoding in ("sql_ascii", "latin1"):
+            connection.execute(f"create database in_{encoding} encoding '{encoding}' template template0")
+    beside = server.url.rpartition("/")[0]
+    for url, cause in ((taken, "of its own"), (f"{beside}/in_latin1", "UTF8")):
+        with pytest.raises(ConfigError, match=cause):
+            new_site(store=url).kernel()
+    site = new_site(store=f"{beside}/in_sql_ascii")
+    with site.kernel() as kernel:
+        call = ("clock.now", {"zone": "東京"})
+        kernel.consume(kernel.decide(site.token(), *call).capability, *call)
+        assert not audit.verify(kernel.database).faults
+
+
+def test_a_closed_kernel_allows_nothing(new_site):
+    site = new_site()
+    with site.kernel(lambda: 1e9) as kernel:
+        assert kernel.decide(token := site.token(), *NOW).allowed
+    assert kernel.decide(token, *NOW).reason == "store_unavailable"
