@@ -173,3 +173,24 @@ def test_no_parser_loads_until_its_dialect_is_used():
 def test_the_dialect_must_be_stated():
     with pytest.raises(ValidationError, match="dialect"):
         SqlDeriver(arg="query")
+
+
+@pytest.mark.parametrize("dialect", ["sqlite", "mysql"])
+def test_a_text_of_too_many_terms_is_refused_before_it_is_parsed(dialect):
+    for sql in ("select a" + ",a" * 70_000, "select 1" + "+1" * 40_000):
+        assert "64,000" in refusal(dialect, sql).detail
+
+
+@pytest.mark.parametrize("dialect", ["sqlite", "mysql"])
+def test_the_densest_bulk_inserts_are_within_the_limit(dialect):
+    assert touched(dialect, "insert into t values (1,1)" + ",(-1,'')" * 30_000) == "t!"
+    assert touched(dialect, "insert into t (a,b) values (1,'x');" * 7400 + "delete from u") == "t! u!"
+    assert touched(dialect, "select a from t where a in (1" + ",1" * 70_000 + ") union select a from u") == "t u"
+
+
+def test_only_lists_of_values_are_left_out_of_a_sqlite_parse():
+    assert touched("sqlite", "select 1 from ('a', 'b') where 1 in (1)") == "a b"
+    assert touched("sqlite", "insert into t values (1), ((select 1 from u)), (2)") == "t! u"
+    assert touched("sqlite", "select 'in (', x from u where ')' in ('a')") == "u"
+    assert touched("sqlite", 'select 1 from "in (1, 2)"') == "in (1, 2)"
+    assert "line 3, column 1" in refusal("sqlite", "insert into t values ('é'),\n(2)\n\\ x").detail

@@ -66,8 +66,9 @@ _TABLE_STATEMENTS = [
         (r"(?:analyze table|optimize table|truncate(?: table)?) ", rf"({_TABLE})", True),
     ]
 ]
-_LITERALS = re.compile(r"\( (?:1|''|\?|null)(?: , (?:1|''|\?|null))++ \)")
-_ROWS = re.compile(r"(\( 1 , 1 \))(?: , \( 1 , 1 \))++")
+_LITERAL = r"(?:(?:- )?1|''|\?|null|true|false)"
+_LITERALS = re.compile(rf"\( {_LITERAL}(?: , {_LITERAL})++ \)")
+_ROWS = re.compile(rf"(\( {_LITERAL}(?: , 1)? \))(?: , \( {_LITERAL}(?: , 1)? \))++")
 
 _DIALECT = MySQL()
 # sqlglot warns of each statement it cannot parse. Here that is a refusal, so ours quote nothing and are dropped.
@@ -76,6 +77,7 @@ logging.getLogger("sqlglot").addFilter(lambda record: not record.getMessage().st
 
 class MysqlWalk(Walk):
     def statements(self) -> Iterator[Node]:
+        seen = set()
         for statement in mysql_text.statements(self.text):
             written = statement.words()
             if explain := _EXPLAIN.match(written):
@@ -85,6 +87,10 @@ class MysqlWalk(Walk):
                 continue
             verb = statement.tokens[0][0].lower()
             spelling, self._names = statement.respelt(DEFINITION_KEYWORDS if verb in ("create", "alter") else KEYWORDS)
+            # A dump repeats one statement with other values.
+            if (outline := (spelling, *self._names)) in seen:
+                continue
+            seen.add(outline)
             self._unseen = set(range(len(self._names)))
             self._home: str | None = None
             self._meanings: Counter[str] = Counter()
@@ -123,6 +129,7 @@ class MysqlWalk(Walk):
         elif verb == "delete":
             spelling = spelling.replace(" . *", "")
         spelling = _ROWS.sub(r"\1", _LITERALS.sub("( 1 , 1 )", spelling))
+        self.count_terms(spelling)
         try:
             tokens = _DIALECT.tokenize(spelling)
             # The parser backtracks. A budget of nodes keeps its time linear.

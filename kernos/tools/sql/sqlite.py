@@ -36,6 +36,15 @@ _CATALOGS = {"sqlite_schema": "sqlite_master", "sqlite_temp_schema": "sqlite_tem
 _RAW_STORAGE = words("sqlite_dbpage sqlite_dbdata sqlite_dbptr")
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _QUOTED = re.compile(r"""--[^\n]*|/\*.*?(?:\*/|\Z)|((?:'[^']*')++|(?:"[^"]*")++|(?:`[^`]*`)++|\[[^\]]*\])""", re.DOTALL)
+_LITERAL = r"[ \t\r\n]*+(?:-?[0-9]++(?:\.[0-9]++)?|x'(?:[0-9a-f]{2})*+'|(?:'[^']*+')++|\?|null|true|false)[ \t\r\n]*+"
+_ROW = rf"[ \t\r\n]*+\({_LITERAL}(?:,{_LITERAL})*+\)"
+# Only after these two reserved words is a string in parentheses surely a value, and not the name of a table.
+_LISTS = re.compile(
+    rf"""--[^\n]*|/\*.*?(?:\*/|\Z)|'[^']*'?|"[^"]*"?|`[^`]*`?|\[[^\]]*\]?
+      | (values){_ROW}(?:[ \t\r\n]*+,{_ROW})*+ | (in){_ROW}
+      | [\w$@:\#\x80-\U0010ffff]+""",
+    re.ASCII | re.DOTALL | re.IGNORECASE | re.VERBOSE,
+)
 _DOUBLED = re.compile("\"\"|''|``")
 
 _local = threading.local()
@@ -47,13 +56,15 @@ class SqliteWalk(Walk):
     def statements(self) -> Iterator[Node]:
         if not hasattr(_local, "parser"):
             _local.parser = Syntaqlite()
+        text = _LISTS.sub(_without_values, self.text)
+        self.count_terms(text)
         try:
             # The public parse methods drop a statement that has an error without saying so.
-            answer = _local.parser._call("parse", sql=self.text)
+            answer = _local.parser._call("parse", sql=text)
         except SyntaqliteError:
             raise unparsable("SQLite", self.text, None) from None
         if errors := answer["errors"]:
-            position = len(self.text.encode()[: errors[0]["start_offset"]].decode(errors="ignore"))
+            position = len(text.encode()[: errors[0]["start_offset"]].decode(errors="ignore"))
             raise unparsable("SQLite", self.text, position)
         for statement in filter(None, answer["statements"]):
             # The schema that a definition's unqualified names belong to.
@@ -217,6 +228,12 @@ _HANDLERS: dict[str, Callable[[SqliteWalk, Node, Ctes], Ctes | None]] = {
     "Variable": SqliteWalk._variable,
     "WithClause": SqliteWalk._with,
 }
+
+
+def _without_values(token: re.Match[str]) -> str:
+    """A list of plain values as one value, padded so that an error after it keeps its place."""
+    word = token[1] or token[2]
+    return f"{word}(1)".ljust(len(token[0])) if word else token[0]
 
 
 def _unquoted(token: str) -> str:

@@ -5,14 +5,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from kernos.errors import Refused
 from kernos.tools.deriver import Reach, Underivable
 
 MAX_BYTES = 256 * 1024
+MAX_TERMS = 64_000
+"""For the parsers that take kilobytes for each name, value or operator."""
 
 FORMAT_PLACEHOLDER = r"%(?:\(\w+\))?s"
 """`%s` and `%(name)s`, as Python's drivers write them."""
 
 _FILLED_IN = re.compile(FORMAT_PLACEHOLDER)
+_TERM = re.compile(
+    r"""--[^\n]*|/\*.*?(?:\*/|\Z)|([\w$]+|'[^']*'?|"[^"]*"?|`[^`]*`?|\[[^\]]*\]?|\((?=\s*+\()|[^\s,.()])""", re.DOTALL
+)
 _NEEDS_QUOTES = re.compile(r'[."*]')
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
@@ -54,6 +60,7 @@ class Walk(ABC):
         self._tables: set[str] = set()
         self._written: set[str] = set()
         self._functions: set[str] = set()
+        self._terms = 0
 
     @abstractmethod
     def statements(self) -> Iterator[Any]:
@@ -79,6 +86,13 @@ class Walk(ABC):
             (*functions, *[f"sql:table:{name}" for name in sorted(self._tables)]),
             (*functions, *[f"sql:table:{name}" for name in sorted(self._written)]),
         )
+
+    def count_terms(self, text: str) -> None:
+        """Call this with all that is about to be parsed."""
+        if len(self.text) > MAX_TERMS:
+            self._terms += sum(map(bool, _TERM.findall(text)))
+            if self._terms > MAX_TERMS:
+                raise Refused("request_too_large", f"the SQL has over {MAX_TERMS:,} names, values and operators")
 
     def table(self, schema: str | None, name: str, written: bool) -> None:
         spelling = self._spell(schema, name)
