@@ -17,6 +17,9 @@ from kernos.errors import ConfigError, describe
 
 Model = TypeVar("Model", bound=BaseModel)
 
+MAX_YAML_DEPTH, MAX_YAML_REPEATS = 100, 1_000_000
+_SCANNING_HINT = "; indent with plain spaces, and put a value that starts with *, @, % or ` in quotes"
+
 to_json = msgspec.json.Encoder(decimal_format="number").encode
 to_sorted_json = msgspec.json.Encoder(decimal_format="number", order="deterministic").encode
 
@@ -53,15 +56,48 @@ class _Loader(yaml.CSafeLoader):
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
+    def whole_number(self, node: yaml.ScalarNode) -> int:
+        """YAML 1.1 reads the account `0123` as 83, and `1:30` as 90."""
+        if re.match(r"[-+]?0[0-9_]|.*:", node.value):
+            problem = "a number with a leading zero or a colon is ambiguous; write it plainly, or in quotes"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        return self.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.whole_number)
+
+
+def _check_extent(raw: bytes) -> None:
+    """Deep nesting would crash the loader, and aliases can make a few lines stand for more than memory holds."""
+    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    values = repeats = 0
+    for event in yaml.parse(raw, _Loader):
+        values += 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+            sizes[event.anchor] = MAX_YAML_REPEATS + 1  # Until it ends, an alias of it is a loop.
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = values - before
+        elif isinstance(event, yaml.AliasEvent):
+            values, repeats = values + sizes.get(event.anchor, 0), repeats + sizes.get(event.anchor, 0)
+        if len(opened) > MAX_YAML_DEPTH or repeats > MAX_YAML_REPEATS:
+            problem = f"it nests over {MAX_YAML_DEPTH} deep, or its aliases repeat over {MAX_YAML_REPEATS:,} values"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)  # type: ignore[arg-type]
+
 
 def load_yaml(path: Path) -> Any:
     try:
-        return yaml.load(path.read_bytes(), _Loader)
+        raw = path.read_bytes()
+        _check_extent(raw)
+        return yaml.load(raw, _Loader)
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}") from None
+        hint = _SCANNING_HINT if isinstance(error, yaml.scanner.ScannerError) else ""
+        raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}{hint}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:
@@ -83,9 +119,11 @@ def read_yaml(path: Path, model: type[Model], *, environment: bool = False) -> M
 
 def _expand(value: Any, where: str) -> Any:
     def variable(match: re.Match[str]) -> str:
-        escaped, name = match.groups()
+        escaped, name, default = match.groups()
         if escaped:
             return match[0][1:]
+        if default:
+            raise ConfigError(f"{where.rstrip('.')}: a variable cannot have a default; write ${{{name}}}")
         if not os.environ.get(name):
             raise ConfigError(f"{where.rstrip('.')}: the environment variable {name} is empty or not set; set it")
         return os.environ[name]
@@ -94,4 +132,4 @@ def _expand(value: Any, where: str) -> Any:
         return {key: _expand(item, f"{where}{key}.") for key, item in value.items()}
     if isinstance(value, list):
         return [_expand(item, f"{where}{index}.") for index, item in enumerate(value)]
-    return re.sub(r"\$(\$?)\{(\w+)\}", variable, value) if isinstance(value, str) else value
+    return re.sub(r"\$(\$?)\{(\w+)(:?[-=?+][^}]*)?\}", variable, value) if isinstance(value, str) else value

@@ -1,6 +1,8 @@
 """The tools that a Kernel knows: those of its configuration, and those registered from Python."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -8,8 +10,11 @@ from pydantic import ValidationError
 from kernos.config import Config
 from kernos.errors import ConfigError, describe
 from kernos.policy.facts import ToolShape
+from kernos.tools.deriver import Deriver
+from kernos.tools.path import PathDeriver
 from kernos.tools.run.sql import SqlRun
 from kernos.tools.spec import ToolSpec
+from kernos.tools.sql import SqlDeriver
 from kernos.tools.tool import Tool, tool_id
 
 
@@ -29,7 +34,22 @@ def described_tool(id: str, description: Mapping[str, Any], config: Config) -> T
 def _tool(id: str, spec: ToolSpec, config: Config) -> Tool:
     if isinstance(spec.run, SqlRun) and spec.run.is_in(config.store):
         raise ConfigError(f"tools.{id}.database: this is Kernos's own store; give the tool a database of its own")
+    for name, patterns in config.data_classes.items():
+        for deriver in spec.scopes:
+            for pattern in patterns:
+                if (needed := _as_derived(pattern, deriver)) not in patterns:
+                    raise ConfigError(f"data_classes.{name}: {id} derives {pattern} as {needed}; list that")
     return Tool(id, spec)
+
+
+def _as_derived(pattern: str, deriver: Deriver) -> str:
+    """A data class that is spelt otherwise than the scopes it means would protect nothing, and nobody would see."""
+    if isinstance(deriver, SqlDeriver):
+        return deriver.as_derived(pattern)
+    path = pattern.removeprefix("fs:path:")
+    if isinstance(deriver, PathDeriver) and deriver.resolve and path != pattern and os.path.isfile(path):  # noqa: PTH113
+        return f"fs:path:{Path(path).parent}"
+    return pattern
 
 
 def shapes(tools: Mapping[str, Tool]) -> dict[str, ToolShape]:

@@ -82,3 +82,20 @@ def test_a_configuration_saved_on_windows_is_the_same(tmp_path, encoding):
     (tmp_path / "clean.yaml").write_text(text)
     (tmp_path / "saved.yaml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
     assert vars(load(tmp_path / "saved.yaml")) == vars(load(tmp_path / "clean.yaml"))
+
+
+@pytest.mark.parametrize("table", ["public.customers", "Customers"])
+def test_a_data_class_that_would_miss_its_table_is_an_error(new_site, table):
+    site = new_site(data_classes={"pii": [f"sql:table:{table}"]})
+    with pytest.raises(ConfigError, match=r"data_classes\.pii.*as sql:table:customers"):
+        site.kernel()
+    site.configure(data_classes={"pii": [f"sql:table:{table}", "sql:table:customers"]})
+    site.kernel().close()
+
+
+def test_a_data_class_that_names_a_file_and_not_its_folder_is_an_error(new_site):
+    site = new_site()
+    (site.files / "people.csv").touch()
+    site.configure(data_classes={"pii": [f"fs:path:{site.files}/people.csv"]})
+    with pytest.raises(ConfigError, match=f"as fs:path:{site.files};"):
+        site.kernel()

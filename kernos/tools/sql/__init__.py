@@ -13,6 +13,7 @@ from kernos.tools.sql.walk import MAX_BYTES, Walk
 __all__ = ["SqlDeriver"]
 
 _LONGEST_REMEMBERED = 8192
+_TABLE = "sql:table:"
 
 
 class SqlDeriver(ArgumentDeriver):
@@ -30,6 +31,14 @@ class SqlDeriver(ArgumentDeriver):
             if reach is not None:
                 return reach
         return _reach(self.dialect, self.pure_functions, value)
+
+    def as_derived(self, pattern: str) -> str:
+        """A pattern for tables, as the scope of a query that writes its name without quotes."""
+        name = pattern.removeprefix(_TABLE)
+        if name == pattern or self.dialect == "mysql":
+            return pattern
+        folded = name.encode().lower().decode()
+        return _TABLE + folded.removeprefix("main." if self.dialect == "sqlite" else "public.")
 
 
 def _check(text: str) -> None:
