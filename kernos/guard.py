@@ -1,6 +1,7 @@
 """Guarding Python functions: a decorated function runs only on an allow, and leaves a receipt."""
 
 import inspect
+from base64 import b64encode
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from kernos.kernel import Kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_BINARY = (bytes, bytearray, memoryview)
 
 acting_as: ContextVar[Request | None] = ContextVar("kernos_acting", default=None)
 
@@ -62,7 +65,8 @@ def guard(kernel: "Kernel", tool: str, function: Function) -> Function:
         done = await twin.carry_out(capability, tool, request.args, lambda _: function(*bound.args, **bound.kwargs))
         return done.result
 
-    return cast(Function, guarded_async if inspect.iscoroutinefunction(function) else guarded)
+    awaited = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    return cast(Function, guarded_async if awaited else guarded)
 
 
 def _arguments(bound: inspect.BoundArguments) -> dict[str, Any]:
@@ -77,9 +81,19 @@ def _arguments(bound: inspect.BoundArguments) -> dict[str, Any]:
             if named.keys() & more.keys():
                 raise TypeError("two arguments have one name")
             named |= more
-        return dict(msgspec.to_builtins(named, builtin_types=(Decimal,), enc_hook=_plain))
+        plain = msgspec.to_builtins(named, builtin_types=(Decimal, *_BINARY), enc_hook=_plain, order="deterministic")
+        return dict(_labelled(plain))
     except (TypeError, RecursionError) as error:
         raise Refused("request_invalid", f"the arguments cannot be decided as JSON: {error}") from None
+
+
+def _labelled(value: Any) -> Any:
+    """As bare base64, the bytes of one path would be decided as the text of another."""
+    if isinstance(value, _BINARY):
+        return {"base64": b64encode(value).decode()}
+    if isinstance(value, dict):
+        return {key: _labelled(item) for key, item in value.items()}
+    return [_labelled(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _plain(value: object) -> Any:

@@ -94,7 +94,8 @@ def consume(
         elif effects.read(sql, event.id):
             refusal = Refused("capability_used", "a capability is good once, and this one has been used")
         elif clock() >= held.terms.expires_at:
-            refusal = Refused("capability_expired", "the capability has expired; decide the call again")
+            how = ", under a new idempotency_key" * held.terms.retryable
+            refusal = Refused("capability_expired", f"the capability has expired; decide the call again{how}")
         elif isinstance(intent, str):
             refusal = Refused("capability_mismatch", intent)
         else:

@@ -1,11 +1,13 @@
 """Carrying out an allowed call: consume, act, redact, complete. Every door that causes an effect goes through here."""
 
 import logging
+from inspect import iscoroutine
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernos.core import capabilities, receipts
 from kernos.core.capabilities import Intent
 from kernos.core.receipts import Outcome, Receipt
+from kernos.core.request import read_arguments
 from kernos.errors import KernosError, Refused
 from kernos.store.database import StoreUnavailable
 from kernos.tools.redaction import hidden_fields, redacted
@@ -53,8 +55,8 @@ class Effect:
         try:
             return self._kernel._consume(self._held, self._tool, self._args, None)
         except Refused as refusal:
-            same = refusal.reason == "capability_used" and self._held.record.call.tool == self._tool
-            if not same or not (kept := receipts.kept_result(database.read, self._held)):
+            repeat = refusal.reason == "capability_used" and self._is_the_call_allowed()
+            if not repeat or not (kept := receipts.kept_result(database.read, self._held)):
                 raise
         result, receipt = kept
         if receipt.status != "succeeded":
@@ -63,9 +65,21 @@ class Effect:
             raise failure
         return Performed(result, receipt, repeated=True)
 
+    def _is_the_call_allowed(self) -> bool:
+        record = self._held.record
+        return (record.call.tool, record.args_digest) == (self._tool, read_arguments(self._args).digest)
+
     def succeed(self, intent: Intent, returned: Any) -> Performed:
         result, rollback = returned if isinstance(returned, Done) else (returned, None)
-        result = redacted(result, hidden_fields(self._kernel.tools[self._tool].spec.redact, intent.remit.grants))
+        try:
+            if iscoroutine(result):
+                result.close()
+                raise EffectFailed("the function returned a coroutine, which would act later; await it in `async def`")
+            # This reads iterators and attributes, which is more of the action's own code.
+            result = redacted(result, hidden_fields(self._kernel.tools[self._tool].spec.redact, intent.remit.grants))
+        except Exception as error:
+            self.fail(error)
+            raise
         return Performed(result, self._complete(result, "succeeded", None, rollback))
 
     def fail(self, error: Exception) -> None:

@@ -1,5 +1,6 @@
 """What became of an allowed call. A receipt is read from the events of its decision, intent and outcome."""
 
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any, Literal, get_args
 
@@ -43,14 +44,15 @@ def _plain(value: object) -> Any:
 
 def _encoded(result: Any) -> bytes:
     """Any result at all must get its receipt, since its effect has happened."""
-    try:
+    with suppress(Exception):
         return msgspec.json.encode(result, enc_hook=_plain, order="deterministic")
-    except (TypeError, ValueError, RecursionError):
+    with suppress(Exception):
         return msgspec.json.encode(ascii(result))
+    return msgspec.json.encode(f"<{type(result).__name__}>")
 
 
 def _note(text: object) -> str | None:
-    return None if text is None else mask_text(str(text).encode(errors="replace").decode())
+    return None if text is None else mask_text(str(text))
 
 
 def _box(held: Held) -> SecretBox:

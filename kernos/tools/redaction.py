@@ -19,26 +19,37 @@ def hidden_fields(redact: Mapping[str, list[str]], grants: Collection[str]) -> f
 def redacted(result: Any, hidden: frozenset[str]) -> Any:
     """A copy with those fields masked at any depth, in any letter case, and inside JSON text too.
 
-    Objects become dictionaries, since their classes might not accept the mask.
+    Objects become dictionaries, since their classes might not accept the mask. A result that holds itself, or
+    is too deep to search, is masked whole.
     """
-    if not hidden:
-        return result
-    if isinstance(result, str | bytes):
+    try:
+        return _redacted(result, hidden) if hidden else result
+    except RecursionError:
+        return REDACTED
+
+
+def _redacted(result: Any, hidden: frozenset[str]) -> Any:
+    if isinstance(result, str):
         return _in_text(result, hidden)
+    if isinstance(result, bytes | bytearray | memoryview):
+        raw = bytes(result)
+        text = raw.decode(json.detect_encoding(raw), errors="replace")
+        return raw if (masked := _in_text(text, hidden)) == text else masked.encode(errors="replace")
     if (fields := _fields(result)) is not None:
-        return {k: REDACTED if str(k).casefold() in hidden else redacted(v, hidden) for k, v in fields.items()}
+        return {k: REDACTED if str(k).casefold() in hidden else _redacted(v, hidden) for k, v in fields.items()}
     if isinstance(result, Collection | Iterator):
-        return [redacted(item, hidden) for item in result]
+        return [_redacted(item, hidden) for item in result]
     return result
 
 
-def _in_text(text: str | bytes, hidden: frozenset[str]) -> str | bytes:
+def _in_text(text: str, hidden: frozenset[str]) -> str:
+    """The text as one JSON document, else as JSON Lines."""
+    if "{" not in text:
+        return text
     with suppress(ValueError):
-        parsed = json.loads(text)
-        if isinstance(parsed, dict | list) and (masked := redacted(parsed, hidden)) != parsed:
-            encoded = json.dumps(masked, ensure_ascii=False)
-            return encoded if isinstance(text, str) else encoded.encode()
-    return text
+        parsed = json.loads(text.removeprefix("\ufeff"), strict=False)
+        return text if (masked := _redacted(parsed, hidden)) == parsed else json.dumps(masked, ensure_ascii=False)
+    return "\n".join(_in_text(line, hidden) for line in text.split("\n")) if "\n" in text else text
 
 
 def _fields(value: Any) -> Mapping[Any, Any] | None:

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 from collections import namedtuple
 from dataclasses import dataclass
 from decimal import Decimal
@@ -114,3 +115,76 @@ def test_redaction_reaches_into_any_shape_of_result(wrap):
     masked = json.dumps(redacted({"rows": (row for row in [wrap("ana@example.com")])}, frozenset({"email"})))
     assert REDACTED in masked
     assert "ana@" not in masked
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '\ufeff{"email": "a@b"}',
+        '{"id": 1}\r\n{"email": "a@b"}\r\n',
+        '{"email": "a@b", "note": "two\nlines"}',
+        '{"email": "a@b"}'.encode("utf-16"),
+        bytearray(b'{"email": "a@b"}'),
+    ],
+)
+def test_json_text_is_redacted_however_it_was_saved(text):
+    masked = redacted(text, frozenset({"email"}))
+    assert REDACTED in str(masked)
+    assert "a@b" not in str(masked)
+
+
+def test_a_result_that_cannot_be_searched_is_masked_whole():
+    loop = {"email": "a@b"}
+    loop["self"] = loop
+    assert redacted(loop, frozenset({"email"})) == REDACTED
+
+
+def test_a_result_that_would_act_later_or_fails_while_read_is_a_recorded_failure(site, kernel, paid):
+    async def later():
+        paid.append(1)
+
+    results = [later(), (1 / n for n in [0])]
+    lazy = kernel.tool("clock.lazy", writes=False, scopes="none", redact={"pii": ["email"]})(lambda n: results[n])
+    with acting(site.token(), run_id="run_lazy"):
+        with pytest.raises(EffectFailed, match="coroutine"):
+            lazy(0)
+        with pytest.raises(ZeroDivisionError):
+            lazy(1)
+    assert (paid, [o["status"] for o in outcomes(kernel, "run_lazy")]) == ([], ["failed", "failed"])
+
+
+def test_an_object_with_an_async_call_is_awaited(site, kernel):
+    class Now:
+        async def __call__(self):
+            return 5
+
+    with acting(site.token()):
+        assert asyncio.run(kernel.tool("clock.now")(Now())()) == 5
+
+
+def test_bytes_are_never_decided_as_another_text(site, kernel):
+    scopes = [{"from": "path", "arg": "path", "root": str(site.files)}]
+    size = kernel.tool("fs.size", writes=False, scopes=scopes)(lambda path, data=b"": len(data))
+    with acting(site.token(scopes=[f"fs:path:{site.files}/*"])):
+        assert size("a.txt", b"abc") == 3
+        with pytest.raises(NotAllowed, match="args_invalid"):
+            size(os.fsencode(site.config))
+
+
+def test_a_stored_result_is_given_only_for_the_same_arguments(site, kernel):
+    capability = kernel.decide(site.token(), "clock.now", {"zone": "UTC"}, idempotency_key="k").capability
+    assert kernel.carry_out(capability, "clock.now", {"zone": "UTC"}, lambda _: 5).result == 5
+    with pytest.raises(Refused, match="capability_used"):
+        kernel.carry_out(capability, "clock.now", {"zone": "CET"}, lambda _: 6)
+
+
+def test_a_result_that_cannot_even_be_printed_gets_its_receipt(site, kernel):
+    capability = kernel.decide(site.token(), "clock.now", {}).capability
+    assert kernel.carry_out(capability, "clock.now", {}, lambda _: 10**5000).receipt.status == "succeeded"
+
+
+def test_an_expired_capability_under_a_key_says_how_to_go_on(site, kernel, clock):
+    capability = kernel.decide(site.token(), "clock.now", {}, idempotency_key="k").capability
+    clock.skip(31)
+    with pytest.raises(Refused, match="new idempotency_key"):
+        kernel.consume(capability, "clock.now", {})
