@@ -25,6 +25,7 @@ except ImportError:
 MAX_CONNECTIONS = 8
 """For each process."""
 
+_UNREADABLE = "store: not a URL that libpq reads; percent-encode special characters, such as @ and / in a password"
 _SESSION = f"""
     SET lock_timeout = '{PATIENCE:g}s'; SET idle_in_transaction_session_timeout = '{6 * PATIENCE:g}s';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"""
@@ -52,8 +53,12 @@ class PostgresDatabase(Database):
             stated = conninfo_to_dict(url)
         except psycopg.Error:
             # libpq's message quotes the URL, password and all.
-            raise ConfigError("store: not a URL that libpq reads; percent-encode special characters") from None
-        self._options: dict[str, Any] = {"connect_timeout": 5, "application_name": "kernos", **stated}
+            raise ConfigError(_UNREADABLE) from None
+        # An `@` or `/` in a password moves part of it into these, which errors quote.
+        if "@" in f"{stated.get('host')}{stated.get('port')}{stated.get('dbname')}":
+            raise ConfigError(_UNREADABLE)
+        defaults = {"connect_timeout": 5, "application_name": "kernos"}
+        self._options: dict[str, Any] = {**defaults, **stated, "client_encoding": "utf8"}
         self._migrated = False
         self._start_pool()
 
@@ -105,6 +110,8 @@ class PostgresDatabase(Database):
     def _connect(self) -> _Connection:
         connection = _Connection.connect(autocommit=True, cursor_factory=psycopg.RawCursor, **self._options)
         try:
+            if connection.info.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):
+                raise ConfigError("store: this database cannot hold every text; create one with ENCODING 'UTF8'")
             connection.execute(_SESSION)
             # Only once: a store that has been emptied since would forget revocations and spent budgets.
             if not self._migrated:
@@ -113,8 +120,11 @@ class PostgresDatabase(Database):
                     serial = "BIGINT GENERATED ALWAYS AS IDENTITY"
                     _transaction(connection, lambda sql: schema.migrate(sql, serial), ["kernos:schema"])
                 self._migrated = True
-        except BaseException:
+        except BaseException as error:
             connection.close()
+            if isinstance(error, psycopg.errors.DuplicateTable):
+                clash = error.diag.message_primary
+                raise ConfigError(f"store: {clash}; give Kernos a database, or a schema, of its own") from None
             raise
         return connection
 
