@@ -10,13 +10,16 @@ MAX_TEXT = 4096
 """Longer texts are cut to a digest."""
 MAX_VALUE = 16 * 1024
 """So is a larger argument, and arguments that are together larger than four times this."""
+_KEPT_OF_TEXT = 200
 
 _NAMES = (
     r"pass(?:word|wd|phrase|code)|pwd|secrets?|token|authorization|cookies?|credentials?|signature|cvv|cvc"
     r"|(?:api|access|private|secret|signing|encryption)[-_ ]?key(?:[-_]?id)?|session[-_]?id|card[-_]?number"
 )
 _SHORT_NAMES = r"(?<![a-z])(?:auth|pass|pin|otp|sig)"
-_SECRET_NAME = re.compile(rf"(?:{_NAMES}|{_SHORT_NAMES})(?:[-_]?(?:hash|value|\d+))?$", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    rf"(?:{_NAMES}|{_SHORT_NAMES})(?:[-_]?(?:hash|value|confirm|confirmation|\d+))?$", re.IGNORECASE
+)
 _QUOTED = r"""'(?:[^']|'')*'?|"[^"]*"?"""
 _LABELLED = re.compile(
     rf"""(
@@ -24,12 +27,14 @@ _LABELLED = re.compile(
       | (?:password|identified\ by)\s{{1,8}}(?=['"])
       | --(?:[a-z]{{1,20}}-)?(?:{_NAMES})\s{{1,8}}
       | \bbearer\ (?=\S{{8}})
+      | \ (?:-u|--user)\ ['"]?[^\s:]{{1,64}}:(?!\d+\s)
     )(?:{_QUOTED}|[^\s&;,'"]+)""",
     re.IGNORECASE | re.VERBOSE,
 )
 _SHAPED = re.compile(
     r"""
         -----BEGIN[A-Z ]{0,30}PRIVATE\ KEY.*
+      | (?<=[Cc]ookie:\ )[^\r\n'"]+
       | (?<=://)[^/\s?\#]{1,512}(?=@)
       | \b(?:krt1\.|kcap1\.|kusr1\.|eyJ)[\w.=-]{16,}
       | \b(?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|whsec_|AIza)[\w-]{12,}
@@ -41,7 +46,7 @@ _SHAPED = re.compile(
 # Part of every match above, in lower case. Most calls hold none, and skip the expressions.
 _HINTS = re.compile(
     rb"pass|pwd|secret|token|auth|cookie|credential|sig|cv[vc]|key|session|card|pin|otp|identified|bearer|@"
-    rb"|krt1|kcap1|kusr1|eyj|[sr]k[-_]|gh[pousr]_|github_pat|glpat|xox|whsec|aiza|a[ks]ia"
+    rb"|krt1|kcap1|kusr1|eyj|[sr]k[-_]|gh[pousr]_|github_pat|glpat|xox|whsec|aiza|a[ks]ia| -u | --user "
 )
 _ALPHANUMERIC = bytes(ord("a") if chr(byte).isascii() and chr(byte).isalnum() else ord(" ") for byte in range(256))
 
@@ -56,9 +61,11 @@ def looks_harmless(encoded: bytes) -> bool:
 
 
 def mask_text(text: str) -> str:
+    """What is not Unicode, such as a stray byte on a command line, becomes `?`, so the result can always be stored."""
+    encoded = text.encode(errors="replace")
     if len(text) > MAX_TEXT:
-        return f"{mask_text(text[:MAX_TEXT])[:200]}… {cut(text.encode(errors='replace'))}"
-    return _LABELLED.sub(rf"\1{MASK}", _SHAPED.sub(MASK, text))
+        return f"{mask_text(text[:MAX_TEXT])[:_KEPT_OF_TEXT]}… {cut(encoded)}"
+    return _LABELLED.sub(rf"\1{MASK}", _SHAPED.sub(MASK, encoded.decode()))
 
 
 def cut(raw: bytes) -> str:
@@ -68,9 +75,12 @@ def cut(raw: bytes) -> str:
 def mask_args(args: dict[str, Any]) -> dict[str, Any]:
     """The arguments as they may be kept: exact, but for what looks secret or is big."""
     if len(args) <= 1024:
-        kept = _mask({name: _bounded(value) for name, value in args.items()})
-        if len(to_sorted_json(kept)) <= 4 * MAX_VALUE:
-            return dict(kept)
+        bounded = {name: _bounded(value) for name, value in args.items()}
+        # Masking is the slow part, so it is not spent on what would be cut anyway.
+        if sum(map(_size_kept, bounded.values())) <= 4 * MAX_VALUE:
+            kept = _mask(bounded)
+            if len(to_sorted_json(kept)) <= 4 * MAX_VALUE:
+                return dict(kept)
     return {"*": cut(to_sorted_json(args))}
 
 
@@ -78,6 +88,10 @@ def _bounded(value: Any) -> Any:
     if isinstance(value, dict | list) and len(encoded := to_sorted_json(value)) > MAX_VALUE:
         return cut(encoded)
     return value
+
+
+def _size_kept(value: Any) -> int:
+    return _KEPT_OF_TEXT if isinstance(value, str) and len(value) > MAX_TEXT else len(to_sorted_json(value))
 
 
 def _mask(value: Any) -> Any:

@@ -20,6 +20,9 @@ SECRETS = [
     {"query": f"alter role ana password 'x {SECRET}'"},
     {"body": json.dumps({"client_secret": SECRET})},
     {"note": f"Authorization: Bearer {SECRET}"},
+    {"password_confirmation": SECRET},
+    {"command": f"curl -u ana:{SECRET} https://api.example/"},
+    {"command": f"curl -H 'Cookie: theme=dark; sid={SECRET}' https://api.example/"},
     {"note": f"use krt1.{SECRET}.x.y"},
     {"note": f"ghp_{SECRET}"},
     {f"sk-{SECRET}": 1},
@@ -72,3 +75,8 @@ TEXTS = st.lists(st.sampled_from(WORDS), max_size=8).map("".join)
 @given(st.dictionaries(TEXTS, TEXTS | st.lists(TEXTS, max_size=3), max_size=2))
 def test_the_quick_look_never_misses_what_masking_would_change(args):
     assert not looks_harmless(to_sorted_json(args)) or mask_args(args) == args
+
+
+def test_arguments_that_will_be_cut_are_not_searched_first(monkeypatch):
+    monkeypatch.setattr("kernos.masking._mask", None)
+    assert list(mask_args({f"a{n}": [["a"] * 2] * 700 for n in range(100)})) == ["*"]

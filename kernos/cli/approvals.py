@@ -1,12 +1,12 @@
 """`kernos approvals`."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 from time import time
 from typing import TYPE_CHECKING
 
 import click
 
+from kernos.cli.remit import when
 from kernos.cli.shell import config_option, emit, fields, json_option, table
 from kernos.cli.store import opened_store
 
@@ -35,7 +35,7 @@ def list_requests(everything: bool, run: str | None, config: Path, as_json: bool
                 emit(request)
             return
         rows = (
-            (r.id, r.state, r.run, r.tool, r.requested_by.get("id"), _when(r.expires_at), _waiting(r)) for r in requests
+            (r.id, r.state, r.run, r.tool, r.requested_by.get("id"), when(r.expires_at), _waiting(r)) for r in requests
         )
         table(["id", "state", "run", "tool", "requester", "expires", "waiting for"], rows, empty="Nothing is waiting.")
 
@@ -81,21 +81,20 @@ def _print(request: "ApprovalRequest", as_json: bool) -> None:
     told: dict[str, object] = {**shown, "scopes": request.scopes, "targets": request.targets}
     for number, need in enumerate(request.needs, 1):
         state = "given" if need.given else "open"
-        told[f"need {number}"] = f"{need.reason}, from {_who(need.approver)} ({state}): {need.detail}"
+        later = f", or from halfway {_who(need.escalate_to)}" if need.escalate_to else ""
+        why = f": {need.detail}" if need.detail else ""
+        told[f"need {number}"] = f"{need.reason}, from {_who(need.approver)}{later} ({state}){why}"
     for number, reply in enumerate(request.replies, 1):
         told[f"answer {number}"] = (
             f"{'yes' if reply.approved else 'no'} from {reply.actor} ({reply.via}): {reply.reason}"
         )
-    fields(told | {"expires": _when(request.expires_at)})
+    fields(told | {"expires": when(request.expires_at)})
 
 
 def _waiting(request: "ApprovalRequest") -> list[str]:
-    return [f"{_who(need.approver)} ({need.reason})" for need in request.needs if not need.given]
+    needs = request.needs if request.state == "pending" else []
+    return [f"{_who(need.approver)} ({need.reason})" for need in needs if not need.given]
 
 
 def _who(approver: dict[str, str]) -> str:
     return " ".join(*approver.items())
-
-
-def _when(epoch: float) -> str:
-    return f"{datetime.fromtimestamp(epoch, UTC):%Y-%m-%d %H:%M} UTC"

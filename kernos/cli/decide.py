@@ -19,8 +19,8 @@ def request_lines(file: BinaryIO) -> Iterator[bytes]:
 
     if file.isatty():
         say('Reading one request a line: {"remit_token": …, "tool": …, "args": {…}}. Ctrl-D ends.', err=True)
-    while line := file.readline(MAX_REQUEST + 3):
-        if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    for number, line in enumerate(iter(lambda: file.readline(MAX_REQUEST + 3), b"")):
+        if number == 0 and line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise ConfigError("the requests are saved as UTF-16; save them as UTF-8")
         rest = line
         while rest and not rest.endswith(b"\n"):
@@ -64,5 +64,7 @@ def command(requests: BinaryIO, config: Path, as_json: bool) -> None:
                 )
                 for number, d in enumerate(decisions(kernel), 1)
             )
-            table(["#", "verdict", "reason", "decision", "detail"], rows)
+            # Somebody who types a request wants its answer before the next.
+            for page in ([row] for row in rows) if requests.isatty() else [rows]:
+                table(["#", "verdict", "reason", "decision", "detail"], page, empty="There were no requests.")
     raise SystemExit(0 if verdicts <= {"allow"} else 1)

@@ -1,10 +1,9 @@
 """`kernos events`."""
 
-from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from time import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -23,7 +22,7 @@ run_option = click.option("--run", help="Only this run.")
 @click.option("--reason", help="Only this reason, such as scope_not_granted.")
 @click.option("--kind", "kinds", multiple=True, help="Only this kind, such as tool.refused.")
 @click.option("--since", type=DURATION, help="Only this recent, such as 2h.")
-@click.option("--last", type=click.IntRange(min=1), help="Only so many of the newest.")
+@click.option("--last", type=click.IntRange(1, 10**9), help="Only so many of the newest.")
 @config_option
 @json_option
 @click.pass_context
@@ -42,22 +41,18 @@ def command(
         # Options count on either side of the subcommand.
         ctx.default_map = {ctx.invoked_subcommand: {"config": config, "as_json": as_json, "run": run}}
         return
-    from kernos.core.history import History, summary
+    from kernos.core.history import History
     from kernos.store import ledger
 
     with opened_store(config) as (_, database):
         start = time() - since if since else None
         events = ledger.events(database, run=run, reason=reason, kinds=kinds, since=start, newest_first=bool(last))
-        documents: Iterator[dict[str, Any]] = map(
-            History(database).document, reversed(list(islice(events, last))) if last else events
-        )
+        history, chosen = History(database), reversed(list(islice(events, last))) if last else events
         if as_json:
-            for document in documents:
-                emit(document)
+            for event in chosen:
+                emit(history.document(event))
             return
-        rows = (
-            (d["at"][:19].replace("T", " "), d["id"], d["run"], d["kind"], d["reason"], summary(d)) for d in documents
-        )
+        rows = map(history.row, chosen)
         table(["time (UTC)", "id", "run", "kind", "reason", "what"], rows, empty="No events match.")
 
 

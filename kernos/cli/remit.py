@@ -138,12 +138,12 @@ def show(token: str | None, config: Path, as_json: bool) -> None:
     if as_json:
         emit({"status": status, "claims": claims})
     else:
-        times = {name: _when(claims[name]) for name in ("iat", "nbf", "exp") if name in claims}
+        times = {name: when(claims[name]) for name in ("iat", "nbf", "exp") if name in claims}
         fields({"status": status} | claims | times | {"ancestors": [link["rid"] for link in claims["ancestors"]]})
     raise SystemExit(status != "valid")
 
 
-def _when(epoch: float) -> str:
+def when(epoch: float) -> str:
     return f"{datetime.fromtimestamp(epoch, UTC):%Y-%m-%d %H:%M:%S} UTC" if epoch < 1e11 else str(epoch)
 
 

@@ -90,8 +90,8 @@ def read_reply(actor: Mapping[str, Any], approved: bool, reason: str, via: str |
         raise Refused("request_invalid", "the actor's id and roles must be texts of 1 to 256 printable characters")
     if not isinstance(reason, str) or not reason.strip() or len(reason) > MAX_TEXT:
         raise Refused("request_invalid", f"an answer needs a reason, of at most {MAX_TEXT} characters")
-    reason = mask_text(reason.strip().encode(errors="replace").decode())
-    return Reply(actor["id"], [str(role) for role in names[1:]], approved, reason, now, [], via or os_user())
+    reason, via = mask_text(reason.strip()), str(via or os_user())
+    return Reply(actor["id"], [str(role) for role in names[1:]], approved, reason, now, [], via)
 
 
 def find(sql: Sql, approval_id: str, now: float) -> ApprovalRequest:

@@ -80,6 +80,8 @@ def identify(text: object, verify: Callable[[str], Remit]) -> tuple[str, Remit |
         return remit.claims.rid, remit
     if not isinstance(text, str) or not re.fullmatch(ID_PATTERN, text) or not text.isprintable():
         raise Refused("request_invalid", "expected a remit's token or its rid")
+    if text.startswith(("kcap1.", "kusr1.")):
+        raise Refused("request_invalid", "this is a capability or a person's token; give a remit's token or its rid")
     return text, None
 
 
@@ -88,7 +90,7 @@ def revoke(database: Database, rid: str, remit: Remit | None, reason: str, via: 
     claims = remit.claims if remit else remits.by_rid(database.read, rid)
     tree = claims.lineage()[0].rid if claims else ""
     run = (claims.run or tree) if claims else ledger.SYSTEM_RUN
-    body = {"rid": rid, "detail": mask_text(reason), "via": via or os_user()}
+    body = {"rid": rid, "detail": mask_text(str(reason or "")), "via": via or os_user()}
 
     def commit(sql: Sql) -> bool:
         known = claims is not None or bool(usage.read(sql, (rid,)))

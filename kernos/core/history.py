@@ -1,14 +1,34 @@
 """Events as people read them, joined with the claims and receipts that they refer to."""
 
-from functools import lru_cache, partial
-from typing import Any
+from collections.abc import Callable
+from functools import lru_cache, partial, wraps
+from typing import Any, TypeVar
+
+import msgspec
 
 from kernos.core.receipts import receipt_of
 from kernos.core.records import decision_in
 from kernos.documents import to_json
+from kernos.errors import KernosError
 from kernos.store import ledger, remits
 from kernos.store.database import Database
 from kernos.store.ledger import Event
+
+Told = TypeVar("Told")
+
+
+def _naming_damage(read: Callable[["History", Event], Told]) -> Callable[["History", Event], Told]:
+    """Whoever has edited the store may have left anything in it."""
+
+    @wraps(read)
+    def checked(history: "History", event: Event) -> Told:
+        try:
+            return read(history, event)
+        except (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, OverflowError):
+            damaged = f"event {event.seq} of run {event.run}, or what it refers to, is damaged"
+            raise KernosError(f"{damaged}; run `kernos events verify`") from None
+
+    return checked
 
 
 class History:
@@ -16,6 +36,7 @@ class History:
         self._read = database.read
         self._claims = lru_cache(maxsize=256)(partial(_claims, database))
 
+    @_naming_damage
     def document(self, event: Event) -> dict[str, Any]:
         """The event, with `claims` if it names a remit, and `receipt` if it is an allow or an intent."""
         document = event.document()
@@ -27,12 +48,19 @@ class History:
             document["receipt"] = receipt_of(self._read, decision)
         return document
 
+    @_naming_damage
+    def row(self, event: Event) -> tuple[str, ...]:
+        """Time, id, run, kind, reason and summary."""
+        document = self.document(event)
+        return document["at"][:19].replace("T", " "), event.name, event.run, event.kind, event.reason, summary(document)
+
+    @_naming_damage
     def story(self, event: Event) -> dict[str, Any]:
         """Who allowed this call, why, and what came of it."""
         document, record = self.document(event), decision_in(event)
         told = {name: document[name] for name in ("id", "at", "run", "kind", "reason")}
         if record is None:
-            return told | document["body"]
+            return told | dict(document["body"])
         claims, receipt = document["claims"] or {}, document.get("receipt")
         told |= {"detail": record.detail, "tool": record.call.tool, "args": record.call.args}
         told |= {"scopes": record.call.scopes, "remit": record.rid, "signed by": claims.get("iss")}

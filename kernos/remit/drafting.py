@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from kernos.documents import from_json
 from kernos.errors import Refused, describe
 from kernos.remit.claims import MAX_DEPTH, Claims
 from kernos.settings import seconds
@@ -29,7 +30,7 @@ def draft_child(parent: Claims, asked: Mapping[str, Any], key_id: str, now: int)
     inherited = parent.model_dump(exclude_none=True)
     stated = _stated(asked, now, ("rid", *_SET_BY_KERNOS))
     if isinstance(spend := stated.get("spend"), dict):
-        stated["spend"] = inherited.get("spend", {}) | _without_nulls(spend)
+        stated["spend"] = spend | inherited.get("spend", {}) | _without_nulls(spend)
     ancestry = {"parent": parent.rid, "ancestors": parent.lineage()}
     return _claims({**inherited, **stated, **_stamp(key_id, now), **ancestry})
 
@@ -48,7 +49,10 @@ def _stated(asked: Mapping[str, Any], now: int, fixed: tuple[str, ...]) -> dict[
             if "exp" in stated:
                 raise ValueError("give ttl or exp, not both")
             stated["exp"] = now + max(1, int(seconds(stated.pop("ttl"))))
-        return dict(json.loads(json.dumps(stated, allow_nan=False, default=_plain)))
+        if isinstance(stated.get("autonomy"), str):
+            stated["autonomy"] = stated["autonomy"].lower()
+        # Read as a token's payload is, so that nothing is signed that could not be verified.
+        return dict(from_json(json.dumps(stated, allow_nan=False, ensure_ascii=False, default=_plain).encode()))
     except (TypeError, ValueError, RecursionError) as error:
         raise Refused("request_invalid", f"the claims cannot be used: {error}") from None
 

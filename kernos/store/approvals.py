@@ -51,6 +51,10 @@ class ApprovalRequest(msgspec.Struct, kw_only=True):
     opened_at: float
     expires_at: float
 
+    def __repr__(self) -> str:
+        """Without the arguments, which are not masked."""
+        return f"ApprovalRequest({self.id}, {self.state}, tool={self.tool!r})"
+
 
 _decode = msgspec.json.Decoder(ApprovalRequest).decode
 

@@ -1,7 +1,10 @@
 import json
 import os
+import select
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -124,3 +127,40 @@ def test_help_loads_no_heavy_library():
     probe = "import sys; from kernos.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout
     assert {"pydantic", "yaml", "requests"}.isdisjoint(modules.splitlines()[-1].split())
+
+
+def test_a_line_that_starts_like_utf16_spoils_only_itself(site):
+    good = request(site.token()).encode()
+    done = site.run("decide", "--json", input=b"\n".join([good, b"\xff\xfe", good]))
+    assert [line["reason"] for line in lines(done)] == ["within_remit", "request_invalid", "within_remit"]
+
+
+def test_a_typed_request_is_answered_before_the_next(site):
+    ours, theirs = os.openpty()
+    with subprocess.Popen([KERNOS, "decide"], cwd=site.folder, stdin=theirs, stdout=subprocess.PIPE) as deciding:
+        os.write(ours, b"{}\n")
+        answered = select.select([deciding.stdout], [], [], 60)[0]
+        os.write(ours, b"\x04")
+        assert answered
+        assert b"request_invalid" in deciding.stdout.read()
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_a_no_under_a_remit_that_never_ends_can_be_shown(site):
+    payment = request(site.token(exp=10**14, autonomy="supervised"), "payments.issue", {"account": "a", "amount": 1})
+    (held,) = lines(site.run("decide", "--json", input=payment))
+    done = site.run("approvals", "reject", held["approval_id"], "--as", "u-tom", "--reason", "no")
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    "edit", ["events set body = '{\"call\": 1}'", "events set at = 'x'", "remits set claims = '{}'"]
+)
+def test_listing_an_edited_store_names_the_damage(new_site, edit):
+    site = new_site()
+    site.run("decide", input=request(site.token()))
+    with closing(sqlite3.connect(site.folder / "state.db", isolation_level=None)) as store:
+        store.execute(f"update {edit}")
+    done = site.run("events")
+    assert (done.returncode, "is damaged" in done.stderr, "Traceback" in done.stderr) == (1, True, False)

@@ -174,3 +174,10 @@ def test_the_webhook_announces_a_request_once_signed_and_masked(new_site):
         == "v1," + base64.b64encode(hmac.digest(secret.encode(), signed, "sha256")).decode()
     )
     assert ({json.loads(body)["data"]["approval_id"]}, b"hunter2" in body) == (ids, False)
+
+
+def test_a_request_prints_no_arguments_and_stays_readable_whatever_via_is(site, kernel):
+    payment = {"account": "ops", "amount": 9000, "password": "hunter2"}
+    held = kernel.decide(site.token(policy_set=["finance-default"]), "payments.issue", payment)
+    assert "hunter2" not in repr(kernel.approve(held.approval_id, actor=FINANCE, reason="ok", via=7))
+    assert kernel.approval(held.approval_id).replies[0].via == "7"

@@ -1,3 +1,4 @@
+import json
 from decimal import Decimal
 
 import pytest
@@ -143,3 +144,25 @@ def test_a_long_remit_decides_as_its_relevant_patterns_do(site, kernel, patterns
     short, long = site.token(scopes=patterns), site.token(scopes=[*padding, *patterns])
     for call in CALLS:
         assert kernel.decide(long, *call).reason == kernel.decide(short, *call).reason, call
+
+
+@pytest.mark.parametrize(
+    "claims", [{"tools": ["caf\udce9"]}, {"requested_by": {"x": json.loads("[" * 220 + "]" * 220)}}]
+)
+def test_nothing_is_issued_that_could_not_be_verified(kernel, claims):
+    with pytest.raises(Refused, match="request_invalid"):
+        kernel.issue(**claims)
+
+
+def test_claims_from_a_file_are_read_as_meant_or_refused(kernel):
+    parent = kernel.issue(autonomy="Supervised")
+    assert kernel.verify(parent).claims.autonomy == "supervised"
+    with pytest.raises(Refused, match="unknown key"):
+        kernel.derive(parent, spend={"usd": 2, "50": None})  # YAML's reading of {usd: 2,50}
+
+
+def test_a_revocation_takes_any_reason_but_no_secret_for_a_rid(site, kernel):
+    assert kernel.revoke(site.token(), reason=None)
+    assert kernel.revoke(site.token(), reason="caf\udce9")
+    with pytest.raises(Refused, match="capability"):
+        kernel.revoke(kernel.decide(site.token(), "clock.now", {}).capability)
