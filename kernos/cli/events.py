@@ -120,5 +120,5 @@ def _read_checkpoint(path: Path) -> "Checkpoint":
 
     try:
         return msgspec.convert(json.loads(path.read_bytes()), Checkpoint)
-    except (ValueError, msgspec.ValidationError) as error:
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise ConfigError(f"{path}: not a checkpoint: {error}") from None

@@ -13,7 +13,7 @@ def command() -> None:
 
 
 @command.command()
-@click.argument("name", type=click.Path(path_type=Path), default="issuer")
+@click.argument("name", type=click.Path(dir_okay=False, path_type=Path), default="issuer")
 @click.option("--key-id", help="The id that tokens will carry.  [default: from the public key]")
 @json_option
 def generate(name: Path, key_id: str | None, as_json: bool) -> None:

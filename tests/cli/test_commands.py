@@ -164,3 +164,10 @@ def test_listing_an_edited_store_names_the_damage(new_site, edit):
         store.execute(f"update {edit}")
     done = site.run("events")
     assert (done.returncode, "is damaged" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+
+
+def test_a_file_of_the_wrong_kind_is_a_wrong_call(new_site):
+    site = new_site(keys=["deep.json"])
+    (site.folder / "deep.json").write_text("[" * 100_000)
+    for command in (["decide"], ["events", "verify", "--checkpoint", "deep.json"], ["keys", "generate", "policies"]):
+        assert site.run(*command).returncode == 2
