@@ -11,6 +11,16 @@ rules:
     constant-condition:
       level: ignore
   idiomatic:
+    directory-package-mismatch:
+      level: error
+      exclude-test-suffix: true
+      # An author's policy folder is flat.
+      ignore:
+        files:
+          - "bundles/**"
+          - "dist/**"
+          - "examples/**"
+          - "kernos/cli/starter/**"
     # Wasm has no `array.flatten` of its own.
     use-array-flatten:
       level: ignore
@@ -23,6 +33,9 @@ rules:
         - data.kernos.bundle.*
         - data.kernos.floor
         - data.kernos.floor.*
+        # The examples' own data.
+        - data.frozen_accounts
+        - data.limits.*
   performance:
     with-outside-test-context:
       level: error
