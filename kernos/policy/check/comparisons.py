@@ -74,6 +74,8 @@ def _holds(name: str, one: Any, other: Any) -> bool | None:
 def _check(name: str, value: Value, other: Value, trace: Trace) -> bool:
     """Check `value <name> other` from the side of `value`. False means that folding it would hide a fault."""
     path = value.path
+    if name in _MIRRORED and value.stored_at and value.options == (None,):
+        wrong_type(value, f"{value.name} is null, which sorts below every number", "give it a value", trace)
     if path is None:
         return True
     if other.shape is NANOSECONDS:

@@ -40,7 +40,7 @@ TOOLS = {
     "queue.push": ToolShape(None, False, arguments({"size": {}})),
 }
 DATA = {"limits": {"payments.issue": 10, "notes.rank": 3}, "lists": {"frozen": ["a"], "tools": ["payments.issue"]}}
-DATA["lists"]["one"] = "a"
+DATA["lists"] |= {"one": "a", "blank": None}
 DATA["lists"]["long"] = [str(number) for number in range(5000)]
 LIBRARY = """package lib.calls
 is_payment if input.call.kind == "payment.issue"
@@ -124,6 +124,7 @@ SOUND = {
     "a flag that must be set": deny('input.call.tool == "jobs.stop"; input.call.args.force == true'),
     "a date in nanoseconds": deny('input.now * 1000000000 > time.parse_rfc3339_ns("2027-01-01T00:00:00Z")'),
     "data that is a list or not": deny('is_array(data.lists.one); "a" in data.lists.one'),
+    "a limit that may be blank": deny("data.lists.blank != null; input.usage.calls > data.lists.blank"),
     "a bare argument": deny("input.call.args.force"),
     "a type test": deny("is_number(input.call.args.rows); input.call.args.rows < 1"),
     "another rule for absence": deny(PAY + "input.call.args.days > 3", deny(PAY + "not input.call.args.days")),
@@ -296,6 +297,7 @@ FAILS_OPEN = {
     "text searched as a list": (deny(PAY + "input.call.args.account in data.lists.one"), "wrong_type", "lists.one is"),
     "text iterated as a list": (deny("data.lists.one[_] in input.scopes"), "wrong_type", "as a list"),
     "a list used as a set": (deny(PAY + "data.lists.frozen[input.call.args.account]"), "wrong_type", "with `in`"),
+    "a limit left blank": (deny("input.usage.calls < data.lists.blank"), "wrong_type", "lists.blank is null"),
     "a misspelt glob": (deny('glob.match("payment.*", [], input.call.tool)'), "unknown_tool", "`payments.`"),
     "the clock": (deny("time.now_ns() > 1"), "impure", "input.now"),
     "chance": (deny('rand.intn("a", 2) == 1'), "impure", "rand.intn"),
