@@ -2,25 +2,39 @@
 
 import json
 from decimal import Decimal
+from itertools import pairwise
 
 from kernos.documents import to_json
 from kernos.errors import Refused
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.bundle.data import compose
 from kernos.policy.loading import start_engine
+from kernos.policy.numerals import with_whole_numbers
 from kernos.policy.sources import Source, core_sources
 
 NOW = 1_800_000_000
 DOUBT = "only `engine: sidecar` can judge"
 
 
-def bundle_of(policies, data=None):
+# `data.show.text(value)` tells apart any two values, to four levels, with what `sprintf` writes alike in both engines.
+_LEVEL = """
+NAME(x) := concat("", ["'", x, "'"]) if is_string(x)
+else := sprintf("%v", [x]) if not type_name(x) in {"array", "set", "object"}
+else := concat(" ", ["[", concat(",", [NEXT(v) | some v in x]), type_name(x)]) if not is_object(x)
+else := concat(" ", ["{", concat(",", [concat(":", [NEXT(k), NEXT(v)]) | some k, v in x]), "}"])
+"""
+_NAMES = ["text", "text1", "text2", "text3", "text4"]
+SHOW = 'package show\ntext4(x) := sprintf("%v", [x])' + "".join(
+    _LEVEL.replace("NAME", name).replace("NEXT", below) for name, below in pairwise(_NAMES)
+)
+
+
+def bundle_of(policies, data=None, library=None):
     """`policies` maps each name to its rules."""
+    texts = {name: f"package kernos.policies[{json.dumps(name)}]\n{rules}\n" for name, rules in policies.items()}
+    texts |= {"library": library} if library else {}
     sources = [
-        Source(
-            f"policies/{name}.rego", f"package kernos.policies[{json.dumps(name)}]\n{rules}\n", f"{name}.rego", False
-        )
-        for name, rules in policies.items()
+        Source(f"policies/{name}.rego", with_whole_numbers(text), f"{name}.rego", False) for name, text in texts.items()
     ]
     return Bundle.assemble([*core_sources(), *sources], compose({}, data or {}))
 
@@ -76,8 +90,8 @@ def outcome(engine, entry, document):
 
 
 class Twins:
-    def __init__(self, policies, data=None):
-        bundle = bundle_of(policies, data)
+    def __init__(self, policies, data=None, library=None):
+        bundle = bundle_of(policies, data, library)
         self.wasm = start_engine(bundle, "wasm", 60)
         self.sidecar = start_engine(bundle, "sidecar", 60)
 
@@ -91,11 +105,21 @@ class Twins:
     def both(self, document, entry="call"):
         return outcome(self.wasm, entry, document), outcome(self.sidecar, entry, document)
 
+    def no_looser(self, document, entry="call"):
+        """Wasm's answer, which is the sidecar's or a policy_error."""
+        wasm, sidecar = self.both(document, entry)
+        assert wasm.reason == "policy_error" if isinstance(wasm, Refused) else wasm == sidecar, (
+            wasm,
+            sidecar,
+            document,
+        )
+        return wasm
+
     def agreed(self, document, entry="call"):
         """The answer of both, or a refusal of Wasm's where the sidecar refuses too."""
         wasm, sidecar = self.both(document, entry)
         if isinstance(wasm, Refused) and isinstance(sidecar, Refused):
             assert wasm.reason == sidecar.reason, document
         else:
-            assert wasm == sidecar, document
+            assert wasm == sidecar, (wasm, sidecar, document)
         return wasm

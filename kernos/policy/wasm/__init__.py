@@ -1,4 +1,11 @@
-"""`engine: wasm`: the rules, as opa plans them, compiled to Wasm and run in this process. See docs/wasm.md."""
+"""`engine: wasm`: the module that `opa build -t wasm` makes, run in this process by wasmtime. See docs/wasm.md."""
+
+from kernos.errors import missing_extra
+
+try:
+    import wasmtime  # noqa: F401
+except ImportError:
+    raise missing_extra("`engine: wasm`", "wasm") from None
 
 from kernos.policy.wasm.engine import WasmEngine
 

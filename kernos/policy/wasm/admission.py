@@ -1,73 +1,132 @@
-"""The constructs that the Wasm engine refuses, because opa's plan of them may not do what its interpreter does."""
+"""What the Wasm engine refuses at load, because no guard can make it agree with the interpreter."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from kernos.policy.check.rules import Rule, RuleBook
-from kernos.policy.check.syntax import SCALARS, Node, call_of, constant_prefix, line_of, spell, split_ref, walk
-from kernos.policy.wasm.hosted.formatting import is_known_format
-from kernos.policy.wasm.hosted.text import is_plain_glob
-from kernos.policy.wasm.lowering import Lowering, Unsupported
+from kernos.policy.check.syntax import DECIDING, POLICIES, SCALARS, Node, call_of, constant_prefix, split_ref, walk
+from kernos.policy.wasm.formatting import FORMAT
+from kernos.policy.wasm.guards import GUARDS, NEVER_FAIL
 
-_IN_PART = {
-    "sprintf": (is_known_format, "a verb other than %v, %s, %d, %q and %f"),
-    "glob.match": (is_plain_glob, "a wildcard other than * and **"),
+_PATTERN = r"(?:[^\\(\0]|\\[dDsSwWbAznrt!-/:-@\[-`{-~]|\((?!\?)|\(\?[ims]*[:)])*"
+_LITERALS = {
+    "sprintf": (FORMAT, "a format that is not written out, or a verb other than %v, %s and %d"),
+    # Go and RE2 may know different versions of Unicode, and so fold the case of other letters differently.
+    "regex.match": (
+        re.compile(rf"(?!.*\(\?[ms]*i.*[^\0-\x7f]){_PATTERN}", re.DOTALL),
+        "a pattern that is not written out, or that RE2 may read differently",
+    ),
 }
-_NEVER_FAIL = ("assign", "eq", "equal", "neq", "lt", "lte", "gt", "gte", "internal.member_2", "type_name")
+_UNKNOWN_TERMS = {"templatestring": "a template string; write sprintf", "not": "`future.keywords.not`"}
+_LONG_DECIMAL = re.compile(r"[\d.]{17}|\d[eE][-+]?\d\d")
 
 
-def unsupported(book: RuleBook, lowering: Lowering) -> Iterator[Unsupported]:
-    """Among the users' rules that a decision can reach."""
-    for rule in book.reach([rule for rule in book.users if rule.decides]):
-        if not rule.module.source.builtin:
-            for node, what in _Survey(book, lowering, rule).faults():
-                yield Unsupported(rule.module.source.path, line_of(node) or rule.line, spell("data", rule.name), what)
+class Variables:
+    """Tells a step that reads one member, `list[n]` after `n := 1`, from one that may walk them all."""
+
+    def __init__(self, rule: Rule) -> None:
+        nodes = list(walk(rule.branches))
+        declarations = [symbol for node in nodes for symbol in node.get("symbols", ()) if symbol["type"] == "var"]
+        self._open = _uses(declarations)
+        self.uses = _uses([branch["body"] for branch in rule.branches]) - self._open
+
+    def may_walk(self, step: Node) -> bool:
+        if step["type"] in ("array", "object"):
+            return any(self.may_walk(part) for part in walk(step["value"]) if part.get("type") == "var")
+        return step["type"] == "var" and ("#" not in step["value"] or step["value"] in self._open)
 
 
-class _Survey:
-    def __init__(self, book: RuleBook, lowering: Lowering, rule: Rule) -> None:
-        self._book, self._lowering, self._rule = book, lowering, rule
+def conversion_in(node: Node) -> Node | None:
+    """The `to_number(x)` of `plus(0, to_number(x))`."""
+    name, operands = call_of(node) or ("", [])
+    adds_zero = name == "plus" and repr(operands[0].get("value")) == "0"
+    return operands[1] if adds_zero and (call_of(operands[1]) or [""])[0] == "to_number" else None
+
+
+def stored_steps(book: RuleBook, reference: Node) -> list[int]:
+    """The positions in a reference to the bundle's documents at which there may be a number, or one as text."""
+    root, steps = split_ref(reference)
+    if root != "data" or any(book.root.matching(steps)):
+        return []
+    return [at for at, step in enumerate(steps, 1) if step["type"] != "string" or step["value"].lstrip("+-").isdigit()]
+
+
+class Survey:
+    def __init__(self, book: RuleBook, rule: Rule) -> None:
+        self._book, self._rule, self._variables = book, rule, Variables(rule)
+        self._nodes = list(walk(rule.branches))
+        self._conversions = {id(conversion_in(node)) for node in self._nodes}
 
     def faults(self) -> Iterator[tuple[Node, str]]:
-        rule = self._rule
-        if len(rule.head["ref"]) > 2 or (rule.decides and ("g0", *rule.name) not in self._lowering.rules):
+        rule, name = self._rule, self._rule.name
+        is_result = name[:2] == POLICIES and len(name) > 3 and name[3] in DECIDING
+        keys = len(rule.head["ref"]) - 1 + ("value" not in rule.head)
+        if keys > 1 or (is_result and (rule.is_keyed or len(name) > 4 or "args" in rule.head)):
             yield rule.head, "a head of this shape"
         for literal in self._literals_taken_as_written():
             yield literal, "a set with variables, or an object with variable keys, that is walked; write an array"
-        for node in walk(rule.branches):
-            call = call_of(node)
-            if "with" in node:
-                yield node, "`with`"
-            elif call and call[0] in _IN_PART and call[1][0]["type"] == "string":
-                is_known, unknown = _IN_PART[call[0]]
-                if not is_known(call[1][0]["value"]):
-                    yield node, f"the builtin {call[0]} with {unknown}"
-            elif node.get("type") == "ref" and self._spans_a_package(node):
-                yield node, "a reference to a whole package, or to a rule whose name is not written out"
-            elif str(node.get("type")).endswith("comprehension") and self._fails_by_index(node):
-                yield node, "a comprehension that can fail after `==` with an outer variable; write `x in {outer}`"
+        for node in self._nodes:
+            if fault := self._fault(node):
+                yield node, fault
+
+    def _fault(self, node: Node) -> str | None:
+        kind = node.get("type", "")
+        if "with" in node:
+            return "`with`"
+        if call := call_of(node):
+            return self._call_fault(node, *call)
+        if kind == "ref":
+            return self._reference_fault(node)
+        if kind == "number" and not self._is_kept(node):
+            return "a number with more digits than Wasm is sure to keep; put it in `data`"
+        if kind.endswith("comprehension") and self._fails_by_index(node):
+            return "a comprehension that can fail after `==` with an outer variable; write `x in {outer}`"
+        if any(map(call_of, walk([call[1][:-1] for call in map(call_of, node.get("symbols", ())) if call]))):
+            return "a call between `some` and `in`"
+        return _UNKNOWN_TERMS.get(kind)
+
+    def _call_fault(self, node: Node, name: str, operands: list[Node]) -> str | None:
+        if name in _LITERALS:
+            known, unknown = _LITERALS[name]
+            if operands[0]["type"] != "string" or not known.fullmatch(operands[0]["value"]):
+                return f"the builtin {name} with {unknown}"
+        if name == "to_number" and id(node) not in self._conversions:
+            return "the builtin to_number in this form; write `n := to_number(x)`"
+        return None if name in GUARDS or name in NEVER_FAIL or name.startswith("data.") else f"the builtin {name}"
+
+    def _reference_fault(self, reference: Node) -> str | None:
+        root, steps = split_ref(reference)
+        written = len(constant_prefix(steps))
+        rules = self._book.root.matching(steps[:written]) if root == "data" else ()
+        if any(len(rule.module.package) >= written for rule in rules):
+            return "a reference to a whole package, or to a rule whose name is not written out"
+        for step in (steps[at - 1] for at in stored_steps(self._book, reference)):
+            if self._variables.may_walk(step) and any(self._variables.uses[name] > 1 for name in _uses(step)):
+                return "a key of `data` that may or may not be bound; write `some key, value in`, or `:=`"
+        return None
+
+    def _is_kept(self, number: Node) -> bool:
+        """The syntax tree has a decimal only as a float, and Wasm wraps an integer round at 64 bits."""
+        if isinstance(number["value"], int):
+            return abs(number["value"]) < 2**63
+        lines, row = self._rule.module.source.text.split("\n"), number.get("location", {}).get("row")
+        return not any(map(_LONG_DECIMAL.search, [lines[row - 1]] if row else lines))
 
     def _literals_taken_as_written(self) -> Iterator[Node]:
         """The interpreter walks `{a, b}` by the names of the variables, and meets a value twice if a equals b."""
-        nodes = list(walk(self._rule.branches))
-        loose = [node for node in nodes if _has_variable_keys(node)]
+        loose = [node for node in self._nodes if _has_variable_keys(node)]
         if not loose:
             return
-        walks = {id(symbol) for node in nodes for symbol in node.get("symbols", ())}
-        calls = (call for node in nodes if id(node) not in walks and (call := call_of(node)))
+        walks = {id(symbol) for node in self._nodes for symbol in node.get("symbols", ())}
+        calls = (call for node in self._nodes if id(node) not in walks and (call := call_of(node)))
         # A builtin is given the values.
         by_builtin = (operands for name, operands in calls if name not in ("assign", "eq") and name[:5] != "data.")
         worked_out = {id(operand) for operands in by_builtin for operand in operands}
         reached = walk([rule.branches for rule in self._book.reach([self._rule])])
         order_shows = any(node.get("type") == "arraycomprehension" or "domain" in node for node in reached)
         yield from (node for node in loose if id(node) not in worked_out and (order_shows or node["type"] == "object"))
-
-    def _spans_a_package(self, reference: Node) -> bool:
-        root, steps = split_ref(reference)
-        written = len(constant_prefix(steps))
-        rules = self._book.root.matching(steps[:written]) if root == "data" else ()
-        return any(len(rule.module.package) >= written for rule in rules)
 
     def _fails_by_index(self, comprehension: Node) -> bool:
         """The interpreter works such a one out for every value of the variable at once, and so can fail on any."""
@@ -80,15 +139,12 @@ class _Survey:
         return False
 
     def _bound_by(self, expression: Node) -> Iterator[str]:
-        call = call_of(expression)
-        if not call:
-            return
-        name, operands = call
+        name, operands = call_of(expression) or ("eq", [])
         if name not in ("eq", "equal"):
             # A call may have a further operand, for its result.
             rules = self._rules_of(expression["terms"][0])
-            taken = len(rules[0].head.get("args", ())) if rules else self._lowering.arities.get(name, len(operands))
-            operands = operands[taken:]
+            arity = GUARDS[name].arity if name in GUARDS else 1 if name.startswith(("is_", "type_")) else 2
+            operands = operands[len(rules[0].head.get("args", ())) if rules else arity :]
         for operand in operands:
             if operand["type"] in ("var", "array", "object"):
                 yield from _uses(operand)
@@ -99,8 +155,8 @@ class _Survey:
 
     def _can_fail(self, node: Node) -> bool:
         if call := call_of(node):
-            return call[0] not in _NEVER_FAIL and not call[0].startswith("is_")
-        return node.get("type") in ("objectcomprehension", "templatestring") or bool(self._rules_of(node))
+            return call[0] not in NEVER_FAIL
+        return node.get("type") == "objectcomprehension" or bool(self._rules_of(node))
 
 
 def _has_variable_keys(node: Node) -> bool:

@@ -1,43 +1,63 @@
 """The in-process engine."""
 
+import re
 from time import time
 
 import msgspec
+import wasmtime
 
 from kernos.errors import ConfigError, Refused
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.bundle.data import canonical
 from kernos.policy.engine import Answer, Engine, Entry
+from kernos.policy.forks import watch_forks
 from kernos.policy.program import cache_folder
-from kernos.policy.wasm.calling import WasmtimeError
-from kernos.policy.wasm.compiled import load
-from kernos.policy.wasm.machine import Failed, Machine, make_image
-from kernos.policy.wasm.runtime.layout import BAD_JSON
+from kernos.policy.wasm.compiled import Program, load
+from kernos.policy.wasm.guards import NEW_LETTERS
+from kernos.policy.wasm.machine import Machine, failure
+from kernos.policy.wasm.spelling import respelt
 
-_INLINE_SECONDS = 0.001
+_INLINE_SECONDS = 0.005
 _INLINE_BYTES = 2**16
-_KEPT_SCRATCH = 2**22
 _MOST_IDLE = 8
 _MOST_ANSWERS, _LONGEST_ANSWER = 256, 1024
-_decode = msgspec.json.Decoder(Answer).decode
+_ODD_NUMBER = "a number that only `engine: sidecar` can judge"
+
+
+class _Result(msgspec.Struct):
+    result: Answer
+
+
+_decode = msgspec.json.Decoder(tuple[_Result]).decode
 
 
 class WasmEngine(Engine):
-    """It needs no lock, and nothing after fork: a machine is either in the idle list or with one thread."""
+    """It needs no lock: a machine is either in the idle list or with one thread."""
 
     def __init__(self, bundle: Bundle, deadline: float) -> None:
+        if letter := re.search(NEW_LETTERS, canonical(bundle.documents["kernos"]).decode()):
+            raise ConfigError(f"data.kernos.floor holds {letter[0]!r}, whose case only `engine: sidecar` knows")
         self.reads = bundle.reads
         self.own_files = (str(cache_folder()),)
         self._deadline = deadline
-        compiled, module = load(bundle)
-        try:
-            image = make_image(compiled, module, canonical(bundle.data))
-        except (Failed, TimeoutError):
-            raise ConfigError("the bundle's data is too large for `engine: wasm`; use `engine: sidecar`") from None
-        self._recipe = (compiled, module, image)
-        self._idle = [Machine(*self._recipe)]
         self._closed = False
         self._answers: dict[bytes, Answer] = {}
+        self._inherited: list[object] = []
+        self._program: Program | None = load(bundle)
+        self._compiled = self._program.compiled
+        try:
+            self._data = respelt(canonical(bundle.data))
+            self._idle = [self._another()]
+        except ValueError:
+            raise ConfigError(f"the bundle's data holds {_ODD_NUMBER}") from None
+        except Refused as refusal:
+            raise ConfigError(f"{refusal.detail}; use `engine: sidecar`") from None
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        """A thread of the parent's may have held one of wasmtime's locks, so the child neither uses nor frees them."""
+        self._inherited.append((self._program, self._idle))
+        self._program, self._idle = None, []
 
     def ask(self, entry: Entry, document: bytes) -> Answer:
         try:
@@ -59,8 +79,10 @@ class WasmEngine(Engine):
     def _evaluate(self, entry: Entry, document: bytes, seconds: float) -> Answer:
         if self._closed:
             raise Refused("policy_unavailable", "the engine is closed")
-        if not document.isascii():
-            _check_encoding(document)
+        try:
+            document = respelt(document)
+        except ValueError:
+            raise failure(f"the input holds {_ODD_NUMBER}") from None
         idle = self._idle
         try:
             machine = idle.pop()
@@ -69,7 +91,7 @@ class WasmEngine(Engine):
         try:
             result = machine.evaluate(entry, document, seconds)
         finally:
-            if machine.scratch <= _KEPT_SCRATCH and len(idle) < _MOST_IDLE:
+            if machine.reusable and len(idle) < _MOST_IDLE:
                 idle.append(machine)
             # An exception's traceback would keep its memory.
             del machine
@@ -77,13 +99,14 @@ class WasmEngine(Engine):
 
     def _another(self) -> Machine:
         try:
-            return Machine(*self._recipe)
-        except WasmtimeError as error:
-            raise Refused("policy_unavailable", str(error)) from None
+            self._program = self._program or Program(self._compiled)
+            return Machine(self._program, self._data)
+        except (wasmtime.Trap, wasmtime.WasmtimeError):
+            raise Refused("policy_unavailable", "wasmtime has no room for the bundle's rules and data") from None
 
     def _read(self, result: bytes) -> Answer:
         try:
-            answer = _decode(result)
+            answer = _decode(result)[0].result
         except (ValueError, msgspec.DecodeError, RecursionError):
             raise Refused("policy_error", "the policy's answer is not a Kernos decision") from None
         # An approval holds dicts, which a caller could change.
@@ -102,10 +125,3 @@ class WasmEngine(Engine):
     def close(self) -> None:
         self._closed = True
         self._idle = []
-
-
-def _check_encoding(document: bytes) -> None:
-    try:
-        document.decode()
-    except UnicodeDecodeError:
-        raise Failed(BAD_JSON) from None

@@ -1,175 +1,137 @@
-"""One instance of the module with its memory: the host's side of the mailbox in `runtime.layout`."""
+"""One instance of opa's module, with its memory and its copy of `data`."""
 
+import ctypes
 import json
-from collections.abc import Callable
-from functools import cached_property
 from time import monotonic
-from typing import Any, get_args
+from typing import Any
 from weakref import proxy
+
+import wasmtime
 
 from kernos.errors import Refused
 from kernos.policy.engine import Entry
-from kernos.policy.wasm.calling import Instance, Module, WasmtimeError
-from kernos.policy.wasm.compiled import Compiled
-from kernos.policy.wasm.hosted.operands import Fault, Number, read_value
-from kernos.policy.wasm.runtime import layout as at
+from kernos.policy.forks import no_fork
+from kernos.policy.wasm.compiled import PAGE, Program
 
-MOST_MEMORY = at.MOST_PAGES * at.PAGE
-_SLACK = 64
-_FIXING_SECONDS = 2.0
-_SETTING_UP_SECONDS = 60.0
-_SIZE, _ANSWER, _ANSWER_SIZE, _FLOOR, _CEILING = (
-    address // 4 for address in (at.DOCUMENT_SIZE, at.ANSWER, at.ANSWER_SIZE, at.FLOOR, at.CEILING)
-)
-_CAUSES = {
-    at.WRONG_TYPE: "eval_type_error",
-    at.BAD_OPERAND: "eval_builtin_error",
-    at.CONFLICT: "eval_conflict_error",
-    at.IN_DOUBT: "a value that only `engine: sidecar` can judge",
-    at.NO_MEMORY: f"it needs more than {MOST_MEMORY >> 20} MiB",
-    at.BAD_JSON: "the input is not JSON",
-    at.UNDEFINED: "the decision is undefined",
-}
+MOST_MEMORY = 2**28
+_KEPT_PAGES = 256
+_FUEL_A_SECOND = 2 * 10**9
+"""About one unit an instruction."""
+_SETTING_UP_FUEL = 60 * _FUEL_A_SECOND
+_ENTRY, _DATA, _INPUT, _INPUT_SIZE, _HEAP, _RESULT, _RESULT_END, _DOUBT, _PAGES = range(9)
+"""The words that the shim reads and writes."""
+_UNDEFINED = -1
 
 
-class Failed(Refused):
-    def __init__(self, code: int, site: tuple[str, str, int] = ("", "", 0)) -> None:
-        builtin, file, line = site
-        cause = _CAUSES.get(code, "its values or rules nest too deeply")
-        cause += f" in {builtin}" * bool(builtin) + f" at {file[-200:]}:{line}" * bool(line)
-        super().__init__("policy_error", f"the policy could not be evaluated: {cause}")
-        self.code = code
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Refused, self.args
+def failure(cause: str) -> Refused:
+    return Refused("policy_error", f"the policy could not be evaluated: {cause}")
 
 
 class Machine:
-    """For one thread at a time. It is as good as new after any failure, since nothing below FLOOR ever changes."""
+    """For one thread at a time."""
 
-    def __init__(self, compiled: Compiled, module: Module, image: bytes = b"") -> None:
-        self._compiled = compiled
-        # Without a cycle, the memory goes back as soon as the machine is dropped.
-        weakly = proxy(self)
-        self._instance = Instance(module, lambda: weakly._serve())
-        self._entries = {entry: self._instance.function(entry) for entry in get_args(Entry)}
-        self._memory = self._instance.view()
-        self._words = self._memory.cast("I")
+    def __init__(self, program: Program, data: bytes) -> None:
+        self.reusable = True
+        """Not after a trap, which leaves the module's stack as it was, nor once it holds much memory."""
         self._ends = 0.0
-        self._words[_CEILING] = at.PAGE
-        self._make_room(max(len(image), compiled.heap))
-        ceiling = self._words[_CEILING]
-        self._memory[: len(image)] = image
-        self._words[_CEILING] = ceiling
-
-    @property
-    def scratch(self) -> int:
-        """The most memory that an evaluation has taken."""
-        return self._words[_CEILING] - self._words[_FLOOR]
+        store = self._store = wasmtime.Store(program.engine)
+        store.set_fuel(_SETTING_UP_FUEL)
+        # wasmtime holds the callback, which must not keep the machine alive in turn.
+        weakly, i32 = proxy(self), wasmtime.ValType.i32
+        with no_fork:
+            limits = wasmtime.Limits(program.compiled.pages, MOST_MEMORY // PAGE)
+            memory = wasmtime.Memory(store, wasmtime.MemoryType(limits))
+            sprintf = wasmtime.Func(store, wasmtime.FuncType([i32(), i32()], [i32()]), lambda *at: weakly._sprintf(*at))
+            self._exports: dict[str, Any] = {"memory": memory, "sprintf": sprintf}
+            self._link(program.host)
+            self._link(program.rules)
+            box = self._call("opa_malloc", 64) + 3 & ~3
+            self._exports["box"] = wasmtime.Global(store, wasmtime.GlobalType(i32(), False), box)
+            self._link(program.shim)
+        # The memory never moves. Only as much as it has grown to may be touched.
+        self._memory = memoryview(memory.get_buffer_ptr(store, MOST_MEMORY)).cast("B")
+        self._box = self._memory[box : box + 36].cast("I")
+        self._run = self._exports["run"]
+        if lacking := json.loads(self._dump(self._call("builtins"))).keys() - {"sprintf", "trace"}:
+            raise failure(f"opa's Wasm lacks the builtin {min(lacking)}")
+        entries = json.loads(self._dump(self._call("entrypoints")))
+        self._entries = {path.split("/")[1]: number for path, number in entries.items() if path.endswith("/decision")}
+        self._box[_DATA] = self._parse(data)
+        self._floor = self._call("opa_heap_ptr_get")
+        self._make_room(PAGE)
+        self._most_pages = memory.size(store) + _KEPT_PAGES
 
     def evaluate(self, entry: Entry, document: bytes, seconds: float) -> bytes:
-        """The JSON of a decision. Raises `Failed` or `TimeoutError`."""
-        words = self._words
-        self._hand_over(words[_FLOOR], document)
-        self._run(self._entries[entry], seconds)
-        start = words[_ANSWER]
-        return self._memory[start : start + words[_ANSWER_SIZE]].tobytes()
-
-    def prepare(self, data: bytes, fixed: list[int]) -> bytes | int:
-        """Read `data` and work out these rules. Gives the image to start machines from, or a rule too costly."""
-        self._words[at.HEAP // 4] = self._compiled.heap
-        self._hand_over(self._compiled.heap, b"[%b,%b]" % (self._compiled.statics, data))
-        self._run(self._instance.function("set_up"), _SETTING_UP_SECONDS)
-        fix, ends = self._instance.function("fix"), monotonic() + _FIXING_SECONDS
-        for rule in fixed:
-            self._words[_SIZE], self._words[at.UNCHECKED // 4] = rule, 0
-            try:
-                self._run(fix, ends - monotonic())
-            except TimeoutError:
-                return rule
-            except Failed as failure:
-                # Any other failure comes again in each decision that needs the rule.
-                if failure.code == at.NO_MEMORY:
-                    return rule
-            if self._words[at.HEAP // 4] > MOST_MEMORY // 2:
-                return rule
-        self._words[_FLOOR] = self._words[at.HEAP // 4]
-        self._memory[at.GENERATION : at.GENERATION + 8] = bytes(8)
-        return self._memory[: self._words[_FLOOR]].tobytes()
-
-    def _hand_over(self, start: int, text: bytes) -> None:
-        end = start + len(text)
-        if end + _SLACK > self._words[_CEILING]:
-            self._make_room(end)
-        self._memory[start:end] = text
-        self._words[_SIZE] = len(text)
-
-    def _make_room(self, end: int) -> None:
-        pages, held = (end + _SLACK) // at.PAGE + 1, self._words[_CEILING] // at.PAGE
-        if pages > held:
-            try:
-                self._instance.grow(pages - held)
-            except WasmtimeError:
-                raise Failed(at.NO_MEMORY) from None
-            self._words[_CEILING] = pages * at.PAGE
-
-    def _run(self, function: Callable[[], int], seconds: float) -> None:
+        """The JSON of a result set. Raises `Refused` or `TimeoutError`."""
+        box, size, self.reusable = self._box, len(document), False
         self._ends = monotonic() + seconds
-        if not self._instance.trapped(function()):
-            return
-        code, self._words[at.FAULT // 4] = self._words[at.FAULT // 4], 0
-        site = self._compiled.sites[self._words[at.SITE // 4]]
-        if self._instance.raised:
-            error = self._instance.raised.pop().with_traceback(None)
-            if isinstance(error, TimeoutError | Failed) or not isinstance(error, Exception):
-                try:
-                    raise error
-                finally:
-                    del error
-            code = error.code if isinstance(error, Fault) else at.IN_DOUBT
-        raise Failed(code, site)
+        try:
+            if size > self._room:
+                self._make_room(size)
+            start = box[_INPUT]
+            self._memory[start : start + size] = document
+            box[_ENTRY], box[_INPUT_SIZE] = self._entries[entry], size
+            self._store.set_fuel(int(seconds * _FUEL_A_SECOND))
+            self._run(self._store)
+            if box[_DOUBT]:
+                self._store.set_fuel(_SETTING_UP_FUEL)
+                site = json.loads(self._dump(box[_DOUBT]))
+        except (wasmtime.Trap, wasmtime.WasmtimeError):
+            raise self._cause_of_trap() from None
+        self.reusable = box[_PAGES] <= self._most_pages
+        if box[_DOUBT]:
+            raise failure(f"{site} fails, or has a value that only `engine: sidecar` can judge")
+        return self._memory[box[_RESULT] : box[_RESULT_END]].tobytes()
 
-    def _serve(self) -> None:
+    def _cause_of_trap(self) -> Exception:
+        if not self._store.get_fuel():
+            return TimeoutError()
+        address = self._exports["abort"].value(self._store)
+        message = self._text(address) if address else ""
+        if "conflict" in message:
+            return failure("eval_conflict_error")
+        if "opa_malloc" in message:
+            return failure(f"it needs more than {MOST_MEMORY >> 20} MiB")
+        return failure("it meets a value that only `engine: sidecar` can judge")
+
+    def _make_room(self, size: int) -> None:
+        """Each evaluation's heap starts afresh, just past the input."""
+        self._store.set_fuel(_SETTING_UP_FUEL)
+        self._call("opa_heap_ptr_set", self._floor)
+        self._box[_INPUT], self._room = self._call("opa_malloc", size), size
+        self._box[_HEAP] = self._call("opa_heap_ptr_get")
+
+    def _sprintf(self, form: int, operands: int) -> int:
+        """0 traps. Nothing is raised, since wasmtime might hand the exception to another thread."""
+        from kernos.policy.wasm.formatting import sprintf
+
+        # Time spent here burns no fuel.
         if monotonic() > self._ends:
-            raise TimeoutError
-        words = self._words
-        request, form = words[at.REQUEST // 4], at.REPLY_JSON
-        if request != at.ASK_TIME:
-            operands = read_value(self._memory, words[at.OPERANDS // 4])
-            if request == at.ASK_ORDER:
-                words[at.REPLY_SIZE // 4] = self._hosted["order"](*operands) + 1
-            else:
-                form, text = _reply(self._hosted[self._compiled.sites[words[at.SITE // 4]][0]](*operands))
-                self._hand_over(words[at.HEAP // 4], text)
-                words[at.REPLY_SIZE // 4] = len(text)
-        words[at.REPLY // 4] = form
+            self._store.set_fuel(0)
+            return 0
+        try:
+            text = sprintf(json.loads(self._dump(form)), self._dump(operands))
+            return self._parse(json.dumps(text, ensure_ascii=False).encode())
+        except (ValueError, SyntaxError, RecursionError, MemoryError):
+            return _UNDEFINED
+        except (wasmtime.Trap, wasmtime.WasmtimeError):
+            return 0
 
-    @cached_property
-    def _hosted(self) -> dict[str, Callable[..., Any]]:
-        """Loaded late: most decisions need none of it."""
-        from kernos.policy.wasm.catalogue import HOSTED
-        from kernos.policy.wasm.hosted.arithmetic import order
+    def _link(self, module: wasmtime.Module) -> None:
+        imports = [self._exports[needed.name or ""] for needed in module.imports]
+        self._exports.update(wasmtime.Instance(self._store, module, imports).exports(self._store))
 
-        cases = {name: _translator(*letters) for name, letters in self._compiled.letter_cases.items()}
-        return {**HOSTED, **cases, "order": order}
+    def _call(self, name: str, *operands: int) -> int:
+        address: int = self._exports[name](self._store, *operands)
+        return address
 
+    def _parse(self, text: bytes) -> int:
+        start = self._call("opa_malloc", len(text))
+        self._memory[start : start + len(text)] = text
+        return self._call("opa_json_parse", start, len(text))
 
-def _translator(old: str, new: str) -> Callable[[str], str]:
-    table = str.maketrans(old, new)
-    return lambda text: text.translate(table)
+    def _dump(self, value: int) -> str:
+        return self._text(self._call("opa_value_dump", value))
 
-
-def _reply(value: Any) -> tuple[int, bytes]:
-    if isinstance(value, str):
-        return at.REPLY_STRING, value.encode()
-    if isinstance(value, Number):
-        return at.REPLY_NUMBER if value.is_json else at.REPLY_MISSPELT, value.text.encode()
-    return at.REPLY_JSON, json.dumps(value).encode()
-
-
-def make_image(compiled: Compiled, module: Module, data: bytes) -> bytes:
-    """The memory that every machine starts from."""
-    fixed = compiled.fixed
-    while isinstance(outcome := Machine(compiled, module).prepare(data, fixed), int):
-        fixed = fixed[: fixed.index(outcome)]
-    return outcome
+    def _text(self, address: int) -> str:
+        return ctypes.string_at(ctypes.byref(ctypes.c_char.from_buffer(self._memory, address))).decode()

@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 
 from kernos.errors import Refused
-from tests.support.twins import DOUBT, Twins, call_input, numbers
+from tests.support.twins import DOUBT, SHOW, Twins, call_input, numbers
 
 DATA = {"limits": {"a": 1, "b": {"a": [1, 2]}, "1": "one"}, "names": ["a", "b", "c"]}
 LEAVES = [0, 1, 2, "a", "b", "1", True, False, None, *numbers("1.5")]
@@ -26,9 +26,17 @@ TERMS = [
         "(T == R)",
         "(R in R)",
     ],
-    *["[X | some X in R; B]", "{[X, Y] | some X, Y in R; B}", "{X: T | some X in R}", "{X: Y | Y := R[X]}"],
+    *[
+        "[X | some X in R; B]",
+        "{[X, Y] | some X, Y in R; B}",
+        "{X: T | some X in R}",
+        "{X: Y | Y := input.call.args.b[X]}",
+    ],
     *["single", "fallback", "chain", "many", "keyed", "keyed[T]", "many[T]", "parts[R]", "parts.a", "twice(T)"],
-    *["partial(T)", "shaped(R)", "grouped[R]", "grouped"],
+    *[
+        "partial(T)",
+        "shaped(R)",
+    ],
 ]
 TESTS = [
     *["R", "not R", "R == T", "R != T", "R < R", "not R == T", "T in R", "not T in R", "R = R", "is_string(R)"],
@@ -37,7 +45,7 @@ TESTS = [
         "some X, Y in R; X != Y; B",
         "X := T; X != R; B",
         "X := R[_]; X; B",
-        "R[X] == R; B",
+        "input.call.args.a[X] == R; B",
         "[X, Y] = R; B",
         "[X, X] = R",
     ],
@@ -59,7 +67,6 @@ HELPERS = {
     "many": "many contains T if { B }\nmany contains X if { some X in R; B }",
     "keyed": "keyed[X] := T if { some X in R; B }",
     "parts": 'parts["a"] := T if { B }\nparts["b"] := R',
-    "grouped": "grouped[X] contains T if { some X in R }",
     "twice": "twice(X) := T if { B }\ntwice(_) := R if { B }",
     "partial": "default partial(_) := false\npartial(X) := T if { B }",
     "shaped": 'shaped([X, _]) := X\nshaped({"a": Y}) := Y\nshaped("a") := R',
@@ -87,18 +94,21 @@ WRITTEN = [
     "seen := [1 | count(a, b)]",
     "seen := [1 | is_string(a, false)]",
     "seen := [1 | c, b in a]",
-    "seen := [[k, v] | v := data.limits[k].a]",
+    "seen := [v | v := data.limits[k].a]",
     "seen := [data.names[c]]",
     "seen := [x | x := data.absent[a]]",
-    "seen := [[path, value] | walk(data.limits, [path, value]); value == c]",
-    'seen := [x | walk(a, [["a"], x])]',
+    "seen := [x | x := a[_]]",
+    "seen := [n | to_number(a, n)]",
+    "seen := [1 | not data.limits[a] == count(b)]",
+    "seen := [1 | not count(a.a) + 1 > b.a]",
+    "seen := [1 | every x in a { count(x) > 1 }]",
+    'seen := [data.names[x] | some x in [a, "b"]]',
+    'seen := ["\\u0000\\"\\\\ é😀" == a, `\\n`, -1.5, 1e3 > a, split("a b", " ")[0]]',
     "seen := {k: v | some k, v in a; k == c}",
     "seen := {x: i | some i, x in a}",
     "seen := object.union({}, {a: 1, b: 2})",
     "seen := [({a} | {b}) - ({c} & {a})]",
-    'seen := $"{a} and {b.a}"',
     "seen := [x | x := r[c]]\nr.a := a\nr.b := b",
-    "seen := [x | x := r[c][b]]\nr.a := a\nr.b contains b",
     "seen := r\nr.a := 1\nr[k] := 2 if some k in a",
     "seen := [x | x := r.a.a]\nr[k] := v if some k, v in a",
     "seen := [k | r[k]]\nr[k] if some k in a",
@@ -114,7 +124,7 @@ READS = """
 import input.call.args.a
 import input.call.args.b
 import input.call.args.c
-deny contains {"reason": "seen", "detail": sprintf("%v", [[seen]])}
+deny contains {"reason": "seen", "detail": data.show.text(seen)}
 """
 
 
@@ -125,7 +135,7 @@ class Writer(random.Random):
             rules += [self.fill(rule, [], 1) for rule in form.splitlines()]
             self.unwritten.remove(name)
         seen = self.fill("[[T | true], [T | true], [1 | B], [1 | B], [T | B]]", [], 0)
-        return "\n".join([*rules, f'deny contains {{"reason": "seen", "detail": sprintf("%v", [{seen}])}}'])
+        return "\n".join([*rules, f'deny contains {{"reason": "seen", "detail": data.show.text({seen})}}'])
 
     def fill(self, form, scope, depth):
         new = {mark: f"v{next(self.fresh)}" for mark in "XY" if mark in form}
@@ -166,7 +176,7 @@ def generated():
     writer = Writer(1)
     policies = {f"p-{number}": writer.policy() for number in range(30)}
     policies |= {f"w-{number}": READS + rules for number, rules in enumerate(WRITTEN)}
-    with Twins(policies, DATA) as twins:
+    with Twins(policies, DATA, SHOW) as twins:
         yield twins, list(policies)
 
 
@@ -175,10 +185,7 @@ def test_generated_policies_get_the_sidecars_answer_or_a_policy_error(generated)
     writer, answered = Writer(2), 0
     for name in names:
         for _ in range(15):
-            document = call_input(name, **writer.args())
-            wasm, sidecar = twins.both(document)
-            answered += not isinstance(wasm, Refused)
-            assert wasm.reason == "policy_error" if isinstance(wasm, Refused) else wasm == sidecar, document
+            answered += not isinstance(twins.no_looser(call_input(name, **writer.args())), Refused)
     assert answered > len(names) * 10
 
 

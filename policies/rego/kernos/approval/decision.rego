@@ -51,7 +51,8 @@ _matched contains position if {
 }
 
 _matched contains position if {
-	input.now - input.opened_at >= input.expires_at - input.now
+	# The margin is finer than the clock, and keeps either engine's rounding from deciding a tie.
+	(input.now - input.opened_at) + 0.00000001 > input.expires_at - input.now
 	some position, need in input.needs
 	_is_actor(need.escalate_to)
 }

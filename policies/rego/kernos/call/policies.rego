@@ -53,7 +53,7 @@ _policy_outcome := {"reason": "policy_error", "detail": min(_faults)} if {
 	_results("deny") == []
 }
 
-# By policy, then by content. The keys are lists of strings, which every engine sorts alike.
+# By policy, then by content. Wasm walks a set in another order, but sorts alike.
 _results(rule) := [by_key[key] | some key in sort(object.keys(by_key))] if {
 	by_key := {[said.policy, _sort_key(result)]: {"policy": said.policy, "result": result} |
 		some said in _said
@@ -62,7 +62,7 @@ _results(rule) := [by_key[key] | some key in sort(object.keys(by_key))] if {
 	}
 }
 
-_sort_key(result) := [json.marshal(object.get(result, key, null)) |
+_sort_key(result) := [object.get(result, key, null) |
 	some key in ["reason", "approver", "sla", "escalate_to", "detail"]
 ]
 

@@ -26,7 +26,7 @@ stale(now) := {"reason": "policy_stale", "detail": detail} if {
 	is_number(now)
 	is_number(data.kernos.bundle.expires_at)
 	now >= data.kernos.bundle.expires_at
-	age := format_int(floor(now - data.kernos.bundle.expires_at), 10)
+	age := json.marshal(floor(now - data.kernos.bundle.expires_at))
 	detail := concat("", ["the policy bundle's lifetime ended ", age, " s ago; publish a new version"])
 }
 

@@ -12,7 +12,7 @@ _detail[field] := concat("", [field, " cannot exceed the parent's ", json.marsha
 }
 
 _detail["exp"] := concat("", ["the child would outlive its parent, which expires in ", seconds, " s"]) if {
-	seconds := format_int(floor(input.parent.exp - input.now), 10)
+	seconds := json.marshal(floor(input.parent.exp - input.now))
 }
 
 _detail["nbf"] := "the child would start before its parent"

@@ -15,9 +15,9 @@ unexpired(now, exp) if {
 	now < exp
 }
 
-early_detail(now, nbf) := concat("", ["the remit starts in ", format_int(ceil(nbf - now), 10), " s"]) if is_number(nbf)
+early_detail(now, nbf) := concat("", ["the remit starts in ", json.marshal(ceil(nbf - now)), " s"]) if is_number(nbf)
 
-expired_detail(now, exp) := concat("", ["the remit expired ", format_int(floor(now - exp), 10), " s ago"]) if {
+expired_detail(now, exp) := concat("", ["the remit expired ", json.marshal(floor(now - exp)), " s ago"]) if {
 	is_number(exp)
 }
 
