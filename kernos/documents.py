@@ -56,15 +56,17 @@ class _Loader(yaml.CSafeLoader):
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
-    def whole_number(self, node: yaml.ScalarNode) -> int:
-        """YAML 1.1 reads the account `0123` as 83, and `1:30` as 90."""
-        if re.match(r"[-+]?0[0-9_]|.*:", node.value):
-            problem = "a number with a leading zero or a colon is ambiguous; write it plainly, or in quotes"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
-        return self.construct_yaml_int(node)
 
-
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.whole_number)
+# YAML 1.1 reads the country `NO` as false, the account `0417` as 271 and `12:30` as 750. Here they stay text.
+_PLAIN_VALUES = {
+    "tag:yaml.org,2002:bool": re.compile(r"(?:true|True|TRUE|false|False|FALSE)$"),
+    "tag:yaml.org,2002:int": re.compile(r"[-+]?(?:0|[1-9][0-9_]*)$"),
+    "tag:yaml.org,2002:float": re.compile(r"[-+]?(?:[0-9][0-9_]*\.[0-9_]*|\.[0-9]+)(?:[eE][-+][0-9]+)?$"),
+}
+_Loader.yaml_implicit_resolvers = {
+    first: [(tag, _PLAIN_VALUES.get(tag, pattern)) for tag, pattern in resolvers]
+    for first, resolvers in _Loader.yaml_implicit_resolvers.items()
+}
 
 
 def _check_extent(raw: bytes) -> None:

@@ -10,7 +10,7 @@ MAX_TEXT = 4096
 """Longer texts are cut to a digest."""
 MAX_VALUE = 16 * 1024
 """So is a larger argument, and arguments that are together larger than four times this."""
-_KEPT_OF_TEXT = 200
+_KEPT_OF_TEXT, _SEARCHED_OF_TEXT = 200, 800
 
 _NAMES = (
     r"pass(?:word|wd|phrase|code)|pwd|secrets?|token|authorization|cookies?|credentials?|signature|cvv|cvc"
@@ -64,7 +64,10 @@ def mask_text(text: str) -> str:
     """What is not Unicode, such as a stray byte on a command line, becomes `?`, so the result can always be stored."""
     encoded = text.encode(errors="replace")
     if len(text) > MAX_TEXT:
-        return f"{mask_text(text[:MAX_TEXT])[:_KEPT_OF_TEXT]}… {cut(encoded)}"
+        # A secret that starts in the part that is kept must be seen to its end, also if masking has moved it up.
+        if len(start := mask_text(text[:_SEARCHED_OF_TEXT])) < _SEARCHED_OF_TEXT:
+            start = mask_text(text[:MAX_TEXT])
+        return f"{start[:_KEPT_OF_TEXT]}… {cut(encoded)}"
     return _LABELLED.sub(rf"\1{MASK}", _SHAPED.sub(MASK, encoded.decode()))
 
 

@@ -20,6 +20,7 @@ SECRETS = [
     {"query": f"alter role ana password 'x {SECRET}'"},
     {"body": json.dumps({"client_secret": SECRET})},
     {"note": f"Authorization: Bearer {SECRET}"},
+    {"note": f"token={'x' * 760} https://ana:{SECRET}{SECRET}@api.example/ " + "x" * 5000},
     {"password_confirmation": SECRET},
     {"command": f"curl -u ana:{SECRET} https://api.example/"},
     {"command": f"curl -H 'Cookie: theme=dark; sid={SECRET}' https://api.example/"},

@@ -9,7 +9,7 @@ from kernos.cli.shell import emit, json_option, say
 from kernos.errors import ConfigError
 
 _STARTER = Path(__file__).with_name("starter")
-_NOT_FOR_GIT = "issuer.key\nstate.db*\n.kernos/\n"
+_NOT_FOR_GIT = "*.key\ndist/\nstate.db*\n.kernos/\n"
 
 
 def lay_out(folder: Path) -> list[Path]:

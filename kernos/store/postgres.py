@@ -59,7 +59,7 @@ class PostgresDatabase(Database):
             raise ConfigError(_UNREADABLE)
         defaults = {"connect_timeout": 5, "application_name": "kernos"}
         self._options: dict[str, Any] = {**defaults, **stated, "client_encoding": "utf8"}
-        self._migrated = False
+        self._migrated = self._closed = False
         self._start_pool()
 
     def _start_pool(self) -> None:
@@ -80,11 +80,14 @@ class PostgresDatabase(Database):
             return _runner(connection)(statement, parameters)
 
     def close(self) -> None:
+        self._closed = True
         while self._pid == os.getpid() and self._idle:
             self._idle.pop().close()
 
     @contextmanager
     def _connection(self) -> Iterator[_Connection]:
+        if self._closed:
+            raise StoreUnavailable("the store has been closed")
         if self._pid != os.getpid():
             # Dropping the parent's connections is safe: psycopg ends one only in the process that made it.
             self._start_pool()

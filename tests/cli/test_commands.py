@@ -38,6 +38,7 @@ def test_what_init_makes_passes_every_check_and_is_never_overwritten(site, tmp_p
     folder = tmp_path / "new folder"
     assert site.run("init", folder).returncode == 0
     key = (folder / "issuer.key").read_text()
+    assert "*.key" in (folder / ".gitignore").read_text().split()
     for command in (["doctor"], ["policy", "check"], ["policy", "test"]):
         done = site.run(*command, "--config", folder / "kernos.yaml")
         assert done.returncode == 0, done.stdout + done.stderr

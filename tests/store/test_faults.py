@@ -215,8 +215,8 @@ def test_a_postgres_database_works_or_is_refused_at_the_start(new_site, request)
         assert not audit.verify(kernel.database).faults
 
 
-def test_a_closed_kernel_allows_nothing(new_site):
-    site = new_site()
+def test_a_closed_kernel_allows_nothing(new_site, new_store):
+    site = new_site(store=new_store())
     with site.kernel(lambda: 1e9) as kernel:
         assert kernel.decide(token := site.token(), *NOW).allowed
     assert kernel.decide(token, *NOW).reason == "store_unavailable"
