@@ -29,6 +29,9 @@ def compare(name: str, left: Value, right: Value, trace: Trace) -> bool | None:
     sensible = _check(name, left, right, trace) & _check(_MIRRORED.get(name, name), right, left, trace)
     if name in _MIRRORED and left.path is None and right.path is None and not (left.options and right.options):
         _check_overlap(left, right, trace)
+    for side in (left, right):
+        if name in _MIRRORED and side.stored_at and side.options == (None,):
+            wrong_type(side, f"{side.name} is null, which sorts below every number", "give it a value", trace)
     if name == "equal":
         trace.names_tool |= left.by_tool or right.by_tool
         trace.prove(left.type_of or right.type_of, typed=True)
@@ -74,8 +77,6 @@ def _holds(name: str, one: Any, other: Any) -> bool | None:
 def _check(name: str, value: Value, other: Value, trace: Trace) -> bool:
     """Check `value <name> other` from the side of `value`. False means that folding it would hide a fault."""
     path = value.path
-    if name in _MIRRORED and value.stored_at and value.options == (None,):
-        wrong_type(value, f"{value.name} is null, which sorts below every number", "give it a value", trace)
     if path is None:
         return True
     if other.shape is NANOSECONDS:

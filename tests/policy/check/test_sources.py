@@ -78,7 +78,7 @@ def test_data_is_placed_by_folder(tmp_path):
         ({"data.json": '{"a": 1}', "a/data.json": "2"}, "data.a too"),
         ({"data.json": "[1]"}, "must hold an object"),
         ({"data.json": '{"a": 1, "a": 2}'}, "duplicate"),
-        ({"data.yaml": "a: .nan"}, "data.yaml: data must be what JSON can hold"),
+        ({"data.yaml": "a: !!float nan"}, "data.yaml: data must be what JSON can hold"),
         ({"data.yaml": "a: !!set {b}"}, "found set"),
     ],
 )
