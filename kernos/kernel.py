@@ -162,9 +162,9 @@ class Kernel:
         self, capability: str | None, tool: str, args: dict[str, Any], *, audience: str | None = None
     ) -> Intent:
         """6. Use up the capability for exactly this call, and commit the intent. `audience` is your connector."""
-        return self._consume(capabilities.look_up(self.database, capability), tool, args, audience)
+        return self.consume_held(capabilities.look_up(self.database, capability), tool, args, audience)
 
-    def _consume(self, held: Held, tool: str, args: dict[str, Any], audience: str | None) -> Intent:
+    def consume_held(self, held: Held, tool: str, args: dict[str, Any], audience: str | None) -> Intent:
         mismatch, connector = None, held.record.call.tool.partition(".")[0]
         if audience not in (None, connector):
             mismatch = f"the capability is for the connector {connector}"

@@ -53,7 +53,7 @@ class Effect:
         database = self._kernel.database
         self._held = capabilities.look_up(database, self._capability)
         try:
-            return self._kernel._consume(self._held, self._tool, self._args, None)
+            return self._kernel.consume_held(self._held, self._tool, self._args, None)
         except Refused as refusal:
             repeat = refusal.reason == "capability_used" and self._is_the_call_allowed()
             if not repeat or not (kept := receipts.kept_result(database.read, self._held)):

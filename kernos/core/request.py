@@ -18,6 +18,8 @@ from kernos.store.ledger import RESERVED
 MAX_REQUEST = 8 * 1024 * 1024
 MAX_NESTING = 64
 
+# `dict` comes before `Mapping` because that test is the quick one.
+_OBJECT, _ARRAY, _CONTAINER = (dict, Mapping), (list, tuple), (dict, list, tuple, Mapping)
 _NO_RUN = (RESERVED, "krt1.", "kcap1.", "kusr1.")
 _is_id = re.compile(ID_PATTERN).fullmatch
 
@@ -82,7 +84,7 @@ def parse_json(raw: bytes) -> Any:
 
 def read_arguments(args: object) -> Arguments:
     """Key order and the spelling of numbers do not reach the digest."""
-    if not isinstance(args, dict | Mapping):
+    if not isinstance(args, _OBJECT):
         raise _invalid("args must be an object")
     value = _canonical(args, MAX_NESTING, [MAX_REQUEST])
     try:
@@ -101,7 +103,7 @@ def _canonical(container: Any, levels: int, room: list[int]) -> Any:
     room[0] -= 2 * len(container) + 1
     if room[0] < 0:
         raise _too_big()
-    if isinstance(container, list | tuple):
+    if isinstance(container, _ARRAY):
         return [_member(item, levels, room) for item in container]
     copy = {}
     for key, item in container.items():
@@ -120,7 +122,7 @@ def _member(value: Any, levels: int, room: list[int]) -> Any:
         return str.__str__(value)
     if value is None or type(value) in (int, bool):
         return value
-    if isinstance(value, dict | list | tuple | Mapping):
+    if isinstance(value, _CONTAINER):
         return _canonical(value, levels - 1, room)
     if isinstance(value, float | int | Decimal):
         return _number(value)

@@ -132,7 +132,9 @@ class Settlement:
             self.question.situation, revision, self._masked, needed, approval_id, capability, dry_run, waived,
         )  # fmt: skip
         name = ledger.append(sql, self._run, KINDS[answer.verdict], record, answer.reason, remit.rids[0]).name
-        scopes = [scope for scope in call.scopes if scope not in call.link_scopes]
+        scopes = (
+            [scope for scope in call.scopes if scope not in call.link_scopes] if call.link_scopes else [*call.scopes]
+        )
         return Decision(
             answer.verdict, answer.reason, detail, scopes, call.writes, list(answer.approvals), revision,
             name, approval_id, capability_of(name, secret) if secret else None, waived,

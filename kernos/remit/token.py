@@ -104,7 +104,7 @@ class Verifier:
 
     def verify(self, token: str) -> Remit:
         remit = self._remits.get(token)
-        if remit is None or self._trusted(remit.key.key_id) != remit.key:
+        if remit is None or (key := self._trusted(remit.key.key_id)) is None or key.raw != remit.key.raw:
             remit = verify(token, self._trusted)
             self._remember(token, remit)
         return remit
