@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 REGO := policies/rego tests/rego
+EXAMPLES := bundles examples kernos/cli/starter
 OPA = $(shell $(BIN)/python -c 'from kernos.policy.program import find_opa; print(find_opa())')
 REGAL = $(shell command -v regal || $(BIN)/python -c 'from kernos.policy.program import conda_install; print(conda_install("regal=0.39") / "regal")')
 
@@ -22,14 +23,15 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	"$(OPA)" fmt --fail --list $(REGO) bundles kernos/cli/starter
+	"$(OPA)" fmt --fail --list $(REGO) $(EXAMPLES)
 	"$(OPA)" check --strict $(REGO)
-	"$(REGAL)" lint $(REGO)
+	rm -rf dist/new-policy && $(BIN)/kernos policy new example --folder dist/new-policy
+	"$(REGAL)" lint $(REGO) $(EXAMPLES) dist/new-policy
 
 format: .venv/installed-dev
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
-	"$(OPA)" fmt --write $(REGO) bundles kernos/cli/starter
+	"$(OPA)" fmt --write $(REGO) $(EXAMPLES)
 
 # ONLY="sidecar peers" runs some of them.
 bench: .venv/installed-bench

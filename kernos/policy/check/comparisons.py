@@ -106,9 +106,8 @@ def _check(name: str, value: Value, other: Value, trace: Trace) -> bool:
 
 
 def note_unless_absent(value: Value, trace: Trace) -> None:
-    """A test that a claim is *not* something passes over a remit without the claim. That is the issuer's choice."""
-    for doubt in value.claims:
-        trace.doubts.append(doubt._replace(finding=doubt.finding._replace(fails_open=False)))
+    """A test that a claim is *not* something passes over a remit without the claim, which it was meant to stop."""
+    trace.doubts += value.claims
 
 
 def _tests_presence(name: str, value: Value, other: Value, trace: Trace) -> bool:
