@@ -34,8 +34,10 @@ cp -R "$(dirname "$0")/." "$work"
 cd "$work"
 
 if [ -z "${KERNOS_STORE:-}" ]; then
+    [ "$(id -u)" != 0 ] && command -v initdb >/dev/null ||
+        { echo "run.sh: set KERNOS_STORE, or run it with initdb on PATH and not as root" >&2; exit 2; }
     # Only its socket, in this private folder: whoever can write to the store can approve.
-    initdb --auth=trust --username=kernos -D postgres >/dev/null
+    initdb --auth=trust --username=kernos --encoding=UTF8 --locale=C -D postgres >/dev/null
     start postgres -D postgres -k "$work" -p "$POSTGRES_PORT" --listen_addresses=
     await pg_isready -h "$work" -p "$POSTGRES_PORT"
     KERNOS_STORE="postgresql:///postgres?user=kernos&host=$work&port=$POSTGRES_PORT"

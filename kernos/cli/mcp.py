@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from kernos.cli.shell import config_option, emit, json_option
-from kernos.errors import ConfigError
+from kernos.errors import missing_extra
 
 T = TypeVar("T")
 
@@ -126,7 +126,7 @@ def _need_sdk() -> None:
     from importlib.util import find_spec
 
     if not all(map(find_spec, ("mcp", "mcp_types", "uvloop"))):
-        raise ConfigError("`kernos mcp` needs uvloop and version 2 of the MCP SDK; run `pip install 'kernos[mcp]'`")
+        raise missing_extra("`kernos mcp`", "mcp")
 
 
 def _run(work: Coroutine[Any, Any, T]) -> T:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from kernos.cli.shell import config_option, emit, json_option, say
-from kernos.errors import ConfigError
+from kernos.errors import missing_extra
 
 _EXTRA = ("jinja2", "prometheus_client", "starlette", "uvicorn", "uvloop")
 
@@ -22,7 +22,7 @@ def command(config: Path, listen: str | None, workers: int | None, as_json: bool
     The options override the `service` section of the configuration.
     """
     if not all(map(find_spec, _EXTRA)):
-        raise ConfigError('the service needs an extra; in a clone, run: pip install ".[serve]"')
+        raise missing_extra("`kernos serve`", "serve")
 
     from kernos.config import load
     from kernos.config.service import address

@@ -1,7 +1,5 @@
 """`kernos users`."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from time import time
@@ -9,20 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kernos.cli.shell import config_option, emit, json_option, say, table
+from kernos.cli.shell import DURATION, config_option, emit, json_option, say, table
+from kernos.cli.store import opened_store
 
 if TYPE_CHECKING:
-    from kernos.store.database import Database
     from kernos.store.users import Person
-
-
-@contextmanager
-def _store(config: Path) -> Iterator["Database"]:
-    from kernos.config import load
-    from kernos.store.database import open_database
-
-    with closing(open_database(load(config).store_location())) as database:
-        yield database
 
 
 def _document(person: "Person") -> dict[str, Any]:
@@ -38,21 +27,16 @@ def command() -> None:
 @click.argument("id")
 @click.option("--role", "roles", multiple=True, help="A role that approvals may ask for. Repeat it for more.")
 @click.option("--operator", is_flag=True, help="May also issue and revoke remits, and read every event and approval.")
-@click.option("--ttl", metavar="DURATION", help="How long the token lasts, such as 90d.  [default: until removed]")
+@click.option("--ttl", type=DURATION, help="How long the token lasts, such as 90d.  [default: until removed]")
 @config_option
 @json_option
-def add(id: str, roles: tuple[str, ...], operator: bool, ttl: str | None, config: Path, as_json: bool) -> None:
+def add(id: str, roles: tuple[str, ...], operator: bool, ttl: float | None, config: Path, as_json: bool) -> None:
     """Add a person and print their token, once. ID is as remits and policies name them."""
     from kernos.core.approving import os_user
-    from kernos.settings import seconds
     from kernos.store import users
 
-    try:
-        expires_at = None if ttl is None else time() + seconds(ttl)
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--ttl") from None
-    person = users.Person(id, sorted(set(roles)), operator, expires_at)
-    with _store(config) as database:
+    person = users.Person(id, sorted(set(roles)), operator, None if ttl is None else time() + ttl)
+    with opened_store(config) as (_, database):
         token = users.add(database, person, time(), os_user())
     if as_json:
         emit(_document(person) | {"token": token})
@@ -68,7 +52,7 @@ def list_(config: Path, as_json: bool) -> None:
     """List the people who have a token."""
     from kernos.store import users
 
-    with _store(config) as database:
+    with opened_store(config) as (_, database):
         people = users.listed(database.read)
     if as_json:
         for person in people:
@@ -93,7 +77,7 @@ def remove(id: str, config: Path, as_json: bool) -> None:
     from kernos.core.approving import os_user
     from kernos.store import users
 
-    with _store(config) as database:
+    with opened_store(config) as (_, database):
         users.remove(database, id, os_user())
     if as_json:
         emit({"id": id, "removed": True})

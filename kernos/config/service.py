@@ -7,8 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PlainValidator
 
-from kernos.network import ProtectedUrl
-from kernos.policy.settings import check_url
+from kernos.network import ProtectedUrl, check_url
 from kernos.settings import Duration, LocalPath, Settings
 
 

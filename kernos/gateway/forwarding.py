@@ -14,6 +14,11 @@ from kernos.tools.schema import compile_schema
 from kernos.tools.spec import ToolSpec
 
 
+def usual_names(tool: str) -> tuple[str, str, str]:
+    """What a server or an SDK may call `payments.issue`: `issue`, `payments.issue` or `payments_issue`."""
+    return tool.partition(".")[2], tool, tool.replace(".", "_")
+
+
 def anchored(spec: ToolSpec, args: dict[str, Any]) -> dict[str, Any]:
     """The arguments with each path absolute and resolved, to be decided and forwarded in that form.
 
@@ -54,13 +59,18 @@ def refuse_lookalikes(reach: Reach) -> None:
                 raise Underivable("the path spells an existing name in another Unicode form; copy it from a listing")
 
 
+def known_arguments(schema: dict[str, Any], spec: ToolSpec) -> set[str] | None:
+    """Those that the tool's own schema or `args` names. None if both leave the arguments open."""
+    known = {*argument_names(schema), *argument_names(spec.args)}
+    return known if known or "properties" in schema or "properties" in (spec.args or {}) else None
+
+
 def closed_check(schema: dict[str, Any], spec: ToolSpec) -> Callable[[dict[str, Any]], None]:
-    """Refuses what does not fit the tool's own schema, and any argument that neither it nor `args` names."""
-    fits = compile_schema(schema)
-    known = {*argument_names(schema), *argument_names(spec.args or {})}
+    """Refuses what does not fit the tool's own schema, and any argument that is not a known one."""
+    fits, known = compile_schema(schema), known_arguments(schema, spec)
 
     def check(args: dict[str, Any]) -> None:
-        if unknown := args.keys() - known:
+        if known is not None and (unknown := args.keys() - known):
             takes = ", ".join(sorted(known))[:500] or "none"
             raise Refused("args_invalid", f"the tool has no argument {min(unknown)[:80]!r}; it takes {takes}")
         fits(args)

@@ -8,6 +8,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from kernos.policy.program import cache_folder, conda_install, locked, private_folder
+from tests.support.needs import need
 
 _CURRENT = ("mcp-server-git==2026.10.19", "mcp-server-fetch==2026.10.24", "mcp==2.4.1")
 _PYPI = {"git": _CURRENT, "fetch": _CURRENT, "sqlite": ("mcp-server-sqlite==2025.4.25", "mcp==1.30.0")}
@@ -60,4 +61,5 @@ def reference_server(name):
 
 
 def git_program():
-    return shutil.which("git") or str(conda_install("git") / "git")
+    need(shutil.which("git"), "git")
+    return shutil.which("git")

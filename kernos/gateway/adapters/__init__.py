@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from kernos.errors import missing_extra
+
 
 @contextmanager
-def installed_by(requirement: str) -> Iterator[None]:
+def installed_by(extra: str) -> Iterator[None]:
     """Around an SDK's imports, so that its absence says how to get it."""
     try:
         yield
     except ImportError as error:
-        raise ImportError(f"{error}; for this adapter, run `pip install {requirement}`", name=error.name) from None
+        raise ImportError(f"{error}; {missing_extra('this adapter', extra)}", name=error.name) from None

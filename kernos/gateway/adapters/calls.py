@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from kernos.async_kernel import AsyncKernel
 from kernos.core.decision import Decision
-from kernos.core.guard import _acting
 from kernos.core.request import Request, read_arguments
 from kernos.documents import digest, to_json
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.adapters.notes import Note, Notes
-from kernos.gateway.forwarding import anchored, closed_check
+from kernos.gateway.forwarding import anchored, closed_check, usual_names
 from kernos.gateway.gate import Gate, is_held
+from kernos.guard import acting_as
 from kernos.kernel import Kernel
 from kernos.store.approvals import ApprovalRequest
 
@@ -49,7 +49,7 @@ class ToolCalls:
         if name in self._ids:
             matches = [self._ids[name]] if self._ids[name] in known else []
         else:
-            matches = [id for id in known if name in (id, id.replace(".", "_"), id.partition(".")[2])]
+            matches = [id for id in known if name in usual_names(id)]
         if len(matches) != 1:
             found = " and ".join(matches) or "no entry under `tools`"
             raise ConfigError(f"the tool {name} matches {found}; describe it, and map it as tools={{{name!r}: <id>}}")
@@ -128,6 +128,6 @@ class ToolCalls:
 
 
 def _context() -> Request:
-    if (context := _acting.get()) is None:
+    if (context := acting_as.get()) is None:
         raise ConfigError("no remit is in force; run, answer and resume the agent inside `with kernos.acting(token):`")
     return context

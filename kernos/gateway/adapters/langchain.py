@@ -3,11 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from kernos.gateway.adapters import installed_by
-from kernos.gateway.adapters.langgraph import GraphGuard, refuse_hosted
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 
-with installed_by("'kernos[langgraph]' langchain"):
-    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from kernos.gateway.adapters.langgraph import GraphGuard, refuse_hosted
 
 
 class GuardMiddleware(GraphGuard, AgentMiddleware[Any, Any]):

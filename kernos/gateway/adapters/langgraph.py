@@ -17,7 +17,7 @@ from kernos.kernel import Kernel
 from kernos.store.approvals import ApprovalRequest
 from kernos.tools.redaction import redacted
 
-with installed_by("'kernos[langgraph]'"):
+with installed_by("langgraph"):
     from langchain_core.messages import ToolMessage
     from langchain_core.tools import BaseTool
     from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer

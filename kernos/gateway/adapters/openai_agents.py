@@ -16,7 +16,7 @@ from kernos.gateway.gate import WITHHELD, is_held, maskable, wording
 from kernos.kernel import Kernel
 from kernos.store.approvals import ApprovalRequest
 
-with installed_by("'kernos[openai-agents]'"):
+with installed_by("openai-agents"):
     from agents import Agent, FunctionTool, Handoff, RunContextWrapper, RunState, Tool, ToolApprovalItem
     from agents.mcp import MCPServer
     from agents.tool import maybe_invoke_function_tool_failure_error_function, set_function_tool_failure_error_function

@@ -63,8 +63,8 @@ class Application:
 
 def _no_route(_: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    reason = "method_not_allowed" if error.status_code == 405 else "not_found"
-    response = refusal_response(Refused(reason, "there is no such endpoint; /openapi.json lists them"))
+    reason, missing = ("method_not_allowed", "method here") if error.status_code == 405 else ("not_found", "endpoint")
+    response = refusal_response(Refused(reason, f"there is no such {missing}; /openapi.json lists them"))
     response.headers.update(error.headers or {})
     return response
 

@@ -20,6 +20,8 @@ MAX_EVALUATIONS = 100
 
 _PARTS = ("subject", "action", "resource", "context")
 _OPTIONS = ("run_id", "idempotency_key", "unattended", "dry_run")
+_UNSTATED = ("", "application/x-www-form-urlencoded")
+"""What curl and urllib send when they are not told a type."""
 _STOPS_AT = {"execute_all": None, "deny_on_first_deny": False, "permit_on_first_permit": True}
 
 endpoints = Endpoints()
@@ -44,9 +46,11 @@ class Evaluation(msgspec.Struct):
 
 
 class PartialEvaluation(msgspec.Struct):
-    subject: Entity | None = None
-    action: Action | None = None
-    resource: Entity | None = None
+    """Its parts are those of an evaluation. A fault inside one makes only that evaluation false."""
+
+    subject: dict[str, Any] | None = None
+    action: dict[str, Any] | None = None
+    resource: dict[str, Any] | None = None
     context: dict[str, Any] | None = None
 
 
@@ -88,12 +92,14 @@ _ERRORS = {400: str, 413: str}
 @endpoints.add("POST", "/access/v1/evaluation", replies=_ERRORS, refuse=_error_string)
 def evaluation(call: Call, body: Evaluation) -> Outcome:
     """Decide one call. On `true` its capability is consumed, unless `context.dry_run` is true."""
+    _require_json(call)
     return _evaluate(call.service, body)
 
 
 @endpoints.add("POST", "/access/v1/evaluations", replies=_ERRORS, refuse=_error_string)
 def evaluations(call: Call, body: Batch) -> Outcomes:
     """Decide several calls, in order."""
+    _require_json(call)
     if not body.evaluations:
         only = _evaluate(call.service, shaped(_completed(body, body), Evaluation))
         return Outcomes(decision=only.decision, context=only.context)
@@ -101,6 +107,8 @@ def evaluations(call: Call, body: Batch) -> Outcomes:
         raise Refused("request_too_large", f"one request takes up to {MAX_EVALUATIONS} evaluations")
     asked, room = [_completed(item, body) for item in body.evaluations], MAX_REQUEST
     for item in asked:
+        if missing := [name for name in _PARTS[:3] if name not in item]:
+            raise Refused("request_invalid", f"an evaluation has no {missing[0]}, and the request no default for it")
         if (room := room - len(to_json(item))) < 0:
             raise Refused("request_too_large", "with their defaults filled in, the evaluations are larger than 8 MiB")
 
@@ -120,6 +128,12 @@ def metadata(call: Call) -> Metadata:
     """Where this decision point's AuthZEN endpoints are."""
     base = call.service.origins.base_url(call.request)
     return Metadata(base, f"{base}/access/v1/evaluation", f"{base}/access/v1/evaluations")
+
+
+def _require_json(call: Call) -> None:
+    stated = call.request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if stated not in ("application/json", *_UNSTATED):
+        raise Refused("request_invalid", "the Content-Type must be application/json")
 
 
 def _completed(item: PartialEvaluation, defaults: PartialEvaluation) -> dict[str, Any]:

@@ -46,6 +46,7 @@ class Called(Decision, frozen=True):
     result: Any = None
     receipt: Receipt | None = None
     error: str | None = None
+    redirects: tuple[Receipt, ...] = ()
 
 
 class Ending(Strict):

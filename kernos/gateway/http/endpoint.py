@@ -16,6 +16,7 @@ from kernos.errors import Refused
 from kernos.gateway.http.people import require_operator
 from kernos.gateway.http.service import Service
 from kernos.gateway.http.wire import json_response, read_body, refusal_response
+from kernos.gateway.listening import bearer
 from kernos.store.users import Person
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -41,11 +42,6 @@ class Call:
     def person(self) -> Person:
         assert self.identified
         return self.identified
-
-
-def bearer(request: Request) -> str:
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def shaped(value: object, shape: type[Shape], *, strict: bool = True) -> Shape:
@@ -110,7 +106,7 @@ class Endpoint:
     async def _identify(self, service: Service, request: Request) -> Person | None:
         if self.access not in ("person", "operator"):
             return None
-        person = await to_thread.run_sync(service.people.identify, bearer(request))
+        person = await to_thread.run_sync(service.people.identify, bearer(request.headers))
         if self.access == "operator":
             require_operator(person)
         return person

@@ -9,8 +9,9 @@ from starlette.responses import Response
 from kernos.core.delegation import Usage, identify
 from kernos.documents import from_json
 from kernos.errors import Refused
-from kernos.gateway.http.endpoint import Call, Endpoints, Strict, bearer
+from kernos.gateway.http.endpoint import Call, Endpoints, Strict
 from kernos.gateway.http.wire import Refusal, json_response
+from kernos.gateway.listening import bearer
 from kernos.network import direct_session
 from kernos.remit.claims import Claims
 from kernos.remit.keys import decode
@@ -135,7 +136,7 @@ def usage_by_rid(call: Call, rid: str) -> Usage:
 @endpoints.add("GET", "/v1/usage", "remit")
 def own_usage(call: Call) -> Usage:
     """What the bearer's remit and its descendants have used."""
-    kernel, token = call.service.kernel, bearer(call.request)
+    kernel, token = call.service.kernel, bearer(call.request.headers)
     if not token:
         raise Refused("credential_missing", "this needs a remit in the Authorization header")
     # Without this, a bare rid would do.

@@ -5,8 +5,6 @@ import multiprocessing
 import os
 import shutil
 import signal
-import socket
-import ssl
 import sys
 import tempfile
 import threading
@@ -22,9 +20,10 @@ from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from kernos.config import Config, load
-from kernos.config.service import Address, ServiceSettings, Tls
+from kernos.config.service import Address, ServiceSettings
 from kernos.errors import ConfigError, KernosError
 from kernos.gateway.http.connection import IDLE_LIMIT, Connection
+from kernos.gateway.listening import bind, check_certificate
 from kernos.kernel import Kernel
 from kernos.network import is_loopback
 
@@ -52,14 +51,14 @@ def serve(config: Config, listen: Address, workers: int, announce: Callable[[str
             "or service.url to the address of the proxy that ends TLS in front of this service"
         )
     if settings.tls:
-        _check(settings.tls)
+        check_certificate("service.tls", settings.tls.cert_file, settings.tls.key_file)
     os.environ.pop(_COUNTS, None)
     # The server raises the signal again after draining, and the engine and store should still be closed in order.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: sys.exit(0))
 
-    with _bind(listen) as listener, Kernel(config) as kernel:
-        bound = Address(listen.host, listener.getsockname()[1])
+    listener, bound = bind(listen)
+    with listener, Kernel(config) as kernel:
         announce(f"{'https' if settings.tls else 'http'}://{bound}")
         if workers == 1:
             uvicorn.Server(_options(partial(_application, kernel, local), settings, 1)).run([listener])
@@ -72,24 +71,6 @@ def serve(config: Config, listen: Address, workers: int, announce: Callable[[str
             supervisor.run()
         if any(worker.exitcode == uvicorn.config.STARTUP_FAILURE for worker in supervisor.processes):
             raise ConfigError("a worker could not start; the cause is logged above")
-
-
-def _bind(listen: Address) -> socket.socket:
-    """Without SO_REUSEPORT, so that no other process can take a share of the requests and their credentials."""
-    try:
-        family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
-        return socket.create_server(listen, family=family, backlog=2048)
-    except OSError as error:
-        why = str(error.strerror).partition(" (")[0]
-        raise ConfigError(f"cannot listen on {listen}: {why}; choose another address with --listen") from None
-
-
-def _check(tls: Tls) -> None:
-    try:
-        ssl.create_default_context(ssl.Purpose.CLIENT_AUTH).load_cert_chain(tls.cert_file, tls.key_file, lambda: b"")
-    except OSError as error:
-        why = "expected a certificate and its unencrypted key, in PEM form" if isinstance(error, ssl.SSLError) else None
-        raise ConfigError(f"service.tls: {tls.cert_file} and {tls.key_file}: {why or error.strerror}") from None
 
 
 def _options(factory: Callable[[], ASGIApp], settings: ServiceSettings, workers: int) -> uvicorn.Config:

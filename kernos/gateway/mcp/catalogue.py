@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernos.errors import ConfigError, Refused
-from kernos.gateway.forwarding import argument_names, closed_check, refuse_lookalikes
+from kernos.gateway.forwarding import closed_check, known_arguments, refuse_lookalikes, usual_names
 from kernos.gateway.gate import tell
 from kernos.gateway.mcp.link import Definition, Link, NoAnswer
 from kernos.gateway.mcp.pins import first_seen, pin_of, told
@@ -27,7 +27,8 @@ class FrontedTool(Tool):
     def __init__(self, tool: Tool) -> None:
         super().__init__(tool.id, tool.spec)
         stated = tool.spec.mcp
-        self.name = (stated and stated.name) or tool.id.partition(".")[2]
+        self.names = (stated.name,) if stated and stated.name else usual_names(tool.id)
+        self.name = self.names[0]
         self.pin = stated.pin if stated else None
         self.definition: Definition | None = None
         self.fault: str | None = "this proxy's server has no such tool"
@@ -42,9 +43,10 @@ class FrontedTool(Tool):
                 self._fits = closed_check(definition["inputSchema"], self.spec)
             except ValueError as error:
                 return f"the server's schema for the tool is {error}"
-            known = {*argument_names(definition["inputSchema"]), *argument_names(self.spec.args)}
+            known = known_arguments(definition["inputSchema"], self.spec)
+            needed = [name for deriver in self.spec.scopes for name in deriver.needs()]
             # The server would ignore such an argument, so its scope would say nothing about the call.
-            if strangers := [name for deriver in self.spec.scopes for name in deriver.needs() if name not in known]:
+            if known is not None and (strangers := [name for name in needed if name not in known]):
                 return f"its scopes are read from the argument {strangers[0]!r}, which the server's tool does not have"
             self.definition = told(definition)
         return None
@@ -76,7 +78,8 @@ class Catalogue:
         for tool in self._kernel.tools.values():
             if not isinstance(tool, FrontedTool):
                 self._name(re.sub(r"[^A-Za-z0-9_-]", "_", tool.id), tool)
-            elif self._connector in (None, tool.connector) and tool.name in definitions:
+            elif self._connector in (None, tool.connector) and (offered := [n for n in tool.names if n in definitions]):
+                tool.name = offered[0]
                 self._name(tool.name, tool)
                 folder = self._kernel.config.state_folder
                 tool.pin = tool.pin or first_seen(folder, tool.id, pin_of(definitions[tool.name]))

@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import socket
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from kernos.config.service import address
 from kernos.core.request import MAX_REQUEST
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.gate import tell
+from kernos.gateway.listening import bearer, bind, check_certificate
 from kernos.gateway.mcp.link import NoAnswer
 from kernos.gateway.mcp.proxy import Context, Proxy
 from kernos.network import is_loopback
@@ -33,25 +33,18 @@ class Listener:
             wanted = address(listen)
             if not is_loopback(wanted.host) and cert is None:
                 raise ValueError("beyond this machine remits must be encrypted; pass --tls-cert and --tls-key")
-            self.socket = socket.create_server(wanted, family=socket.AF_INET6 if ":" in wanted.host else socket.AF_INET)
-        except (ValueError, OSError) as error:
-            raise ConfigError(f"--listen {listen}: {getattr(error, 'strerror', error)}") from None
-        bound = str(wanted._replace(port=self.socket.getsockname()[1]))
-        self.cert, self.key, self.names = cert, key, [*_LOCAL, bound.rpartition(":")[0], *names]
+        except ValueError as error:
+            raise ConfigError(f"--listen {listen}: {error}") from None
+        if cert and key:
+            check_certificate("--tls-cert and --tls-key", cert, key)
+        self.socket, bound = bind(wanted)
+        self.cert, self.key, self.names = cert, key, [*_LOCAL, str(bound).rpartition(":")[0], *names]
         self.url = f"{'https' if cert else 'http'}://{bound}/mcp"
-
-
-def _bearer(headers: Headers) -> str:
-    given = headers.getlist("authorization")
-    scheme, _, token = given[0].partition(" ") if len(given) == 1 else ("", "", "")
-    if scheme.lower() != "bearer":
-        raise Refused("token_malformed", "send the remit in one header, as `Authorization: Bearer krt1.…`")
-    return token.strip()
 
 
 def _remit_of(context: Context) -> str:
     assert context.request is not None
-    return _bearer(context.request.headers)
+    return bearer(context.request.headers)
 
 
 def application(proxy: Proxy, names: Sequence[str]) -> ASGIApp:
@@ -67,7 +60,9 @@ def application(proxy: Proxy, names: Sequence[str]) -> ASGIApp:
 
     def answerer(scope: Scope) -> ASGIApp:
         try:
-            proxy.gate.kernel.verify(_bearer(Headers(scope=scope)))
+            if not (token := bearer(Headers(scope=scope))):
+                raise Refused("token_malformed", "send the remit in one header, as `Authorization: Bearer krt1.…`")
+            proxy.gate.kernel.verify(token)
         except Refused as refusal:
             body = {"reason": refusal.reason, "detail": refusal.detail}
             return JSONResponse(body, 401, {"WWW-Authenticate": 'Bearer error="invalid_token"'})
@@ -89,10 +84,6 @@ async def serve(proxy: Proxy, listener: Listener) -> None:
         server_header=False,
         timeout_graceful_shutdown=30,
     )
-    try:
-        config.load()
-    except OSError:
-        raise ConfigError("--tls-cert and --tls-key: expected a certificate and its unencrypted key, in PEM") from None
     server = uvicorn.Server(config)
 
     def drain(*_: object) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeVar
 
 import mcp_types as types
 from mcp import MCPError
@@ -22,12 +22,13 @@ from kernos.gateway.mcp import results
 from kernos.gateway.mcp.catalogue import FRESH, Catalogue, FrontedTool
 from kernos.gateway.mcp.link import Definition, Link, NoAnswer
 from kernos.gateway.mcp.results import Result
-from kernos.store.sqlite import SqliteDatabase
+from kernos.store.database import StoreUnavailable, WouldWait
 from kernos.tools.redaction import redacted
 
 IDEMPOTENCY_KEY = "kernos/idempotency_key"
 _POLL = 0.1
 
+T = TypeVar("T")
 Context = ServerRequestContext[Any, Any]
 
 
@@ -69,7 +70,9 @@ class Proxy:
         try:
             # An executor takes a capability and nothing less, so no refusal of one is waived.
             decision = await self._decide(request, self.gate.audit_only and fronted is not None)
-            return await (self._forward(fronted, request, decision) if fronted else self._execute(request, decision))
+            if fronted:
+                return await self._forward(fronted, request, decision)
+            return await asyncio.to_thread(self._execute, request, decision)
         except (Refused, EffectFailed) as error:
             return results.error(wording(error))
 
@@ -108,31 +111,43 @@ class Proxy:
                 raise ToolFailed(kept)
             return kept
 
-        brief = decision.allowed and not decision.writes and isinstance(self.gate.kernel.database, SqliteDatabase)
+        carry_out = self._read if decision.allowed and not decision.writes else self.gate.carry_out_async
         try:
-            return results.delivered(
-                await (self._read if brief else self.gate.carry_out_async)(request, decision, call)
-            )
+            return results.delivered(await carry_out(request, decision, call))
         except ToolFailed as failure:
             return results.delivered(redacted(failure.answer, hidden), failed=True)
 
     async def _read(
         self, request: Request, decision: Decision, call: Callable[[dict[str, Any]], Awaitable[Any]]
     ) -> Any:
-        """A read's records wait for no disk, so they are written here: the hop to a thread would take longer."""
         effect = Effect(self.gate.kernel, decision.require(), request.tool, request.args)
-        if isinstance(intent := effect.begin(), Performed):
+        if isinstance(intent := await self._recording(effect.begin), Performed):
             return intent.result
         try:
-            return effect.succeed(intent, await call(intent.args)).result
-        except EffectFailed as failure:
-            effect.fail(failure)
+            returned = await call(intent.args)
+        except Exception as error:
+            await self._recording(effect.fail, error)
             raise
+        return (await self._recording(effect.succeed, intent, returned)).result
 
-    async def _execute(self, request: Request, decision: Decision) -> Result:
-        from kernos.executors import execute
+    async def _recording(self, step: Callable[..., T], *args: Any) -> T:
+        """A read's records wait for no disk. While the store is at hand and free, a thread would only take longer."""
+        try:
+            self.gate.kernel.database.write(lambda _: None, (), durable=False, wait=False)
+        except (WouldWait, StoreUnavailable):
+            return await asyncio.to_thread(step, *args)
+        return step(*args)
 
-        done = await asyncio.to_thread(execute, self.gate.kernel, decision.require(), request.tool, request.args)
+    def _execute(self, request: Request, decision: Decision) -> Result:
+        from kernos.executors import Invocation, execute, follow_redirects
+
+        kernel = self.gate.kernel
+        decision.require()
+        first = Invocation.of(kernel, decision, lambda it: execute(kernel, it, request.tool, request.args))
+        done = follow_redirects(kernel, request, first)
+        done.decision.require()
+        if done.error is not None:
+            raise done.refusal or EffectFailed(done.error)
         return results.of_executor(done.result)
 
     def server(self, remit_of: Callable[[Context], str]) -> Server[Any]:

@@ -3,18 +3,20 @@
 import asyncio
 import ctypes
 import os
+import shutil
 import stat
-from typing import Any
+import threading
+from contextlib import suppress
+from typing import IO, Any
 
 import mcp_types as types
-from mcp import stdio_server
 from mcp_types.methods import serialize_server_result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from kernos.errors import ConfigError
 from kernos.gateway.gate import tell
 from kernos.gateway.mcp.proxy import IDEMPOTENCY_KEY, Context, Proxy
-from kernos.gateway.mcp.wire import Message, Wire
+from kernos.gateway.mcp.wire import LINGER, Message, Wire
 
 
 def take_remit() -> str:
@@ -70,17 +72,32 @@ class _Session:
         self.wire.write({"jsonrpc": "2.0", "id": id, **answer})
 
 
+def _as_pipe(number: int) -> tuple[IO[bytes], threading.Thread | None]:
+    """The event loop cannot watch a file, and must not unblock a terminal, so a thread copies from or to those."""
+    given = os.fdopen(os.dup(number), "wb" if number else "rb", 0)
+    if stat.S_IFMT(os.fstat(number).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK):
+        return given, None
+    out, into = os.pipe()
+    reading, writing = os.fdopen(out, "rb", 0), os.fdopen(into, "wb", 0)
+
+    def copy(source: IO[bytes], sink: IO[bytes]) -> None:
+        with suppress(OSError), source, sink:
+            shutil.copyfileobj(source, sink)
+
+    copier = threading.Thread(target=copy, args=(reading, given) if number else (given, writing), daemon=True)
+    copier.start()
+    return writing if number else reading, copier
+
+
 async def serve(proxy: Proxy, remit_token: str) -> None:
     session = _Session(proxy, remit_token)
-    options = session.server.create_initialization_options()
-    # The event loop cannot watch a file, and must not unblock a terminal.
-    if not all(stat.S_IFMT(os.fstat(number).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK) for number in (0, 1)):
-        async with stdio_server() as (read, write):
-            return await session.server.run(read, write, options)
-    await session.wire.open(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
+    (source, _), (sink, copier) = _as_pipe(0), _as_pipe(1)
+    await session.wire.open(source, sink)
     os.dup2(2, 1)  # A stray print must not reach the client.
     try:
-        await session.server.run(session.wire.incoming, session.wire, options)
+        await session.server.run(session.wire.incoming, session.wire, session.server.create_initialization_options())
     finally:
         for call in session.calls.values():
             call.cancel()
+    if copier:
+        await asyncio.to_thread(copier.join, LINGER)

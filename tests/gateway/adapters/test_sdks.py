@@ -108,4 +108,4 @@ def test_arguments_edited_in_a_graphs_state_are_decided_again(agents_site, tmp_p
 def test_without_its_extra_a_door_says_how_to_install_it(missing, code, extra):
     program = f"import sys; sys.modules[{missing!r}] = None; {code}"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert f"pip install 'kernos[{extra}]'" in done.stderr
+    assert f'pip install ".[{extra}]"' in done.stderr

@@ -2,6 +2,8 @@
 
 import json
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
@@ -117,3 +119,12 @@ def test_other_sites_pages_cannot_reach_the_service(service, path):
 def test_host_names_are_those_that_were_configured(settings, local, host, accepted):
     origins = Origins(ServiceSettings(**settings), local)
     assert (origins.refusal({"headers": [(b"host", host.encode())]}) is None) == accepted
+
+
+def test_of_two_authorization_headers_neither_counts(service, operator):
+    with closing(HTTPConnection("127.0.0.1", service.port, timeout=60)) as connection:
+        connection.putrequest("GET", "/v1/approvals")
+        for token in (operator, "another"):
+            connection.putheader("Authorization", f"Bearer {token}")
+        connection.endheaders()
+        assert connection.getresponse().status == 401

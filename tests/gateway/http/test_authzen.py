@@ -86,10 +86,24 @@ def test_a_batch_without_evaluations_is_a_single_one(service, asked):
     assert [service.post(MANY, asked | more).json()["decision"] for more in ({}, {"evaluations": []})] == [True, True]
 
 
-def test_an_incomplete_evaluation_fails_alone(service, asked):
-    whole = {"resource": asked.pop("resource")}
-    broken, fine = service.post(MANY, asked | {"evaluations": [{}, whole]}).json()["evaluations"]
+def test_an_evaluation_with_a_faulty_part_fails_alone(service, asked):
+    broken, fine = service.post(MANY, asked | {"evaluations": [{"resource": {"type": "tool"}}, {}]}).json()[
+        "evaluations"
+    ]
     assert (broken["decision"], broken["context"]["error"]["status"], fine["decision"]) == (False, 400, True)
+
+
+def test_a_part_without_a_default_fails_the_batch_before_anything_is_used(service, asked):
+    asked["subject"] = {"type": "remit", "id": service.site.token(spend={"calls": 1})}
+    whole = {"resource": asked.pop("resource")}
+    assert service.post(MANY, asked | {"evaluations": [whole, {}]}).status_code == 400
+    assert service.post(ONE, asked | whole).json()["decision"]
+
+
+@pytest.mark.parametrize("path", [ONE, MANY])
+def test_a_body_that_is_said_not_to_be_json_is_a_400(service, asked, path):
+    kinds = {"text/plain": 400, "Application/JSON; charset=utf-8": 200, "application/x-www-form-urlencoded": 200}
+    assert {kind: service.post(path, asked, headers={"content-type": kind}).status_code for kind in kinds} == kinds
 
 
 def test_a_batch_cannot_multiply_work_past_the_limits(service, asked):

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import yaml
 from kernos.network import direct_session
 from kernos.policy.program import find_opa
 from tests.support.engines import free_port, http, running
+from tests.support.needs import need
+from tests.support.postgres import programs
 from tests.support.service import descendants
 from tests.support.site import KERNOS
 
@@ -19,12 +22,14 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 @pytest.fixture(scope="module")
-def cluster(postgres):
+def cluster(request):
+    need(shutil.which("curl"), "curl")
     ports = {usual: free_port() for usual in (8180, 8183, 8184, 8181, 8282)}
     issuer, first, second, opa, bundles = map(str, ports.values())
     environment = os.environ | {
-        "PATH": os.pathsep.join([str(KERNOS.parent), str(find_opa().parent), os.environ["PATH"]]),
-        "KERNOS_STORE": postgres.new_database(),
+        "PATH": os.pathsep.join([str(KERNOS.parent), str(find_opa().parent), str(programs()), os.environ["PATH"]]),
+        # The script starts a PostgreSQL of its own, except for root, who cannot.
+        "KERNOS_STORE": "" if os.geteuid() else request.getfixturevalue("postgres").new_database(),
         "ISSUER_PORT": issuer,
         "GATEWAY_PORTS": f"{first} {second}",
         "OPA_PORT": opa,

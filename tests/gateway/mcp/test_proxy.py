@@ -2,24 +2,20 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import mcp_types as types
 import pytest
 from mcp import MCPError
 
+from kernos.config import load
+from tests.support.effects import WebServer
+from tests.support.engines import eventually
 from tests.support.mcp_client import NOTHING, fickle_site, received, redefine, through_proxy
 from tests.support.site import KERNOS, MANAGER
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return found
 
 
 @pytest.fixture(scope="module")
@@ -215,6 +211,66 @@ def test_executors_are_served_without_a_server_until_the_remit_is_revoked(site):
         assert "remit_revoked" in client.refused("notes_read", path=f"{site.files}/note")
 
 
+def test_each_redirect_of_an_executor_is_decided(new_site):
+    with WebServer() as web, WebServer() as other:
+        web.routes["/near"], web.routes["/far"] = (302, {"Location": "/end"}, b""), (302, {"Location": other.url}, b"")
+        private = {server.url: "127.0.0.1/32" for server in (web, other)}
+        site = new_site(tools={"http.get": {"run": "http.get", "allow_private": private}})
+        with through_proxy(site, site.token(scopes=[web.scope]), []) as client:
+            assert json.loads(client.ok("http_get", url=f"{web.url}/near"))["url"] == f"{web.url}/end"
+            assert "scope_not_granted" in client.refused("http_get", url=f"{web.url}/far")
+        assert other.seen == []
+
+
+def test_a_read_that_waits_for_a_locked_store_holds_up_nothing_else(new_site):
+    site = fickle_site(new_site)
+    with through_proxy(site, site.token(**site.claims), site.server, "--timeout", "3", mode="legacy") as client:
+        call = client.start("hang", {})
+        eventually(lambda: received(site, "hang"))
+        with closing(sqlite3.connect(load(site.config).store_location(), timeout=60)) as rival:
+            rival.execute("BEGIN IMMEDIATE")
+            time.sleep(3.5)  # Now the receipt is due.
+            client.portal.call(client.client.session.send_ping)
+            assert not call.done()
+        assert "did not answer" in call.result().content[0].text
+    with site.kernel() as kernel:
+        assert [event.reason for event in kernel.events(kinds=["effect.completed"])] == ["failed"]
+
+
+def test_a_server_may_name_a_tool_by_its_id_and_leave_its_arguments_open(new_site):
+    site = fickle_site(new_site)
+    anything = {"inputSchema": {"type": "object"}}
+    redefine(site, echo={"name": "odd.echo"} | anything, remove={"name": "odd_remove"} | anything)
+    with through_proxy(site, site.token(**site.claims), site.server) as client:
+        assert {"odd.echo", "odd_remove"} <= client.tools().keys()
+        assert client.ok("odd.echo", any=1) == '{"any": 1}'
+        assert json.loads(client.ok("odd_remove", path="a")) == {"path": f"{site.files}/a"}
+        assert "scope_not_granted" in client.refused("odd_remove", path="../a")
+        assert "it takes none" in client.refused("announce", any=1)
+
+
+@pytest.mark.parametrize(("version", "files"), [("2024-11-05", False), ("2025-03-26", True)])
+def test_requests_before_the_end_of_input_are_answered_and_a_batch_is_refused(site, tmp_path, version, files):
+    hello = {"protocolVersion": version, "capabilities": {}, "clientInfo": {"name": "script", "version": "1"}}
+    echo = {"jsonrpc": "2.0", "method": "tools/call", "params": {"name": "echo", "arguments": {"text": "hi"}}}
+    messages = [
+        {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello},
+        {"jsonrpc": "2.0", "method": "notifications/initialized"},
+        [echo | {"id": 2}],
+        echo | {"id": 3},
+    ]
+    (tmp_path / "in").write_text(text := "\n".join(map(json.dumps, messages)))
+    environment = {**os.environ, "KERNOS_REMIT": site.token(**site.claims)}
+    with (tmp_path / "in").open() as source, (tmp_path / "out").open("w") as sink:
+        ends = {"stdin": source, "stdout": sink} if files else {"input": text, "stdout": subprocess.PIPE}
+        command = [KERNOS, "mcp", "-c", site.config, "--", *site.server]
+        done = subprocess.run(command, env=environment, text=True, timeout=120, check=True, **ends)
+    printed = done.stdout or (tmp_path / "out").read_text()
+    answers = {answer["id"]: answer for answer in map(json.loads, printed.splitlines())}
+    assert (answers[1]["result"]["protocolVersion"], answers[2]["error"]["code"]) == (version, types.INVALID_REQUEST)
+    assert answers[3]["result"]["content"] == [{"type": "text", "text": '{"text": "hi"}'}]
+
+
 def test_audit_only_lets_refusals_through_but_not_the_floor_redaction_or_an_executor(site):
     token = site.token(tools=[], scopes=[], autonomy="observe", run="audit")
     with through_proxy(site, token, site.server, "--audit-only") as client:
@@ -275,6 +331,7 @@ def test_a_line_that_is_not_mcp_is_answered_or_passed_over(site):
         ("krt1.x", ["--", "true"], "did not start as an MCP server"),
         ("krt1.x", ["--env", "KERNOS_REMIT", "--", "true"], "never given to the server"),
         ("", ["--listen", "0.0.0.0:0"], "--tls-cert"),
+        ("", ["--listen", "0", "--tls-cert", "issuer.pub", "--tls-key", "issuer.pub"], "unencrypted key"),
     ],
 )
 def test_a_wrong_start_names_its_cause(site, remit, arguments, message):
