@@ -46,6 +46,7 @@ def command(
     from kernos.executors.shell import confined
     from kernos.kernel import Kernel
     from kernos.tools.run.shell import ShellRun
+    from kernos.tools.shell import shell_deriver
 
     if not remit:
         raise ConfigError("no remit is given; set KERNOS_REMIT, or use --remit")
@@ -59,7 +60,8 @@ def command(
         run = kernel.tools[tool].spec.run if tool in kernel.tools else None
         if not isinstance(run, ShellRun):
             raise ConfigError(f"--tool: {tool} is not a tool with `run: shell`")
-        args: dict[str, Any] = {_argument_name(kernel, tool): list(argv), **_start(kernel, token, cwd)}
+        name = shell_deriver(kernel.tools[tool].spec.scopes).arg or "argv"
+        args: dict[str, Any] = {name: list(argv), **_start(kernel, token, cwd)}
         decision = kernel.decide(token, tool, args, run_id=run_id or _bound_run(kernel, token))
 
         def attend(intent: Intent) -> dict[str, int]:
@@ -92,12 +94,6 @@ def _only_shell_tool(kernel: "Kernel", token: str) -> str:
     if len(tools) > 1:
         raise ConfigError(f"the remit names several shell tools ({', '.join(tools)}); choose one with --tool")
     return tools[0]
-
-
-def _argument_name(kernel: "Kernel", tool: str) -> str:
-    from kernos.tools.shell import ShellDeriver
-
-    return next(entry.arg or "argv" for entry in kernel.tools[tool].spec.scopes if isinstance(entry, ShellDeriver))
 
 
 def _bound_run(kernel: "Kernel", token: str) -> str | None:

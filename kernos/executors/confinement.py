@@ -3,6 +3,8 @@
 import os
 from contextlib import suppress
 from glob import glob
+from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import ada_url
@@ -12,8 +14,12 @@ from kernos.core.floor import names_worth_asking
 from kernos.errors import KernosError
 from kernos.executors.addresses import Address, not_public_except, pinned
 from kernos.kernel import Kernel
+from kernos.tools.deriver import Underivable
+from kernos.tools.mounts import aliases, moved, within
+from kernos.tools.path import PathDeriver, resolve
 from kernos.tools.run.shell import ShellRun
-from kernos.tools.shell import ShellDeriver, folders_of, hosts_of
+from kernos.tools.run.sql import SqlRun
+from kernos.tools.shell import Folder, ShellDeriver, folders_of, hosts_of, shell_deriver
 
 _SYSTEM = """
     /bin /sbin /lib /lib32 /lib64 /usr/bin /usr/sbin /usr/lib /usr/lib32 /usr/lib64 /usr/libexec /usr/include /usr/share
@@ -27,9 +33,9 @@ _PATIENCE = 10
 
 
 def plan_for(kernel: Kernel, intent: Intent, run: ShellRun, scratch: str, env: dict[str, str]) -> dict[str, Any]:
-    deriver = next(deriver for deriver in kernel.tools[intent.tool].spec.scopes if isinstance(deriver, ShellDeriver))
-    writes = kernel.tools[intent.tool].spec.writes
-    folders, hosts = folders_of(intent.remit), hosts_of(intent.remit) if writes else []
+    spec = kernel.tools[intent.tool].spec
+    deriver, writes = shell_deriver(spec.scopes), spec.writes
+    folders, hosts = _on_disk(folders_of(intent.remit), deriver.root), hosts_of(intent.remit) if writes else []
     system = [*(path for pattern in _SYSTEM.split() for path in glob(pattern)), *map(str, run.system_paths)]  # noqa: PTH207
     start = intent.reach.places[0].path if intent.reach.places else scratch
     stated = {name: value.get_secret_value() for name, value in run.env.items()}
@@ -44,6 +50,7 @@ def plan_for(kernel: Kernel, intent: Intent, run: ShellRun, scratch: str, env: d
         "system": sorted({os.path.realpath(path) for path in system}),
         "trees": [folder.path for folder in folders if folder.tree],
         "folders": [folder.path for folder in folders if not folder.tree],
+        "anchors": _anchors(kernel) if writes else [],
         "names": names_worth_asking(kernel.policy.engine, int(kernel.clock())),
         "hard_links": run.allow_hard_links,
         "max_processes": run.max_processes,
@@ -51,15 +58,44 @@ def plan_for(kernel: Kernel, intent: Intent, run: ShellRun, scratch: str, env: d
     }
 
 
+def _on_disk(folders: list[Folder], linked: Path | None) -> list[Folder]:
+    """A root may be a symlink. A remit names what is under it by the configured spelling, and the warden does not."""
+    if linked is None:
+        return folders
+    root = os.path.normpath(linked)
+    real = resolve(root).path
+    below = [Folder(moved(path, root, real), tree) for path, tree in folders if within(path, root)]
+    above = [Folder(real, True) for path, tree in folders if tree and within(root, path)]
+    return list(dict.fromkeys([*folders, *below, *above]))
+
+
+def _anchors(kernel: Kernel) -> list[str]:
+    """The names on the way to what tools are configured with. A symlink there would take a tool somewhere else."""
+    configured: list[str | Path] = []
+    for spec in (tool.spec for tool in kernel.tools.values()):
+        configured += [each.root for each in spec.scopes if isinstance(each, PathDeriver | ShellDeriver) and each.root]
+        if isinstance(spec.run, ShellRun):
+            configured += spec.run.system_paths
+        elif isinstance(spec.run, SqlRun) and isinstance(spec.run.database, Path):
+            configured.append(spec.run.database)
+    passed: set[str] = set()
+    for spelling in {*map(str, configured), *map(os.path.normpath, configured)}:
+        with suppress(Underivable):
+            resolve(spelling, passed)
+    return sorted({name.casefold() for path in passed for name in (path, *(alias.path for alias in aliases(path)))})
+
+
 def _network(hosts: list[str], run: ShellRun) -> dict[str, list[str]]:
     """A host that does not resolve, or resolves to a private address, stays closed."""
     rules: list[str] = []
     addresses: list[Address] = []
+    deadline = monotonic() + run.timeout
     for host in hosts:
+        patience = min(_PATIENCE, deadline - monotonic())
         name = ada_url.URL(f"http://{host}").hostname
         ports = host[len(name) + 1 :] or "80,443"
         with suppress(KernosError):
-            addresses += pinned(name.strip("[]"), 443, True, run.private_networks(host, name), _PATIENCE)
+            addresses += pinned(name.strip("[]"), 443, True, run.private_networks(host, name), patience)
             rules.append(f"tcp://{name}:{ports}")
     # sandlock resolves the names once more, and must not be led to another private address.
     return {"hosts": rules, "barred_networks": list(map(str, not_public_except(addresses))) if rules else []}

@@ -40,8 +40,9 @@ def carried_out(
         except KernosError:
             raise
         except Exception as error:
-            # The text of an error that nobody foresaw may hold a credential.
-            raise EffectFailed(f"the executor failed with {type(error).__name__}") from error
+            # An error that nobody foresaw may have come after the effect, and its text may hold a credential.
+            cause = f"the executor failed with {type(error).__name__}"
+            raise EffectFailed(cause, "partial" if intent.writes else "failed") from error
 
     return kernel.carry_out(capability, tool, args, action)
 

@@ -135,7 +135,7 @@ def _sync(folder: int) -> None:
 def _beside(kernel: Kernel, intent: Intent, make: bool = False) -> Iterator[tuple[int, str]]:
     """The open folder that holds the decided path, and its name there."""
     *folders, name = intent.reach.places[0].path.split("/")[1:]
-    folder = os.open("/", _PASS_THROUGH)
+    folder, making = os.open("/", _PASS_THROUGH), False
     try:
         for step in folders:
             try:
@@ -143,16 +143,15 @@ def _beside(kernel: Kernel, intent: Intent, make: bool = False) -> Iterator[tupl
             except FileNotFoundError:
                 if not make:
                     raise
+                if not making:
+                    _as_decided(kernel, intent)
+                making = True
                 with suppress(FileExistsError):
                     os.mkdir(step, dir_fd=folder)
                 inner = _enter(folder, step, _PASS_THROUGH)
             os.close(folder)
             folder = inner
-        # A hard link or a mount changes what a path leads to and leaves its spelling alone.
-        if kernel.own_files.reached_by(intent.reach.places):
-            raise Refused("protected_target", "the path now leads to one of Kernos's own files")
-        if kernel.tools[intent.tool].reach(intent.args, intent.remit) != intent.reach:
-            raise _swapped()
+        _as_decided(kernel, intent)
         yield folder, name
     except OSError as error:
         if error.errno == errno.ELOOP:
@@ -177,6 +176,14 @@ def _regular(status: os.stat_result) -> os.stat_result:
     if not stat.S_ISREG(status.st_mode):
         raise OSError(errno.EINVAL, "Is a directory" if stat.S_ISDIR(status.st_mode) else "Not a regular file")
     return status
+
+
+def _as_decided(kernel: Kernel, intent: Intent) -> None:
+    """A hard link or a mount changes what a path leads to and leaves its spelling alone."""
+    if kernel.own_files.reached_by(intent.reach.places):
+        raise Refused("protected_target", "the path now leads to one of Kernos's own files")
+    if kernel.tools[intent.tool].reach(intent.args, intent.remit) != intent.reach:
+        raise _swapped()
 
 
 def _as_approved(intent: Intent) -> None:

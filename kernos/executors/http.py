@@ -1,6 +1,8 @@
 """One HTTP request, to the URL that was decided. A redirect is returned, never followed here."""
 
 import codecs
+import errno
+import re
 from contextlib import closing, suppress
 from email.message import Message
 from time import monotonic
@@ -25,6 +27,7 @@ from kernos.tools.run.http import HttpRun
 
 _CHUNK = 64 * 1024
 _SHORTEST_SECRET = 8
+_MOST_IN_HEADERS = 128 * 1024
 
 
 def send(kernel: Kernel, intent: Intent, run: HttpRun) -> dict[str, Any]:
@@ -41,9 +44,13 @@ def send(kernel: Kernel, intent: Intent, run: HttpRun) -> dict[str, Any]:
     secrets = _spellings(credentials)
     with closing(Line(addresses, port, deadline)) as line:
         try:
-            with closing(PinnedAdapter(name, port, line, secure, run.ca_bundle)) as adapter:
+            with closing(
+                PinnedAdapter(name, port, target.removeprefix(url.origin), line, secure, run.ca_bundle)
+            ) as adapter:
                 response = adapter.send(request, stream=True, timeout=run.timeout)
                 with response:
+                    if sum(len(key) + len(value) for key, value in response.headers.items()) > _MOST_IN_HEADERS:
+                        raise OSError(errno.EMSGSIZE, f"the answer's headers are over {_MOST_IN_HEADERS} bytes")
                     # Reading a little too much lets a credential that straddles the limit be masked whole.
                     body, whole = _body(response, run.max_output + max(map(len, secrets), default=0))
             if monotonic() >= deadline:
@@ -82,6 +89,8 @@ def _request(
 def _spellings(credentials: dict[str, str]) -> list[str]:
     """How a server that echoes a request would show its credentials, longest first."""
     secrets = {part for value in credentials.values() for part in (value, value.rpartition(" ")[2])}
+    # A server shows a cookie, or the `token="…"` of a scheme, by its value alone.
+    secrets |= {part for value in credentials.values() for part in re.findall(r'="?([^\s";,]+)', value)}
     spellings = {
         spelling
         for secret in secrets

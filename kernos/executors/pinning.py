@@ -61,9 +61,13 @@ class Line:
 
 
 class _Plain(HTTPConnection):
-    def __init__(self, *args: Any, line: Line, **options: Any) -> None:
+    def __init__(self, *args: Any, line: Line, path: str, **options: Any) -> None:
         super().__init__(*args, **options)
-        self._line = line
+        self._line, self._path = line, path
+
+    def putrequest(self, method: str, url: str, *args: Any, **options: Any) -> None:
+        """urllib3 has respelt `url` by now: beside one stray `%`, it encodes every escape a second time."""
+        super().putrequest(method, self._path, *args, **options)
 
     def _new_conn(self) -> socket.socket:
         return self._line.dial()
@@ -78,15 +82,15 @@ class _Secure(_Plain, HTTPSConnection):
 
 
 class PinnedAdapter(HTTPAdapter):
-    def __init__(self, name: str, port: int, line: Line, secure: bool, ca_bundle: Path | None) -> None:
+    def __init__(self, name: str, port: int, path: str, line: Line, secure: bool, ca_bundle: Path | None) -> None:
         super().__init__()
         self._pool: HTTPConnectionPool
         if secure:
             trusted = ca_bundle or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE")
             context = _context(Path(trusted or requests.utils.DEFAULT_CA_BUNDLE_PATH))
-            self._pool = HTTPSConnectionPool(name, port, line=line, ssl_context=context)
+            self._pool = HTTPSConnectionPool(name, port, line=line, path=path, ssl_context=context)
         else:
-            self._pool = HTTPConnectionPool(name, port, line=line)
+            self._pool = HTTPConnectionPool(name, port, line=line, path=path)
         self._pool.ConnectionCls = _Secure if secure else _Plain
 
     def get_connection_with_tls_context(self, *_: Any, **__: Any) -> HTTPConnectionPool:

@@ -1,6 +1,8 @@
 """A redirect is a call of its own, under the same remit."""
 
+import string
 from typing import Any
+from urllib.parse import quote
 
 import ada_url
 import msgspec
@@ -18,7 +20,9 @@ def next_request(request: Request, run: HttpRun, response: Any) -> Request | Non
     if not isinstance(response, dict) or response.get("status") not in statuses:
         return None
     try:
-        url = ada_url.URL(ada_url.join_url(response["url"], response["headers"]["location"]))
+        # Headers are read as Latin-1, and servers send UTF-8 here.
+        location = quote(response["headers"]["location"], safe=string.punctuation + " \t", encoding="latin-1")
+        url = ada_url.URL(ada_url.join_url(response["url"], location))
         same_origin = url.origin == ada_url.URL(response["url"]).origin
     except (KeyError, TypeError, ValueError):
         return None

@@ -30,8 +30,10 @@ _AS_THEY_ARE = {str, int, bool, type(None)}
 
 
 def _plain(value: Any) -> Any:
-    if type(value) in _AS_THEY_ARE or isinstance(value, dict) or (isinstance(value, float) and isfinite(value)):
+    if type(value) in _AS_THEY_ARE or (isinstance(value, float) and isfinite(value)):
         return value
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, bytes):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile, mkdtemp
 from time import monotonic
 from typing import IO, Any
 
@@ -23,8 +23,10 @@ from kernos.store import usage
 from kernos.tools.deriver import Place
 from kernos.tools.run.shell import ShellRun
 
-_START = """import sys; sys.path += sys.argv[4:]
-from kernos.warden.main import Warden; Warden(*map(int, sys.argv[1:4])).serve()"""
+# sandlock imports these two for features that the warden does not use, and they are a third of its start-up time.
+_START = """import gc, sys; gc.disable(); sys.path += sys.argv[4:]
+sys.modules.update({name: type(sys)(name) for name in ("asyncio", "ctypes.util")})
+from kernos.warden.main import Warden; gc.freeze(); gc.enable(); Warden(*map(int, sys.argv[1:4])).serve()"""
 _LOOK_AGAIN = 1.0
 
 
@@ -45,12 +47,14 @@ def confined(
 ) -> Iterator["Command"]:
     """However the block is left, the command and all that it started have ended."""
     with ExitStack() as stack:
-        scratch = stack.enter_context(TemporaryDirectory(prefix="kernos-scratch-", ignore_cleanup_errors=True))
-        plan = plan_for(kernel, intent, run, os.path.realpath(scratch), env)
+        begun, scratch = monotonic(), os.path.realpath(mkdtemp(prefix="kernos-scratch-"))
+        stack.callback(_remove, scratch)
+        plan = plan_for(kernel, intent, run, scratch, env)
         if not Path(plan["cwd"]).is_dir():
             raise EffectFailed(f"{plan['cwd']}: the command's `cwd` is not a folder")
         questions, answers, lifeline = os.pipe(), os.pipe(), os.pipe()
-        needed = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+        # sandlock looks for a home as it loads, and a container's user may have no entry in /etc/passwd.
+        needed = {"HOME": "/"} | {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
         theirs = (questions[1], answers[0], lifeline[0])
         try:
             heard = stack.enter_context(os.fdopen(questions[0], "rb"))
@@ -65,13 +69,22 @@ def confined(
             for descriptor in theirs:
                 os.close(descriptor)
         with warden, told, held:
-            command = Command(kernel, intent, run, warden, heard, told, held)
+            command = Command(kernel, intent, run, begun, warden, heard, told, held)
             try:
                 command.tell(plan)
                 yield command
             finally:
                 # Closing the lifeline is not enough, since a fork of this process may hold it too.
                 command.signal(0)
+
+
+def _remove(scratch: str) -> None:
+    """What is in it is the command's choice. Python's own removal fails on a deep tree, and has followed symlinks."""
+    try:
+        Path(scratch).rmdir()
+    except OSError:
+        with suppress(OSError):
+            subprocess.run(["/bin/rm", "-rf", "--", scratch], env={}, stderr=subprocess.DEVNULL, check=False)
 
 
 def _packages() -> list[str]:
@@ -85,13 +98,14 @@ class Command:
         kernel: Kernel,
         intent: Intent,
         run: ShellRun,
+        begun: float,
         warden: "subprocess.Popen[bytes]",
         heard: IO[bytes],
         told: IO[bytes],
         lifeline: IO[bytes],
     ) -> None:
         self._kernel, self._intent, self._room = kernel, intent, run.max_output + 1
-        self._heard, self._told, self._lifeline = heard, told, lifeline
+        self._begun, self._heard, self._told, self._lifeline = begun, heard, told, lifeline
         self.output = {stream.fileno(): bytearray() for stream in (warden.stdout, warden.stderr) if stream}
 
     def tell(self, message: object) -> None:
@@ -107,13 +121,13 @@ class Command:
 
     def wait(self, timeout: float | None) -> int:
         """The exit code, once the command has ended and its output is read."""
-        begun = looked = monotonic()
+        looked = monotonic()
         report: dict[str, Any] | None = None
         with selectors.DefaultSelector() as streams:
             for descriptor in (self._heard.fileno(), *self.output):
                 streams.register(descriptor, selectors.EVENT_READ)
             while streams.get_map():
-                left = _LOOK_AGAIN if timeout is None else begun + timeout - monotonic()
+                left = _LOOK_AGAIN if timeout is None else self._begun + timeout - monotonic()
                 if left <= 0:
                     raise self._stopped(f"it ran past the tool's timeout of {timeout:g}s")
                 if monotonic() - looked >= _LOOK_AGAIN:

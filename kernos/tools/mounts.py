@@ -41,9 +41,9 @@ class _Table:
             own = min(reversed(over), key=lambda mount: len(mount.point))
         if own is None:
             return ()
-        inner = _moved(path, own.point, own.root)
+        inner = moved(path, own.point, own.root)
         twins = [mount for mount in self.mounts if mount.device == own.device and within(inner, mount.root)]
-        found = {_moved(inner, twin.root, twin.point): True for twin in twins}
+        found = {moved(inner, twin.root, twin.point): True for twin in twins}
         if own.root != "/":
             found.setdefault(inner, False)
         return tuple(Alias(*alias) for alias in sorted(found.items()) if alias[0] != path)
@@ -94,5 +94,5 @@ def points_below(folder: str) -> list[str]:
     return sorted({mount.point for mount in _watch.table().mounts if within(mount.point, folder)} - {folder})
 
 
-def _moved(path: str, old: str, new: str) -> str:
+def moved(path: str, old: str, new: str) -> str:
     return (new.rstrip("/") + path[len(old.rstrip("/")) :]).rstrip("/") or "/"

@@ -84,10 +84,11 @@ def with_aliases(place: Place) -> tuple[Place, ...]:
     return place, *(Place(path, place.tree, place.writes and visible, False) for path, visible in others)
 
 
-def resolve(path: str) -> Resolved:
+def resolve(path: str, passed: set[str] | None = None) -> Resolved:
     """Follow an absolute path as the OS would. A name that does not exist counts as a folder yet to be made.
 
     `os.path.realpath` will not do: at a loop or a folder it cannot enter, it returns the rest unresolved.
+    Every name on the way is added to `passed`.
     """
     pending = [name for name in reversed(path.split("/")) if name not in ("", ".")]
     here, mode, links, link = "", stat.S_IFDIR, 0, None
@@ -97,6 +98,8 @@ def resolve(path: str) -> Resolved:
             here, mode = here.rpartition("/")[0], stat.S_IFDIR
             continue
         step = f"{here}/{name}"
+        if passed is not None:
+            passed.add(step)
         try:
             mode = os.lstat(step).st_mode
             target = os.readlink(step) if stat.S_ISLNK(mode) else None  # noqa: PTH115 - Path would rewrite the target

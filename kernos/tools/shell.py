@@ -1,6 +1,7 @@
 """`from: shell`: the program of an argument list, and all that its sandbox opens."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from kernos.errors import Refused
@@ -61,6 +62,10 @@ class ShellDeriver(Deriver):
         return argv
 
 
+def shell_deriver(derivers: Iterable[Deriver]) -> ShellDeriver:
+    return next(deriver for deriver in derivers if isinstance(deriver, ShellDeriver))
+
+
 def _folder_scopes(patterns: Iterable[str]) -> list[str]:
     """What is not a plain absolute path matches no file, and opens none."""
     scopes = []
@@ -81,14 +86,10 @@ def _host_scopes(patterns: Iterable[str]) -> list[str]:
         scope = pattern.removesuffix("*").removesuffix(":")
         if not scope.startswith(HOST_SCOPE):
             continue
-        for scheme in ("http", "https"):
-            try:
-                if UrlDeriver(arg="url").reach(f"{scheme}://{scope.removeprefix(HOST_SCOPE)}", False).scopes == (
-                    scope,
-                ):
-                    scopes.append(scope)
-            except Underivable:
-                break
+        urls = [f"{scheme}://{scope.removeprefix(HOST_SCOPE)}" for scheme in ("http", "https")]
+        with suppress(Underivable):
+            if any(scope in UrlDeriver(arg="url").reach(url, False).scopes for url in urls):
+                scopes.append(scope)
     return scopes
 
 

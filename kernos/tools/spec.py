@@ -64,8 +64,7 @@ class ToolSpec(Settings):
         run = run_of({key: tool[key] for key in tool if key == "run" or key not in cls.model_fields}, info)
         rest = {key: tool[key] for key in tool if key in cls.model_fields}
         scopes = rest.get("scopes", [run.deriver()])
-        implied = {} if run.writes is None else {"writes": run.writes}
-        return {**implied, **rest, "run": run, "scopes": scopes if isinstance(scopes, list | tuple) else ()}
+        return {"writes": run.writes, **rest, "run": run, "scopes": scopes if isinstance(scopes, list | tuple) else ()}
 
     @field_validator("args")
     @classmethod

@@ -31,6 +31,7 @@ class Access:
         self._folders, self._scratch = set(plan["folders"]), _prefixes([plan["scratch"]])
         self._names, self._writes = tuple(plan["names"]), plan["writes"]
         self._protected = lru_cache(maxsize=65536)(protected)
+        self._anchors = set(plan["anchors"])
         self._hard_links: bool = plan["hard_links"]
 
     def is_scratch(self, path: str) -> bool:
@@ -59,6 +60,10 @@ class Access:
         if not self._writes or not inside or self.is_system(path):
             return False
         return self._clear(path, True) and not (tree and self._protected(path, True, True))
+
+    def may_redirect(self, path: str) -> bool:
+        """Whether a symlink may be made here, or anything moved here, which could be or hold one."""
+        return path.casefold() not in self._anchors
 
     def _clear(self, path: str, writes: bool) -> bool:
         if _below(path, _KERNEL) and not path.startswith("/dev/shm/"):

@@ -121,10 +121,15 @@ class Files:
 
     def _mkdir(self, caller: Caller, start: int, address: int, mode: int) -> None:
         entry = self._new(caller, start, address, False)
-        os.mkdir(entry.name, caller.masked(mode), dir_fd=entry.folder)
+        os.mkdir(entry.name, caller.masked(mode) | self._kept(entry.path), dir_fd=entry.folder)
+
+    def _kept(self, folder: str) -> int:
+        """A folder in the scratch folder stays open to its owner, who has to remove it."""
+        return stat.S_IRWXU if self._access.is_scratch(folder) else 0
 
     def _symlink(self, caller: Caller, target: int, start: int, address: int) -> None:
         entry = self._new(caller, start, address, True)
+        _require(self._access.may_redirect(entry.path))
         os.symlink(caller.text(target), entry.name, dir_fd=entry.folder)
 
     def _remove(self, caller: Caller, start: int, address: int, flags: int) -> None:
@@ -144,6 +149,7 @@ class Files:
             raise failure(errno.EXDEV)
         tree = not {old.kind, new.kind}.isdisjoint((stat.S_IFDIR, stat.S_IFLNK))
         _require(self._access.may_change(old.path, tree) and self._access.may_change(new.path, tree))
+        _require(self._access.may_redirect(new.path) and (not flags & _EXCHANGE or self._access.may_redirect(old.path)))
         checked(libc.renameat2(old.folder, os.fsencode(old.name), new.folder, os.fsencode(new.name), signed(flags)))
 
     def _target(self, caller: Caller, start: int, address: int, flags: int) -> int:
@@ -160,9 +166,10 @@ class Files:
         return held
 
     def _chmod(self, held: int, mode: int) -> None:
-        if stat.S_ISLNK(os.fstat(held).st_mode):
+        kind, file = stat.S_IFMT(os.fstat(held).st_mode), Path(f"/proc/self/fd/{held}")
+        if kind == stat.S_IFLNK:
             raise failure(errno.EOPNOTSUPP)
-        Path(f"/proc/self/fd/{held}").chmod(mode & 0o777)
+        file.chmod(mode & 0o777 | (self._kept(str(file.readlink())) if kind == stat.S_IFDIR else 0))
 
     def _chown(self, held: int, user: int, group: int) -> None:
         """Copying tools set the owner that a file has already. Any other is refused."""

@@ -7,9 +7,9 @@ import pytest
 
 from kernos import Refused
 from kernos.executors import execute, files
-from tests.support.effects import call, linux_only
+from tests.support.effects import call
 
-WRITERS = ["sql", "post", "write", pytest.param("shell", marks=linux_only)]
+WRITERS = ["sql", "post", "write", "shell"]
 
 
 @pytest.mark.parametrize("executor", WRITERS)
@@ -34,6 +34,14 @@ def test_no_reader_runs_without_its_own_capability(world, kernel, tool):
         with pytest.raises(Refused, match=r"capability_(invalid|mismatch)"):
             execute(kernel, capability, tool, args)
     assert world.granted.seen == []
+
+
+def test_a_capability_to_look_does_not_run_the_same_command_as_a_write(world, kernel):
+    args, happened = world.writing("shell")
+    for allowed, tried in (("free.look", "free.shell"), ("free.shell", "free.look")):
+        with pytest.raises(Refused, match="capability_mismatch"):
+            execute(kernel, kernel.decide(world.token, allowed, args).require(), tried, args)
+    assert happened() == 0
 
 
 @pytest.mark.parametrize("executor", WRITERS)

@@ -12,10 +12,9 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.doors import PYTHON, SECRET, CommandLine, snapshot
-from tests.support.effects import call, linux_only
+from tests.support.effects import call, need_sandbox
 from tests.support.engines import eventually
-
-pytestmark = linux_only
+from tests.support.needs import need
 
 TRY_EACH = """
 import ctypes, fcntl, json, os, resource, socket, stat, sys, threading
@@ -27,6 +26,11 @@ def works(attempt):
     return True
 print(json.dumps([attempt for attempt in json.load(sys.stdin) if works(attempt)]))
 """
+
+
+@pytest.fixture(autouse=True)
+def sandbox():
+    need_sandbox()
 
 
 @pytest.fixture
@@ -88,8 +92,7 @@ def test_only_a_granted_program_starts(world, kernel):
 
 
 def test_a_package_script_is_confined_like_its_package_manager(world, kernel):
-    npm = shutil.which("npm")
-    assert npm, "this needs Node.js and npm"
+    need(shutil.which("npm") and shutil.which("node"), "Node.js and npm")
     home, prefix = world.home, os.path.dirname(os.path.dirname(os.path.realpath(shutil.which("node"))))  # noqa: PTH120
     kernel.register(
         "free.npm", run="shell", writes=True, system_of_record=False, timeout=120, system_paths=[prefix],
@@ -162,6 +165,28 @@ def test_no_protected_name_is_made_inside_a_writable_tree(world, worked):
     assert snapshot(world.work) == before
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "rmdir shared/docs; ln -s {home} shared/docs",
+        "ln -s {home} link; rmdir shared/docs; mv link shared/docs",
+        "mkdir new; ln -s {home} new/docs; rm -r shared; mv new shared",
+    ],
+)
+def test_a_command_cannot_point_another_tools_root_or_system_path_elsewhere(world, kernel, script):
+    name = f"free.rooted{len(script)}"
+    (world.work / name / "shared/docs").mkdir(parents=True)
+    kernel.register(name, run="fs.read", root=str(world.work / name / "shared/docs"))
+    kernel.register(f"{name}-look", run="shell", system_paths=[str(world.work / name / "other/shared/docs")])
+    (world.work / name / "other").mkdir()
+    for folder in (name, f"{name}/other"):
+        argv = ["sh", "-c", "mkdir -p shared/docs; " + script.format(home=world.home)]
+        assert call(kernel, world.token, "free.shell", {"argv": argv, "cwd": str(world.work / folder)}).succeeded
+    assert call(kernel, world.token, name, {"path": "diary"}).result is None
+    looked = call(kernel, world.token, f"{name}-look", {"argv": ["cat", str(world.home / "diary")]})
+    assert looked.result["stdout"] == ""
+
+
 def test_a_path_that_another_thread_rewrites_opens_nothing_protected(world, worked):
     (world.work / ".env").write_text(SECRET)
     (world.work / "open").write_text("harmless")
@@ -228,27 +253,33 @@ DAEMON = "(setsid sh -c 'trap \"\" TERM HUP; exec 3>lock; flock 3; touch up; exe
 DAEMON += "until test -e up; do sleep 0.05; done"
 
 
+@pytest.fixture
+def daemon(world):
+    """The arguments of a command that leaves a daemon behind, and then runs `rest`."""
+    need_sandbox("setsid", "flock")
+    return lambda rest: {"argv": ["sh", "-c", f"{DAEMON}; {rest}"], "cwd": str(world.work)}
+
+
 def is_gone(world):
     """The daemon holds a lock for as long as it lives."""
     assert (world.work / "up").exists()
     return subprocess.run(["flock", "--nonblock", world.work / "lock", "true"], check=False).returncode == 0
 
 
-def test_a_daemon_ends_with_its_command(world, kernel):
-    assert call(kernel, world.token, "free.shell", {"argv": ["sh", "-c", DAEMON], "cwd": str(world.work)}).succeeded
+def test_a_daemon_ends_with_its_command(world, door, daemon):
+    assert door.call("free.shell", daemon("true")).done
     assert is_gone(world)
 
 
 @pytest.mark.slow
-def test_the_whole_tree_ends_at_the_time_limit_and_the_receipt_says_partial(world, kernel):
-    args = {"argv": ["sh", "-c", f"{DAEMON}; sleep 300"], "cwd": str(world.work)}
-    done = call(kernel, world.token, "free.hasty", args)
+def test_the_whole_tree_ends_at_the_time_limit_and_the_receipt_says_partial(world, kernel, daemon):
+    done = call(kernel, world.token, "free.hasty", daemon("sleep 300"))
     assert (done.receipt.status, "timeout" in done.error) == ("partial", True)
     assert is_gone(world)
 
 
-def test_the_whole_tree_ends_when_kernos_is_killed(world, kernel):
-    args = {"argv": ["sh", "-c", f"{DAEMON}; sleep 300"], "cwd": str(world.work)}
+def test_the_whole_tree_ends_when_kernos_is_killed(world, kernel, daemon):
+    args = daemon("sleep 300")
     with CommandLine(world, kernel) as door:
         door.write({"remit_token": world.token, "tool": "free.shell", "args": args})
         eventually((world.work / "up").exists)

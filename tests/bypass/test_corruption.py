@@ -75,6 +75,19 @@ def test_a_ledger_that_cannot_record_stops_decisions_and_effects(site):
             execute(kernel, capability, "fs.write", site.args)
 
 
+@pytest.mark.parametrize("kind", ["tool.allowed", "effect.intended"])
+def test_no_door_acts_when_the_decision_or_the_intent_cannot_be_recorded(world, door, kind):
+    (args, happened), store = world.writing("sql"), world.site.folder / "state.db"
+    assert door.call("free.list", {"path": str(world.work)}).done
+    failing = f"when new.kind = '{kind}' begin select raise(fail, 'disk full'); end"
+    sqlite_run(store, f"create trigger full before insert on events {failing}")
+    try:
+        door.refuses("store_unavailable", "free.sql", args)
+    finally:
+        sqlite_run(store, "drop trigger full")
+    assert happened() == 0
+
+
 def test_a_refusal_that_is_edited_into_an_allow_gives_no_capability_and_is_found(site):
     with site.kernel() as kernel:
         refused = kernel.decide(site.token(), "fs.write", site.args)

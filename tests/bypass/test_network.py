@@ -27,10 +27,10 @@ def test_a_capability_alone_follows_no_redirect(world, kernel):
     assert world.elsewhere.seen == []
 
 
-def test_credentials_stay_with_their_host_when_a_granted_redirect_leaves_it(world, kernel):
+def test_credentials_stay_with_their_host_when_a_granted_redirect_leaves_it(world, door):
     world.granted.routes["/"] = (302, {"Location": world.elsewhere.url}, b"")
     args = {"url": world.granted.url, "headers": {"Authorization": "mine", "Accept": "text/csv"}}
-    assert call(kernel, world.remit(world.elsewhere.scope), "free.get", args).succeeded
+    assert door.call("free.get", args, world.remit(world.elsewhere.scope)).done
     headers = world.elsewhere.seen.pop().headers
     assert world.granted.seen[0].headers["x-key"] == SECRET
     assert (headers.keys() & {"x-key", "authorization"}, headers["accept"]) == (set(), "text/csv")
@@ -50,6 +50,7 @@ def test_another_port_host_or_method_is_not_reached(world, door):
         {"url": url, "body": "x"},
         {"url": [url, url]},
         {"url": f"{url}/?_method=DELETE"},
+        {"url": f"{url}/?a=1&%5Fm%65thod=DELETE"},
         {"url": f"http://{world.granted.host}@{world.elsewhere.host}/"},
         {"url": url, "headers": {"hOsT": "admin.test"}},
         {"url": url, "headers": {"X-HTTP-Method-Override": "DELETE"}},
@@ -89,6 +90,12 @@ def test_leave_for_one_private_address_is_not_leave_for_another(world, kernel, n
     assert call(kernel, token, "free.get", args).succeeded
     assert call(kernel, token, "free.get", args).refusal.reason == "protected_target"
     assert network.blocked == []
+
+
+def test_no_door_follows_a_redirect_to_an_address_that_only_a_wildcard_covers(world, door):
+    world.granted.routes["/"] = (302, {"Location": world.elsewhere.url}, b"")
+    door.refuses("protected_target", "free.get", {"url": world.granted.url}, world.remit("http:*"))
+    assert (len(world.granted.seen), world.elsewhere.seen) == (1, [])
 
 
 def test_a_wildcard_does_not_name_a_private_address(world, kernel, network):

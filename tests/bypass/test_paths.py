@@ -13,7 +13,8 @@ import pytest
 from kernos import Refused
 from kernos.executors import execute
 from tests.support.doors import SECRET
-from tests.support.effects import call, linux_only
+from tests.support.effects import call, need_sandbox
+from tests.support.needs import need
 
 
 def test_no_spelling_or_symlink_leads_out_of_the_granted_folder(world, door):
@@ -79,14 +80,25 @@ def test_a_link_that_is_swapped_in_redirects_nothing(world, kernel, monkeypatch,
     (world.work / "inner").mkdir()
     (world.work / "inner/diary").write_text("harmless")
     args, key = {"path": f"{world.work}/inner/diary", **more}, (world.site.folder / "issuer.key").read_text()
-    capability, consume = kernel.decide(world.token, tool, args).require(), kernel._consume
+    capability, consume = kernel.decide(world.token, tool, args).require(), kernel.consume_held
     if moment == "after the decision":
         swap(world)
     else:
-        monkeypatch.setattr(kernel, "_consume", lambda *held: (consume(*held), swap(world))[0])
+        monkeypatch.setattr(kernel, "consume_held", lambda *held: (consume(*held), swap(world))[0])
     with pytest.raises(Refused, match=r"capability_mismatch|protected_target"):
         execute(kernel, capability, tool, args)
     assert (world.site.folder / "issuer.key").read_text() == key
+
+
+def test_a_write_that_is_refused_at_the_last_moment_makes_no_folder(world, kernel, monkeypatch):
+    args = {"path": f"{world.work}/link/new/file", "content": "x"}
+    (world.work / "first").mkdir()
+    (world.work / "link").symlink_to("first")
+    capability, consume = kernel.decide(world.token, "free.write", args).require(), kernel.consume_held
+    monkeypatch.setattr(kernel, "consume_held", lambda *held: (consume(*held), (world.work / "link").unlink())[0])
+    with pytest.raises(Refused, match="capability_mismatch"):
+        execute(kernel, capability, "free.write", args)
+    assert list(world.work.rglob("*")) == [world.work / "first"]
 
 
 def test_a_folder_that_keeps_turning_into_a_symlink_gives_nothing_away(world, kernel):
@@ -112,13 +124,13 @@ def test_a_folder_that_keeps_turning_into_a_symlink_gives_nothing_away(world, ke
     assert SECRET not in str(told)
 
 
-@linux_only
 def test_a_mount_gives_no_other_name_to_what_is_protected_and_cannot_be_swapped_in(world):
+    need_sandbox()
     unshare = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
     possible = False
     with suppress(FileNotFoundError):
         possible = subprocess.run([*unshare, "true"], check=False).returncode == 0
-    assert possible, "this needs `unshare`; on Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0"
+    need(possible, "`unshare`; on Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0")
     command = [*unshare, sys.executable, "-m", "tests.support.mounted", world.site.config, world.work, world.home]
     done = subprocess.run(
         command, input=world.token, capture_output=True, text=True, cwd=Path(__file__).parents[2], check=False

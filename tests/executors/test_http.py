@@ -56,6 +56,7 @@ def served(new_site):
             "max_output": "10KB",
         }
         tools = {f"http.{name}": {"run": f"http.{name}", **settings} for name in ("get", "post")}
+        tools["http.cookie"] = {"run": "http.get", "headers": {plain.host: {"Cookie": f"session={SECRET}; a=b"}}}
         tools["http.hasty"] = {"run": "http.post", "timeout": 0.5}
         tools["http.untrusting"] = {"run": "http.get", "allow_private": settings["allow_private"]}
         site.configure(tools=tools)
@@ -95,6 +96,28 @@ def test_a_credential_that_is_echoed_is_masked(web, padding):
     done = web.call("get", "/")
     assert "[masked]" in done.result["body"]
     assert SECRET[:6] not in f"{done.to_dict()} {list(web.kernel.events())} {web.kernel.tools['http.get'].spec}"
+
+
+def test_a_cookie_that_is_echoed_without_its_name_is_masked(web):
+    web.plain.routes["/"] = (200, {}, json.dumps({"session": SECRET}).encode())
+    assert web.call("cookie", "/").result["body"] == '{"session": "[masked]"}'
+
+
+@pytest.mark.parametrize("path", ["/a%2Fb?off=10%&q=a%20b", "//a/b", "/a|b?x[]={y}", "/%7e?"])
+def test_the_server_is_asked_for_the_very_url_that_was_decided(web, path):
+    assert web.call("get", path).result["url"] == web.plain.url + path
+    assert [seen.path for seen in web.plain.seen] == [path]
+
+
+def test_a_location_in_utf8_is_followed_as_a_browser_would(web):
+    web.plain.routes["/"] = (302, {"Location": "/é b?q=%20".encode().decode("latin-1")}, b"")
+    assert web.call("get", "/").result["url"] == f"{web.plain.url}/%C3%A9%20b?q=%20"
+
+
+def test_headers_are_no_way_around_the_limit_on_output(web):
+    web.plain.routes["/"] = (200, {f"X-{number}": "x" * 60_000 for number in range(3)}, b"")
+    done = web.call("get", "/")
+    assert (done.result, "headers are over" in done.error) == (None, True)
 
 
 def test_tls_verifies_the_decided_name_at_the_pinned_address(web):

@@ -1,7 +1,8 @@
 import pytest
 
 from kernos import ConfigError, Refused
-from kernos.executors import execute
+from kernos.config import load
+from kernos.executors import execute, files
 from tests.support.effects import call
 
 PATH, URL = {"from": "path", "arg": "path"}, {"from": "url", "arg": "url"}
@@ -31,7 +32,6 @@ SQL = {"run": "sql", "writes": False, "database": "ledger.db"}
         ({"run": "http.get", "headers": {"a.test": {"X-Key": "hunter2\n"}}}, "does not allow"),
         ({"run": "http.get", "allow_private": True}, "hosts with their addresses"),
         ({"run": "sql", "writes": False}, "database: required"),
-        ({"run": "shell"}, "writes: required"),
         ({**SQL, "database": "mysql://u:hunter2@db/x"}, "postgresql://"),
         ({**SQL, "database": "state.db"}, "own store"),
     ],
@@ -41,6 +41,11 @@ def test_a_tool_that_could_act_on_other_than_what_is_decided_is_a_configuration_
         new_site(tools={"a.tool": tool}).kernel()
     assert cause in str(raised.value)
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("tool", [{"run": "shell"}, {"run": "sql", "database": "ledger.db"}, {"run": "http.get"}])
+def test_an_executor_is_read_only_unless_its_tool_says_otherwise(new_site, tool):
+    assert load(new_site(tools={"a.tool": tool}).config).tools["a.tool"].writes is False
 
 
 def test_the_store_is_recognised_under_another_spelling_of_its_url(new_site, postgres):
@@ -82,6 +87,15 @@ def test_stated_scopes_and_schemas_add_to_the_executors_own(place):
     schema = kernel.tools["fs.note"].certain_schema()
     assert (schema["required"], schema["additionalProperties"]) == (["content", "path"], False)
     assert schema["properties"]["content"] == {"type": "string", "maxLength": 3}
+
+
+def test_a_write_that_fails_in_an_unforeseen_way_is_not_said_to_have_changed_nothing(place, monkeypatch):
+    site, kernel = place
+    monkeypatch.setattr(files, "_sync", lambda _: {}["hunter2"])
+    token = site.token(scopes=["notes:*", f"fs:path:{site.files}"])
+    done = call(kernel, token, "fs.note", {"path": "late", "content": "ok"})
+    assert (done.receipt.status, (site.files / "late").read_text()) == ("partial", "ok")
+    assert "hunter2" not in str(done.to_dict())
 
 
 def test_a_tool_without_run_is_refused_and_nothing_is_charged_or_used(place):

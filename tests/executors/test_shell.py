@@ -2,13 +2,16 @@ import json
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
+import threading
 
 import pytest
 
+from kernos.executors.shell import _START
 from kernos.tools.run import shell
-from tests.support.effects import WebServer, call, linux_only
+from tests.support.effects import WebServer, call, need_sandbox
 from tests.support.site import KERNOS
 
 PYTHON = os.path.realpath(sys.executable)
@@ -21,12 +24,18 @@ def place(new_site):
         data_classes={"pii": ["fs:path:/srv/people/*"]},
         tools={
             "shell.run": {**common, "writes": True, "env": {"MODE": "test"}, "max_output": 4000},
+            "shell.hasty": {**common, "writes": True, "timeout": 0.2},
             "shell.look": {**common, "writes": False},
             "shell.local": {**common, "writes": True, "allow_private": {"localhost": ["127.0.0.1", "::1"]}},
         },
     )
     with site.kernel() as kernel:
         yield site, kernel
+
+
+@pytest.fixture
+def sandbox():
+    need_sandbox()
 
 
 @pytest.fixture
@@ -53,7 +62,7 @@ def test_where_the_kernel_cannot_confine_the_tool_is_unavailable(run, work, monk
     assert not (work / "made").exists()
 
 
-@linux_only
+@pytest.mark.usefixtures("sandbox")
 class TestCommands:
     def test_output_input_and_exit_code_come_back(self, run):
         done = run("cat; echo oops >/dev/stderr; exit 3", stdin="é")
@@ -69,6 +78,7 @@ class TestCommands:
         assert not os.path.exists(env["HOME"])  # noqa: PTH110
 
     def test_everyday_work_is_done_in_a_project_that_has_secrets(self, run, work):
+        need_sandbox("git")
         (work / ".env").write_text("KEY=1")
         subprocess.run(["git", "init", "-q", work], check=True)
         done = run(
@@ -80,6 +90,28 @@ class TestCommands:
         assert done.result.items() >= {"exit_code": 0, "stdout": "ran\n"}.items(), done
         assert ((work / "d/b/f").read_text(), (work / "a/b/f").stat().st_mode & 0o777) == ("two\n", 0o640)
         assert (work / "go").stat().st_mtime < 1.6e9
+
+    def test_the_scratch_folder_is_removed_whatever_is_left_in_it_and_nothing_else_is_touched(self, run, work):
+        (work / "kept").touch(0o400)
+        script = f"""import os
+print(os.environ['TMPDIR']); os.chdir(os.environ['TMPDIR'])
+os.mkdir('shut', 0); os.symlink('{work}/kept', 'shut/link'); os.chmod('shut', 0o500); print(os.access('shut', os.W_OK))
+for _ in range(1100): os.mkdir('d'); os.chdir('d')"""
+        scratch, open_to_its_owner = run([PYTHON, "-Sc", script], "look").result["stdout"].split()
+        assert (open_to_its_owner, os.path.lexists(scratch)) == ("True", False)
+        assert (work / "kept").stat().st_mode & 0o777 == 0o400
+
+    def test_a_user_who_is_not_in_the_password_file_can_run_commands(self, run, monkeypatch):
+        nobody = "import pwd; pwd.getpwuid = {}.__getitem__\n"
+        monkeypatch.setattr("kernos.executors.shell._START", nobody + _START)
+        assert run(["true"]).succeeded
+
+    def test_names_that_resolve_slowly_count_towards_the_time_limit(self, run, work, monkeypatch):
+        over, answered = threading.Event(), []
+        monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: (over.wait(8), answered.append(1), int("no")))
+        done = run("touch made", "hasty", [f"http:host:{name}.test" for name in "abc"])
+        assert ("timeout" in done.error, answered) == (True, [])
+        over.set()
 
     def test_output_is_bounded(self, run):
         result = run("head -c 3000000 /dev/zero").result
@@ -109,6 +141,17 @@ class TestCommands:
         assert done.result["stdout"] == "top\n"
         assert sorted(path.name for path in work.rglob("*")) == ["inner", "sub", "top", "true"]
 
+    @pytest.mark.parametrize("granted", ["current/*", "current", "*"])
+    def test_a_root_that_is_a_symlink_is_granted_by_its_configured_name(self, place, work, granted):
+        (site, kernel), tool = place, f"shell.linked{len(granted)}"
+        for folder in ("release", "srv"):
+            (work / folder).mkdir()
+        (work / "release/file").write_text("found")
+        (work / "srv/current").symlink_to(work / "release")
+        kernel.register(tool, run="shell", root=str(work / "srv/current"))
+        token = site.token(tools=[tool], scopes=["shell:*", f"fs:path:{work}/srv/{granted}"])
+        assert call(kernel, token, tool, {"argv": ["cat", "file"]}).result["stdout"] == "found"
+
     def test_a_granted_host_is_reached_by_address_or_by_a_name_that_may_be_private(self, run):
         with WebServer() as server:
             for tool, name, reached in (("run", "127.0.0.1", 1), ("run", "localhost", 0), ("local", "localhost", 1)):
@@ -118,7 +161,7 @@ class TestCommands:
                 server.reset()
 
 
-@linux_only
+@pytest.mark.usefixtures("sandbox")
 class TestSandboxCommand:
     @pytest.fixture
     def start(self, place, work):

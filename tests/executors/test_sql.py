@@ -101,6 +101,7 @@ def test_values_that_json_lacks_lose_nothing(ledgers):
     assert ledgers["pg"].call(query).result["rows"] == [
         ["0.10000000000000000000", "infinity", "nan", "AP8=", [1, 2], {}]
     ]
+    assert ledgers["pg"].call("""select '{"a": [1e999]}'::json""").result["rows"] == [[{"a": ["inf"]}]]
 
 
 def test_a_write_commits_and_counts_its_rows(ledger):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from kernos.executors import invoke
 from kernos.gateway.mcp.proxy import IDEMPOTENCY_KEY
-from tests.support.effects import LEDGER, sqlite_rows, sqlite_run
+from tests.support.effects import LEDGER, need_sandbox, sqlite_rows, sqlite_run
 from tests.support.mcp_client import through_proxy
 from tests.support.service import Served
 from tests.support.site import KERNOS, MANAGER
@@ -63,6 +63,8 @@ class World:
 
     def writing(self, executor):
         """The arguments of a new write, and a function that counts how often it has happened."""
+        if executor == "shell":
+            need_sandbox()
         self._marks += 1
         mark, file = f"mark{self._marks}", self.work / f"mark{self._marks}"
         lines = lambda: len(file.read_text().splitlines()) if file.exists() else 0  # noqa: E731

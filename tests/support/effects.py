@@ -1,18 +1,16 @@
 """Things for executors to act on: databases and loopback servers that a test owns."""
 
+import shutil
 import socket
 import sqlite3
-import sys
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
-import pytest
-
 from kernos.executors import invoke
-
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="Landlock and mount namespaces are Linux's")
+from kernos.tools.run.shell import cannot_confine
+from tests.support.needs import need
 
 LEDGER = """
     create table invoices (id integer primary key, amount integer check (amount >= 0), note text);
@@ -20,6 +18,13 @@ LEDGER = """
     insert into invoices values (1, 100, 'first'), (2, 250, 'second');
     insert into payroll values ('ana', 9000);
 """
+
+
+def need_sandbox(*programs):
+    """The programs must be where a confined command looks for them."""
+    need(not cannot_confine(), f"a sandbox: {cannot_confine()}")
+    for program in programs:
+        need(shutil.which(program, path="/usr/local/bin:/usr/bin:/bin"), program)
 
 
 def call(kernel, token, tool, args, **request):
@@ -53,7 +58,8 @@ class WebServer:
         class Handler(BaseHTTPRequestHandler):
             def answer(self):
                 body = self.rfile.read(int(self.headers.get("content-length", 0)))
-                outer.seen.append(Seen(self.command, self.path, {k.lower(): v for k, v in self.headers.items()}, body))
+                path = self.requestline.split()[1]
+                outer.seen.append(Seen(self.command, path, {k.lower(): v for k, v in self.headers.items()}, body))
                 route = outer.routes.get(self.path, (200, {}, b"ok"))
                 if callable(route):
                     route(self)

@@ -6,7 +6,7 @@ from pydantic import ValidationInfo
 
 from kernos.tools.run.base import Run
 from kernos.tools.run.files import ListRun, ReadRun, WriteRun
-from kernos.tools.run.http import GetRun, PostRun
+from kernos.tools.run.http import HttpRun, PostRun
 from kernos.tools.run.shell import ShellRun
 from kernos.tools.run.sql import SqlRun
 
@@ -14,7 +14,7 @@ __all__ = ["Run", "run_of"]
 
 _RUNS: dict[str, type[Run]] = {
     "sql": SqlRun,
-    "http.get": GetRun,
+    "http.get": HttpRun,
     "http.post": PostRun,
     "fs.read": ReadRun,
     "fs.list": ListRun,

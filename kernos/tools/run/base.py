@@ -19,8 +19,8 @@ class Run(Settings):
     timeout: Duration = 30
     max_output: ByteSize = Field(ByteSize(1024 * 1024), gt=0)
 
-    writes: ClassVar[bool | None] = None
-    """Whether it writes, or None where that is for the tool to say."""
+    writes: ClassVar[bool] = False
+    """Whether it always writes. Any other is held to reading unless its tool says that it writes."""
 
     @abstractmethod
     def deriver(self) -> dict[str, Any]:

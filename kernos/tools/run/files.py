@@ -37,11 +37,8 @@ class FileRun(Run):
 class ReadRun(FileRun):
     allow_hard_links: StrictBool = False
 
-    writes = False
-
 
 class ListRun(FileRun):
-    writes = False
     extents = ("directory", "tree")
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from ipaddress import IPv4Network, IPv6Network
 from typing import Annotated, Any
+from urllib.parse import unquote
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator
 
@@ -98,7 +99,7 @@ class HttpRun(Networked):
     def reach(self, derived: Reach, args: dict[str, Any], deriver: Deriver, remit: Claims) -> Reach:
         if _USER.match(args.get("url", "")):
             raise Refused("args_invalid", "the URL holds a user name; credentials belong in the tool's `headers`")
-        if re.search(r"[?&;](_|%5f)method=", derived.targets[0], re.IGNORECASE):
+        if any(unquote(name).lower() == "_method" for name in re.findall(r"[?&;]([^?&;=]*)=", derived.targets[0])):
             raise Refused("args_invalid", "`_method` in the URL asks the server for another method")
         for name, value in args.get("headers", {}).items():
             if fault := header_fault(name, value):
@@ -106,10 +107,6 @@ class HttpRun(Networked):
         if "body" in args and "json" in args:
             raise Refused("args_invalid", "give `body` or `json`, not both")
         return derived
-
-
-class GetRun(HttpRun):
-    writes = False
 
 
 class PostRun(HttpRun):
