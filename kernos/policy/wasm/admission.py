@@ -83,8 +83,8 @@ class Survey:
             return "a number with more digits than Wasm is sure to keep; put it in `data`"
         if kind.endswith("comprehension") and self._fails_by_index(node):
             return "a comprehension that can fail after `==` with an outer variable; write `x in {outer}`"
-        if any(map(call_of, walk([call[1][:-1] for call in map(call_of, node.get("symbols", ())) if call]))):
-            return "a call between `some` and `in`"
+        if any(map(_is_worked_out, node.get("symbols", ()))):
+            return "a call, a reference or a constant key between `some` and `in`"
         return _UNKNOWN_TERMS.get(kind)
 
     def _call_fault(self, node: Node, name: str, operands: list[Node]) -> str | None:
@@ -92,6 +92,9 @@ class Survey:
             known, unknown = _LITERALS[name]
             if operands[0]["type"] != "string" or not known.fullmatch(operands[0]["value"]):
                 return f"the builtin {name} with {unknown}"
+        # The core has no guards, and so is safe only on the facts that Kernos gives it.
+        if any(rule.module.source.builtin for rule in self._rules_of(node["terms" if "terms" in node else "value"][0])):
+            return f"the core's function {name}"
         if name == "to_number" and id(node) not in self._conversions:
             return "the builtin to_number in this form; write `n := to_number(x)`"
         return None if name in GUARDS or name in NEVER_FAIL or name.startswith("data.") else f"the builtin {name}"
@@ -157,6 +160,12 @@ class Survey:
         if call := call_of(node):
             return call[0] not in NEVER_FAIL
         return node.get("type") == "objectcomprehension" or bool(self._rules_of(node))
+
+
+def _is_worked_out(symbol: Node) -> bool:
+    patterns = (call_of(symbol) or ("", []))[1][:-1]
+    has_constant_key = len(patterns) == 2 and patterns[0]["type"] in SCALARS
+    return has_constant_key or any(part.get("type") in ("call", "ref") for part in walk(patterns))
 
 
 def _has_variable_keys(node: Node) -> bool:

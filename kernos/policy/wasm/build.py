@@ -48,7 +48,7 @@ def _compile(texts: list[str]) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         for number, text in enumerate(texts):
             Path(folder, f"{number}.rego").write_bytes(text.encode())
-        entries = [f"--entrypoint=kernos/{entry}/decision" for entry in ENTRIES]
+        entries = [f"--entrypoint=kernos/{rule}" for rule in ("protection/spelt", *map("{}/decision".format, ENTRIES))]
         done = run_opa("build", "--target=wasm", "--output=built.tar.gz", *entries, ".", cwd=folder)
         if done.returncode:
             cause = (done.stderr or done.stdout).decode(errors="replace").strip()[:2000]

@@ -2,6 +2,7 @@
 
 import re
 from time import time
+from typing import Any
 
 import msgspec
 import wasmtime
@@ -17,8 +18,9 @@ from kernos.policy.wasm.guards import NEW_LETTERS
 from kernos.policy.wasm.machine import Machine, failure
 from kernos.policy.wasm.spelling import respelt
 
-_INLINE_SECONDS = 0.005
+_INLINE_SECONDS = 0.002
 _INLINE_BYTES = 2**16
+_SETTING_UP_SECONDS = 60
 _MOST_IDLE = 8
 _MOST_ANSWERS, _LONGEST_ANSWER = 256, 1024
 _ODD_NUMBER = "a number that only `engine: sidecar` can judge"
@@ -46,13 +48,20 @@ class WasmEngine(Engine):
         self._program: Program | None = load(bundle)
         self._compiled = self._program.compiled
         try:
-            self._data = respelt(canonical(bundle.data))
+            self._data = canonical({"kernos": bundle.documents["kernos"]})
+            self._data = self._with_spelt_floor(bundle.data)
             self._idle = [self._another()]
         except ValueError:
             raise ConfigError(f"the bundle's data holds {_ODD_NUMBER}") from None
         except Refused as refusal:
             raise ConfigError(f"{refusal.detail}; use `engine: sidecar`") from None
         watch_forks(self)
+
+    def _with_spelt_floor(self, data: dict[str, Any]) -> bytes:
+        """It is most of the work in a call on a file, and the same each time. A malformed floor has no result."""
+        for found in msgspec.json.decode(self._another().evaluate("protection", b"{}", _SETTING_UP_SECONDS)):
+            data["kernos"]["spelt"] = found["result"]
+        return respelt(canonical(data))
 
     def after_fork(self) -> None:
         """A thread of the parent's may have held one of wasmtime's locks, so the child neither uses nor frees them."""
@@ -93,8 +102,8 @@ class WasmEngine(Engine):
         finally:
             if machine.reusable and len(idle) < _MOST_IDLE:
                 idle.append(machine)
-            # An exception's traceback would keep its memory.
-            del machine
+            else:
+                machine.close()
         return self._answers.get(result) or self._read(result)
 
     def _another(self) -> Machine:

@@ -9,14 +9,13 @@ from weakref import proxy
 import wasmtime
 
 from kernos.errors import Refused
-from kernos.policy.engine import Entry
 from kernos.policy.forks import no_fork
 from kernos.policy.wasm.compiled import PAGE, Program
 
 MOST_MEMORY = 2**28
 _KEPT_PAGES = 256
-_FUEL_A_SECOND = 2 * 10**9
-"""About one unit an instruction."""
+_FUEL_A_SECOND = 8 * 10**9
+"""A unit is about one instruction of Wasm."""
 _SETTING_UP_FUEL = 60 * _FUEL_A_SECOND
 _ENTRY, _DATA, _INPUT, _INPUT_SIZE, _HEAP, _RESULT, _RESULT_END, _DOUBT, _PAGES = range(9)
 """The words that the shim reads and writes."""
@@ -49,19 +48,20 @@ class Machine:
             self._exports["box"] = wasmtime.Global(store, wasmtime.GlobalType(i32(), False), box)
             self._link(program.shim)
         # The memory never moves. Only as much as it has grown to may be touched.
-        self._memory = memoryview(memory.get_buffer_ptr(store, MOST_MEMORY)).cast("B")
+        whole = memory.get_buffer_ptr(store, MOST_MEMORY)
+        self._start, self._memory = ctypes.addressof(whole), memoryview(whole).cast("B")
         self._box = self._memory[box : box + 36].cast("I")
         self._run = self._exports["run"]
         if lacking := json.loads(self._dump(self._call("builtins"))).keys() - {"sprintf", "trace"}:
             raise failure(f"opa's Wasm lacks the builtin {min(lacking)}")
         entries = json.loads(self._dump(self._call("entrypoints")))
-        self._entries = {path.split("/")[1]: number for path, number in entries.items() if path.endswith("/decision")}
+        self._entries = {path.split("/")[1]: number for path, number in entries.items() if path[:7] == "kernos/"}
         self._box[_DATA] = self._parse(data)
         self._floor = self._call("opa_heap_ptr_get")
         self._make_room(PAGE)
         self._most_pages = memory.size(store) + _KEPT_PAGES
 
-    def evaluate(self, entry: Entry, document: bytes, seconds: float) -> bytes:
+    def evaluate(self, entry: str, document: bytes, seconds: float) -> bytes:
         """The JSON of a result set. Raises `Refused` or `TimeoutError`."""
         box, size, self.reusable = self._box, len(document), False
         self._ends = monotonic() + seconds
@@ -82,6 +82,12 @@ class Machine:
         if box[_DOUBT]:
             raise failure(f"{site} fails, or has a value that only `engine: sidecar` can judge")
         return self._memory[box[_RESULT] : box[_RESULT_END]].tobytes()
+
+    def close(self) -> None:
+        """Give the memory back now: a trap's traceback would keep it until the next garbage collection."""
+        self._box.release()
+        self._memory.release()
+        self._store.close()
 
     def _cause_of_trap(self) -> Exception:
         if not self._store.get_fuel():
@@ -112,10 +118,10 @@ class Machine:
         try:
             text = sprintf(json.loads(self._dump(form)), self._dump(operands))
             return self._parse(json.dumps(text, ensure_ascii=False).encode())
-        except (ValueError, SyntaxError, RecursionError, MemoryError):
-            return _UNDEFINED
         except (wasmtime.Trap, wasmtime.WasmtimeError):
             return 0
+        except Exception:  # noqa: BLE001 - the guard reports it
+            return _UNDEFINED
 
     def _link(self, module: wasmtime.Module) -> None:
         imports = [self._exports[needed.name or ""] for needed in module.imports]
@@ -134,4 +140,4 @@ class Machine:
         return self._text(self._call("opa_value_dump", value))
 
     def _text(self, address: int) -> str:
-        return ctypes.string_at(ctypes.byref(ctypes.c_char.from_buffer(self._memory, address))).decode()
+        return ctypes.string_at(self._start + address).decode()

@@ -55,12 +55,13 @@ class Printer:
             return self._some(terms["symbols"])
         if "domain" not in terms:
             return negation + self._term(terms)
-        # Where `every` stops decides which failures it meets.
+        # Where `every` stops decides which failures it meets. Its body is run to the end, to meet them all.
         pair, domain = f"__pair{next(self._numbers)}__", self._term(terms["domain"])
         bound = f"[{self._term(terms['key']) if terms['key'] else '_'}, {self._term(terms['value'])}]"
-        outer, self._checks = self._checks, []
-        body, self._checks = self._body(terms["body"]), outer
-        return f"every {pair} in {PACKAGE}.pairs({domain}) {{ some {bound} in [{pair}]; {body} }}"
+        outer, self._checks, self._order_shows = (self._checks, self._order_shows), [], False
+        body = self._body(terms["body"])
+        self._checks, self._order_shows = outer
+        return f"every {pair} in {PACKAGE}.pairs({domain}) {{ some {bound} in [{pair}]; [1 | {body}] != [] }}"
 
     def _some(self, symbols: list[Node]) -> str:
         if not (membership := call_of(symbols[0])):

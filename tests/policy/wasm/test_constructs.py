@@ -98,6 +98,18 @@ WRITTEN = [
     "seen := [data.names[c]]",
     "seen := [x | x := data.absent[a]]",
     "seen := [x | x := a[_]]",
+    "seen := [1 | every x in [0] { some y in a; count(y) > x }]",
+    "seen := [1 | r]\nr if { some y in a; count(y) > 0 }",
+    "seen := [1 | not f(a)]\nf(x) if { some y in x; count(y) > 0 }",
+    "seen := [x | x := r[c]]\nr := data.limits",
+    "seen := [x | d := data.limits; x := d[c]]",
+    'seen := [data.names["0"]]',
+    "seen := [x | some x in r]\nr contains x if some x in a\nr contains b",
+    "seen := [[k, x] | some k, x in r]\nr[k] := k if some k in a",
+    "seen := [1 | r.a]\nr[k] := count(v) if some k, v in a",
+    "seen := [1 | r[c]]\nr contains count(v) if some v in a",
+    "seen := [1 | not data.absent[c] == count(a)]",
+    "seen := [1 | count(a) + 1 > b.absent]",
     "seen := [n | to_number(a, n)]",
     "seen := [1 | not data.limits[a] == count(b)]",
     "seen := [1 | not count(a.a) + 1 > b.a]",
@@ -187,6 +199,15 @@ def test_generated_policies_get_the_sidecars_answer_or_a_policy_error(generated)
         for _ in range(15):
             answered += not isinstance(twins.no_looser(call_input(name, **writer.args())), Refused)
     assert answered > len(names) * 10
+
+
+def test_a_failure_beside_a_match_is_met_in_any_order(generated):
+    twins, names = generated
+    lists = [["a", 1], [1, "a"], ["ab", 1, "a"], ["b", "c", "a", "1"]]
+    values = [*lists, *(dict(zip(keys, one, strict=False)) for one in lists for keys in ("abcd", "zyxw"))]
+    for name in names[-len(WRITTEN) :]:
+        for value in values:
+            twins.no_looser(call_input(name, a=value, b=["b"], c=1))
 
 
 def test_a_number_that_opa_would_take_for_a_key_of_data_is_not_passed_over():

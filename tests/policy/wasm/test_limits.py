@@ -1,10 +1,8 @@
 """Time, memory, threads, fork and the event loop."""
 
 import asyncio
-import gc
 import os
 import signal
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -55,13 +53,10 @@ def test_an_endless_rule_is_stopped_and_the_next_call_is_decided(hasty):
 @pytest.mark.parametrize("document", [call_input("greedy", size=10**9), call_input("constant")])
 def test_a_greedy_rule_is_stopped_and_its_memory_given_back(engine, document):
     outcome(engine, "call", PLAIN)
-    machine = weakref.ref(engine._idle[-1])
-    gc.disable()
-    try:
-        assert "more than 256 MiB" in outcome(engine, "call", document).detail
-        assert machine() is None
-    finally:
-        gc.enable()
+    machine = engine._idle[-1]
+    assert "more than 256 MiB" in outcome(engine, "call", document).detail
+    with pytest.raises(ValueError, match="closed"):
+        machine._store.get_fuel()
     assert outcome(engine, "call", PLAIN).verdict == "allow"
 
 

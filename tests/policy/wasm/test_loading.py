@@ -1,10 +1,11 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from kernos.errors import ConfigError
-from kernos.policy.loading import start_engine
+from kernos.policy.loading import bundle_from_folders, start_engine
 from kernos.policy.wasm import build
 from tests.support.twins import bundle_of, call_input, outcome
 
@@ -35,6 +36,8 @@ def refusal():
         "key": f"{deny}{{ k = input.call.amount; data.frozen[k] }}",
         "marshal": f'{deny}json.marshal(input.call.args) == "{{}}"',
         "traced": f'{deny}trace("a")',
+        "core": f'{deny}data.kernos.scope.covers("a:*", input.call.args.a)',
+        "constant": f"{deny}{{ some 17, v in data.frozen; v }}",
         "fine": f"{deny}{{ some k in input.scopes; [abs(o.v) | some o in input.call.args.list; o.k in {{k}}] != [] }}\n"
         'unused if semver.is_valid("1")',
     }
@@ -59,6 +62,8 @@ def refusal():
         "key.rego:2: rule data.kernos.policies.key.deny uses a key of `data`",
         "marshal.rego:2: rule data.kernos.policies.marshal.deny uses the builtin json.marshal",
         "traced.rego:2: rule data.kernos.policies.traced.deny uses the builtin trace",
+        "core.rego:2: rule data.kernos.policies.core.deny uses the core's function data.kernos.scope.covers",
+        "constant.rego:2: rule data.kernos.policies.constant.deny uses a call, a reference or a constant key",
         "whole.rego:2: rule data.kernos.policies.whole.deny uses a reference to a whole package",
         "nested.rego:3: rule data.kernos.policies.nested.limit uses a head",
         "indexed.rego:2: rule data.kernos.policies.indexed.deny uses a comprehension",
@@ -71,6 +76,12 @@ def test_what_could_differ_is_refused_by_file_line_and_rule(refusal, line):
 def test_a_refusal_gives_the_way_out_and_blames_nothing_else(refusal):
     assert "engine: sidecar" in refusal
     assert "fine.rego" not in refusal
+
+
+@pytest.mark.parametrize("folder", ["bundles/finance", "kernos/cli/starter/policies"])
+def test_the_policies_that_ship_load(folder):
+    bundle = bundle_from_folders([Path(__file__).parents[3] / folder])
+    assert start_engine(bundle, "wasm").check() == bundle.revision
 
 
 def test_a_warm_start_compiles_nothing_and_sees_new_data(monkeypatch):

@@ -63,14 +63,27 @@ _barred(false) := _credentials
 
 _barred(true) := array.concat(_credentials, _unwritable)
 
-_credentials := _spelt(data.kernos.floor.credentials)
+# METADATA
+# description: The lists as they are matched. The Wasm engine works this out once, and keeps it as `data.kernos.spelt`.
+spelt := {"credentials": _credentials, "unwritable": _unwritable, "exceptions": _exceptions}
 
-_unwritable := _spelt(array.concat(data.kernos.floor.persistence, data.kernos.floor.system)) if {
+# regal ignore:unresolved-reference
+_credentials := data.kernos.spelt.credentials if {
+	true
+} else := _spelt(data.kernos.floor.credentials)
+
+# regal ignore:unresolved-reference
+_unwritable := data.kernos.spelt.unwritable if {
+	true
+} else := _spelt(array.concat(data.kernos.floor.persistence, data.kernos.floor.system)) if {
 	is_array(data.kernos.floor.persistence)
 	is_array(data.kernos.floor.system)
 }
 
-_exceptions := _spelt(data.kernos.floor.exceptions)
+# regal ignore:unresolved-reference
+_exceptions := data.kernos.spelt.exceptions if {
+	true
+} else := _spelt(data.kernos.floor.exceptions)
 
 # [".SSH", ".env.*", "/etc"] gives ["/.ssh/", "/.env.", "//etc/"]. Working on one text spares a loop.
 _spelt(entries) := [] if {
