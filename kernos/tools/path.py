@@ -3,6 +3,8 @@
 import os
 import stat
 import sys
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -38,6 +40,15 @@ class PathDeriver(ArgumentDeriver):
             raise ValueError("with `resolve: false` the root must be an absolute path")
         return os.path.normpath(beside_file(Path(root), info))
 
+    def model_post_init(self, context: Any) -> None:
+        self._real_root  # noqa: B018 - fixed now, before any tool can have turned the root into a link to elsewhere
+
+    @cached_property
+    def _real_root(self) -> str | None:
+        with suppress(Underivable):
+            return resolve(self.root).path if self.root and self.resolve else None
+        return None
+
     def reach(self, value: str, writes: bool) -> Reach:
         written = self.absolute(value)
         found = resolve(written) if self.resolve else _as_written(written)
@@ -72,9 +83,8 @@ class PathDeriver(ArgumentDeriver):
 
     def _respelled(self, path: str) -> str:
         """What lies under a linked root is named by the root's configured spelling."""
-        if self.root is None or not self.resolve or within(path, self.root):
+        if self.root is None or (real_root := self._real_root) is None or within(path, self.root):
             return path
-        real_root = resolve(self.root).path
         return self.root + path[len(real_root.rstrip("/")) :] if within(path, real_root) else path
 
 

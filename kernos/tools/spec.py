@@ -7,7 +7,6 @@ from pydantic import (
     Field,
     InstanceOf,
     PlainValidator,
-    StrictBool,
     StringConstraints,
     ValidationInfo,
     field_validator,
@@ -31,10 +30,10 @@ class Cost(Settings):
 
 
 class ToolSpec(Settings):
-    writes: StrictBool
+    writes: bool
     scopes: tuple[Annotated[Deriver, PlainValidator(from_entry)], ...]
     """Empty for `scopes: none`."""
-    system_of_record: StrictBool | None = None
+    system_of_record: bool | None = None
     kind: Annotated[str, StringConstraints(min_length=1)] | None = None
     amount: str | None = None
     args: dict[str, Any] | None = None

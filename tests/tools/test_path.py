@@ -60,3 +60,13 @@ def test_a_path_that_opens_resolves_to_the_file_that_opened(top, names):
     path = "/".join([str(top), *names])
     if os.access(path, os.F_OK):
         assert resolve(path).path == os.path.realpath(path, strict=True)
+
+
+def test_a_root_that_is_pointed_elsewhere_later_lends_its_name_to_nothing(top, tmp_path):
+    root = tmp_path.resolve() / "share"
+    root.symlink_to(top / "exports")
+    deriver = PathDeriver(arg="path", root=str(root))
+    assert deriver.reach("pay.csv", False).scopes == (f"fs:path:{root}",)
+    root.unlink()
+    root.symlink_to(top / "hr")
+    assert deriver.reach("pay.csv", False).scopes == (f"fs:path:{top}/hr",)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from kernos.tools.deriver import Reach, Underivable
 from kernos.tools.run.statements import Statement
-from kernos.tools.sql.sqlite import _LOWER, _SCHEMA_PRAGMAS, _STATUS_PRAGMAS, _TABLE_PRAGMAS
-from kernos.tools.sql.walk import _quoted
+from kernos.tools.sql.sqlite import LOWER, SCHEMA_PRAGMAS, STATUS_PRAGMAS, TABLE_PRAGMAS
+from kernos.tools.sql.walk import scope_name
 
 _CHANGES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 _NEVER = (sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_DETACH, sqlite3.SQLITE_TRANSACTION)
@@ -27,11 +27,11 @@ class Watch:
 
     def __init__(self, connection: sqlite3.Connection, may: Callable[[str, bool], bool]) -> None:
         self._connection, self._may = connection, may
-        schema = [(kind, name.translate(_LOWER), page) for kind, name, page in connection.execute(_SCHEMA)]
+        schema = [(kind, name.translate(LOWER), page) for kind, name, page in connection.execute(_SCHEMA)]
         self._tables = {name for _, name, _ in schema}
         if any(kind == "table" and not page for kind, _, page in schema) and sqlite3.sqlite_version_info >= (3, 37):
             # A full-text index keeps its data in these. A query that names one is seen by the deriver.
-            self._tables -= {name.translate(_LOWER) for (name,) in connection.execute(_SHADOWS)}
+            self._tables -= {name.translate(LOWER) for (name,) in connection.execute(_SHADOWS)}
         self._pages = {page: name for _, name, page in schema if page and name in self._tables}
         self._indirect = any(kind in ("view", "trigger") for kind, _, _ in schema)
         connection.set_authorizer(lambda *event: sqlite3.SQLITE_OK if self._permits(*event) else sqlite3.SQLITE_DENY)
@@ -50,9 +50,9 @@ class Watch:
     def _permits(
         self, action: int, first: str | None, second: str | None, schema: str | None, inside: str | None
     ) -> bool:
-        name = (first or "").translate(_LOWER)
+        name = (first or "").translate(LOWER)
         if action == sqlite3.SQLITE_PRAGMA:
-            return name in _TABLE_PRAGMAS | _SCHEMA_PRAGMAS or (name in _STATUS_PRAGMAS and second is None)
+            return name in TABLE_PRAGMAS | SCHEMA_PRAGMAS or (name in STATUS_PRAGMAS and second is None)
         if action != sqlite3.SQLITE_READ and action not in _CHANGES:
             return action not in _NEVER
         # Other names are CTEs, table functions, tables that this text makes, or the catalog as DDL updates it.
@@ -62,7 +62,7 @@ class Watch:
 
 
 def _scope(table: str) -> str:
-    return f"sql:table:{_quoted(table)}"
+    return f"sql:table:{scope_name(table)}"
 
 
 def reach_inside(database: Path, statements: Iterable[Statement]) -> Reach:

@@ -48,9 +48,9 @@ def _split_sqlite(query: str) -> Iterator[tuple[str, str]]:
 
 
 def for_postgres(query: str, params: Params) -> list[Statement]:
-    from kernos.tools.sql.postgres_text import _split
+    from kernos.tools.sql.postgres_text import split_text
 
-    pieces, found = _split(query), []
+    pieces, found = split_text(query), []
     styles = () if not params else _NAMED if isinstance(params, dict) else _POSITIONAL
     style = next((style for style in styles if any(any(style.findall(code)) for code in pieces[::2])), None)
     statements: list[list[str]] = [[]]

@@ -25,7 +25,7 @@ def readings(text: str) -> Iterator[str]:
     """The text as the server might get it from a driver, likeliest first. A value in place of a placeholder adds no
     table or function, so the first reading that parses has the reach of any other."""
     if "%" in text and _FORMAT.search(text):
-        pieces = _split(text)
+        pieces = split_text(text)
         filled = _fill(pieces, _FORMAT)
         if filled != text:
             for quoted in pieces[1::2]:
@@ -33,7 +33,7 @@ def readings(text: str) -> Iterator[str]:
             yield filled
     yield text
     # `?` is also an operator and `:` also slices arrays, so these come only after the text itself has failed.
-    pieces = _split(text)
+    pieces = split_text(text)
     for style in _OTHER_STYLES:
         if (filled := _fill(pieces, style)) != text:
             yield filled
@@ -46,7 +46,7 @@ def check_growth(text: str) -> None:
     # A string or name is copied too, so it keeps its length. A comment is not.
     code = "".join(
         piece if position % 2 == 0 else " " if piece[0] in "-/" else "_" * len(piece)
-        for position, piece in enumerate(_split(text))
+        for position, piece in enumerate(split_text(text))
     )
     size, done, copies = 0, 0, 1
     # For each open bracket: the copies made of it, whether it may list columns to set, and how many.
@@ -78,7 +78,7 @@ def _parameter(found: re.Match[str]) -> str:
     return "%%" if found[0] == "%%" else " $1 "
 
 
-def _split(text: str) -> list[str]:
+def split_text(text: str) -> list[str]:
     """Code at even positions; strings, quoted names and comments at odd ones."""
     pieces, start, position = [], 0, 0
     while token := _TOKEN.search(text, position):

@@ -24,9 +24,9 @@ _PLAIN = words("""
     SubqueryExpr SubqueryTableSource TableConstraint TriggerEvent UnaryExpr UpsertClause WindowDef
 """)
 _LEAVES = words("ColumnRef IdentName Literal")
-_TABLE_PRAGMAS = words("table_info table_xinfo index_list foreign_key_list")
-_SCHEMA_PRAGMAS = words("table_list index_info index_xinfo")
-_STATUS_PRAGMAS = words("""
+TABLE_PRAGMAS = words("table_info table_xinfo index_list foreign_key_list")
+SCHEMA_PRAGMAS = words("table_list index_info index_xinfo")
+STATUS_PRAGMAS = words("""
     application_id auto_vacuum busy_timeout cache_size collation_list compile_options data_version encoding
     foreign_keys freelist_count function_list journal_mode module_list page_count page_size pragma_list query_only
     schema_version synchronous user_version
@@ -34,7 +34,7 @@ _STATUS_PRAGMAS = words("""
 _CATALOGS = {"sqlite_schema": "sqlite_master", "sqlite_temp_schema": "sqlite_temp_master"}
 # These show or change the pages, and so the rows, of every table.
 _RAW_STORAGE = words("sqlite_dbpage sqlite_dbdata sqlite_dbptr")
-_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _QUOTED = re.compile(r"""--[^\n]*|/\*.*?(?:\*/|\Z)|((?:'[^']*')++|(?:"[^"]*")++|(?:`[^`]*`)++|\[[^\]]*\])""", re.DOTALL)
 _LITERAL = r"[ \t\r\n]*+(?:-?[0-9]++(?:\.[0-9]++)?|x'(?:[0-9a-f]{2})*+'|(?:'[^']*+')++|\?|null|true|false)[ \t\r\n]*+"
 _ROW = rf"[ \t\r\n]*+\({_LITERAL}(?:,{_LITERAL})*+\)"
@@ -93,7 +93,7 @@ class SqliteWalk(Walk):
             if len(meanings) != 1:
                 raise Underivable("a name in the SQL is quoted in two ways that mean different names")
             (inner,) = meanings
-        return checked(inner).translate(_LOWER)
+        return checked(inner).translate(LOWER)
 
     @cached_property
     def _meanings(self) -> dict[str, set[str]]:
@@ -159,11 +159,11 @@ class SqliteWalk(Walk):
         self._read_pragma(schema, _token_name(node["pragma_name"]), value)
 
     def _read_pragma(self, schema: str | None, pragma: str, value: str | None) -> None:
-        if pragma in _TABLE_PRAGMAS and value and value[0] not in "+-.0123456789":
+        if pragma in TABLE_PRAGMAS and value and value[0] not in "+-.0123456789":
             self.table(schema, value, written=False)
-        elif pragma in _SCHEMA_PRAGMAS:
+        elif pragma in SCHEMA_PRAGMAS:
             self.table(schema, "sqlite_master", written=False)
-        elif pragma not in _STATUS_PRAGMAS or value is not None:
+        elif pragma not in STATUS_PRAGMAS or value is not None:
             raise unsupported("a PRAGMA that changes a setting or does not name its table")
 
     def _function(self, node: Node, ctes: Ctes) -> None:
@@ -245,4 +245,4 @@ def _unquoted(token: str) -> str:
 
 def _token_name(token: str) -> str:
     """Fold a name that the parser left as it was written."""
-    return checked(_unquoted(token)).translate(_LOWER)
+    return checked(_unquoted(token)).translate(LOWER)

@@ -106,8 +106,8 @@ class Walk(ABC):
 
     def _spell(self, schema: str | None, name: str) -> str:
         if schema is None or schema == self.default_schema:
-            return _quoted(name)
-        return f"{_quoted(schema)}.{_quoted(name)}"
+            return scope_name(name)
+        return f"{scope_name(schema)}.{scope_name(name)}"
 
 
 def checked(name: str | None) -> str:
@@ -116,7 +116,7 @@ def checked(name: str | None) -> str:
     return name
 
 
-def _quoted(name: str) -> str:
+def scope_name(name: str) -> str:
     """In quotes, a dot cannot pass for a schema's and a star cannot end the scope as a pattern's does."""
     return '"' + name.replace('"', '""') + '"' if _NEEDS_QUOTES.search(checked(name)) else name
 

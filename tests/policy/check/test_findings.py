@@ -158,6 +158,7 @@ SOUND = {
 
 # name: (policy, code, a part of the message or fix)
 FAILS_OPEN = {
+    "a claim outside a set": (deny('not input.remit.requested_by.role in {"admin"}'), "optional_claim", ""),
     "a claim that must differ": (deny('input.remit.requested_by.role != "admin"'), "optional_claim", "object.get"),
     "a misspelt field": (deny("input.call.amuont > 5"), "misspelt_field", "`amount`"),
     "through an import": ("import input.call as c\n" + deny('c.tol == "x"'), "misspelt_field", "`tool`"),
@@ -312,7 +313,6 @@ FAILS_CLOSED = {
     "a tool that may come later": (deny('input.call.tool == "crm.delete"'), "unknown_tool", "add the tool"),
     "a kind that may come later": (deny('input.call.kind == "invoice.void"'), "unknown_kind", ""),
     "an unused helper": (deny("true", "limit := 5"), "unread_rule", "remove it"),
-    "a claim outside a set": (deny('not input.remit.requested_by.role in {"admin"}'), "optional_claim", ""),
     "a builtin on the wrong type": (deny(PAY + 'startswith(input.call.args.amount, "1")'), "builtin_error", "a number"),
     "a builtin on no kind": (deny('startswith(input.call.kind, "payment.")'), "builtin_error", "clock.now"),
     "no reason": (deny("true", result='{"detail": "x"}'), "malformed_result", "`reason`"),
