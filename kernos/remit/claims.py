@@ -72,7 +72,7 @@ class Claims(_Claim):
     def _ancestry_is_a_line(self) -> Self:
         if self.ancestors and self.parent not in (None, self.ancestors[-1].rid):
             raise ValueError("parent is not the last of ancestors")
-        line = [*([link.rid for link in self.ancestors] or [self.parent]), self.rid]
+        line = [*(link.rid for link in self.ancestors), None if self.ancestors else self.parent, self.rid]
         if len(set(line)) < len(line):
             raise ValueError("a remit cannot be its own ancestor")
         return self
