@@ -125,8 +125,9 @@ class _Trip:
             output: Output = _message(self._call, kept if isinstance(kept, str) else to_json(kept).decode(), failed)
         else:
             output = self._output or _serializer.loads_typed((kept[0], b64decode(kept[1])))
-        if isinstance(output, ToolMessage) and isinstance(output.content, str):
-            output.content = self._preface + output.content
+        if isinstance(output, ToolMessage) and (preface := self._preface):
+            told = output.content
+            output.content = preface + told if isinstance(told, str) else [{"type": "text", "text": preface}, *told]
         return output
 
 

@@ -6,6 +6,8 @@ from contextlib import suppress
 from copy import copy
 from typing import Any
 
+import pydantic_core
+
 from kernos.async_kernel import AsyncKernel
 from kernos.core.effect import EffectFailed
 from kernos.documents import from_json, to_json
@@ -17,9 +19,13 @@ from kernos.kernel import Kernel
 from kernos.store.approvals import ApprovalRequest
 
 with installed_by("openai-agents"):
-    from agents import Agent, FunctionTool, Handoff, RunContextWrapper, RunState, Tool, ToolApprovalItem
+    from agents import Agent, FunctionTool, Handoff, ItemHelpers, RunContextWrapper, RunState, Tool, ToolApprovalItem
     from agents.mcp import MCPServer
-    from agents.tool import maybe_invoke_function_tool_failure_error_function, set_function_tool_failure_error_function
+    from agents.tool import (
+        _DEFAULT_FAILURE_HANDLED_ATTR,
+        maybe_invoke_function_tool_failure_error_function,
+        set_function_tool_failure_error_function,
+    )
     from agents.tool_context import ToolContext
 
 
@@ -129,7 +135,9 @@ class _GuardedTool:
         try:
             args = from_json((arguments.strip() or "{}").encode())
         except ValueError:
-            return wording(Refused("request_invalid", "the arguments are not valid JSON, or repeat a key"))
+            return _untyped(
+                context, wording(Refused("request_invalid", "the arguments are not valid JSON, or repeat a key"))
+            )
         gate = self._calls.gate
 
         async def call(args: dict[str, Any]) -> Any:
@@ -142,15 +150,32 @@ class _GuardedTool:
             masking = bool(gate.hidden_from(decided.request, decided.decision))
             output = await gate.carry_out_async(decided.request, decided.decision, call)
         except (Refused, EffectFailed) as error:
-            return wording(error)
+            return _untyped(context, wording(error))
         except ConfigError:
             raise
         except Exception as error:
             handle = maybe_invoke_function_tool_failure_error_function
             if (text := await handle(function_tool=self.unguarded, context=context, error=error)) is None:
                 raise
-            return WITHHELD if masking else text
-        return decided.preface + output if isinstance(output, str) else output
+            return _untyped(context, WITHHELD) if masking else text
+        if self.unguarded.output_json_schema and (masking or decided.edited):
+            return _untyped(
+                context,
+                decided.preface + (output if isinstance(output, str) else pydantic_core.to_json(output).decode()),
+            )
+        return _prefaced(decided.preface, output) if decided.edited else output
+
+
+def _untyped(context: ToolContext[Any], text: str) -> str:
+    """The SDK ends a run whose tool breaks its `output_type`, unless the result is marked like its own error texts."""
+    setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)
+    return text
+
+
+def _prefaced(preface: str, output: Any) -> Any:
+    if ItemHelpers._convert_tool_output_as_structured(output) is None:
+        return f"{preface}{output}"
+    return [{"type": "text", "text": preface}, *(output if isinstance(output, list | tuple) else [output])]
 
 
 def _proposal(tool: FunctionTool, args: Any, call_id: str) -> Proposal:

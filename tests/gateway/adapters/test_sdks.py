@@ -10,6 +10,7 @@ from agents.mcp import MCPServerStdio
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
 from langchain_core.language_models import GenericFakeChatModel
+from pydantic import BaseModel
 
 from kernos import ConfigError, acting
 from kernos.gateway.adapters.langchain import GuardMiddleware
@@ -24,7 +25,7 @@ DONE = [assistant_message("done")]
 
 @pytest.fixture
 def guard(agents_site):
-    with acting(agents_site.token(scopes=SCOPES)):
+    with acting(agents_site.token(tools=["payments.*", "crm.*"], scopes=SCOPES)):
         yield AgentGuard(agents_site.open_kernel, NAMES)
 
 
@@ -95,6 +96,63 @@ def test_arguments_edited_in_a_graphs_state_are_decided_again(agents_site, tmp_p
         paused.graph.update_state(paused.config, {"messages": [message]}, as_node="model")
         assert paused.graph.invoke(None, paused.config)["__interrupt__"][0].value["args"]["amount"] == 20000
     assert paid(tmp_path / "book") == []
+
+
+class Paid(BaseModel):
+    amount: int
+
+
+class Customer(BaseModel):
+    name: str
+    ssn: int
+
+
+def typed(name, args, result, **options):
+    def tool(account: str = "", amount: int = 0):
+        return result
+
+    model = ScriptedModel([[function_call(name, args, call_id="typed")], DONE])
+    return Agent("clerk", model=model, tools=[function_tool(tool, name_override=name, **options)])
+
+
+def told(result):
+    return str(next(item for item in result.new_items if item.type == "tool_call_output_item").raw_item["output"])
+
+
+def test_a_tool_with_an_output_type_is_refused_or_masked_and_the_run_goes_on(guard):
+    frozen = typed("pay", {"account": "frozen", "amount": 1}, Paid(amount=1), output_type=Paid)
+    assert "frozen_account" in told(run(guard.protect(frozen)))
+    masked = told(run(guard.protect(typed("lookup", {}, Customer(name="Ana", ssn=78051120), output_type=Customer))))
+    assert "Ana" in masked and "78051120" not in masked
+
+
+@pytest.mark.parametrize(
+    ("result", "options"),
+    [
+        ({"paid": "done"}, {}),
+        ([{"type": "text", "text": "done"}], {}),
+        (Customer(name="done", ssn=1), {"output_type": Customer}),
+    ],
+)
+def test_a_result_of_any_shape_tells_the_model_of_an_edit(guard, result, options):
+    agent = guard.protect(typed("pay", LARGE, result, **options))
+    paused = run(agent)
+    guard.approve(state := paused.to_state(), paused.interruptions[0], actor=FINANCE, reason="less", args=SMALL)
+    text = told(run(agent, state))
+    assert "An approver changed" in text and "done" in text
+
+
+def test_a_result_in_blocks_tells_a_graphs_model_of_an_edit(agents_site, tmp_path, monkeypatch):
+    def pay(account: str, amount: int):
+        """Pay a supplier."""
+        return [{"type": "text", "text": "paid"}]
+
+    monkeypatch.setattr("tests.support.agent_runs.functions", lambda _: [pay])
+    with acting(agents_site.token(scopes=SCOPES)):
+        paused = GraphRun(agents_site.open_kernel, tmp_path, [("pay", LARGE)]).start()
+        paused.answer("approve", paused.pauses[0], actor=FINANCE, reason="less", args=SMALL)
+        [text] = paused.resume().told
+    assert text.startswith("An approver changed") and text.endswith("paid")
 
 
 @pytest.mark.parametrize(
