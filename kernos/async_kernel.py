@@ -3,7 +3,8 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Coroutine
-from functools import wraps
+from contextlib import suppress
+from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from kernos.core.capabilities import Intent
@@ -13,7 +14,7 @@ from kernos.core.request import RawRequest, Request
 from kernos.core.trial import Trial
 from kernos.guard import Function
 from kernos.kernel import Kernel
-from kernos.store.database import WouldWait
+from kernos.store.database import Database, Impatient, WouldWait
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -81,14 +82,22 @@ class AsyncKernel:
         self, capability: str, tool: str, args: dict[str, Any], action: Callable[[Intent], Awaitable[Any]]
     ) -> Performed:
         effect = Effect(self.kernel, capability, tool, args)
-        if isinstance(intent := await asyncio.to_thread(effect.begin), Performed):
+        # Asking a team's own OPA for its revision would block.
+        quick = _is_small(args) and self.kernel.policy.engine.reads is not None
+        if isinstance(intent := await self._in_store(effect.begin, quick), Performed):
             return intent
         try:
-            returned = await action(intent)
+            done = effect.screened(intent, await action(intent))
         except Exception as error:
-            await asyncio.to_thread(effect.fail, error)
+            await self._in_store(partial(effect.fail, error))
             raise
-        return await asyncio.to_thread(effect.succeed, intent, returned)
+        return await self._in_store(partial(effect.succeed, done))
+
+    async def _in_store(self, step: Callable[[Database], R], quick: bool = True) -> R:
+        if quick:
+            with suppress(WouldWait):
+                return step(Impatient(self.kernel.database))
+        return await asyncio.to_thread(step, self.kernel.database)
 
     def tool(self, tool: str, **description: Any) -> Callable[[Function], Function]:
         return self.kernel.tool(tool, **description)

@@ -37,7 +37,7 @@ from kernos.remit.keys import PrivateKey
 from kernos.remit.token import Remit, Verifier
 from kernos.store import approvals, ledger, usage
 from kernos.store.approvals import ApprovalRequest
-from kernos.store.database import StoreUnavailable, open_database
+from kernos.store.database import Database, StoreUnavailable, open_database
 
 TurnedAway = tuple[Refused, Request | None, Arguments | None]
 
@@ -162,15 +162,17 @@ class Kernel:
         self, capability: str | None, tool: str, args: dict[str, Any], *, audience: str | None = None
     ) -> Intent:
         """6. Use up the capability for exactly this call, and commit the intent. `audience` is your connector."""
-        return self.consume_held(capabilities.look_up(self.database, capability), tool, args, audience)
+        return self.consume_held(self.database, capabilities.look_up(self.database, capability), tool, args, audience)
 
-    def consume_held(self, held: Held, tool: str, args: dict[str, Any], audience: str | None) -> Intent:
+    def consume_held(
+        self, database: Database, held: Held, tool: str, args: dict[str, Any], audience: str | None
+    ) -> Intent:
         mismatch, connector = None, held.record.call.tool.partition(".")[0]
         if audience not in (None, connector):
             mismatch = f"the capability is for the connector {connector}"
         elif not self._asker.is_current(self.policy.engine, held.record.policy_revision):
             mismatch = "the policy has changed since the call was allowed; decide it again"
-        return capabilities.consume(self.database, held, self.tools.get(str(tool)), args, mismatch, self.clock)
+        return capabilities.consume(database, held, self.tools.get(str(tool)), args, mismatch, self.clock)
 
     def complete(
         self,
@@ -189,14 +191,14 @@ class Kernel:
     def carry_out(self, capability: str, tool: str, args: dict[str, Any], action: Callable[[Intent], Any]) -> Performed:
         """`consume`, the action, redaction and `complete`."""
         effect = Effect(self, capability, tool, args)
-        if isinstance(intent := effect.begin(), Performed):
+        if isinstance(intent := effect.begin(self.database), Performed):
             return intent
         try:
-            returned = action(intent)
+            done = effect.screened(intent, action(intent))
         except Exception as error:
-            effect.fail(error)
+            effect.fail(error, self.database)
             raise
-        return effect.succeed(intent, returned)
+        return effect.succeed(done, self.database)
 
     def receipt(self, decision_id: str) -> Receipt | None:
         event = ledger.by_name(self.database.read, str(decision_id))

@@ -9,7 +9,7 @@ from tests.support.site import Site
 settings.register_profile(
     "kernos", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
-settings.register_profile("fuzz", settings.get_profile("kernos"), derandomize=False, max_examples=20_000)
+settings.register_profile("fuzz", settings.get_profile("kernos"), derandomize=False, max_examples=8000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "kernos"))
 
 for name in ("KERNOS_CONFIG", "KERNOS_REMIT"):

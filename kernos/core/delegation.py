@@ -40,6 +40,8 @@ class Usage(msgspec.Struct):
 
 def issue(database: Database, key: PrivateKey, asked: Mapping[str, Any], now: int, via: str | None) -> str:
     token, remit = sign(draft_root(asked, key.key_id, now), key)
+    if (remit.claims.run or "").startswith(ledger.RESERVED):
+        raise Refused("request_invalid", f"a run's id cannot start with {ledger.RESERVED}")
     database.write(lambda sql: _announce(sql, "remit.issued", remit, via or os_user()), (run_of(remit),))
     return token
 

@@ -9,7 +9,7 @@ from kernos.core.capabilities import Intent
 from kernos.core.receipts import Outcome, Receipt
 from kernos.core.request import read_arguments
 from kernos.errors import KernosError, Refused
-from kernos.store.database import StoreUnavailable
+from kernos.store.database import Database, StoreUnavailable
 from kernos.tools.redaction import hidden_fields, redacted
 
 if TYPE_CHECKING:
@@ -44,16 +44,15 @@ class Performed(NamedTuple):
 
 
 class Effect:
-    """The blocking steps before and after an action, for the sync and the async Kernel to put it between."""
+    """The steps before and after an action, for the sync and the async Kernel to put it between."""
 
     def __init__(self, kernel: "Kernel", capability: str, tool: str, args: dict[str, Any]) -> None:
         self._kernel, self._capability, self._tool, self._args = kernel, capability, tool, args
 
-    def begin(self) -> Intent | Performed:
-        database = self._kernel.database
+    def begin(self, database: Database) -> Intent | Performed:
         self._held = capabilities.look_up(database, self._capability)
         try:
-            return self._kernel.consume_held(self._held, self._tool, self._args, None)
+            return self._kernel.consume_held(database, self._held, self._tool, self._args, None)
         except Refused as refusal:
             repeat = refusal.reason == "capability_used" and self._is_the_call_allowed()
             if not repeat or not (kept := receipts.kept_result(database.read, self._held)):
@@ -69,28 +68,30 @@ class Effect:
         record = self._held.record
         return (record.call.tool, record.args_digest) == (self._tool, read_arguments(self._args).digest)
 
-    def succeed(self, intent: Intent, returned: Any) -> Performed:
+    def screened(self, intent: Intent, returned: Any) -> Done:
+        """Redacting reads iterators and attributes, so it counts as part of the action."""
         result, rollback = returned if isinstance(returned, Done) else (returned, None)
-        try:
-            if iscoroutine(result):
-                result.close()
-                raise EffectFailed("the function returned a coroutine, which would act later; await it in `async def`")
-            # This reads iterators and attributes, which is more of the action's own code.
-            result = redacted(result, hidden_fields(self._kernel.tools[self._tool].spec.redact, intent.remit.grants))
-        except Exception as error:
-            self.fail(error)
-            raise
-        return Performed(result, self._complete(result, "succeeded", None, rollback))
+        if iscoroutine(result):
+            result.close()
+            raise EffectFailed("the function returned a coroutine, which would act later; await it in `async def`")
+        hidden = hidden_fields(self._kernel.tools[self._tool].spec.redact, intent.remit.grants)
+        return Done(redacted(result, hidden), rollback)
 
-    def fail(self, error: Exception) -> None:
+    def succeed(self, done: Done, database: Database) -> Performed:
+        return Performed(done.result, self._complete(database, done.result, "succeeded", None, done.rollback))
+
+    def fail(self, error: Exception, database: Database) -> None:
         if isinstance(error, EffectFailed):
-            error.receipt = self._complete(None, error.outcome, str(error), error.rollback)
+            error.receipt = self._complete(database, None, error.outcome, str(error), error.rollback)
         else:
-            self._complete(None, "failed", str(error) if isinstance(error, KernosError) else type(error).__name__, None)
+            told = str(error) if isinstance(error, KernosError) else type(error).__name__
+            self._complete(database, None, "failed", told, None)
 
-    def _complete(self, result: Any, outcome: Outcome, error: str | None, rollback: str | None) -> Receipt | None:
+    def _complete(
+        self, database: Database, result: Any, outcome: Outcome, error: str | None, rollback: str | None
+    ) -> Receipt | None:
         try:
-            return receipts.complete(self._kernel.database, self._held, result, outcome, error, rollback)
+            return receipts.complete(database, self._held, result, outcome, error, rollback)
         except StoreUnavailable as fault:
             # Raising would tell the caller that nothing happened, and invite a second effect.
             log.error("the outcome of %s could not be recorded: %s", self._held.event.name, fault)

@@ -40,7 +40,7 @@ class Database(ABC):
         """
 
     @abstractmethod
-    def read(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
+    def read(self, statement: str, parameters: Sequence[Any] = (), *, wait: bool = True) -> list[Any]:
         """Run one query outside any transaction."""
 
     @abstractmethod
@@ -50,6 +50,24 @@ class Database(ABC):
         """Find out now if this is the wrong database. One that is only down is tried again with each call."""
         with suppress(StoreUnavailable):
             self.read("SELECT 1")
+
+
+class Impatient(Database):
+    """The same store, raising `WouldWait` wherever it would have to wait. For use on an event loop."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def write(
+        self, work: Callable[[Sql], Result], locks: Sequence[str], *, durable: bool = True, wait: bool = True
+    ) -> Result:
+        return self._database.write(work, locks, durable=durable, wait=False)
+
+    def read(self, statement: str, parameters: Sequence[Any] = (), *, wait: bool = True) -> list[Any]:
+        return self._database.read(statement, parameters, wait=False)
+
+    def close(self) -> None:
+        self._database.close()
 
 
 def open_database(location: Path | str) -> Database:

@@ -75,7 +75,9 @@ class PostgresDatabase(Database):
         with self._connection() as connection:
             return _transaction(connection, work, locks)
 
-    def read(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
+    def read(self, statement: str, parameters: Sequence[Any] = (), *, wait: bool = True) -> list[Any]:
+        if not wait:
+            raise WouldWait
         with self._connection() as connection:
             return _runner(connection)(statement, parameters)
 

@@ -36,7 +36,7 @@ class SqliteDatabase(Database):
     def write(
         self, work: Callable[[Sql], Result], locks: Sequence[str], *, durable: bool = True, wait: bool = True
     ) -> Result:
-        if not wait and (durable or self._cursor is None):
+        if durable and not wait:
             raise WouldWait
         self._take_turn(wait)
         try:
@@ -50,10 +50,10 @@ class SqliteDatabase(Database):
         finally:
             self._lock.release()
 
-    def read(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        self._take_turn(True)
+    def read(self, statement: str, parameters: Sequence[Any] = (), *, wait: bool = True) -> list[Any]:
+        self._take_turn(wait)
         try:
-            return _patiently(self._connected(), statement, parameters).fetchall()
+            return _patiently(self._connected(), statement, parameters, wait).fetchall()
         except (sqlite3.Error, OSError) as error:
             raise self._failed(error) from None
         finally:
@@ -71,7 +71,7 @@ class SqliteDatabase(Database):
                     cursor.connection.close()
 
     def _take_turn(self, wait: bool) -> None:
-        if self._lock.acquire(False):
+        if (wait or self._cursor) and self._lock.acquire(False):
             return
         if not wait:
             raise WouldWait

@@ -166,3 +166,8 @@ def test_a_revocation_takes_any_reason_but_no_secret_for_a_rid(site, kernel):
     assert kernel.revoke(site.token(), reason="caf\udce9")
     with pytest.raises(Refused, match="capability"):
         kernel.revoke(kernel.decide(site.token(), "clock.now", {}).capability)
+
+
+def test_no_remit_is_issued_for_a_run_of_kernos_own(kernel):
+    with pytest.raises(Refused, match="request_invalid"):
+        kernel.issue(run="kernos:system")

@@ -2,18 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import Any
 
 import mcp_types as types
 from mcp import MCPError
 from mcp.server import Server, ServerRequestContext
 
 from kernos.core.decision import Decision
-from kernos.core.effect import Effect, EffectFailed, Performed
+from kernos.core.effect import EffectFailed
 from kernos.core.request import Request
 from kernos.errors import Refused
 from kernos.gateway.forwarding import anchored
@@ -22,13 +22,11 @@ from kernos.gateway.mcp import results
 from kernos.gateway.mcp.catalogue import FRESH, Catalogue, FrontedTool
 from kernos.gateway.mcp.link import Definition, Link, NoAnswer
 from kernos.gateway.mcp.results import Result
-from kernos.store.database import StoreUnavailable, WouldWait
 from kernos.tools.redaction import redacted
 
 IDEMPOTENCY_KEY = "kernos/idempotency_key"
 _POLL = 0.1
 
-T = TypeVar("T")
 Context = ServerRequestContext[Any, Any]
 
 
@@ -111,32 +109,10 @@ class Proxy:
                 raise ToolFailed(kept)
             return kept
 
-        carry_out = self._read if decision.allowed and not decision.writes else self.gate.carry_out_async
         try:
-            return results.delivered(await carry_out(request, decision, call))
+            return results.delivered(await self.gate.carry_out_async(request, decision, call))
         except ToolFailed as failure:
             return results.delivered(redacted(failure.answer, hidden), failed=True)
-
-    async def _read(
-        self, request: Request, decision: Decision, call: Callable[[dict[str, Any]], Awaitable[Any]]
-    ) -> Any:
-        effect = Effect(self.gate.kernel, decision.require(), request.tool, request.args)
-        if isinstance(intent := await self._recording(effect.begin), Performed):
-            return intent.result
-        try:
-            returned = await call(intent.args)
-        except Exception as error:
-            await self._recording(effect.fail, error)
-            raise
-        return (await self._recording(effect.succeed, intent, returned)).result
-
-    async def _recording(self, step: Callable[..., T], *args: Any) -> T:
-        """A read's records wait for no disk. While the store is at hand and free, a thread would only take longer."""
-        try:
-            self.gate.kernel.database.write(lambda _: None, (), durable=False, wait=False)
-        except (WouldWait, StoreUnavailable):
-            return await asyncio.to_thread(step, *args)
-        return step(*args)
 
     def _execute(self, request: Request, decision: Decision) -> Result:
         from kernos.executors import Invocation, execute, follow_redirects
