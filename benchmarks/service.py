@@ -8,12 +8,9 @@ import json
 import re
 import statistics
 import subprocess
-import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tests.support.engines import http, stock_opa
 from tests.support.service import Served
@@ -53,7 +50,7 @@ def _bare_opa(stack: ExitStack, folder: Path) -> tuple[str, str]:
     """OPA gets the input as Kernos sends it, already cut to what the rules read."""
     site = Site(folder / "bare")
     with site.kernel() as kernel:
-        document, bundle = b"".join(kernel.prepare(_request(site)).question.parts).decode(), kernel.policy.bundle
+        document, bundle = kernel.prepare(_request(site)).question.document().decode(), kernel.policy.bundle
     port = stack.enter_context(
         stock_opa(folder, "--log-level", "error", "--optimize-store-for-read-speed", bundle=bundle)
     )
@@ -82,7 +79,3 @@ def main() -> None:
                     f"  {engine:8} reuse_answers {'on ' if reuse else 'off'}  {ratio:5.2f}x  "
                     f"({kernos:,.0f} against {opa:,.0f} a second; target {target:g}x)"
                 )
-
-
-if __name__ == "__main__":
-    main()

@@ -3,7 +3,9 @@
 import json
 import subprocess
 import sys
+import time
 
+from benchmarks.scale import POLICY
 from benchmarks.timing import race, report, within
 from benchmarks.workload import RUN, workload
 from tests.support.site import KERNOS
@@ -11,6 +13,17 @@ from tests.support.site import KERNOS
 
 def running(*command, input=b""):
     return lambda _: lambda: subprocess.run(command, input=input, stdout=subprocess.DEVNULL, check=True)
+
+
+def checking(site):
+    """The policies differ each time, so that nothing about them is cached."""
+
+    def side(n):
+        for number in range(50):
+            (site.folder / f"policies/p{number}.rego").write_text(POLICY.format(number) + f"\n# {n} {time.time()}\n")
+        return running(KERNOS, "policy", "check", "-c", site.config)(n)
+
+    return side
 
 
 def main():
@@ -31,3 +44,4 @@ def main():
         floor, *commands = took
         for name in commands:
             within(name, took[name], took[floor], 4 if "decide" in name else 1.5)
+        report("checking (target: under 2 s)", race({"kernos policy check, 50 new policies": checking(site)}, 5, 1))

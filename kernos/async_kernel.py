@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -11,9 +11,11 @@ from kernos.core.capabilities import Intent
 from kernos.core.decision import Decision
 from kernos.core.effect import Effect, Performed
 from kernos.core.request import RawRequest, Request
+from kernos.core.settlement import must_be_durable
 from kernos.core.trial import Trial
 from kernos.guard import Function
 from kernos.kernel import Kernel
+from kernos.policy.engine import Answer
 from kernos.store.database import Database, Impatient, WouldWait
 
 P = ParamSpec("P")
@@ -38,6 +40,7 @@ class AsyncKernel:
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
+        self._batches: dict[asyncio.AbstractEventLoop, dict[asyncio.Future[Decision | None], tuple[Trial, Answer]]] = {}
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str] = "kernos.yaml") -> Self:
@@ -72,11 +75,28 @@ class AsyncKernel:
         if any(place.tree for place in trial.question.call.places):
             return await asyncio.to_thread(kernel.conclude, trial)
         answer = await trial.question.ask_async()
+        if not must_be_durable(trial, answer) and (decision := await self._commit_soon(trial, answer)) is not None:
+            return decision
+        return (await asyncio.to_thread(kernel.settle, [(trial, answer)]))[0]
+
+    def _commit_soon(self, trial: Trial, answer: Answer) -> "asyncio.Future[Decision | None]":
+        """Decisions made in one turn of the loop share a transaction, on the loop. None means it would have to wait."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._batches:
+            self._batches[loop] = {}
+            loop.call_soon(self._commit, loop)
+        self._batches[loop][future := loop.create_future()] = (trial, answer)
+        return future
+
+    def _commit(self, loop: asyncio.AbstractEventLoop) -> None:
+        batch = {future: each for future, each in self._batches.pop(loop).items() if not future.cancelled()}
+        decisions: Sequence[Decision | None] = [None] * len(batch)
         try:
-            # A commit that has nothing to wait for is quicker than the hop to a thread.
-            return kernel.settle(trial, answer, wait=False)
-        except WouldWait:
-            return await asyncio.to_thread(kernel.settle, trial, answer)
+            with suppress(WouldWait):
+                decisions = self.kernel.settle(list(batch.values()), wait=False)
+        finally:
+            for future, decision in zip(batch, decisions, strict=True):
+                future.set_result(decision)
 
     async def carry_out(
         self, capability: str, tool: str, args: dict[str, Any], action: Callable[[Intent], Awaitable[Any]]

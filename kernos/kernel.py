@@ -22,9 +22,9 @@ from kernos.core.own_files import OwnFiles
 from kernos.core.receipts import Outcome, Receipt
 from kernos.core.records import turned_away
 from kernos.core.request import Arguments, RawRequest, Request, read_arguments, read_request
-from kernos.core.settlement import Settlement
+from kernos.core.settlement import Settlement, commit
 from kernos.core.shadow import Case, Shadow
-from kernos.core.trial import Memo, Trial, run_of
+from kernos.core.trial import Memo, Trial
 from kernos.core.webhook import Announcer
 from kernos.documents import to_json
 from kernos.errors import ConfigError, Refused
@@ -121,22 +121,29 @@ class Kernel:
         answer = trial.question.ask()
         if trial.question.call.places:
             answer = floor.look_inside_trees(trial, answer)
-        return self.settle(trial, answer)
+        return self.settle([(trial, answer)])[0]
 
-    def settle(self, trial: Trial, answer: Answer, wait: bool = True) -> Decision:
-        # 5. Record the decision, together with its charge and capability, or its request for approval.
-        settlement = Settlement(trial, answer, self.config.approvals, self.clock, wait)
+    def settle(self, answered: Sequence[tuple[Trial, Answer]], wait: bool = True) -> list[Decision]:
+        # 5. Record each decision, together with its charge and capability, or its request for approval.
+        settlements = [Settlement(*each, self.config.approvals, self.clock, wait) for each in answered]
         try:
-            decision = settlement.commit(self.database)
+            decisions = commit(self.database, settlements, wait)
         except (StoreUnavailable, ConfigError) as fault:
-            return Decision.unrecorded(fault)
+            return [Decision.unrecorded(fault) for _ in answered]
+        if self._announcer or self.shadow:
+            for settlement, decision in zip(settlements, decisions, strict=True):
+                self._pass_on(settlement, decision)
+        return decisions
+
+    def _pass_on(self, settlement: Settlement, decision: Decision) -> None:
         if self._announcer and settlement.opened:
             self._announcer.announce(settlement.opened)
         if self.shadow and settlement.answer.revision:
-            asked, run = settlement.question, run_of(trial.remit, trial.request.run_id)
-            case = Case(decision.decision_id, run, trial.remit, asked.call, asked.situation, settlement.answer)
+            trial, asked = settlement.trial, settlement.question
+            case = Case(
+                decision.decision_id, settlement.run, trial.remit, asked.call, asked.situation, settlement.answer
+            )
             self.shadow.submit(case, trial.arguments.size)
-        return decision
 
     def turn_away(self, refusal: Refused, request: Request | None, arguments: Arguments | None) -> Decision:
         body = turned_away(refusal, request, arguments)

@@ -1,5 +1,7 @@
 """The `kernos` command. Each subcommand is a module here, imported only when it runs."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -53,6 +55,10 @@ class _Kernos(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         as_json = "--json" in ctx.args
+        # Imports make many objects and no garbage; the default has the collector go through them all, many times.
+        gc.set_threshold(50_000)
+        # The same goes for its last pass, just before the process ends.
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except KernosError as error:

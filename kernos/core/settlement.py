@@ -5,7 +5,7 @@ anything that the rules read, Rego is asked again here, while nobody else can ch
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -35,24 +35,18 @@ class Settlement:
         self.question, self.answer = trial.question, answer
         self.opened: ApprovalRequest | None = None
         """A request that approvers have yet to hear of."""
-        self._trial, self._settings, self._clock, self._wait = trial, settings, clock, wait
-        self._run = run_of(trial.remit, trial.request.run_id)
+        self.trial, self._settings, self._clock, self._wait = trial, settings, clock, wait
+        self.run = run_of(trial.remit, trial.request.run_id)
         self._rows = trial.rows
+        self.locks = (*trial.remit.rids, self.run)
         self._request: ApprovalRequest | None = None
         self._versions: str | None = None
         call = trial.question.call
         self._call = call_digest(call.tool, trial.arguments.digest, call)
         self._kept, self._masked = (call, ()) if trial.arguments.harmless else masked_call(call)
 
-    def commit(self, database: Database) -> Decision:
-        trial = self._trial
-        durable = not trial.request.dry_run and (self.question.call.writes or bool(self.answer.approvals))
-        decision = database.write(self._settle, (*trial.remit.rids, self._run), durable=durable, wait=self._wait)
-        trial.memo.rows, trial.memo.recorded = self._rows, True
-        return decision
-
-    def _settle(self, sql: Sql) -> Decision:
-        trial, remit = self._trial, self._trial.remit
+    def write(self, sql: Sql) -> Decision:
+        trial, remit = self.trial, self.trial.remit
         self._rows = usage.read(sql, remit.rids)
         if self._rows != trial.rows:
             self._reconsider(situation_of(remit.rids[0], trial.memo.ceilings, self._rows, trial.cost))
@@ -64,6 +58,10 @@ class Settlement:
             return self._record(sql, os.urandom(16))
         return self._record_once(sql)
 
+    def remember(self) -> None:
+        """Once it is committed."""
+        self.trial.memo.rows, self.trial.memo.recorded = self._rows, True
+
     def _reconsider(self, situation: Situation) -> None:
         before, self.question = self.question, self.question.about(self.question.call, situation)
         if self.question.parts == before.parts or not self.answer.revision:
@@ -73,10 +71,10 @@ class Settlement:
         self.answer = self.question.ask()
 
     def _approval_key(self) -> str:
-        return digest(to_json((self._trial.remit.digest, self._run, self._call, self._versions)))
+        return digest(to_json((self.trial.remit.digest, self.run, self._call, self._versions)))
 
     def _consult_approvals(self, sql: Sql) -> None:
-        now, tree = self._clock(), self._trial.remit.rids[0]
+        now, tree = self._clock(), self.trial.remit.rids[0]
         self._versions = file_versions(self.question.call.places)
         self._request = approvals.standing_for(sql, self._approval_key(), now)
         full = self._request is None and approvals.count_pending(sql, now, tree) >= self._settings.max_pending
@@ -85,7 +83,7 @@ class Settlement:
 
     def _record_once(self, sql: Sql) -> Decision:
         """An allow is given again while the remit holds. Any other decision is, while it would come out the same."""
-        trial, answer = self._trial, self.answer
+        trial, answer = self.trial, self.answer
         key = digest(trial.remit.secret + to_json((trial.request.run_id, trial.request.idempotency_key)))
         call = digest(to_json((trial.request.tool, trial.arguments.digest)))
         if earlier := retries.read(sql, key):
@@ -104,14 +102,14 @@ class Settlement:
         nonce = os.urandom(16)
         decision = self._record(sql, nonce)
         kept = msgspec.structs.replace(decision, capability=None)
-        retries.write(sql, key, self._run, retries.Earlier(call, nonce.hex(), to_json(kept).decode()))
+        retries.write(sql, key, self.run, retries.Earlier(call, nonce.hex(), to_json(kept).decode()))
         return decision
 
     def _waived(self) -> bool:
-        return self._trial.audit_only and self.answer.waivable
+        return self.trial.audit_only and self.answer.waivable
 
     def _record(self, sql: Sql, nonce: bytes) -> Decision:
-        trial, answer, call = self._trial, self.answer, self.question.call
+        trial, answer, call = self.trial, self.answer, self.question.call
         remit, dry_run, waived = trial.remit, bool(trial.request.dry_run), self._waived()
         secret = capability = None
         if answer.verdict == "allow" and not dry_run:
@@ -131,7 +129,7 @@ class Settlement:
             answer.verdict, detail, remit.claims.rid, remit.digest, self._kept, trial.arguments.digest,
             self.question.situation, revision, self._masked, needed, approval_id, capability, dry_run, waived,
         )  # fmt: skip
-        name = ledger.append(sql, self._run, KINDS[answer.verdict], record, answer.reason, remit.rids[0]).name
+        name = ledger.append(sql, self.run, KINDS[answer.verdict], record, answer.reason, remit.rids[0]).name
         scopes = (
             [scope for scope in call.scopes if scope not in call.link_scopes] if call.link_scopes else [*call.scopes]
         )
@@ -141,7 +139,7 @@ class Settlement:
         )  # fmt: skip
 
     def _allow(self, sql: Sql, secret: str) -> CapabilityRecord:
-        trial = self._trial
+        trial = self.trial
         self._rows = usage.charge(sql, trial.remit.rids, self._rows, trial.cost)
         expires_at = min(self._clock() + LIFETIME, trial.remit.claims.exp)
         if self._request:
@@ -154,10 +152,25 @@ class Settlement:
     def _hold(self, sql: Sql) -> None:
         now, call = self._clock(), self.question.call
         if self._request is None:
-            self._request = approving.new_request(self._trial.remit, self._run, call, self.answer.approvals, now)
+            self._request = approving.new_request(self.trial.remit, self.run, call, self.answer.approvals, now)
             approvals.insert(sql, self._approval_key(), self._request)
         elif approving.revise(self._request, self.answer.approvals, now):
             approvals.update(sql, self._request)
         else:
             return
         self.opened = msgspec.structs.replace(self._request, args=call.args)
+
+
+def must_be_durable(trial: Trial, answer: Answer) -> bool:
+    """Whatever could authorize a write survives power loss."""
+    return not trial.request.dry_run and (trial.question.call.writes or bool(answer.approvals))
+
+
+def commit(database: Database, settlements: Sequence[Settlement], wait: bool) -> list[Decision]:
+    """All or none of them, in one transaction."""
+    locks = [lock for settlement in settlements for lock in settlement.locks]
+    durable = any(must_be_durable(settlement.trial, settlement.answer) for settlement in settlements)
+    decisions = database.write(lambda sql: [each.write(sql) for each in settlements], locks, durable=durable, wait=wait)
+    for settlement in settlements:
+        settlement.remember()
+    return decisions
