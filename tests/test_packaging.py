@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.needs import need
+
 ROOT = Path(__file__).parents[1]
 SHIPPED = ["kernos", "policies"]
 
@@ -22,18 +24,12 @@ def run(*command, **options):
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
-    """A commit of the working tree, which may be ahead of the checkout's own."""
+    """What ships, copied from the working tree, which may be ahead of the last commit."""
     folder = tmp_path_factory.mktemp("repository")
     for name in SHIPPED:
         shutil.copytree(ROOT / name, folder / name, symlinks=True)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, folder)
-    for arguments in (
-        ["init"],
-        ["add", "."],
-        ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m."],
-    ):
-        run("git", *arguments, cwd=folder)
     return folder
 
 
@@ -49,6 +45,11 @@ def test_the_demo_runs_with_no_extras(repository, programs, tmp_path, source):
     run(programs / "pip", "uninstall", "--yes", "kernos")
     if source == "wheel":
         run(programs / "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, repository)
+    else:
+        need(shutil.which("git"), "git")
+        author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for arguments in (["init"], ["add", "."], [*author, "commit", "-m."]):
+            run("git", *arguments, cwd=repository)
     run(programs / "pip", "install", "--no-compile", next(tmp_path.glob("*.whl"), f"git+file://{repository}"))
     steps = [json.loads(line) for line in run(programs / "kernos", "demo", "--json", cwd=tmp_path).splitlines()]
     assert {"allow", "deny", "approval_required"} <= {step["verdict"] for step in steps}

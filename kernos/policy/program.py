@@ -91,10 +91,10 @@ def run_opa(
     return subprocess.run([find_opa(), *args], input=stdin or b"", capture_output=True, cwd=cwd, env={}, check=False)
 
 
-def conda_install(spec: str) -> Path:
-    """Put a conda-forge package, such as `regal==0.39.0`, in the cache if it is not there. Returns its `bin`."""
+def conda_install(spec: str, folder: Path | None = None) -> Path:
+    """Put a conda-forge package, such as `regal==0.39.0`, in `folder` or the cache, once. Returns its `bin`."""
     name = re.sub(r"[^A-Za-z0-9.]+", "-", spec) + "-" + hashlib.sha256(spec.encode()).hexdigest()[:8]
-    prefix = cache_folder() / "programs" / name
+    prefix = (folder or cache_folder() / "programs") / name
     whole = prefix / ".whole"
     if not whole.exists():
         with locked(private_folder(prefix.parent) / f"{name}.lock"):

@@ -1,10 +1,10 @@
 import os
 import random
 import resource
+import shutil
 import signal
 import sqlite3
 import subprocess
-import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -14,6 +14,7 @@ import pytest
 
 from kernos import ConfigError, Refused
 from kernos.store import audit, postgres
+from tests.support.needs import need
 from tests.support.postgres import Postgres
 from tests.support.site import CLAIMS, FINANCE
 
@@ -178,8 +179,8 @@ def test_a_frozen_server_denies_in_time(new_site, server, monkeypatch):
         assert eventually_allowed(kernel, site.token())
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can limit another process's files")
 def test_a_server_that_cannot_write_denies_until_it_can(new_site, server):
+    need(shutil.which("prlimit"), "prlimit, to limit another process's files")
     site = new_site(store=server.new_database())
     with site.kernel() as kernel:
         ((backend,),) = kernel.database.read("SELECT pg_backend_pid()")

@@ -30,7 +30,12 @@ def programs():
         folder = Path(answer.stdout.strip())
         if answer.returncode == 0 and (folder / "postgres").exists():
             return folder
-    return conda_install("postgresql")
+    if os.geteuid() != 0:
+        return conda_install("postgresql")
+    # The server will run as another user, who cannot enter root's cache.
+    public = Path("/var/cache/kernos-tests")
+    public.mkdir(0o755, parents=True, exist_ok=True)
+    return conda_install("postgresql", public)
 
 
 class Postgres:

@@ -19,7 +19,7 @@ _SHADOWS = "select name from pragma_table_list where type = 'shadow'"
 def connect(database: Path, writes: bool, patience: float) -> sqlite3.Connection:
     address = f"{database.absolute().as_uri()}?mode={'rw' if writes else 'ro'}"
     # A cached statement is not put to the authorizer again.
-    return sqlite3.connect(address, patience, uri=True, isolation_level=None, cached_statements=0)
+    return sqlite3.connect(address, timeout=patience, uri=True, isolation_level=None, cached_statements=0)
 
 
 class Watch:
