@@ -77,7 +77,7 @@ class AsyncKernel:
         answer = await trial.question.ask_async()
         if not must_be_durable(trial, answer) and (decision := await self._commit_soon(trial, answer)) is not None:
             return decision
-        return (await asyncio.to_thread(kernel.settle, [(trial, answer)]))[0]
+        return (await asyncio.to_thread(kernel.settle, [(trial, answer)], kernel.database))[0]
 
     def _commit_soon(self, trial: Trial, answer: Answer) -> "asyncio.Future[Decision | None]":
         """Decisions made in one turn of the loop share a transaction, on the loop. None means it would have to wait."""
@@ -93,7 +93,7 @@ class AsyncKernel:
         decisions: Sequence[Decision | None] = [None] * len(batch)
         try:
             with suppress(WouldWait):
-                decisions = self.kernel.settle(list(batch.values()), wait=False)
+                decisions = self.kernel.settle(list(batch.values()), Impatient(self.kernel.database))
         finally:
             for future, decision in zip(batch, decisions, strict=True):
                 future.set_result(decision)

@@ -32,6 +32,7 @@ from kernos.guard import Function, guard
 from kernos.masking import mask_text
 from kernos.policy.active import ActivePolicy
 from kernos.policy.engine import Answer
+from kernos.policy.facts import OfferInput
 from kernos.remit.keyring import Keyring
 from kernos.remit.keys import PrivateKey
 from kernos.remit.token import Remit, Verifier
@@ -121,13 +122,13 @@ class Kernel:
         answer = trial.question.ask()
         if trial.question.call.places:
             answer = floor.look_inside_trees(trial, answer)
-        return self.settle([(trial, answer)])[0]
+        return self.settle([(trial, answer)], self.database)[0]
 
-    def settle(self, answered: Sequence[tuple[Trial, Answer]], wait: bool = True) -> list[Decision]:
+    def settle(self, answered: Sequence[tuple[Trial, Answer]], database: Database) -> list[Decision]:
         # 5. Record each decision, together with its charge and capability, or its request for approval.
-        settlements = [Settlement(*each, self.config.approvals, self.clock, wait) for each in answered]
+        settlements = [Settlement(*each, self.config.approvals, self.clock, database.may_wait) for each in answered]
         try:
-            decisions = commit(self.database, settlements, wait)
+            decisions = commit(database, settlements)
         except (StoreUnavailable, ConfigError) as fault:
             return [Decision.unrecorded(fault) for _ in answered]
         if self._announcer or self.shadow:
@@ -156,9 +157,9 @@ class Kernel:
     def offer(self, remit_token: str) -> list[str]:
         """The registered tools that the remit names, or `Refused` if it does not hold now."""
         remit = self.verify(remit_token)
-        facts = {"now": int(self.clock()), "remit": remit.document, "tools": list(self.tools)}
         revoked = usage.is_revoked(self.database.read, remit.rids)
-        answer = self.policy.engine.ask("offer", to_json(facts | {"revoked": revoked}))
+        facts = OfferInput(now=int(self.clock()), remit=remit.document, revoked=revoked, tools=list(self.tools))
+        answer = self.policy.engine.ask("offer", to_json(facts))
         if answer.verdict != "allow":
             raise Refused(answer.reason, answer.detail)
         return sorted(answer.tools)

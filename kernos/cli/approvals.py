@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kernos.cli.remit import when
-from kernos.cli.shell import config_option, emit, fields, json_option, table
+from kernos.cli.shell import config_option, emit, fields, json_option, table, when
 from kernos.cli.store import opened_store
 
 if TYPE_CHECKING:

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from time import gmtime, strftime, time
+from time import time
 from typing import Any
 
 import click
 
-from kernos.cli.shell import config_option, emit, fields, json_option, say
+from kernos.cli.shell import config_option, emit, fields, json_option, say, when
 from kernos.errors import ConfigError, KernosError
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -119,7 +119,7 @@ def verify(archive: str, keys: tuple[Path, ...], as_json: bool) -> None:
         verified.bundle.admit({})
         summary = verified.bundle.summary(time())
         if summary["expired"]:
-            raise KernosError(f"its lifetime ended at {_moment(summary['expires_at'])}")
+            raise KernosError(f"its lifetime ended at {when(summary['expires_at'])}")
     except KernosError as error:
         if as_json:
             emit({"verified": False, "why": str(error)})
@@ -186,13 +186,9 @@ def opa_config(
         click.echo(as_yaml(config), nl=False)
 
 
-def _moment(epoch: float) -> str:
-    return strftime("%Y-%m-%d %H:%M:%S UTC", gmtime(epoch))
-
-
 def _show(facts: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
         emit(facts)
         return
     stated = {name: value for name, value in facts.items() if value is not None and value is not False}
-    fields({name: _moment(value) if name.endswith("_at") else value for name, value in stated.items()})
+    fields({name: when(value) if name.endswith("_at") else value for name, value in stated.items()})

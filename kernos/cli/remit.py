@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable
-from datetime import UTC, datetime
 from pathlib import Path
 from time import time
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import click
 
 from kernos.cli import suggest
-from kernos.cli.shell import config_option, emit, fields, json_option, say
+from kernos.cli.shell import config_option, emit, fields, json_option, say, when
 from kernos.cli.store import opened_store
 from kernos.errors import ConfigError, Refused
 
@@ -141,10 +140,6 @@ def show(token: str | None, config: Path, as_json: bool) -> None:
         times = {name: when(claims[name]) for name in ("iat", "nbf", "exp") if name in claims}
         fields({"status": status} | claims | times | {"ancestors": [link["rid"] for link in claims["ancestors"]]})
     raise SystemExit(status != "valid")
-
-
-def when(epoch: float) -> str:
-    return f"{datetime.fromtimestamp(epoch, UTC):%Y-%m-%d %H:%M:%S} UTC" if epoch < 1e11 else str(epoch)
 
 
 @command.command()

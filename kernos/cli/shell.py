@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,10 @@ def shown(value: object) -> str:
     if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
         value = ", ".join(value)
     return visible(to_json(value).decode() if isinstance(value, dict | list | tuple | bool) else str(value))
+
+
+def when(epoch: float) -> str:
+    return f"{datetime.fromtimestamp(epoch, UTC):%Y-%m-%d %H:%M:%S} UTC" if epoch < 1e11 else str(epoch)
 
 
 def say(text: str = "", *, err: bool = False) -> None:

@@ -13,6 +13,7 @@ from kernos.documents import to_json
 from kernos.errors import Refused
 from kernos.masking import mask_text
 from kernos.policy.engine import Engine
+from kernos.policy.facts import NarrowingInput
 from kernos.remit.claims import ID_PATTERN
 from kernos.remit.drafting import draft_child, draft_root
 from kernos.remit.keys import PrivateKey
@@ -54,8 +55,9 @@ def derive(
 
     def commit(sql: Sql) -> Refused | None:
         taken = run is not None and run != parent.claims.run and ledger.used_by_another_tree(sql, run, tree)
-        facts = {"now": now, "parent": parent.document, "child": child.document, "run_taken": taken}
-        answer = engine.ask("narrowing", to_json(facts | {"revoked": usage.is_revoked(sql, parent.rids)}))
+        revoked = usage.is_revoked(sql, parent.rids)
+        facts = NarrowingInput(now=now, parent=parent.document, child=child.document, revoked=revoked, run_taken=taken)
+        answer = engine.ask("narrowing", to_json(facts))
         remits.remember(sql, parent)
         if answer.verdict == "allow":
             _announce(sql, "remit.derived", child, None)

@@ -11,6 +11,7 @@ from kernos.core.trial import Trial
 from kernos.documents import to_json
 from kernos.errors import Refused
 from kernos.policy.engine import Answer, Engine
+from kernos.policy.facts import FloorInput
 from kernos.tools.deriver import Place, Underivable
 from kernos.tools.mounts import points_below
 from kernos.tools.path import with_aliases
@@ -76,7 +77,7 @@ def _mounted_below(tree: Place) -> list[Place]:
 
 
 def _ask(engine: Engine, places: Sequence[Place], now: int) -> Answer:
-    answer = engine.ask("floor_check", to_json({"now": now, "places": place_facts(map(_readable, places))}))
+    answer = engine.ask("floor_check", to_json(FloorInput(now=now, places=place_facts(map(_readable, places)))))
     if answer.verdict != "allow":
         raise Refused(answer.reason, answer.detail)
     return answer

@@ -17,7 +17,7 @@ from kernos.core.reuse import Answers
 from kernos.documents import to_json
 from kernos.errors import Refused
 from kernos.policy.engine import Answer, Engine, InputPath, Reads
-from kernos.policy.facts import CONTRACT
+from kernos.policy.facts import CONTRACT, PlaceFact
 from kernos.tools.deriver import Place
 
 _NO_APPROVAL = msgspec.Raw(to_json({"given": [], "rejected": False, "queue_full": False}))
@@ -99,7 +99,7 @@ class Openings:
         return self.layout.opening({**self._claims, "scopes": self._made.for_scopes(scopes)})
 
 
-def place_facts(places: Iterable[Place]) -> list[dict[str, Any]]:
+def place_facts(places: Iterable[Place]) -> list[PlaceFact]:
     return [{"path": place.path, "tree": place.tree, "writes": place.writes} for place in places]
 
 

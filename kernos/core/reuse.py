@@ -8,6 +8,7 @@ from kernos.core.facts import CallFacts
 from kernos.documents import to_json
 from kernos.errors import Refused
 from kernos.policy.engine import Answer, Engine
+from kernos.policy.facts import FloorInput
 from kernos.tools.deriver import Place
 
 _MAX_ANSWERS, _MAX_INPUT = 4096, 4096
@@ -35,7 +36,7 @@ class Answers:
         if self._telling is None:
             # If the engine fails here, it will also fail the question itself, which is where that is reported.
             with suppress(Refused):
-                self._telling = engine.ask("floor_check", to_json({"now": call.now, "places": []})).telling
+                self._telling = engine.ask("floor_check", to_json(FloorInput(now=call.now, places=[]))).telling
         if (telling := self._telling) is None:
             return call
         return msgspec.structs.replace(call, places=tuple([_nameless(place, telling) for place in call.places]))

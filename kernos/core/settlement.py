@@ -130,9 +130,7 @@ class Settlement:
             self.question.situation, revision, self._masked, needed, approval_id, capability, dry_run, waived,
         )  # fmt: skip
         name = ledger.append(sql, self.run, KINDS[answer.verdict], record, answer.reason, remit.rids[0]).name
-        scopes = (
-            [scope for scope in call.scopes if scope not in call.link_scopes] if call.link_scopes else [*call.scopes]
-        )
+        scopes = [scope for scope in call.scopes if scope not in call.link_scopes]
         return Decision(
             answer.verdict, answer.reason, detail, scopes, call.writes, list(answer.approvals), revision,
             name, approval_id, capability_of(name, secret) if secret else None, waived,
@@ -166,11 +164,11 @@ def must_be_durable(trial: Trial, answer: Answer) -> bool:
     return not trial.request.dry_run and (trial.question.call.writes or bool(answer.approvals))
 
 
-def commit(database: Database, settlements: Sequence[Settlement], wait: bool) -> list[Decision]:
+def commit(database: Database, settlements: Sequence[Settlement]) -> list[Decision]:
     """All or none of them, in one transaction."""
     locks = [lock for settlement in settlements for lock in settlement.locks]
     durable = any(must_be_durable(settlement.trial, settlement.answer) for settlement in settlements)
-    decisions = database.write(lambda sql: [each.write(sql) for each in settlements], locks, durable=durable, wait=wait)
+    decisions = database.write(lambda sql: [each.write(sql) for each in settlements], locks, durable=durable)
     for settlement in settlements:
         settlement.remember()
     return decisions

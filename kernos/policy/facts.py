@@ -10,6 +10,9 @@ from kernos.remit.claims import Claims
 CONTRACT = 1
 """Rises whenever a bundle built for the previous input could misread this one."""
 
+ClaimsDocument = dict[str, Any]
+"""`Claims`, as `rego_claims` spells them."""
+
 _closed = with_config(ConfigDict(extra="forbid"))
 
 
@@ -111,8 +114,8 @@ class NarrowingInput(TypedDict):
     """The input of `data.kernos.narrowing.decision`. `child` already holds what it inherits."""
 
     now: int
-    parent: Claims
-    child: Claims
+    parent: ClaimsDocument
+    child: ClaimsDocument
     revoked: bool
     run_taken: bool
     """The child names another run than its parent, and another delegation tree uses that run."""
@@ -150,7 +153,7 @@ class OfferInput(TypedDict):
     """The input of `data.kernos.offer.decision`: which of these tools may be shown to the remit's holder?"""
 
     now: int
-    remit: Claims
+    remit: ClaimsDocument
     revoked: bool
     tools: list[str]
 

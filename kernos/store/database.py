@@ -29,6 +29,8 @@ class Database(ABC):
     """Safe across threads and fork. Connects on demand, so service resumes by itself when a fault passes."""
 
     own_files: tuple[Path, ...] = ()
+    may_wait = True
+    """Whether work inside a transaction may block, too."""
 
     @abstractmethod
     def write(
@@ -54,6 +56,8 @@ class Database(ABC):
 
 class Impatient(Database):
     """The same store, raising `WouldWait` wherever it would have to wait. For use on an event loop."""
+
+    may_wait = False
 
     def __init__(self, database: Database) -> None:
         self._database = database

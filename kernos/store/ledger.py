@@ -92,13 +92,9 @@ def by_id(sql: Sql, id: int) -> Event | None:
     return Event(*rows[0]) if rows else None
 
 
-def id_in(name: str) -> int | None:
-    match = re.fullmatch(r"ev_([0-9]{1,18})_[0-9a-f]{12}", name)
-    return int(match[1]) if match else None
-
-
 def by_name(sql: Sql, name: str) -> Event | None:
-    event = None if (id := id_in(name)) is None else by_id(sql, id)
+    match = re.fullmatch(r"ev_([0-9]{1,18})_[0-9a-f]{12}", name)
+    event = by_id(sql, int(match[1])) if match else None
     return event if event and event.name == name else None
 
 

@@ -18,17 +18,17 @@ def remember(sql: Sql, remit: Remit) -> None:
 
 
 def by_digest(sql: Sql, digest: str) -> Claims | None:
-    return next(iter(_where(sql, "digest", digest)), None)
+    return _where(sql, "digest", digest)
 
 
 def by_rid(sql: Sql, rid: str) -> Claims | None:
-    return next(iter(_where(sql, "rid", rid)), None)
+    return _where(sql, "rid", rid)
 
 
-def in_tree(sql: Sql, tree: str) -> list[Claims]:
-    return _where(sql, "tree", tree)
-
-
-def _where(sql: Sql, column: str, value: str) -> list[Claims]:
-    rows = sql(f"SELECT claims FROM remits WHERE {column} = ? ORDER BY exp DESC, rid", (value,))
-    return [(_parse_often if len(claims) < 4096 else Claims.model_validate_json)(claims) for (claims,) in rows]
+def _where(sql: Sql, column: str, value: str) -> Claims | None:
+    """Of several with one rid, the one that lasts longest."""
+    rows = sql(f"SELECT claims FROM remits WHERE {column} = ? ORDER BY exp DESC LIMIT 1", (value,))
+    if not rows:
+        return None
+    claims = rows[0][0]
+    return (_parse_often if len(claims) < 4096 else Claims.model_validate_json)(claims)
