@@ -11,7 +11,7 @@ import psycopg
 
 from benchmarks.timing import race, report
 from kernos.network import direct_session
-from kernos.tools.run.shell import cannot_confine
+from kernos.tools.shell.settings import cannot_confine
 from tests.support.effects import LEDGER, WebServer, call, sqlite_run
 from tests.support.postgres import Postgres
 from tests.support.site import Site

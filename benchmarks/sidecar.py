@@ -12,7 +12,7 @@ from opa_client import OpaClient
 from benchmarks import plain
 from benchmarks.timing import faster, race, report, within
 from benchmarks.workload import RUN, workload
-from kernos.policy.wire import ENVELOPE, request_forms
+from kernos.engine.wire import ENVELOPE, request_forms
 from tests.support.engines import stock_opa
 
 NO_FACTS = {"contract": 1, "revoked": False, "problem": None, "read_only": True, "own_files": [], "always": []}

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from kernos.tools.deriver import Deriver as Deriver
     from kernos.tools.deriver import Reach as Reach
     from kernos.tools.deriver import Underivable as Underivable
-    from kernos.tools.derivers import register_deriver as register_deriver
+    from kernos.tools.kinds import register_deriver as register_deriver
 
 # Loaded on first use, so that the command line starts quickly.
 _MODULES = {

@@ -13,9 +13,9 @@ from kernos.core.effect import Effect, Performed
 from kernos.core.request import RawRequest, Request
 from kernos.core.settlement import must_be_durable
 from kernos.core.trial import Trial
+from kernos.engine.interface import Answer
 from kernos.guard import Function
 from kernos.kernel import Kernel
-from kernos.policy.engine import Answer
 from kernos.store.database import Database, Impatient, WouldWait
 
 P = ParamSpec("P")
@@ -74,7 +74,7 @@ class AsyncKernel:
             return await asyncio.to_thread(kernel.turn_away, *trial)
         if any(place.tree for place in trial.question.call.places):
             return await asyncio.to_thread(kernel.conclude, trial)
-        answer = await trial.question.ask_async()
+        answer = trial.question.recall() or await asyncio.to_thread(trial.question.ask)
         if not must_be_durable(trial, answer) and (decision := await self._commit_soon(trial, answer)) is not None:
             return decision
         return (await asyncio.to_thread(kernel.settle, [(trial, answer)], kernel.database))[0]

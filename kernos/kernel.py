@@ -18,7 +18,6 @@ from kernos.core.decision import Decision
 from kernos.core.delegation import Usage
 from kernos.core.effect import Effect, Performed
 from kernos.core.facts import cost_of, establish, situation_of
-from kernos.core.own_files import OwnFiles
 from kernos.core.receipts import Outcome, Receipt
 from kernos.core.records import turned_away
 from kernos.core.request import Arguments, RawRequest, Request, read_arguments, read_request
@@ -27,18 +26,19 @@ from kernos.core.shadow import Case, Shadow
 from kernos.core.trial import Memo, Trial
 from kernos.core.webhook import Announcer
 from kernos.documents import to_json
+from kernos.engine.active import ActivePolicy
+from kernos.engine.interface import Answer
 from kernos.errors import ConfigError, Refused
 from kernos.guard import Function, guard
 from kernos.masking import mask_text
-from kernos.policy.active import ActivePolicy
-from kernos.policy.engine import Answer
-from kernos.policy.facts import OfferInput
+from kernos.policy.input import OfferInput
 from kernos.remit.keyring import Keyring
 from kernos.remit.keys import PrivateKey
 from kernos.remit.token import Remit, Verifier
 from kernos.store import approvals, ledger, usage
 from kernos.store.approvals import ApprovalRequest
 from kernos.store.database import Database, StoreUnavailable, open_database
+from kernos.tools.files.own import OwnFiles
 
 TurnedAway = tuple[Refused, Request | None, Arguments | None]
 

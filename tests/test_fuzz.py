@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from kernos import Refused
 from kernos.remit.claims import Claims
 from kernos.remit.keys import encode
-from kernos.tools.path import PathDeriver
-from kernos.tools.sql import SqlDeriver
+from kernos.tools.files.deriver import PathDeriver
+from kernos.tools.http.deriver import UrlDeriver
+from kernos.tools.sql.deriver import SqlDeriver
 from kernos.tools.template import TemplateDeriver
-from kernos.tools.url import UrlDeriver
 from tests.support.site import CLAIMS, TOOLS
 
 SQL = """select from where with recursive as in join on union insert into values update set delete create drop alter

@@ -13,9 +13,9 @@ from kernos.authoring.reasons import PYTHON_REASONS, Reason, declared_reasons
 from kernos.authoring.remedy import Change, admitted, allowed, smallest
 from kernos.core.facts import situation_of
 from kernos.core.ruling import Ruling
+from kernos.engine.interface import Answer
 from kernos.errors import ConfigError
 from kernos.masking import mask_text
-from kernos.policy.engine import Answer
 from kernos.store import usage
 from kernos.store.database import Database
 

@@ -12,10 +12,11 @@ from kernos.authoring.subject import Subject
 from kernos.core.floor import look_inside_trees
 from kernos.core.question import Layout, Question
 from kernos.documents import to_json
+from kernos.engine.active import start_engine
+from kernos.engine.interface import Answer
 from kernos.errors import Refused
 from kernos.masking import MASK
-from kernos.policy.engine import Answer, InputPath
-from kernos.policy.loading import start_engine
+from kernos.policy.input import InputPath
 
 _ANSWERS_KEPT, _LARGEST_KEPT = 4096, 4096
 _MASKED_PARTS = {"places": ("core", "places")}

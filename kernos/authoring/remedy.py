@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from kernos.authoring.cases import Case
 from kernos.authoring.judge import Judge
-from kernos.policy.engine import Answer
+from kernos.engine.interface import Answer
 
 Goal = Callable[[Answer], bool]
 

@@ -20,9 +20,9 @@ from kernos.core.decision import Decision
 from kernos.core.request import read_arguments
 from kernos.core.ruling import Ruling
 from kernos.documents import read_yaml, to_sorted_json
+from kernos.engine.interface import Verdict
 from kernos.errors import Refused
 from kernos.kernel import Kernel
-from kernos.policy.engine import Verdict
 from kernos.policy.sources import files_under
 from kernos.settings import Duration, Settings
 

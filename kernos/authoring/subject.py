@@ -14,7 +14,7 @@ from kernos.errors import ConfigError
 from kernos.policy.bundle.archive import BadBundle
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.bundle.definition import Definition
-from kernos.policy.facts import ToolShape
+from kernos.policy.input import ToolShape
 from kernos.policy.loading import bundle_from_archive, bundle_from_folders
 from kernos.policy.settings import BundleSource, RemoteOpa
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from kernos.config import Config
-from kernos.core.own_files import OwnFiles
 from kernos.kernel import Kernel
 from kernos.remit.keys import PrivateKey
 from kernos.store.database import open_database
+from kernos.tools.files.own import OwnFiles
 
 
 @contextmanager

@@ -43,10 +43,10 @@ def command(
     from kernos.core.capabilities import Intent
     from kernos.executors import Invocation
     from kernos.executors.dispatch import carried_out
-    from kernos.executors.shell import confined
     from kernos.kernel import Kernel
-    from kernos.tools.run.shell import ShellRun
-    from kernos.tools.shell import shell_deriver
+    from kernos.tools.shell.deriver import shell_deriver
+    from kernos.tools.shell.executor import confined
+    from kernos.tools.shell.settings import ShellRun
 
     if not remit:
         raise ConfigError("no remit is given; set KERNOS_REMIT, or use --remit")
@@ -105,8 +105,8 @@ def _bound_run(kernel: "Kernel", token: str) -> str | None:
 
 def _start(kernel: "Kernel", token: str, cwd: str | None) -> dict[str, str]:
     """Only a default is chosen here. Whether the remit covers the folder is decided with the call."""
-    from kernos.tools.path import within
-    from kernos.tools.shell import folders_of
+    from kernos.tools.files.deriver import within
+    from kernos.tools.shell.deriver import folders_of
 
     if cwd is not None:
         return {"cwd": str(Path(cwd).absolute())}

@@ -13,8 +13,8 @@ from kernos.network import ProtectedUrl, protected_url
 from kernos.policy.settings import PolicySettings
 from kernos.remit.patterns import checked_pattern
 from kernos.settings import Duration, LocalPath, Settings, beside_file
-from kernos.tools.run.sql import database_location
 from kernos.tools.spec import ToolSpec
+from kernos.tools.sql.settings import database_location
 from kernos.tools.tool import tool_id
 
 

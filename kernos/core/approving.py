@@ -10,10 +10,10 @@ from typing import Any
 
 from kernos.core.facts import CallFacts
 from kernos.documents import to_json
+from kernos.engine.interface import Approval, Engine
 from kernos.errors import Refused
 from kernos.masking import MAX_TEXT, mask_text
-from kernos.policy.engine import Approval, Engine
-from kernos.policy.facts import Actor, ApprovalInput
+from kernos.policy.input import Actor, ApprovalInput
 from kernos.remit.claims import ID_PATTERN
 from kernos.remit.token import Remit
 from kernos.settings import seconds

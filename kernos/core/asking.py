@@ -7,7 +7,7 @@ from kernos.core.facts import CallFacts, Situation
 from kernos.core.question import Layout, Openings, Question
 from kernos.core.reuse import Answers
 from kernos.core.trial import Memo
-from kernos.policy.engine import Engine
+from kernos.engine.interface import Engine
 from kernos.remit.token import Remit
 
 _MAX_LAYOUTS = 256

@@ -5,8 +5,8 @@ from typing import Any, NoReturn, Self
 
 import msgspec
 
+from kernos.engine.interface import Approval, Verdict
 from kernos.errors import KernosError, Refused
-from kernos.policy.engine import Approval, Verdict
 
 
 class Decision(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -10,10 +10,10 @@ import msgspec
 from kernos.core.approving import os_user
 from kernos.core.trial import run_of
 from kernos.documents import to_json
+from kernos.engine.interface import Engine
 from kernos.errors import Refused
 from kernos.masking import mask_text
-from kernos.policy.engine import Engine
-from kernos.policy.facts import NarrowingInput
+from kernos.policy.input import NarrowingInput
 from kernos.remit.claims import ID_PATTERN
 from kernos.remit.drafting import draft_child, draft_root
 from kernos.remit.keys import PrivateKey

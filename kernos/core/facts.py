@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import msgspec
 
-from kernos.core.own_files import OwnFiles
 from kernos.core.request import Request
 from kernos.documents import digest, to_json, whole
 from kernos.errors import Refused
@@ -17,6 +16,7 @@ from kernos.remit.claims import Ancestor, Claims
 from kernos.store import usage
 from kernos.store.usage import UNUSED, Charge, Row, exact
 from kernos.tools.deriver import Place, Reach
+from kernos.tools.files.own import OwnFiles
 from kernos.tools.tool import Tool
 
 _ZERO = Decimal(0)

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from kernos.core.own_files import OwnFiles
 from kernos.core.question import failure, place_facts
 from kernos.core.trial import Trial
 from kernos.documents import to_json
+from kernos.engine.interface import Answer, Engine
 from kernos.errors import Refused
-from kernos.policy.engine import Answer, Engine
-from kernos.policy.facts import FloorInput
+from kernos.policy.input import FloorInput
 from kernos.tools.deriver import Place, Underivable
-from kernos.tools.mounts import points_below
-from kernos.tools.path import with_aliases
+from kernos.tools.files.deriver import with_aliases
+from kernos.tools.files.mounts import points_below
+from kernos.tools.files.own import OwnFiles
 
 MAX_ENTRIES = 500_000
 _BATCH = 1000

@@ -15,9 +15,9 @@ from kernos.core.candidates import WORTHWHILE, Candidates
 from kernos.core.facts import CallFacts, Situation
 from kernos.core.reuse import Answers
 from kernos.documents import to_json
+from kernos.engine.interface import Answer, Engine
 from kernos.errors import Refused
-from kernos.policy.engine import Answer, Engine, InputPath, Reads
-from kernos.policy.facts import CONTRACT, PlaceFact
+from kernos.policy.input import CONTRACT, InputPath, PlaceFact, Reads
 from kernos.tools.deriver import Place
 
 _NO_APPROVAL = msgspec.Raw(to_json({"given": [], "rejected": False, "queue_full": False}))
@@ -152,12 +152,6 @@ class Question:
     def ask(self) -> Answer:
         try:
             return self.recall() or self._keep(self.engine.ask("call", self.document()))
-        except Refused as refusal:
-            return failure(refusal)
-
-    async def ask_async(self) -> Answer:
-        try:
-            return self.recall() or self._keep(await self.engine.ask_async("call", self.document()))
         except Refused as refusal:
             return failure(refusal)
 

@@ -7,9 +7,9 @@ import msgspec
 from kernos.core.facts import CallFacts, Situation
 from kernos.core.request import Arguments, Request
 from kernos.documents import to_sorted_json
+from kernos.engine.interface import Approval, Verdict
 from kernos.errors import Refused
 from kernos.masking import cut, mask_args, mask_text
-from kernos.policy.engine import Approval, Verdict
 from kernos.store.ledger import Event
 
 KINDS: dict[Verdict, str] = {"allow": "tool.allowed", "approval_required": "tool.held", "deny": "tool.refused"}

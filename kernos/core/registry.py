@@ -9,12 +9,12 @@ from pydantic import ValidationError
 
 from kernos.config import Config
 from kernos.errors import ConfigError, describe
-from kernos.policy.facts import ToolShape
+from kernos.policy.input import ToolShape
 from kernos.tools.deriver import Deriver
-from kernos.tools.path import PathDeriver
-from kernos.tools.run.sql import SqlRun
+from kernos.tools.files.deriver import PathDeriver
 from kernos.tools.spec import ToolSpec
-from kernos.tools.sql import SqlDeriver
+from kernos.tools.sql.deriver import SqlDeriver
+from kernos.tools.sql.settings import SqlRun
 from kernos.tools.tool import Tool, tool_id
 
 

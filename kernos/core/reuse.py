@@ -6,9 +6,9 @@ import msgspec
 
 from kernos.core.facts import CallFacts
 from kernos.documents import to_json
+from kernos.engine.interface import Answer, Engine
 from kernos.errors import Refused
-from kernos.policy.engine import Answer, Engine
-from kernos.policy.facts import FloorInput
+from kernos.policy.input import FloorInput
 from kernos.tools.deriver import Place
 
 _MAX_ANSWERS, _MAX_INPUT = 4096, 4096

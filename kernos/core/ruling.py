@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 import msgspec
 
-from kernos.policy.engine import Approval, Verdict
+from kernos.engine.interface import Approval, Verdict
 
 Direction = Literal["loosened", "tightened", "renamed"]
 

@@ -18,9 +18,9 @@ from kernos.core.question import failure
 from kernos.core.records import KINDS, CapabilityRecord, DecisionRecord, masked_call
 from kernos.core.trial import Trial, run_of
 from kernos.documents import digest, to_json
+from kernos.engine.interface import Answer
 from kernos.errors import Refused
 from kernos.masking import MAX_TEXT, mask_text
-from kernos.policy.engine import Answer
 from kernos.store import approvals, ledger, remits, retries, usage
 from kernos.store.approvals import ApprovalRequest
 from kernos.store.database import Database, Sql, WouldWait

@@ -12,12 +12,12 @@ from kernos.core.background import Background
 from kernos.core.facts import CallFacts, Situation
 from kernos.core.question import Layout, Question
 from kernos.core.ruling import Direction, Ruling
+from kernos.engine.active import ActivePolicy
+from kernos.engine.interface import Answer
 from kernos.errors import KernosError
+from kernos.forks import watch_forks
 from kernos.masking import mask_text
-from kernos.policy.active import ActivePolicy
-from kernos.policy.engine import Answer
-from kernos.policy.facts import ToolShape
-from kernos.policy.forks import watch_forks
+from kernos.policy.input import ToolShape
 from kernos.policy.settings import PolicySettings
 from kernos.remit.token import Remit
 from kernos.store import ledger

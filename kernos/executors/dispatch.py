@@ -1,7 +1,7 @@
 """From a capability to the executor that its tool names."""
 
 from collections.abc import Callable
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from kernos.core.capabilities import Intent
@@ -9,25 +9,13 @@ from kernos.core.effect import EffectFailed, Performed
 from kernos.errors import KernosError, Refused
 from kernos.kernel import Kernel
 
-# Loaded on first use, since each brings a driver with it.
-_EXECUTORS = {
-    "sql": ("sql", "query"),
-    "http.get": ("http", "send"),
-    "http.post": ("http", "send"),
-    "fs.read": ("files", "read"),
-    "fs.list": ("files", "list_folder"),
-    "fs.write": ("files", "write"),
-    "shell": ("shell", "run_command"),
-}
-
 
 def execute(kernel: Kernel, capability: str, tool: str, args: dict[str, Any]) -> Performed:
     """Use up the capability and cause its effect. Raises `Refused`, or `EffectFailed` with the receipt."""
     registered = kernel.tools.get(tool) if isinstance(tool, str) else None
     if registered is None or (run := registered.spec.run) is None:
         raise not_executable(tool)
-    module, name = _EXECUTORS[run.run]
-    executor = getattr(import_module(f"kernos.executors.{module}"), name)
+    executor = resolve_name(run.executor)
     return carried_out(kernel, capability, tool, args, lambda intent: executor(kernel, intent, run))
 
 

@@ -13,9 +13,9 @@ from kernos.core.request import RawRequest, Request, read_request
 from kernos.core.trial import Trial
 from kernos.errors import KernosError, Refused
 from kernos.executors.dispatch import execute, not_executable
-from kernos.executors.redirects import next_request
 from kernos.kernel import Kernel
-from kernos.tools.run.http import HttpRun
+from kernos.tools.http.redirects import next_request
+from kernos.tools.http.settings import HttpRun
 
 if TYPE_CHECKING:
     from kernos.async_kernel import AsyncKernel

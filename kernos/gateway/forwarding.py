@@ -9,7 +9,7 @@ from unicodedata import normalize
 
 from kernos.errors import Refused
 from kernos.tools.deriver import MAX_VALUES, Reach, Underivable
-from kernos.tools.path import PathDeriver, resolve
+from kernos.tools.files.deriver import PathDeriver, resolve
 from kernos.tools.schema import compile_schema
 from kernos.tools.spec import ToolSpec
 

@@ -1,7 +1,4 @@
-"""From policy folders or a signed archive to a bundle, and from a bundle to an engine.
-
-`Bundle.admit(tools)` comes between the two wherever the engine's verdicts are enforced.
-"""
+"""From policy folders or a signed archive to a bundle. `Bundle.admit(tools)` must pass before it is enforced."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +8,6 @@ from kernos.errors import ConfigError
 from kernos.policy.bundle.archive import BadBundle, unpack
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.bundle.data import compose, read_data
-from kernos.policy.engine import Engine
 from kernos.policy.sources import core_sources, read_sources
 
 
@@ -37,15 +33,3 @@ def bundle_from_archive(file: Path, keys: Sequence[Path] | None) -> Bundle:
         raise ConfigError(f"cannot read {file}: {error.strerror}") from None
     except BadBundle as error:
         raise BadBundle(f"{file} is refused: {error}") from None
-
-
-def start_engine(bundle: Bundle, kind: str = "sidecar", deadline: float = 5.0) -> Engine:
-    """A new engine, `sidecar` or `wasm`, that holds this bundle until it is closed."""
-    if kind == "wasm":
-        from kernos.policy.wasm import WasmEngine
-
-        engine: Engine = WasmEngine(bundle, deadline)
-        return engine
-    from kernos.policy.sidecar import SidecarEngine
-
-    return SidecarEngine(bundle, deadline)

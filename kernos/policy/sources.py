@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kernos.errors import ConfigError
 from kernos.policy.numerals import with_whole_numbers
 
-_OWN = Path(__file__).parent / "rego"
+CORE = Path(__file__).parent / "rego"
 _FIXTURES = "kernos/testing"
 DATA_FILES = ("data.json", "data.yaml", "data.yml")
 _LITTER = ("._", ".#")
@@ -64,7 +64,7 @@ def read_tests(paths: Iterable[str | os.PathLike[str]]) -> list[Source]:
 def _own_sources(*, fixtures: bool) -> list[Source]:
     return [
         Source(f"core/{place}", read_text(file), f"kernos/policy/rego/{place}", True)
-        for file, place in files_under(_OWN)
+        for file, place in files_under(CORE)
         if place.suffix == ".rego" and place.is_relative_to(_FIXTURES) == fixtures
     ]
 

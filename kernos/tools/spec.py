@@ -15,10 +15,10 @@ from pydantic import (
 
 from kernos.settings import Settings
 from kernos.tools.deriver import Deriver
-from kernos.tools.derivers import from_entry
-from kernos.tools.run import Run, run_of
+from kernos.tools.kinds import deriver_from, run_from
+from kernos.tools.run import Run
 from kernos.tools.schema import compile_schema
-from kernos.tools.sql import SqlDeriver
+from kernos.tools.sql.deriver import SqlDeriver
 from kernos.tools.upstream import Upstream
 
 
@@ -31,7 +31,7 @@ class Cost(Settings):
 
 class ToolSpec(Settings):
     writes: bool
-    scopes: tuple[Annotated[Deriver, PlainValidator(from_entry)], ...]
+    scopes: tuple[Annotated[Deriver, PlainValidator(deriver_from)], ...]
     """Empty for `scopes: none`."""
     system_of_record: bool | None = None
     kind: Annotated[str, StringConstraints(min_length=1)] | None = None
@@ -60,7 +60,7 @@ class ToolSpec(Settings):
 
     @classmethod
     def _with_executor(cls, tool: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
-        run = run_of({key: tool[key] for key in tool if key == "run" or key not in cls.model_fields}, info)
+        run = run_from({key: tool[key] for key in tool if key == "run" or key not in cls.model_fields}, info)
         rest = {key: tool[key] for key in tool if key in cls.model_fields}
         scopes = rest.get("scopes", [run.deriver()])
         return {"writes": run.writes, **rest, "run": run, "scopes": scopes if isinstance(scopes, list | tuple) else ()}

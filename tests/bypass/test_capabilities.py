@@ -6,7 +6,8 @@ from contextlib import suppress
 import pytest
 
 from kernos import Refused
-from kernos.executors import execute, files
+from kernos.executors import execute
+from kernos.tools.files import executor as files
 from tests.support.effects import call
 
 WRITERS = ["sql", "post", "write", "shell"]

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernos.executors.addresses import is_public, not_public_except
+from kernos.tools.http.addresses import is_public, not_public_except
 from tests.support.effects import Network, WebServer, call
 
 SECRET = "open/sesame+0123456789"

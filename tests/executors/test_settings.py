@@ -2,7 +2,8 @@ import pytest
 
 from kernos import ConfigError, Refused
 from kernos.config import load
-from kernos.executors import execute, files
+from kernos.executors import execute
+from kernos.tools.files import executor as files
 from tests.support.effects import call
 
 PATH, URL = {"from": "path", "arg": "path"}, {"from": "url", "arg": "url"}

@@ -9,8 +9,8 @@ import threading
 
 import pytest
 
-from kernos.executors.shell import _START
-from kernos.tools.run import shell
+from kernos.tools.shell import settings as shell
+from kernos.tools.shell.executor import _START
 from tests.support.effects import WebServer, call, need_sandbox
 from tests.support.site import KERNOS
 
@@ -103,7 +103,7 @@ for _ in range(1100): os.mkdir('d'); os.chdir('d')"""
 
     def test_a_user_who_is_not_in_the_password_file_can_run_commands(self, run, monkeypatch):
         nobody = "import pwd; pwd.getpwuid = {}.__getitem__\n"
-        monkeypatch.setattr("kernos.executors.shell._START", nobody + _START)
+        monkeypatch.setattr("kernos.tools.shell.executor._START", nobody + _START)
         assert run(["true"]).succeeded
 
     def test_names_that_resolve_slowly_count_towards_the_time_limit(self, run, work, monkeypatch):

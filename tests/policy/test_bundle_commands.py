@@ -8,13 +8,13 @@ import pytest
 from click.testing import CliRunner
 
 from kernos.cli import main
+from kernos.engine.remote import RemoteEngine
 from kernos.errors import Refused
 from kernos.policy.bundle.archive import pack, unpack
 from kernos.policy.bundle.server import BundleServer
 from kernos.policy.bundle.signing import generate_keys
 from kernos.policy.bundle.stock_opa import FLAGS, api_rule
 from kernos.policy.program import run_opa
-from kernos.policy.remote import RemoteEngine
 from kernos.policy.settings import RemoteOpa
 from tests.support.engines import eventually, free_port, http, serving, stock_opa
 from tests.support.site import TOOLS

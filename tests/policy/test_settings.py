@@ -1,8 +1,8 @@
 import pytest
 
 from kernos.documents import read_yaml
+from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError
-from kernos.policy.active import ActivePolicy
 from kernos.policy.loading import bundle_from_folders
 from kernos.policy.settings import PolicySettings
 

@@ -1,4 +1,3 @@
-import asyncio
 import functools
 import os
 import subprocess
@@ -12,13 +11,13 @@ from pathlib import Path
 
 import pytest
 
+from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError
 from kernos.network import direct_session
-from kernos.policy.active import ActivePolicy
 from kernos.policy.bundle.archive import pack, unpack
 from kernos.policy.bundle.feeds import LONG_POLLING, UrlFeed
 from kernos.policy.bundle.server import BundleServer
-from kernos.policy.facts import ToolShape
+from kernos.policy.input import ToolShape
 from kernos.policy.settings import Access, PolicySettings
 from tests.support.engines import (
     GATE,
@@ -189,7 +188,7 @@ def test_past_its_lifetime_a_bundle_is_stale_until_the_next(gateway, opened):
 FORKING = """
 import os, sys, time
 from pathlib import Path
-from kernos.policy.active import ActivePolicy
+from kernos.engine.active import ActivePolicy
 from kernos.policy.settings import PolicySettings
 
 file, key, state, document = sys.argv[1:]
@@ -280,17 +279,12 @@ def test_swaps_under_load_give_no_error_no_mixed_decision_and_no_growth(gateway,
             versions.add(version)
         return len(versions)
 
-    def decide_async():
-        with asyncio.Runner() as runner:
-            return decide(lambda engine: runner.run(engine.ask_async("call", call())))
-
     def footprint():
         ours, opa = resident_kilobytes(os.getpid()), resident_kilobytes(active.engine.process.pid)
         return ours + opa, len(list(Path("/dev/fd").iterdir()))
 
     with ThreadPoolExecutor() as pool:
-        load = [pool.submit(decide, lambda engine: engine.ask("call", call())) for _ in range(2)]
-        load.append(pool.submit(decide_async))
+        load = [pool.submit(decide, lambda engine: engine.ask("call", call())) for _ in range(3)]
         try:
             for version in range(2, swaps + 2):
                 pids.add(active.engine.process.pid)

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 from kernos.executors import invoke
-from kernos.tools.run.shell import cannot_confine
+from kernos.tools.shell.settings import cannot_confine
 from tests.support.needs import need
 
 LEDGER = """

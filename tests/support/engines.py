@@ -17,7 +17,7 @@ from kernos.policy.bundle.archive import pack
 from kernos.policy.bundle.contents import API_RULE
 from kernos.policy.bundle.signing import public_pem, sign
 from kernos.policy.bundle.stock_opa import api_rule
-from kernos.policy.facts import CONTRACT
+from kernos.policy.input import CONTRACT
 from kernos.policy.loading import bundle_from_folders
 from kernos.policy.program import find_opa
 

@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from kernos.tools.sql import SqlDeriver
+from kernos.tools.sql.deriver import SqlDeriver
 
 DIALECTS = ("postgres", "sqlite", "mysql")
 TABLES = ("ta", "tb", "tc", "td")

@@ -5,10 +5,10 @@ from decimal import Decimal
 from itertools import pairwise
 
 from kernos.documents import to_json
+from kernos.engine.active import start_engine
 from kernos.errors import Refused
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.bundle.data import compose
-from kernos.policy.loading import start_engine
 from kernos.policy.numerals import with_whole_numbers
 from kernos.policy.sources import Source, core_sources
 

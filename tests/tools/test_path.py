@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernos import Underivable
-from kernos.tools.path import PathDeriver, resolve
+from kernos.tools.files.deriver import PathDeriver, resolve
 
 
 @pytest.fixture(scope="module")

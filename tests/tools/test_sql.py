@@ -5,7 +5,7 @@
 import pytest
 
 from kernos.tools.deriver import Underivable
-from kernos.tools.sql import SqlDeriver
+from kernos.tools.sql.deriver import SqlDeriver
 from kernos.tools.sql.mysql_text import DEFINITION_KEYWORDS, RESERVED
 from tests.support.sql import DIALECTS, touched
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from kernos.errors import Refused
-from kernos.tools.sql import SqlDeriver, _reach
+from kernos.tools.sql.deriver import SqlDeriver, _reach
 from kernos.tools.sql.shape import shape
 from tests.support.sql import DIALECTS, reach, statements, touched
 

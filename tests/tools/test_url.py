@@ -7,7 +7,7 @@ from urllib3.exceptions import LocationParseError
 from urllib3.util import parse_url
 
 from kernos import Underivable
-from kernos.tools.url import UrlDeriver
+from kernos.tools.http.deriver import UrlDeriver
 
 DERIVER = UrlDeriver(arg="url")
 

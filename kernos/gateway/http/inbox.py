@@ -9,7 +9,7 @@ from kernos.core import approving
 from kernos.errors import Refused
 from kernos.gateway.http.wire import FAULTS
 from kernos.kernel import Kernel
-from kernos.policy.facts import Actor
+from kernos.policy.input import Actor
 from kernos.store import overview
 from kernos.store.approvals import ApprovalRequest
 from kernos.store.users import Person

@@ -13,8 +13,7 @@ from kernos.errors import ConfigError
 from kernos.policy.bundle.archive import BadBundle
 from kernos.policy.bundle.data import canonical
 from kernos.policy.check import Analysis, analyse
-from kernos.policy.engine import Reads
-from kernos.policy.facts import CONTRACT, ToolShape
+from kernos.policy.input import CONTRACT, Reads, ToolShape
 from kernos.policy.sources import Source
 
 MANIFEST, DATA, SIGNATURES = ".manifest", "data.json", ".signatures.json"

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from kernos.errors import KernosError
 from kernos.policy.bundle.contents import Bundle
-from kernos.policy.facts import ToolShape
+from kernos.policy.input import ToolShape
 from kernos.policy.loading import bundle_from_folders
 from kernos.policy.settings import BundleName
 from kernos.settings import Duration, LocalPath, Settings

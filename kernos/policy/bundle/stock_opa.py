@@ -13,8 +13,8 @@ from kernos.errors import ConfigError
 from kernos.network import check_url
 from kernos.policy.bundle.feeds import HOLD
 from kernos.policy.bundle.signing import ALGORITHM, key_id, public_pem
+from kernos.policy.input import ENTRIES
 from kernos.policy.settings import check_name
-from kernos.policy.wire import ENTRIES
 
 FLAGS = ("--server", "--authentication=token", "--authorization=basic", "--skip-version-check")
 """These have no place in OPA's configuration file."""

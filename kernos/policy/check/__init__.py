@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from kernos.errors import ConfigError
 from kernos.policy.check import cache
 from kernos.policy.check.finding import Finding
-from kernos.policy.engine import InputPath, Reads
+from kernos.policy.input import InputPath, Reads
 from kernos.policy.sources import Source
 
 if TYPE_CHECKING:
     from kernos.policy.check.rules import RuleBook
     from kernos.policy.check.syntax import Module
-    from kernos.policy.facts import ToolShape
+    from kernos.policy.input import ToolShape
 
 __all__ = ["Analysis", "Finding", "analyse", "input_schema"]
 
@@ -102,7 +102,7 @@ def input_schema() -> dict[str, Any]:
     """The JSON Schema of `input` as policies may read it."""
     from pydantic import TypeAdapter
 
-    from kernos.policy.facts import CallInput
+    from kernos.policy.input import CallInput
 
     schema = TypeAdapter(CallInput).json_schema()
     del schema["properties"]["core"]

@@ -70,5 +70,5 @@ def _prune(folder: Path) -> None:
 @cache
 def _code_version() -> str:
     here = Path(__file__).parent
-    files = [*sorted(here.glob("*.py")), here.parent / "facts.py", here.parents[1] / "remit" / "claims.py"]
+    files = [*sorted(here.glob("*.py")), here.parent / "input.py", here.parents[1] / "remit" / "claims.py"]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -10,7 +10,7 @@ from kernos.policy.check.fields import check_stored_list, either_of, entries, it
 from kernos.policy.check.shapes import TYPES, type_of
 from kernos.policy.check.spelling import suggestion
 from kernos.policy.check.values import AMOUNT, AMOUNTS, NANOSECONDS, Doubt, Trace, Value, constant
-from kernos.policy.engine import InputPath
+from kernos.policy.input import InputPath
 
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "equal": operator.eq,

@@ -25,7 +25,7 @@ from kernos.policy.check.values import (
     derived,
     one_of,
 )
-from kernos.policy.facts import ToolShape
+from kernos.policy.input import ToolShape
 
 Outcome = tuple[Value, Trace]
 

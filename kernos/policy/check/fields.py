@@ -20,7 +20,7 @@ from kernos.policy.check.values import (
     derived,
     one_of,
 )
-from kernos.policy.engine import InputPath
+from kernos.policy.input import InputPath
 
 
 def look_up(holder: Value, key: Value, trace: Trace) -> Value:

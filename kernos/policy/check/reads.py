@@ -9,7 +9,7 @@ from typing import Any
 
 from kernos.policy.check.rules import Rule, RuleBook
 from kernos.policy.check.syntax import Node, call_of, children, constant_prefix, dotted, split_ref, walk
-from kernos.policy.engine import InputPath
+from kernos.policy.input import InputPath
 
 _ALWAYS_OBJECTS = {(), ("call",), ("call", "args"), ("remit",), ("usage",), ("usage", "amounts"), ("core",)}
 

@@ -8,7 +8,7 @@ from kernos.policy.check.finding import Finding
 from kernos.policy.check.rules import Rule
 from kernos.policy.check.shapes import of_schema
 from kernos.policy.check.values import Doubt, Notes, Trace, cover_each_other
-from kernos.policy.facts import ToolShape
+from kernos.policy.input import ToolShape
 
 _MOST_NAMED = 3
 # Of several doubts about one field on one line, the first of these explains the others.

@@ -8,7 +8,7 @@ from kernos.policy.check.evaluation import Evaluation
 from kernos.policy.check.finding import Finding
 from kernos.policy.check.rules import RuleBook
 from kernos.policy.check.values import Notes
-from kernos.policy.facts import ToolShape
+from kernos.policy.input import ToolShape
 
 
 def survey(book: RuleBook, data: Mapping[str, Any], tools: Mapping[str, ToolShape]) -> list[Finding]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from kernos.policy.check.finding import Finding
 from kernos.policy.check.spelling import near_miss, suggestion
 from kernos.policy.check.values import KIND, TOOL, Mention
-from kernos.policy.facts import ToolShape
+from kernos.policy.input import ToolShape
 
 
 def check(mentions: Iterable[Mention], tools: Mapping[str, ToolShape]) -> Iterator[Finding]:

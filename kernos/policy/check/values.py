@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from kernos.policy.check.finding import Finding
 from kernos.policy.check.shapes import ANY, Shape, either, of_type, type_of
 from kernos.policy.check.syntax import Node, spell
-from kernos.policy.engine import InputPath
+from kernos.policy.input import InputPath
 
 TOOL: InputPath = ("call", "tool")
 KIND: InputPath = ("call", "kind")

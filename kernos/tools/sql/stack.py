@@ -1,12 +1,12 @@
 """Room for parsers that recurse in native code, where running out of stack would kill the process."""
 
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
 from kernos.errors import Refused
+from kernos.forks import no_fork
 
 T = TypeVar("T")
 
@@ -15,10 +15,6 @@ _STACK_PER_CHARACTER = 2048
 # Only the main thread's stack is known to be large.
 _FITS_MAIN_THREAD = 2048
 _MIB = 1024 * 1024
-
-# The stack size of new threads is one setting for the whole process.
-_sizing = threading.Lock()
-os.register_at_fork(before=_sizing.acquire, after_in_parent=_sizing.release, after_in_child=_sizing.release)
 
 
 def with_room(length: int, parse: Callable[[], T]) -> T:
@@ -40,7 +36,8 @@ def _on_new_thread(stack_size: int, parse: Callable[[], T]) -> T:
         except BaseException as error:  # noqa: BLE001 (raised again in the caller's thread)
             outcome.set_exception(error)
 
-    with _sizing:
+    # The stack size of new threads is one setting for the whole process.
+    with no_fork:
         usual = threading.stack_size(stack_size)
         try:
             threading.Thread(target=run, name="kernos-sql", daemon=True).start()

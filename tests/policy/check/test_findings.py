@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kernos.errors import ConfigError
-from kernos.policy.facts import ToolShape
+from kernos.policy.input import ToolShape
 from kernos.policy.sources import core_sources
 from tests.support.rego import analyse_files
 

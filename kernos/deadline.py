@@ -1,0 +1,60 @@
+"""One deadline for all that a request waits for, kept in the context so that it follows the request into threads.
+
+Whatever can block asks `ends` how long it may. On an event loop the answer is `WouldWait`, raised before anything
+has been written, and the caller does the same work again in a thread.
+"""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from math import inf
+from time import monotonic
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+_ends: ContextVar[float] = ContextVar("kernos_deadline", default=inf)
+_on_loop: ContextVar[bool] = ContextVar("kernos_on_loop", default=False)
+
+
+class WouldWait(Exception):
+    """The work is on an event loop, and would have held it up."""
+
+
+class Deadline:
+    """`with Deadline(at):` nothing in the block waits past that monotonic time."""
+
+    __slots__ = ("_at", "_before")
+
+    def __init__(self, at: float) -> None:
+        self._at = at
+
+    def __enter__(self) -> None:
+        self._before = _ends.set(self._at)
+
+    def __exit__(self, *_: object) -> None:
+        _ends.reset(self._before)
+
+
+def ends(patience: float) -> float:
+    """The monotonic time at which to stop waiting: after `patience` seconds, or at the deadline if that is sooner."""
+    about_to_block()
+    return min(_ends.get(), monotonic() + patience)
+
+
+def left() -> float:
+    """Seconds until the deadline."""
+    return _ends.get() - monotonic()
+
+
+def about_to_block() -> None:
+    """Call it before touching a file or doing long work."""
+    if _on_loop.get():
+        raise WouldWait
+
+
+def without_blocking(work: Callable[[], Result]) -> Result:
+    before = _on_loop.set(True)
+    try:
+        return work()
+    finally:
+        _on_loop.reset(before)

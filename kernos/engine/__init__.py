@@ -1,0 +1,1 @@
+"""Where Rego runs, and what is sent to it."""

@@ -1,0 +1,191 @@
+"""The contract between Python and Rego: the `input` of each entry point. JSON Schemas are generated from it."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple, get_args
+
+from pydantic import ConfigDict, Field, with_config
+from typing_extensions import TypedDict
+
+from kernos.remit.claims import Claims
+
+CONTRACT = 1
+"""Rises whenever a bundle built for the previous input could misread this one."""
+
+Entry = Literal["call", "narrowing", "approval", "offer", "floor_check"]
+"""The entry point `data.kernos.<entry>.decision`."""
+ENTRIES: tuple[Entry, ...] = get_args(Entry)
+
+InputPath = tuple[str, ...]
+"""A part of `input` with all that lies below it: `("call", "args", "account")`, or `()` for the whole."""
+
+ClaimsDocument = dict[str, Any]
+"""`Claims`, as `rego_claims` spells them."""
+
+_closed = with_config(ConfigDict(extra="forbid"))
+
+
+@_closed
+class Call(TypedDict):
+    tool: Annotated[str, Field(description="The tool's id")]
+    args: Annotated[dict[str, Any], Field(description="The arguments, as the model wrote them")]
+    run_id: Annotated[str | None, Field(description="The run that the caller named")]
+    kind: Annotated[str | None, Field(description="The tool's `kind`")]
+    amount: Annotated[float | None, Field(description="The argument that the tool names as its `amount`")]
+    writes: Annotated[bool, Field(description="Whether the tool or the arguments write")]
+    system_of_record: Annotated[bool, Field(description="Whether the tool writes to a system of record")]
+
+
+@_closed
+class Usage(TypedDict):
+    calls: Annotated[int, Field(description="Calls allowed so far")]
+    tokens: Annotated[int, Field(description="Model tokens charged so far")]
+    usd: Annotated[float, Field(description="US dollars charged so far")]
+    amounts: Annotated[dict[str, float], Field(description="The sum of allowed amounts, by kind")]
+    running_total: Annotated[float, Field(description="The exact sum for this call's kind, this call included")]
+
+
+class Problem(TypedDict):
+    """Why Python could not establish the call's reach."""
+
+    reason: Literal["tool_unknown", "args_invalid", "scope_underivable"]
+    detail: str
+
+
+class PlaceFact(TypedDict):
+    """A file or folder that the call touches, by its real path; with `tree`, all below it too."""
+
+    path: str
+    tree: bool
+    writes: bool
+
+
+class Budget(TypedDict):
+    """For one kind of ceiling, the remit in the lineage that has least left of it."""
+
+    name: Literal["calls", "tokens", "usd"]
+    rid: str
+    ceiling: float
+    used: float
+    after: float
+    """`used` plus this call's cost, summed exactly."""
+
+
+class Given(TypedDict):
+    """An approval that a person gave for this exact call, and that is still good."""
+
+    reason: str
+    approver: dict[str, str]
+
+
+class ApprovalFacts(TypedDict):
+    given: list[Given]
+    rejected: bool
+    queue_full: bool
+    """No request is open for this call, and its delegation tree may open no more."""
+
+
+@_closed
+class Core(TypedDict):
+    """Facts for the core rules alone."""
+
+    contract: int
+    revoked: bool
+    problem: Problem | None
+    read_only: bool
+    """The tool says that it does not write."""
+    places: list[PlaceFact]
+    own_files: list[str]
+    """Those of Kernos's own files that the call would reach, under any name."""
+    data_classes: dict[str, list[str]]
+    always: list[str]
+    """From `kernos.yaml`; the bundle's own `always` applies as well."""
+    budgets: list[Budget]
+    unattended: bool
+    approval: ApprovalFacts
+
+
+@_closed
+class CallInput(TypedDict):
+    """The input of `data.kernos.call.decision`. In `remit`, a null claim is left out and lists are always there."""
+
+    now: Annotated[int, Field(description="Epoch seconds")]
+    remit: Annotated[Claims, Field(description="The verified claims")]
+    call: Annotated[Call, Field(description="What the model proposes")]
+    scopes: Annotated[list[str], Field(description="The scopes derived from the arguments")]
+    write_scopes: Annotated[list[str], Field(description="Those of `scopes` that are written")]
+    targets: Annotated[list[str], Field(description="Canonical paths and URLs")]
+    usage: Annotated[Usage, Field(description="What the whole delegation tree has used")]
+    core: Core
+
+
+class NarrowingInput(TypedDict):
+    """The input of `data.kernos.narrowing.decision`. `child` already holds what it inherits."""
+
+    now: int
+    parent: ClaimsDocument
+    child: ClaimsDocument
+    revoked: bool
+    run_taken: bool
+    """The child names another run than its parent, and another delegation tree uses that run."""
+
+
+class Need(TypedDict):
+    """One approval that a request lists."""
+
+    reason: str
+    approver: dict[str, str]
+    escalate_to: dict[str, str] | None
+    given: bool
+
+
+class Actor(TypedDict):
+    id: str
+    roles: list[str]
+
+
+class ApprovalInput(TypedDict):
+    """The input of `data.kernos.approval.decision`: may this person answer this request now?"""
+
+    now: float
+    actor: Actor
+    requester: str | None
+    opened_at: float
+    expires_at: float
+    closed: bool
+    """Every approval was given, or somebody said no."""
+    answered_by: list[str]
+    needs: list[Need]
+
+
+class OfferInput(TypedDict):
+    """The input of `data.kernos.offer.decision`: which of these tools may be shown to the remit's holder?"""
+
+    now: int
+    remit: ClaimsDocument
+    revoked: bool
+    tools: list[str]
+
+
+class FloorInput(TypedDict):
+    """The input of `data.kernos.floor_check.decision`: which of these places are protected?"""
+
+    now: int
+    places: list[PlaceFact]
+
+
+class ToolShape(NamedTuple):
+    """What is certain about `input.call` for one tool, once the core rules have let a call reach the policies."""
+
+    kind: str | None
+    has_amount: bool
+    args: dict[str, Any]
+    """The tool's JSON Schema, with the arguments and types that its derivers and `amount` require added."""
+
+
+class Reads(NamedTuple):
+    """The parts of a call's `input` that a bundle's rules can read. Too much is safe; too little is not."""
+
+    core: frozenset[InputPath]
+    policies: Mapping[str, frozenset[InputPath]]
+    always: tuple[str, ...]
+    """The policies that the bundle itself turns on for every remit."""

@@ -1,0 +1,156 @@
+"""`from: path`: the folder that a path really leads to."""
+
+import os
+import stat
+import sys
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from kernos.settings import beside_file
+from kernos.tools.deriver import ArgumentDeriver, Place, Reach, Underivable
+from kernos.tools.files.mounts import aliases
+from kernos.tools.files.mounts import within as within
+
+PATH_SCOPE = "fs:path:"
+MAX_PATH, MAX_LINKS = 4096, 40
+
+
+class Resolved(NamedTuple):
+    path: str
+    is_folder: bool = False
+    link: str | None = None
+    """Where the last name stands, if it is a symlink: deleting or renaming acts there."""
+
+
+class PathDeriver(ArgumentDeriver):
+    extent: Literal["file", "directory", "tree"] = Field("file", alias="as")
+    resolve: bool = True
+    root: str | None = None
+
+    @field_validator("root", mode="before")
+    @classmethod
+    def _absolute(cls, root: Any, info: ValidationInfo) -> Any:
+        if not isinstance(root, str | Path):
+            return root
+        if not info.data.get("resolve", True) and not str(root).startswith("/"):
+            raise ValueError("with `resolve: false` the root must be an absolute path")
+        return os.path.normpath(beside_file(Path(root), info))
+
+    def model_post_init(self, context: Any) -> None:
+        self._real_root  # noqa: B018 - fixed now, before any tool can have turned the root into a link to elsewhere
+
+    @cached_property
+    def _real_root(self) -> str | None:
+        with suppress(Underivable):
+            return resolve(self.root).path if self.root and self.resolve else None
+        return None
+
+    def reach(self, value: str, writes: bool) -> Reach:
+        written = self.absolute(value)
+        found = resolve(written) if self.resolve else _as_written(written)
+        name = self._respelled(found.path)
+        tree = self.extent == "tree" or (self.extent == "file" and writes and found.is_folder)
+        folder = (name.rpartition("/")[0] or "/") if self.extent == "file" else name
+        if folder.endswith("*") or (tree and name.endswith("*")):
+            raise Underivable("a folder whose name ends in `*` cannot be told from a pattern")
+
+        scopes: tuple[str, ...] = () if self.extent == "tree" else (PATH_SCOPE + folder,)
+        if tree:
+            scopes += (f"{PATH_SCOPE}{name.rstrip('/')}/*",)
+        places = with_aliases(Place(found.path, tree, writes, self.resolve))
+        if found.link:
+            places += (Place(found.link, False, writes),)
+        link_scopes: tuple[str, ...] = ()
+        if found.link and writes and self.extent != "directory":
+            link_scopes = (PATH_SCOPE + (self._respelled(found.link).rpartition("/")[0] or "/"),)
+        return Reach(scopes, scopes if writes else (), (name,), places, link_scopes)
+
+    def absolute(self, value: str) -> str:
+        """The path as written, from the root if it is relative."""
+        if not value or "\0" in value or len(value) > MAX_PATH:
+            raise Underivable(f"the path is empty, holds a NUL or is longer than {MAX_PATH} characters")
+        if value.startswith("/"):
+            return value
+        if value.startswith("~"):
+            raise Underivable("`~` is a different folder for every user; give the whole path")
+        if self.root is None:
+            raise Underivable("the path is relative and the tool has no root; give the whole path")
+        return f"{self.root}/{value}"
+
+    def _respelled(self, path: str) -> str:
+        """What lies under a linked root is named by the root's configured spelling."""
+        if self.root is None or (real_root := self._real_root) is None or within(path, self.root):
+            return path
+        return self.root + path[len(real_root.rstrip("/")) :] if within(path, real_root) else path
+
+
+def with_aliases(place: Place) -> tuple[Place, ...]:
+    """A folder that is mounted twice is as protected under one name as under the other."""
+    others = aliases(place.path) if place.local else ()
+    return place, *(Place(path, place.tree, place.writes and visible, False) for path, visible in others)
+
+
+def resolve(path: str, passed: set[str] | None = None) -> Resolved:
+    """Follow an absolute path as the OS would. A name that does not exist counts as a folder yet to be made.
+
+    `os.path.realpath` will not do: at a loop or a folder it cannot enter, it returns the rest unresolved.
+    Every name on the way is added to `passed`.
+    """
+    pending = [name for name in reversed(path.split("/")) if name not in ("", ".")]
+    here, mode, links, link = "", stat.S_IFDIR, 0, None
+    while pending:
+        name = pending.pop()
+        if name == "..":
+            here, mode = here.rpartition("/")[0], stat.S_IFDIR
+            continue
+        step = f"{here}/{name}"
+        if passed is not None:
+            passed.add(step)
+        try:
+            mode = os.lstat(step).st_mode
+            target = os.readlink(step) if stat.S_ISLNK(mode) else None  # noqa: PTH115 - Path would rewrite the target
+        except (FileNotFoundError, NotADirectoryError):
+            mode, target = 0, None
+        except OSError as error:
+            raise Underivable(f"the path cannot be followed: {error.strerror}") from None
+        if target is None:
+            here = step
+            continue
+        if (links := links + 1) > MAX_LINKS:
+            raise Underivable("the path's symlinks form a loop")
+        if here.startswith("/proc/") or here == "/proc":
+            raise Underivable("the path goes through a link in /proc, which leads elsewhere for every process")
+        if target != os.fsencode(target).decode(errors="replace"):
+            raise Underivable("a symlink on the path leads to a name that is not UTF-8")
+        link = link or (None if pending else step)
+        here, mode = "" if target.startswith("/") else here, stat.S_IFDIR
+        pending += [name for name in reversed(target.split("/")) if name not in ("", ".")]
+    return Resolved(_as_on_disk(here or "/"), stat.S_ISDIR(mode), link)
+
+
+def _as_on_disk(path: str) -> str:
+    """macOS ignores letter case and accent forms, so one file has many spellings. Take the stored one."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        try:
+            descriptor = os.open(path, os.O_EVTONLY | os.O_NONBLOCK | os.O_SYMLINK)
+        except OSError:
+            folder, _, name = path.rpartition("/")
+            return f"{_as_on_disk(folder)}/{name}" if folder else path
+        try:
+            return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+        finally:
+            os.close(descriptor)
+    return path
+
+
+def _as_written(path: str) -> Resolved:
+    names = [name for name in path.split("/") if name not in ("", ".")]
+    if ".." in path.replace("\\", "/").split("/"):
+        raise Underivable("`..` cannot be followed on another machine")
+    return Resolved("/" + "/".join(names))

@@ -1,0 +1,134 @@
+"""One HTTP request, to the URL that was decided. A redirect is returned, never followed here."""
+
+import codecs
+import errno
+import re
+from contextlib import closing, suppress
+from email.message import Message
+from time import monotonic
+from typing import Any
+from urllib.parse import quote
+
+import ada_url
+import requests
+import urllib3
+from requests.structures import CaseInsensitiveDict
+
+from kernos.core.capabilities import Intent
+from kernos.core.effect import EffectFailed
+from kernos.documents import to_json
+from kernos.kernel import Kernel
+from kernos.masking import MASK
+from kernos.remit.patterns import HOST_SCOPE
+from kernos.tools.files.executor import as_text
+from kernos.tools.http.addresses import pinned
+from kernos.tools.http.pinning import Line, PinnedAdapter
+from kernos.tools.http.settings import HttpRun
+
+_CHUNK = 64 * 1024
+_SHORTEST_SECRET = 8
+_MOST_IN_HEADERS = 128 * 1024
+
+
+def send(kernel: Kernel, intent: Intent, run: HttpRun) -> dict[str, Any]:
+    target, deadline = intent.reach.targets[0], monotonic() + run.timeout
+    url = ada_url.URL(target)
+    secure, host, name = url.protocol == "https:", url.host, url.hostname.strip("[]")
+    port, scope = int(url.port or (443 if secure else 80)), HOST_SCOPE + host
+    spellings = {scope, f"{scope}*", f"{HOST_SCOPE}{url.hostname}*", f"{HOST_SCOPE}{url.hostname}:*"}
+    named = not spellings.isdisjoint(intent.remit.scopes)
+    addresses = pinned(name, port, named, run.private_networks(host, url.hostname), run.timeout)
+
+    credentials = run.credentials(url.protocol.removesuffix(":"), host, name)
+    request = _request(target, host, intent.args, credentials, "POST" if run.writes else "GET")
+    secrets = _spellings(credentials)
+    with closing(Line(addresses, port, deadline)) as line:
+        try:
+            with closing(
+                PinnedAdapter(name, port, target.removeprefix(url.origin), line, secure, run.ca_bundle)
+            ) as adapter:
+                response = adapter.send(request, stream=True, timeout=run.timeout)
+                with response:
+                    if sum(len(key) + len(value) for key, value in response.headers.items()) > _MOST_IN_HEADERS:
+                        raise OSError(errno.EMSGSIZE, f"the answer's headers are over {_MOST_IN_HEADERS} bytes")
+                    # Reading a little too much lets a credential that straddles the limit be masked whole.
+                    body, whole = _body(response, run.max_output + max(map(len, secrets), default=0))
+            if monotonic() >= deadline:
+                raise TimeoutError
+        except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
+            cause = f"it ran past the tool's timeout of {run.timeout:g}s" if monotonic() >= deadline else _cause(error)
+            if run.writes and line.ready:
+                raise EffectFailed(f"{host} may have acted on the request, but {cause}", "partial") from None
+            raise EffectFailed(f"the request to {host} failed: {cause}") from None
+
+    headers = {key.lower(): value for key, value in response.headers.items() if key.lower() != "set-cookie"}
+    for secret in secrets:
+        body = body.replace(secret.encode(), MASK.encode().ljust(0 if whole else len(secret)))
+        headers = {key: value.replace(secret, MASK) for key, value in headers.items()}
+    truncated = not whole or len(body) > run.max_output
+    text = _decoded(body[: run.max_output], headers.get("content-type", ""), truncated)
+    return {"url": target, "status": response.status_code, "headers": headers, **text, "truncated": truncated}
+
+
+def _request(
+    target: str, host: str, args: dict[str, Any], credentials: dict[str, str], method: str
+) -> requests.PreparedRequest:
+    """Built by hand, since preparing would respell the URL that was decided."""
+    request = requests.PreparedRequest()
+    request.method, request.url = method, target
+    request.headers = CaseInsensitiveDict({"Host": host, "User-Agent": "kernos", "Accept": "*/*"})
+    if method == "POST":
+        body = request.body = to_json(args["json"]) if "json" in args else args.get("body", "").encode()
+        request.headers["Content-Type"] = "application/json" if "json" in args else "text/plain; charset=utf-8"
+        request.headers["Content-Length"] = str(len(body))
+    request.headers.update({**args.get("headers", {}), "Accept-Encoding": "gzip", "Connection": "close"})
+    request.headers.update(credentials)
+    return request
+
+
+def _spellings(credentials: dict[str, str]) -> list[str]:
+    """How a server that echoes a request would show its credentials, longest first."""
+    secrets = {part for value in credentials.values() for part in (value, value.rpartition(" ")[2])}
+    # A server shows a cookie, or the `token="…"` of a scheme, by its value alone.
+    secrets |= {part for value in credentials.values() for part in re.findall(r'="?([^\s";,]+)', value)}
+    spellings = {
+        spelling
+        for secret in secrets
+        if len(secret) >= _SHORTEST_SECRET and not secret.startswith(("application/", "text/"))
+        for spelling in (secret, quote(secret, safe=""), to_json(secret)[1:-1].decode(), secret.replace("/", "\\/"))
+    }
+    return sorted(spellings, key=len, reverse=True)
+
+
+def _body(response: requests.Response, most: int) -> tuple[bytes, bool]:
+    """Counted after decompression, which urllib3 does no further ahead than it is asked to."""
+    body = bytearray()
+    for chunk in response.raw.stream(_CHUNK, decode_content=True):
+        body += chunk
+        if len(body) > most:
+            return bytes(body), False
+    return bytes(body), True
+
+
+def _decoded(body: bytes, content_type: str, truncated: bool) -> dict[str, str]:
+    header = Message()
+    header["content-type"] = content_type
+    with suppress(LookupError, ValueError):
+        # `bytes.decode` refuses the codecs that are not for text, such as zlib, which the incremental API would run.
+        charset = codecs.lookup(header.get_content_charset("utf-8")).name
+        if charset not in ("punycode", "idna", "unicode-escape", "raw-unicode-escape", "utf-7"):
+            b" ".decode(charset, "ignore")
+            return {"body": codecs.getincrementaldecoder(charset)().decode(body, final=not truncated)}
+    return as_text("body", body)
+
+
+def _cause(error: BaseException) -> str:
+    """The libraries' own messages quote the URL and the headers."""
+    seen: BaseException | None = error
+    while seen is not None:
+        if message := getattr(seen, "verify_message", None):
+            return f"its certificate was not accepted: {message}"
+        if isinstance(seen, OSError) and isinstance(seen.strerror, str) and isinstance(seen.errno, int):
+            return seen.strerror
+        seen = seen.__cause__ or seen.__context__
+    return "the answer was cut short, or was not HTTP"

@@ -1,0 +1,83 @@
+"""SQLite's own account of what a statement touches, through views and triggers too."""
+
+import sqlite3
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from kernos.tools.deriver import Reach, Underivable
+from kernos.tools.sql.sqlite import LOWER, SCHEMA_PRAGMAS, STATUS_PRAGMAS, TABLE_PRAGMAS
+from kernos.tools.sql.statements import Statement
+from kernos.tools.sql.walk import scope_name
+
+_CHANGES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
+_NEVER = (sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_DETACH, sqlite3.SQLITE_TRANSACTION)
+_SCHEMA = "select type, tbl_name, rootpage from sqlite_master where substr(tbl_name, 1, 7) != 'sqlite_'"
+_SHADOWS = "select name from pragma_table_list where type = 'shadow'"
+
+
+def connect(database: Path, writes: bool, patience: float) -> sqlite3.Connection:
+    address = f"{database.absolute().as_uri()}?mode={'rw' if writes else 'ro'}"
+    # A cached statement is not put to the authorizer again.
+    return sqlite3.connect(address, timeout=patience, uri=True, isolation_level=None, cached_statements=0)
+
+
+class Watch:
+    """Asks `may(scope, written)` about each table that a statement on this connection is about to touch."""
+
+    def __init__(self, connection: sqlite3.Connection, may: Callable[[str, bool], bool]) -> None:
+        self._connection, self._may = connection, may
+        schema = [(kind, name.translate(LOWER), page) for kind, name, page in connection.execute(_SCHEMA)]
+        self._tables = {name for _, name, _ in schema}
+        if any(kind == "table" and not page for kind, _, page in schema) and sqlite3.sqlite_version_info >= (3, 37):
+            # A full-text index keeps its data in these. A query that names one is seen by the deriver.
+            self._tables -= {name.translate(LOWER) for (name,) in connection.execute(_SHADOWS)}
+        self._pages = {page: name for _, name, page in schema if page and name in self._tables}
+        self._indirect = any(kind in ("view", "trigger") for kind, _, _ in schema)
+        connection.set_authorizer(lambda *event: sqlite3.SQLITE_OK if self._permits(*event) else sqlite3.SQLITE_DENY)
+
+    def compile(self, statement: Statement) -> None:
+        """Without running it. The authorizer misses a table that only `JOIN … USING` reads; the program opens it."""
+        if not self._indirect:
+            return
+        # One that does not compile here either fails when it is run, or is an EXPLAIN itself.
+        with suppress(sqlite3.Error, OverflowError):
+            program = self._connection.execute(f"explain {statement.text}", statement.params).fetchall()
+            for _, operation, _, page, database, *_ in program:
+                if operation in ("OpenRead", "ReopenIdx") and database == 0 and page in self._pages:
+                    self._may(_scope(self._pages[page]), False)
+
+    def _permits(
+        self, action: int, first: str | None, second: str | None, schema: str | None, inside: str | None
+    ) -> bool:
+        name = (first or "").translate(LOWER)
+        if action == sqlite3.SQLITE_PRAGMA:
+            return name in TABLE_PRAGMAS | SCHEMA_PRAGMAS or (name in STATUS_PRAGMAS and second is None)
+        if action != sqlite3.SQLITE_READ and action not in _CHANGES:
+            return action not in _NEVER
+        # Other names are CTEs, table functions, tables that this text makes, or the catalog as DDL updates it.
+        if schema != "temp" and (name in self._tables or (inside and name.startswith(("sqlite_", "dbstat")))):
+            return self._may(_scope(name), action in _CHANGES)
+        return True
+
+
+def _scope(table: str) -> str:
+    return f"sql:table:{scope_name(table)}"
+
+
+def reach_inside(database: Path, statements: Iterable[Statement]) -> Reach:
+    """A statement that needs what an earlier one makes shows nothing here. It is held to the decided scopes."""
+    scopes: dict[str, bool] = {}
+
+    def note(scope: str, written: bool) -> bool:
+        scopes[scope] = written or scopes.get(scope, False)
+        return True
+
+    try:
+        with closing(connect(database, False, 5)) as connection:
+            watch = Watch(connection, note)
+            for statement in statements:
+                watch.compile(statement)
+    except sqlite3.Error as error:
+        raise Underivable(f"the tool's database cannot be read: {error}") from None
+    return Reach(tuple(sorted(scopes)), tuple(sorted(scope for scope, written in scopes.items() if written)))

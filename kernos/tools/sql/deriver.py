@@ -1,0 +1,69 @@
+"""Scopes of SQL text: the tables it reads or writes, and the functions that might do anything."""
+
+from functools import lru_cache, partial
+from importlib import import_module
+from typing import Literal
+
+from kernos.errors import Refused
+from kernos.tools.deriver import ArgumentDeriver, Reach, Underivable
+from kernos.tools.sql.shape import shape
+from kernos.tools.sql.stack import with_room
+from kernos.tools.sql.walk import MAX_BYTES, Walk
+
+_LONGEST_REMEMBERED = 8192
+_TABLE = "sql:table:"
+
+
+class SqlDeriver(ArgumentDeriver):
+    """`sql:table:<name>` for each table touched, `sql:function:<name>` for each function not known to be harmless."""
+
+    dialect: Literal["postgres", "sqlite", "mysql"]
+    pure_functions: tuple[str, ...] = ()
+    """Your own functions that touch no table and change nothing."""
+
+    def reach(self, value: str, writes: bool) -> Reach:
+        _check(value)
+        outline = shape(value)
+        if outline is not None and len(outline) <= _LONGEST_REMEMBERED:
+            reach = _reach_of_shape(self.dialect, self.pure_functions, outline)
+            if reach is not None:
+                return reach
+        return _reach(self.dialect, self.pure_functions, value)
+
+    def as_derived(self, pattern: str) -> str:
+        """A pattern for tables, as the scope of a query that writes its name without quotes."""
+        name = pattern.removeprefix(_TABLE)
+        if name == pattern or self.dialect == "mysql":
+            return pattern
+        folded = name.encode().lower().decode()
+        return _TABLE + folded.removeprefix("main." if self.dialect == "sqlite" else "public.")
+
+
+def _check(text: str) -> None:
+    try:
+        too_large = len(text) > MAX_BYTES or len(text.encode()) > MAX_BYTES
+    except UnicodeEncodeError:
+        raise Underivable("the SQL is not valid Unicode") from None
+    if too_large:
+        raise Refused("request_too_large", "the SQL is longer than 256 KiB")
+    if "\0" in text:
+        raise Underivable("the SQL holds a NUL character, where some parsers stop reading and others go on")
+
+
+@lru_cache(maxsize=2048)
+def _reach_of_shape(dialect: str, pure: tuple[str, ...], outline: str) -> Reach | None:
+    """None where the literals matter, or where the text itself should explain its refusal."""
+    try:
+        return _reach(dialect, pure, outline)
+    except Underivable:
+        return None
+
+
+@lru_cache
+def _walk(dialect: str) -> type[Walk]:
+    walk: type[Walk] = getattr(import_module(f"{__package__}.{dialect}"), f"{dialect.title()}Walk")
+    return walk
+
+
+def _reach(dialect: str, pure: tuple[str, ...], text: str) -> Reach:
+    return with_room(len(text), partial(_walk(dialect)(text).reach, pure))

@@ -1,0 +1,80 @@
+"""`run: sql`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import PlainValidator, SecretStr, ValidationInfo
+
+from kernos.remit.claims import Claims
+from kernos.settings import beside_file
+from kernos.tools.deriver import Deriver, Reach, combined
+from kernos.tools.run import TEXT, Run, only
+from kernos.tools.sql.deriver import SqlDeriver
+
+_SCALAR = {"type": ["string", "number", "boolean", "null"]}
+
+
+def database_location(value: Any, info: ValidationInfo) -> Path | SecretStr:
+    if isinstance(value, str) and value.startswith(("postgresql://", "postgres://")):
+        return SecretStr(value)
+    if not isinstance(value, str | Path) or "://" in str(value) or value in ("", ":memory:") or "=" in Path(value).name:
+        raise ValueError("expected a SQLite file, or a postgresql:// URL")
+    return beside_file(Path(value), info)
+
+
+class SqlRun(Run):
+    executor = "kernos.tools.sql.executor:query"
+
+    database: Annotated[Path | SecretStr, PlainValidator(database_location)]
+
+    @property
+    def dialect(self) -> Literal["sqlite", "postgres"]:
+        return "sqlite" if isinstance(self.database, Path) else "postgres"
+
+    def deriver(self) -> dict[str, Any]:
+        return {"from": "sql", "arg": "query", "dialect": self.dialect}
+
+    def fits(self, deriver: Deriver) -> bool:
+        return type(deriver) is SqlDeriver and deriver.arg == "query" and deriver.dialect == self.dialect
+
+    def arguments(self) -> dict[str, Any]:
+        value = _SCALAR if self.dialect == "sqlite" else {}
+        return only(
+            "query", query=TEXT, params={"type": ["array", "object"], "items": value, "additionalProperties": value}
+        )
+
+    def reach(self, derived: Reach, args: dict[str, Any], deriver: Deriver, remit: Claims) -> Reach:
+        from kernos.tools.sql import statements
+
+        query, params = args["query"], args.get("params")
+        if isinstance(self.database, Path):
+            from kernos.tools.sql.authorizer import reach_inside
+
+            return combined([derived, reach_inside(self.database, statements.for_sqlite(query, params))])
+        # What the server is sent has its placeholders numbered, so that text is derived too.
+        sent = [statement.text for statement in statements.for_postgres(query, params)]
+        return derived if sent == [query] else combined([derived, deriver.derive({"query": sent}, False, remit)])
+
+    def is_in(self, store: Path | SecretStr) -> bool:
+        """Whether the database is that one, as far as their names show."""
+        if isinstance(self.database, Path) and isinstance(store, Path):
+            both = self.database.exists() and store.exists()
+            return self.database.samefile(store) if both else self.database.resolve() == store.resolve()
+        if isinstance(self.database, SecretStr) and isinstance(store, SecretStr):
+            return _address(self.database) == _address(store)
+        return False
+
+
+def _address(url: SecretStr) -> tuple[str, ...]:
+    from urllib.parse import parse_qsl, unquote
+
+    from kernos.network import is_loopback
+
+    rest, _, query = url.get_secret_value().partition("://")[2].partition("?")
+    authority, _, name = rest.partition("/")
+    user, _, server = authority.rpartition("@")
+    host, _, port = server.rpartition(":") if server.rpartition(":")[2].isdigit() else (server, "", "")
+    stated = {"host": unquote(host), "port": port, "dbname": unquote(name), **dict(parse_qsl(query))}
+    host = stated["host"].lower().strip("[]")
+    here = not host or host.startswith("/") or is_loopback(host)
+    return "" if here else host, stated["port"] or "5432", stated["dbname"] or user.partition(":")[0]
