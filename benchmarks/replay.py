@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from kernos import Kernel
-from kernos.core.records import decision_in
+from kernos.decision.records import decision_in
 from kernos.remit.keys import PrivateKey
 from kernos.store import ledger
 

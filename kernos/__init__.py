@@ -4,32 +4,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kernos.api import Decision as Decision
+    from kernos.api import Done as Done
+    from kernos.api import EffectFailed as EffectFailed
+    from kernos.api import NotAllowed as NotAllowed
+    from kernos.api import Reach as Reach
     from kernos.async_kernel import AsyncKernel as AsyncKernel
-    from kernos.core.decision import Decision as Decision
-    from kernos.core.decision import NotAllowed as NotAllowed
-    from kernos.core.effect import Done as Done
-    from kernos.core.effect import EffectFailed as EffectFailed
+    from kernos.effects.decorator import acting as acting
     from kernos.errors import ConfigError as ConfigError
     from kernos.errors import KernosError as KernosError
     from kernos.errors import Refused as Refused
-    from kernos.guard import acting as acting
     from kernos.kernel import Kernel as Kernel
     from kernos.tools.deriver import ArgumentDeriver as ArgumentDeriver
     from kernos.tools.deriver import Deriver as Deriver
-    from kernos.tools.deriver import Reach as Reach
     from kernos.tools.deriver import Underivable as Underivable
     from kernos.tools.kinds import register_deriver as register_deriver
 
 # Loaded on first use, so that the command line starts quickly.
 _MODULES = {
     "async_kernel": ["AsyncKernel"],
-    "core.decision": ["Decision", "NotAllowed"],
-    "core.effect": ["Done", "EffectFailed"],
-    "guard": ["acting"],
+    "api": ["Decision", "Done", "EffectFailed", "NotAllowed", "Reach"],
+    "effects.decorator": ["acting"],
     "errors": ["ConfigError", "KernosError", "Refused"],
     "kernel": ["Kernel"],
-    "tools.deriver": ["ArgumentDeriver", "Deriver", "Reach", "Underivable"],
-    "tools.derivers": ["register_deriver"],
+    "tools.deriver": ["ArgumentDeriver", "Deriver", "Underivable"],
+    "tools.kinds": ["register_deriver"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

@@ -4,11 +4,15 @@ Whatever can block asks `ends` how long it may. On an event loop the answer is `
 has been written, and the caller does the same work again in a thread.
 """
 
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextvars import ContextVar
 from math import inf
 from time import monotonic
 from typing import TypeVar
+
+from kernos.errors import Refused
 
 Result = TypeVar("Result")
 
@@ -16,8 +20,8 @@ _ends: ContextVar[float] = ContextVar("kernos_deadline", default=inf)
 _on_loop: ContextVar[bool] = ContextVar("kernos_on_loop", default=False)
 
 
-class WouldWait(Exception):
-    """The work is on an event loop, and would have held it up."""
+class WouldWait(BaseException):
+    """The work is on an event loop, and would have held it up. It is no failure, so no `except Exception` takes it."""
 
 
 class Deadline:
@@ -46,6 +50,16 @@ def left() -> float:
     return _ends.get() - monotonic()
 
 
+def check() -> None:
+    """Long work calls this now and then."""
+    if left() <= 0:
+        raise exceeded()
+
+
+def exceeded() -> Refused:
+    return Refused("deadline_exceeded", "the call could not be decided within `decision_deadline`")
+
+
 def about_to_block() -> None:
     """Call it before touching a file or doing long work."""
     if _on_loop.get():
@@ -58,3 +72,17 @@ def without_blocking(work: Callable[[], Result]) -> Result:
         return work()
     finally:
         _on_loop.reset(before)
+
+
+def in_thread(name: str, work: Callable[[], Result]) -> "Future[Result]":
+    """For work that takes no timeout, such as resolving a name: the thread can be left behind."""
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:  # noqa: BLE001 - raised again for whoever waits
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+    return outcome

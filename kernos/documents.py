@@ -31,7 +31,7 @@ def from_json(raw: bytes) -> Any:
 
 def whole(number: float | Decimal) -> int | float | Decimal:
     """`5000.0` as `5000`: one spelling for digests, and the only one that OPA compares correctly."""
-    if -1e21 < number < 1e21 and number == int(number):
+    if type(number) is not int and -1e21 < number < 1e21 and number == int(number):
         return int(Decimal(str(number)))
     return number
 

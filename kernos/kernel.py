@@ -1,46 +1,72 @@
-"""The one path that every call takes, whichever door it came through.
+"""The one path that every call takes, whichever entry point it came through.
 
-request ─► verify token ─► derive facts ─► Rego decides ─► record ─► capability ─► effect ─► receipt
+    read ─► verify ─► derive ─► load state ─► evaluate ─► commit ─► capability ─► effect ─► receipt
+                                    ▲                        │
+                                    └──── state has moved ───┘
+
+`Kernel.decide_request` is steps 1 to 6. `consume` and `complete` are 7 and 8.
 """
 
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from decimal import Decimal
 from functools import partial
 from typing import Any, Self
 
+import msgspec
+
+from kernos import deadline, delegation
+from kernos.api import (
+    ApprovalRequest,
+    Decision,
+    Ending,
+    Intent,
+    Note,
+    Performed,
+    RawRequest,
+    Receipt,
+    Reply,
+    Request,
+    Usage,
+)
+from kernos.approvals import answers
+from kernos.approvals.webhook import Announcer
 from kernos.config import Config, load
-from kernos.core import approving, capabilities, delegation, floor, receipts, registry
-from kernos.core.asking import Asker
-from kernos.core.capabilities import Held, Intent
-from kernos.core.decision import Decision
-from kernos.core.delegation import Usage
-from kernos.core.effect import Effect, Performed
-from kernos.core.facts import cost_of, establish, situation_of
-from kernos.core.receipts import Outcome, Receipt
-from kernos.core.records import turned_away
-from kernos.core.request import Arguments, RawRequest, Request, read_arguments, read_request
-from kernos.core.settlement import Settlement, commit
-from kernos.core.shadow import Case, Shadow
-from kernos.core.trial import Memo, Trial
-from kernos.core.webhook import Announcer
-from kernos.documents import to_json
+from kernos.deadline import Deadline
+from kernos.decision import state as states
+from kernos.decision import voiding
+from kernos.decision.call import Call, derive, unread
+from kernos.decision.commit import commit
+from kernos.decision.evaluate import evaluate, standing
+from kernos.decision.records import turned_away
+from kernos.decision.request import Arguments, read_arguments, read_if_small, read_request
+from kernos.decision.shadow import Shadow
+from kernos.decision.turns import Turn
+from kernos.documents import digest, to_json
+from kernos.effects import capabilities, carrying, receipts
+from kernos.effects.carrying import Effect
+from kernos.effects.decorator import Function, guard
+from kernos.effects.receipts import Held
 from kernos.engine.active import ActivePolicy
-from kernos.engine.interface import Answer
 from kernos.errors import ConfigError, Refused
-from kernos.guard import Function, guard
+from kernos.lanes import Lanes
 from kernos.masking import mask_text
-from kernos.policy.input import OfferInput
+from kernos.operations import Operations
+from kernos.recent import Recent
 from kernos.remit.keyring import Keyring
 from kernos.remit.keys import PrivateKey
 from kernos.remit.token import Remit, Verifier
-from kernos.store import approvals, ledger, usage
-from kernos.store.approvals import ApprovalRequest
-from kernos.store.database import Database, StoreUnavailable, open_database
+from kernos.store import approvals, counters, ledger, notes
+from kernos.store.database import Moved, StoreUnavailable, open_database
+from kernos.tools import registry
+from kernos.tools.files.floor import Floor
 from kernos.tools.files.own import OwnFiles
+from kernos.tools.tool import Tool
 
-TurnedAway = tuple[Refused, Request | None, Arguments | None]
+MAX_LARGE_CALLS = 4
+"""How many calls with large arguments are decided at a time."""
 
 
 class Kernel:
@@ -51,7 +77,8 @@ class Kernel:
         self.keyring = Keyring(config.keys)
         self.signing_key = PrivateKey.read(config.signing_key) if config.signing_key else None
         self.tools = registry.configured_tools(config)
-        self._verifier, self._asker = Verifier(self.keyring.get), Asker(config)
+        self._verifier, self._large_calls = Verifier(self.keyring.get), Lanes(MAX_LARGE_CALLS)
+        self._consumed = Recent[Held](2048, lambda _: 1)
         self._announcer = Announcer(config.approvals.webhook) if config.approvals.webhook else None
         self.database = open_database(config.store_location())
         self.database.connect()
@@ -59,6 +86,7 @@ class Kernel:
         self.policy = ActivePolicy(config, shapes, config.state_folder, partial(ledger.report, self.database))
         self.shadow = Shadow(config.shadow, config, shapes, self.database) if config.shadow else None
         self.own_files = OwnFiles([*config.own_files(), *self.database.own_files], self.policy.own_files)
+        self.operations = Operations(self.database, self.policy, self.keyring, clock)
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str] = "kernos.yaml") -> Self:
@@ -91,75 +119,100 @@ class Kernel:
         """Decide one call. Whatever goes wrong, the result is a recorded deny rather than an exception."""
         return self.decide_request(Request(remit_token, tool, args, run_id, idempotency_key, unattended, dry_run))
 
-    def decide_request(self, request: RawRequest, *, audit_only: bool = False) -> Decision:
-        """`decide`, for a request as a mapping or JSON bytes. With `audit_only`, some refusals come back `waived`."""
-        trial = self.prepare(request, audit_only)
-        return self.conclude(trial) if isinstance(trial, Trial) else self.turn_away(*trial)
+    def decide_request(
+        self, raw: RawRequest, /, *, audit_only: bool = False, to_execute: bool = False, since: float | None = None
+    ) -> Decision:
+        """`decide`, for a request as a mapping or JSON bytes.
 
-    def prepare(self, raw: RawRequest, audit_only: bool = False) -> Trial | TurnedAway:
-        """The steps before Rego. They record nothing."""
+        With `audit_only`, some refusals come back `waived`. With `to_execute`, only a tool that Kernos can carry out is
+        known. `since` is the monotonic time at which the request arrived, if it has been waiting.
+        """
+        ends = (since or time.monotonic()) + self.config.decision_deadline
+        # The end of the time is kept for recording a deny.
+        stops_judging = ends - min(1.0, self.config.decision_deadline / 5)
         request = arguments = None
         try:
-            # 1. Read the request.
-            request = read_request(raw)
-            arguments = read_arguments(request.args)
-            # 2. Verify the token.
-            remit = self._verifier.verify(request.remit_token)
-        except Refused as refusal:
-            return Refused(refusal.reason, mask_text(refusal.detail)), request, arguments
+            with Deadline(ends), ExitStack() as held:
+                try:
+                    # 1. Read the request. Large arguments wait until step 3.
+                    request = read_request(raw)
+                    arguments = read_if_small(request.args)
+                    # 2. Verify the token.
+                    remit = self._verifier.verify(request.remit_token)
+                except Refused as refusal:
+                    return self._turn_away(refusal, request, arguments)
 
-        # 3. Derive the facts.
-        tool = self.tools.get(request.tool)
-        call = establish(request, arguments.value, tool, remit.claims, self.own_files, int(self.clock()))
-        memo = remit.memo = remit.memo or Memo(remit)
-        rows, cost = memo.rows, cost_of(call, tool)
-        situation = situation_of(remit.rids[0], memo.ceilings, rows, cost)
-        question = self._asker.question(self.policy.engine, remit, memo, call, situation)
-        return Trial(request, arguments, remit, memo, rows, cost, question, audit_only)
+                # 3. Derive what the call would touch and cost.
+                with Deadline(stops_judging):
+                    call = self._derive(request, arguments, remit, self._tool(request.tool, to_execute), held)
+                call.audit_only = audit_only
 
-    def conclude(self, trial: Trial) -> Decision:
-        # 4. Rego decides.
-        answer = trial.question.ask()
-        if trial.question.call.places:
-            answer = floor.look_inside_trees(trial, answer)
-        return self.settle([(trial, answer)], self.database)[0]
-
-    def settle(self, answered: Sequence[tuple[Trial, Answer]], database: Database) -> list[Decision]:
-        # 5. Record each decision, together with its charge and capability, or its request for approval.
-        settlements = [Settlement(*each, self.config.approvals, self.clock, database.may_wait) for each in answered]
-        try:
-            decisions = commit(database, settlements)
-        except (StoreUnavailable, ConfigError) as fault:
-            return [Decision.unrecorded(fault) for _ in answered]
-        if self._announcer or self.shadow:
-            for settlement, decision in zip(settlements, decisions, strict=True):
-                self._pass_on(settlement, decision)
-        return decisions
-
-    def _pass_on(self, settlement: Settlement, decision: Decision) -> None:
-        if self._announcer and settlement.opened:
-            self._announcer.announce(settlement.opened)
-        if self.shadow and settlement.answer.revision:
-            trial, asked = settlement.trial, settlement.question
-            case = Case(
-                decision.decision_id, settlement.run, trial.remit, asked.call, asked.situation, settlement.answer
-            )
-            self.shadow.submit(case, trial.arguments.size)
-
-    def turn_away(self, refusal: Refused, request: Request | None, arguments: Arguments | None) -> Decision:
-        body = turned_away(refusal, request, arguments)
-        try:
-            event = ledger.record(self.database, ledger.UNVERIFIED_RUN, "tool.refused", body, refusal.reason)
+                turn = Turn(self.database, remit.rids[0], held)
+                while True:
+                    # 4. Load the state that bears on the call.
+                    state = states.load(self.database.read, call, self.clock, turn.ticket)
+                    if state.ahead and time.monotonic() < stops_judging:
+                        turn.give_way(state.ahead)
+                        continue
+                    # 5. Evaluate: Rego decides.
+                    with Deadline(stops_judging):
+                        outcome = evaluate(call, state, self.policy.evaluator, self.config)
+                    # 6. Commit the event, with the charge and capability or the request for approval.
+                    try:
+                        decision, opened = commit(
+                            self.database, call, state, outcome, self.clock, self.config.approvals
+                        )
+                        break
+                    except Moved:
+                        turn.lose()
         except (StoreUnavailable, ConfigError) as fault:
             return Decision.unrecorded(fault)
-        return Decision.refusing(refusal, event.name)
+
+        if opened and self._announcer:
+            self._announcer.announce(opened)
+        if self.shadow:
+            self.shadow.submit(decision.decision_id, call, outcome)
+        return decision
+
+    def _tool(self, id: str, to_execute: bool) -> Tool | Refused:
+        tool = self.tools.get(id)
+        if tool and (tool.spec.run or not to_execute):
+            return tool
+        return registry.unknown(id, to_execute)
+
+    def _derive(
+        self, request: Request, arguments: Arguments | None, remit: Remit, tool: Tool | Refused, held: ExitStack
+    ) -> Call:
+        """Large arguments are read only for a remit that holds, and only a few at a time."""
+        if arguments is None:
+            try:
+                self._offer(remit, ())
+                held.enter_context(self._large_calls.enter("", deadline.ends(self.config.decision_deadline)))
+                arguments = read_arguments(request.args)
+            except TimeoutError:
+                return unread(request, remit, deadline.exceeded(), self.own_files)
+            except Refused as refusal:
+                return unread(request, remit, refusal, self.own_files)
+        return derive(request, arguments, remit, tool, self.own_files)
+
+    def _turn_away(self, refusal: Refused, request: Request | None, arguments: Arguments | None) -> Decision:
+        refusal = Refused(refusal.reason, mask_text(refusal.detail))
+        body = turned_away(refusal, request, arguments)
+        name = ledger.record(self.database, ledger.UNVERIFIED_RUN, "tool.refused", body, refusal.reason)
+        return Decision.refusing(refusal, name)
+
+    def withdraw(self, decision: Decision) -> None:
+        """Void an allow that could not be handed to its caller. Its charge and approval are given back, soon."""
+        if decision.capability:
+            self.database.postpone(partial(voiding.withdraw_unreceived, self.database, decision.decision_id))
 
     def offer(self, remit_token: str) -> list[str]:
         """The registered tools that the remit names, or `Refused` if it does not hold now."""
-        remit = self.verify(remit_token)
-        revoked = usage.is_revoked(self.database.read, remit.rids)
-        facts = OfferInput(now=int(self.clock()), remit=remit.document, revoked=revoked, tools=list(self.tools))
-        answer = self.policy.engine.ask("offer", to_json(facts))
+        return self._offer(self.verify(remit_token), list(self.tools))
+
+    def _offer(self, remit: Remit, tools: Sequence[str]) -> list[str]:
+        revoked = counters.is_revoked(self.database.read, remit.rids)
+        answer = standing(self.policy.engine, remit.document, revoked, int(self.clock()), tools)
         if answer.verdict != "allow":
             raise Refused(answer.reason, answer.detail)
         return sorted(answer.tools)
@@ -169,48 +222,75 @@ class Kernel:
     def consume(
         self, capability: str | None, tool: str, args: dict[str, Any], *, audience: str | None = None
     ) -> Intent:
-        """6. Use up the capability for exactly this call, and commit the intent. `audience` is your connector."""
-        return self.consume_held(self.database, capabilities.look_up(self.database, capability), tool, args, audience)
+        """7. Use up the capability for exactly this call, and commit the intent. `audience` is your connector."""
+        held = capabilities.look_up(self.database, capability)
+        intent = self._consume(held, tool, args, audience)
+        # `complete` then needs nothing from the store, and so can wait for one that is down.
+        self._consumed.put(_key(capability), held.without_arguments())
+        return intent
 
-    def consume_held(
-        self, database: Database, held: Held, tool: str, args: dict[str, Any], audience: str | None
-    ) -> Intent:
-        mismatch, connector = None, held.record.call.tool.partition(".")[0]
-        if audience not in (None, connector):
-            mismatch = f"the capability is for the connector {connector}"
-        elif not self._asker.is_current(self.policy.engine, held.record.policy_revision):
-            mismatch = "the policy has changed since the call was allowed; decide it again"
-        return capabilities.consume(database, held, self.tools.get(str(tool)), args, mismatch, self.clock)
+    def _consume(self, held: Held, tool: str, args: dict[str, Any], audience: str | None = None) -> Intent:
+        intent = capabilities.same_call(held, self.tools.get(str(tool)), args, audience)
+        if isinstance(intent, Intent):
+            evaluator = self.policy.evaluator
+            intent = capabilities.under_policy(self.database, held, intent, evaluator, self.config, self.clock())
+        return capabilities.consume(self.database, held, intent, self.clock)
 
     def complete(
         self,
         capability: str | None,
         result: Any = None,
         *,
-        outcome: Outcome | None = None,
+        outcome: Ending | None = None,
         error: str | None = None,
         rollback: str | None = None,
     ) -> Receipt:
-        """7. Record how a consumed capability's effect ended, once. `rollback` is a hint for undoing it."""
+        """8. Record how a consumed capability's effect ended, once. `rollback` is a hint for undoing it."""
         outcome = outcome or ("succeeded" if error is None else "failed")
-        held = capabilities.look_up(self.database, capability)
-        return receipts.complete(self.database, held, result, outcome, error, rollback)
+        held = self._consumed.get(_key(capability)) or capabilities.look_up(self.database, capability)
+        return receipts.complete(self.database, held, receipts.report(held, result, outcome, error, rollback))
 
     def carry_out(self, capability: str, tool: str, args: dict[str, Any], action: Callable[[Intent], Any]) -> Performed:
         """`consume`, the action, redaction and `complete`."""
-        effect = Effect(self, capability, tool, args)
-        if isinstance(intent := effect.begin(self.database), Performed):
-            return intent
+        if isinstance(effect := self.begin(capability, tool, args), Performed):
+            return effect
         try:
-            done = effect.screened(intent, action(intent))
+            done = effect.screened(action(effect.intent))
         except Exception as error:
-            effect.fail(error, self.database)
+            effect.fail(error)
             raise
-        return effect.succeed(done, self.database)
+        return effect.succeed(done)
+
+    def begin(self, capability: str, tool: str, args: dict[str, Any]) -> Effect | Performed:
+        """The first part of `carry_out`. A retry under an idempotency key gets the stored result instead."""
+        held = capabilities.look_up(self.database, capability)
+        try:
+            intent = self._consume(held, tool, args)
+        except Refused as refusal:
+            if refusal.reason == "capability_used" and (before := carrying.repeated(self.database, held, tool, args)):
+                return before
+            raise
+        return Effect(self.database, held, self.tools[tool], intent)
 
     def receipt(self, decision_id: str) -> Receipt | None:
         event = ledger.by_name(self.database.read, str(decision_id))
         return receipts.receipt_of(self.database.read, event) if event else None
+
+    def floor(self) -> Floor:
+        """The protected paths as they are now, for an executor to keep to."""
+        return Floor(self.policy.engine, self.own_files, int(self.clock()))
+
+    def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note:
+        """Read or change what an adapter keeps about one tool call, under a key that takes the remit's token."""
+        remit = self.verify(context.remit_token)
+        key = digest(remit.secret + to_json(("note", context.run_id, call_id)))
+        decode = msgspec.json.Decoder(Note).decode
+        if change is None:
+            return decode(notes.read(self.database.read, key) or "{}")
+        run = ledger.run_of(remit, remit.document.get("run"), context.run_id)
+        return decode(
+            notes.revise(self.database, key, run, lambda text: to_json(change(decode(text or "{}"))).decode())
+        )
 
     # Tools
 
@@ -250,9 +330,11 @@ class Kernel:
         rid, remit = delegation.identify(token_or_rid, self.verify)
         return delegation.revoke(self.database, rid, remit, reason, via, self.clock())
 
-    def charge(self, remit_token: str, *, tokens: int = 0, usd: float | Decimal | str = 0) -> Usage:
-        """Report model usage, against this remit and every ancestor."""
-        return delegation.charge(self.database, self.verify(remit_token), tokens, usd)
+    def charge(
+        self, remit_token: str, *, tokens: int = 0, usd: float | Decimal | str = 0, trusted: bool = True
+    ) -> Usage:
+        """Report model usage, against this remit and every ancestor. The agent's own figure is not `trusted`."""
+        return delegation.charge(self.database, self.verify(remit_token), tokens, usd, trusted)
 
     def usage(self, token_or_rid: str) -> Usage:
         return delegation.usage_of(self.database.read, *delegation.identify(token_or_rid, self.verify))
@@ -268,18 +350,19 @@ class Kernel:
         self, approval_id: str, *, actor: Mapping[str, Any], reason: str, via: str | None = None
     ) -> ApprovalRequest:
         """Give every approval that `actor` can. `via` says how they were identified; the default is the OS user."""
-        return self._answer(approval_id, approving.read_reply(actor, True, reason, via, self.clock()))
+        return self._answer(approval_id, answers.read_reply(actor, True, reason, via, self.clock()))
 
     def reject(
         self, approval_id: str, *, actor: Mapping[str, Any], reason: str, via: str | None = None
     ) -> ApprovalRequest:
-        return self._answer(approval_id, approving.read_reply(actor, False, reason, via, self.clock()))
+        return self._answer(approval_id, answers.read_reply(actor, False, reason, via, self.clock()))
 
-    def _answer(self, approval_id: str, reply: approvals.Reply) -> ApprovalRequest:
-        return approving.answer(self.database, self.policy.engine, approval_id, reply, self.config.approvals.unused_ttl)
+    def _answer(self, approval_id: str, reply: Reply) -> ApprovalRequest:
+        unused_ttl = self.config.approvals.unused_ttl
+        return answers.answer(self.database, self.policy.engine, approval_id, reply, unused_ttl, self.clock)
 
     def approval(self, approval_id: str) -> ApprovalRequest:
-        return approving.find(self.database.read, approval_id, self.clock())
+        return answers.find(self.database.read, approval_id, self.clock())
 
     def approvals(self, *, pending: bool = True, run: str | None = None) -> Iterator[ApprovalRequest]:
         return approvals.listed(self.database, self.clock(), pending=pending, run=run)
@@ -290,3 +373,7 @@ class Kernel:
         self, *, run: str | None = None, reason: str | None = None, kinds: Sequence[str] = ()
     ) -> Iterator[ledger.Event]:
         return ledger.events(self.database, run=run, reason=reason, kinds=[kinds] if isinstance(kinds, str) else kinds)
+
+
+def _key(capability: object) -> bytes:
+    return capability.encode(errors="replace") if isinstance(capability, str) else b""

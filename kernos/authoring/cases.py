@@ -12,18 +12,21 @@ import msgspec
 from pydantic import ValidationError
 
 from kernos.config import Config
-from kernos.core.facts import CallFacts, Situation
-from kernos.core.records import KINDS, DecisionRecord, decision_in
-from kernos.core.request import parse_json
-from kernos.core.ruling import Ruling
-from kernos.core.trial import Trial
+from kernos.decision.call import Call, CallFacts, derive
+from kernos.decision.facts import state_facts
+from kernos.decision.records import KINDS, DecisionRecord, StateFacts, decision_in
+from kernos.decision.request import parse_json, read_arguments, read_request
+from kernos.decision.ruling import Ruling
+from kernos.decision.state import State
 from kernos.documents import to_sorted_json
 from kernos.errors import ConfigError, Refused, describe
+from kernos.masking import mask_text
 from kernos.remit.claims import Claims
 from kernos.remit.drafting import draft_root
 from kernos.remit.token import rego_claims, sign
 from kernos.store import ledger, remits
 from kernos.store.database import Database, open_database
+from kernos.tools.registry import unknown
 
 if TYPE_CHECKING:
     from kernos.kernel import Kernel
@@ -38,11 +41,11 @@ class Case(msgspec.Struct):
     """The decision's id, or the request's line."""
     claims: dict[str, Any]
     call: CallFacts
-    situation: Situation
+    situation: StateFacts
     record: DecisionRecord | None = None
     ruling: Ruling | None = None
     """What was decided, where there is a record."""
-    trial: Trial | None = None
+    live: Call | None = None
     """Where there is none, so that trees on disk have yet to be looked into."""
 
 
@@ -150,12 +153,14 @@ class Corpus(ExitStack):
             request = parse_json(text)
             if isinstance(request, dict) and "remit" in request and "remit_token" not in request:
                 request["remit_token"] = self._token(to_sorted_json(request.pop("remit")))
+            request, kernel = read_request(request if isinstance(request, Mapping) else text), self._kernel
+            arguments, remit = read_arguments(request.args), kernel.verify(request.remit_token)
         except Refused as refusal:
             return _turned_away(name, refusal)
-        trial = self._kernel.prepare(request if isinstance(request, Mapping) else text)
-        if not isinstance(trial, Trial):
-            return _turned_away(name, trial[0])
-        return Case(name, trial.remit.document, trial.question.call, trial.question.situation, trial=trial)
+        tool = kernel.tools.get(request.tool) or unknown(request.tool, to_execute=False)
+        call = derive(request, arguments, remit, tool, kernel.own_files)
+        unused = state_facts(call, State(self._now), self._config.approvals.max_pending)
+        return Case(name, call.claims, msgspec.structs.replace(call.facts, now=self._now), unused, live=call)
 
     def _sign(self, claims: bytes) -> str:
         asked, key = msgspec.json.decode(claims), self._kernel.signing_key
@@ -181,5 +186,5 @@ def _exported_claims(text: bytes) -> dict[str, Any] | None:
 
 def _turned_away(name: str, refusal: Refused) -> Unasked:
     if refusal.reason == "request_invalid":
-        raise ConfigError(f"{name}: {refusal.detail}")
-    return Unasked(name, refusal.reason, refusal.detail)
+        raise ConfigError(f"{name}: {mask_text(refusal.detail)}")
+    return Unasked(name, refusal.reason, mask_text(refusal.detail))

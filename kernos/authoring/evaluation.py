@@ -10,7 +10,8 @@ import msgspec
 
 from kernos.authoring.cases import Case
 from kernos.config import Config
-from kernos.core.question import Layout
+from kernos.decision.input import input_of
+from kernos.documents import to_json
 from kernos.policy.bundle.archive import pack
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.program import run_opa
@@ -78,5 +79,4 @@ class Workbench:
 
 
 def whole_input(case: Case, config: Config) -> bytes:
-    layout = Layout(None, (), config)
-    return layout.opening(case.claims) + layout.rest(case.call, case.situation)
+    return to_json(input_of(case.claims, case.call, case.situation, config))

@@ -11,12 +11,13 @@ from kernos.authoring.firing import Fired, fired_rules
 from kernos.authoring.judge import Judge
 from kernos.authoring.reasons import PYTHON_REASONS, Reason, declared_reasons
 from kernos.authoring.remedy import Change, admitted, allowed, smallest
-from kernos.core.facts import situation_of
-from kernos.core.ruling import Ruling
+from kernos.decision.facts import state_facts
+from kernos.decision.ruling import Ruling
+from kernos.decision.state import State
 from kernos.engine.interface import Answer
 from kernos.errors import ConfigError
 from kernos.masking import mask_text
-from kernos.store import usage
+from kernos.store import counters
 from kernos.store.database import Database
 
 Result = Literal["passed", "failed", "needs approval", "approved", "not reached"]
@@ -57,12 +58,9 @@ class Explanation(msgspec.Struct):
 
 def with_present_usage(case: Case, database: Database) -> Case:
     """A request as it would stand now, with what its remit has used and whether it is revoked."""
-    trial = case.trial
-    assert trial is not None
-    rows = usage.read(database.read, trial.remit.rids)
-    return msgspec.structs.replace(
-        case, situation=situation_of(trial.remit.rids[0], trial.memo.ceilings, rows, trial.cost)
-    )
+    assert case.live is not None
+    state = State(case.call.now, counters.read(database.read, case.live.remit.rids))
+    return msgspec.structs.replace(case, situation=state_facts(case.live, state, max_pending=1))
 
 
 def explain_unasked(case: Unasked, decision_id: str | None) -> Explanation:

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from kernos.core.ruling import Direction, Ruling
+from kernos.decision.ruling import Direction, Ruling
 
 _MOST_GROUPS = 1000
 _DIRECTIONS: tuple[Direction, ...] = get_args(Direction)

@@ -22,6 +22,8 @@ _FROM_PYTHON = {
     "signature_invalid": ("No trusted key signed the token", "Add the issuer's key to `keys`, or issue it again."),
     "policy_unavailable": ("The engine did not answer", "`kernos doctor` says why. Service resumes by itself."),
     "store_unavailable": ("The decision could not be recorded", "Nothing unrecorded is allowed. Check the store."),
+    "deadline_exceeded": ("The call could not be decided in time", "Try again, or raise `decision_deadline`."),
+    "gateway_busy": ("The service holds too many large requests", "Try again in a moment."),
     "idempotency_conflict": ("The idempotency key belongs to another call", "Use a new key for each distinct call."),
     "capability_invalid": ("The capability is unknown", "It is malformed, from another store, or in the wrong state."),
     "capability_expired": ("The capability was not used in time", "Decide the call again."),

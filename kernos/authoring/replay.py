@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from kernos.authoring.cases import Case, Unasked
 from kernos.authoring.flips import Differences, Flip
 from kernos.authoring.judge import Judge
-from kernos.core.ruling import Ruling
+from kernos.decision.ruling import Ruling
 from kernos.documents import to_json
 from kernos.masking import mask_args, mask_text
 
@@ -65,7 +65,7 @@ def _batches(cases: Iterable[Case | Unasked]) -> Iterator[list[Case | Unasked]]:
     size = 0
     for case in cases:
         batch.append(case)
-        size += case.trial.arguments.size if isinstance(case, Case) and case.trial else 0
+        size += case.live.arguments.size if isinstance(case, Case) and case.live else 0
         if len(batch) >= _BATCH or size >= _BATCH_BYTES:
             yield batch
             batch, size = [], 0

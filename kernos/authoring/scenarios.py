@@ -11,16 +11,15 @@ import msgspec
 import yaml
 from pydantic import AwareDatetime, Field, model_validator
 
+from kernos.api import Decision, Verdict
 from kernos.authoring.cases import Case, Recorded
 from kernos.authoring.evaluation import whole_input
 from kernos.authoring.outcome import Outcome
 from kernos.authoring.subject import Subject
 from kernos.authoring.throwaway import throwaway_kernel
-from kernos.core.decision import Decision
-from kernos.core.request import read_arguments
-from kernos.core.ruling import Ruling
+from kernos.decision.request import read_arguments
+from kernos.decision.ruling import Ruling
 from kernos.documents import read_yaml, to_sorted_json
-from kernos.engine.interface import Verdict
 from kernos.errors import Refused
 from kernos.kernel import Kernel
 from kernos.policy.sources import files_under

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from kernos.authoring.flips import Differences, Flip, Gap
-from kernos.core.shadow import COUNTED, DIFFERED, FAILED, Difference
+from kernos.decision.shadow import COUNTED, DIFFERED, FAILED, Difference
 from kernos.store import ledger
 from kernos.store.database import Database
 

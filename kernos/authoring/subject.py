@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Self
 
 from kernos.config import Config, load
-from kernos.core import registry
 from kernos.documents import read_yaml
 from kernos.errors import ConfigError
 from kernos.policy.bundle.archive import BadBundle
@@ -17,6 +16,7 @@ from kernos.policy.bundle.definition import Definition
 from kernos.policy.input import ToolShape
 from kernos.policy.loading import bundle_from_archive, bundle_from_folders
 from kernos.policy.settings import BundleSource, RemoteOpa
+from kernos.tools import registry
 
 _USUAL_CONFIG = Path("kernos.yaml")
 

@@ -10,7 +10,7 @@ from kernos.cli.shell import config_option, emit, fields, json_option, table, wh
 from kernos.cli.store import opened_store
 
 if TYPE_CHECKING:
-    from kernos.store.approvals import ApprovalRequest
+    from kernos.api import ApprovalRequest
 
 
 @click.group("approvals")
@@ -45,10 +45,10 @@ def list_requests(everything: bool, run: str | None, config: Path, as_json: bool
 @json_option
 def show(approval_id: str, config: Path, as_json: bool) -> None:
     """Show a request with its exact arguments."""
-    from kernos.core import approving
+    from kernos.approvals import answers
 
     with opened_store(config) as (_, database):
-        _print(approving.find(database.read, approval_id, time()), as_json)
+        _print(answers.find(database.read, approval_id, time()), as_json)
 
 
 def _answering(name: str, summary: str) -> None:

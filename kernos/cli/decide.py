@@ -15,7 +15,7 @@ requests_argument = click.argument("requests", type=click.File("rb"), default="-
 
 def request_lines(file: BinaryIO) -> Iterator[bytes]:
     """Each line that is not blank. One over the size limit is cut just past it, and so refused without being held."""
-    from kernos.core.request import MAX_REQUEST
+    from kernos.decision.request import MAX_REQUEST
 
     if file.isatty():
         say('Reading one request a line: {"remit_token": …, "tool": …, "args": {…}}. Ctrl-D ends.', err=True)
@@ -38,7 +38,7 @@ def command(requests: BinaryIO, config: Path, as_json: bool) -> None:
 
     Exits 0 if all were allowed, 1 if not, and 2 for a wrong call or configuration.
     """
-    from kernos.core.decision import Decision
+    from kernos.api import Decision
     from kernos.kernel import Kernel
 
     verdicts = set()

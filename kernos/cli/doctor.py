@@ -77,11 +77,13 @@ def _keys(config: "Config") -> str:
 
 
 def _store(config: "Config") -> str:
+    from kernos.operations import probe
     from kernos.store import schema
     from kernos.store.database import open_database
 
     with closing(open_database(config.store_location())) as database:
-        version = database.write(schema.version, ["kernos:schema"])
+        probe(database)
+        version = schema.version(database.read)
     return f"{config.store if isinstance(config.store, Path) else 'PostgreSQL'}, format {version}"
 
 

@@ -41,7 +41,7 @@ def command(
         # Options count on either side of the subcommand.
         ctx.default_map = {ctx.invoked_subcommand: {"config": config, "as_json": as_json, "run": run}}
         return
-    from kernos.core.history import History
+    from kernos.effects.stories import History
     from kernos.store import ledger
 
     with opened_store(config) as (_, database):
@@ -62,7 +62,7 @@ def command(
 @json_option
 def show(event_id: str, config: Path, as_json: bool) -> None:
     """Tell one decision's story: what was tried, who allowed it and why, and how it ended."""
-    from kernos.core.history import History
+    from kernos.effects.stories import History
     from kernos.store import ledger
 
     with opened_store(config) as (_, database):

@@ -47,7 +47,7 @@ def command(call: str, named: tuple[Path, ...], config: Path, as_json: bool) -> 
         if isinstance(case, Unasked):
             told = explain_unasked(case, call if recorded else None)
         else:
-            if case.trial and has_store(subject.config):
+            if case.live and has_store(subject.config):
                 case = with_present_usage(case, stack.enter_context(existing_store(subject.config)))
             told = explain(stack.enter_context(closing(Judge(subject))), case)
     if as_json:
@@ -57,7 +57,7 @@ def command(call: str, named: tuple[Path, ...], config: Path, as_json: bool) -> 
 
 
 def _request(given: str) -> bytes:
-    from kernos.core.request import MAX_REQUEST
+    from kernos.decision.request import MAX_REQUEST
 
     if given.lstrip().startswith("{"):
         return os.fsencode(given)

@@ -78,7 +78,7 @@ def command(config: Path, server: tuple[str, ...], **options: Any) -> None:
 
     async def stand_between(gate: Gate) -> None:
         async with connect(server, environment, options["timeout"]) if server else nullcontext() as link:
-            catalogue = Catalogue(gate.kernel, link, options["connector"])
+            catalogue = Catalogue(kernel, link, options["connector"])
             await catalogue.open()
             proxy = Proxy(gate, catalogue, link, options["wait"], options["run_id"], options["unattended"])
             await serve(proxy)

@@ -149,7 +149,7 @@ def show(token: str | None, config: Path, as_json: bool) -> None:
 @json_option
 def revoke(token_or_rid: str | None, reason: str, config: Path, as_json: bool) -> None:
     """Stop a remit, its descendants and their unused capabilities, on every gateway that shares the store."""
-    from kernos.core import delegation
+    from kernos import delegation
     from kernos.remit.keyring import Keyring
     from kernos.remit.token import verify
 

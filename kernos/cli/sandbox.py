@@ -40,7 +40,7 @@ def command(
     The command has the standard streams and gives the exit code. It is ended when its remit expires or is revoked.
     With --json, the decision and the receipt are written to standard error.
     """
-    from kernos.core.capabilities import Intent
+    from kernos.api import Intent
     from kernos.executors import Invocation
     from kernos.executors.dispatch import carried_out
     from kernos.kernel import Kernel

@@ -32,7 +32,7 @@ def command() -> None:
 @json_option
 def add(id: str, roles: tuple[str, ...], operator: bool, ttl: float | None, config: Path, as_json: bool) -> None:
     """Add a person and print their token, once. ID is as remits and policies name them."""
-    from kernos.core.approving import os_user
+    from kernos.approvals.answers import os_user
     from kernos.store import users
 
     person = users.Person(id, sorted(set(roles)), operator, None if ttl is None else time() + ttl)
@@ -74,7 +74,7 @@ def _end(at: float | None) -> str:
 @json_option
 def remove(id: str, config: Path, as_json: bool) -> None:
     """End a person's token and console sessions, on every replica at once."""
-    from kernos.core.approving import os_user
+    from kernos.approvals.answers import os_user
     from kernos.store import users
 
     with opened_store(config) as (_, database):

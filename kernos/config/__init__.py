@@ -46,7 +46,6 @@ class Config(PolicySettings):
     tools: dict[Annotated[str, AfterValidator(tool_id)], ToolSpec] = Field(default_factory=dict)
     approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
     shadow: PolicySettings | None = None
-    reuse_answers: bool = True
     service: ServiceSettings = Field(default_factory=ServiceSettings)
 
     _file: Path | None = PrivateAttr(None)

@@ -7,6 +7,8 @@ from time import time
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
+from kernos.deadline import about_to_block
+from kernos.engine.evaluator import Evaluator
 from kernos.engine.interface import Engine
 from kernos.errors import ConfigError, Refused
 from kernos.forks import watch_forks
@@ -37,7 +39,7 @@ class ActivePolicy:
     """Holds the engine that `settings` describe. Nothing is enforced before it is admitted for the tools.
 
     A swap never changes an engine; it puts a new one in its place. The old one closes when the last decision that
-    holds it lets go, so read `engine` once for each decision and do not keep it.
+    holds it lets go, so read `evaluator` or `engine` once for each decision and do not keep it.
     """
 
     def __init__(
@@ -54,15 +56,15 @@ class ActivePolicy:
         self._engines: WeakSet[Engine] = WeakSet()
         self._subscription: Subscription | None = None
         self._forked = False
-        self._engine: Engine
+        self._evaluator: Evaluator
         self.bundle: Bundle | None = None
         """The bundle in force, unless the team's own OPA holds it."""
 
         if isinstance(settings.engine, RemoteOpa):
             from kernos.engine.remote import RemoteEngine
 
-            self._engine = RemoteEngine(settings.engine, settings.decision_deadline)
-            self._engines.add(self._engine)
+            self._evaluator = Evaluator(RemoteEngine(settings.engine, settings.decision_deadline), None)
+            self._engines.add(self._evaluator.engine)
         elif settings.bundle:
             from kernos.policy.bundle import subscription
 
@@ -72,14 +74,18 @@ class ActivePolicy:
             self._activate(bundle_from_folders(settings.policies, data=settings.data, always=settings.always))
         watch_forks(self)
 
-        places = [*self._engine.own_files, *([cache_folder(), CORE.resolve()] if self.bundle else []), state]
+        places = [*self._evaluator.engine.own_files, *([cache_folder(), CORE.resolve()] if self.bundle else []), state]
         self.own_files: tuple[str, ...] = tuple(map(str, places))
 
     @property
-    def engine(self) -> Engine:
+    def evaluator(self) -> Evaluator:
         if self._forked:
             self._follow_in_child()
-        return self._engine
+        return self._evaluator
+
+    @property
+    def engine(self) -> Engine:
+        return self.evaluator.engine
 
     def admit(self, tools: Mapping[str, ToolShape]) -> None:
         """Check the policy against a new set of tools, for which later bundles must then be safe too."""
@@ -102,7 +108,7 @@ class ActivePolicy:
                 engine.close()
                 raise
             self._engines.add(engine)
-            self.bundle, self._engine = bundle, engine
+            self.bundle, self._evaluator = bundle, Evaluator(engine, bundle, self._settings.reuse_answers)
 
     def status(self) -> dict[str, Any]:
         """For `doctor`, health and metrics. Only with the team's own OPA does this wait for an answer."""
@@ -134,6 +140,7 @@ class ActivePolicy:
 
     def _follow_in_child(self) -> None:
         """Threads do not survive a fork, and a child that never decides should not follow bundles."""
+        about_to_block()
         with self._changing:
             if self._forked and self._subscription and not self._closed:
                 self._subscription.follow()

@@ -1,25 +1,14 @@
 """What the Kernel needs of an engine, and the one reading of an engine's answer."""
 
 from abc import ABC, abstractmethod
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 
+from kernos.api import Approval, Verdict
 from kernos.policy.input import Entry, Reads
 
-Verdict = Literal["allow", "approval_required", "deny"]
-
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
-
-
-class Approval(msgspec.Struct, frozen=True, omit_defaults=True):
-    """An approval that a call needs. `approver` and `escalate_to` are `{"user": id}` or `{"role": name}`."""
-
-    reason: _Text
-    approver: dict[str, str]
-    detail: str | None = None
-    sla: str | None = None
-    escalate_to: dict[str, str] | None = None
 
 
 class Answer(msgspec.Struct, frozen=True):

@@ -1,11 +1,11 @@
 """The team's own OPA as the engine."""
 
 import socket
-import threading
-from concurrent.futures import Future
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
+from kernos.deadline import in_thread
 from kernos.engine.client import Server, ServerEngine, time_left
 from kernos.engine.wire import request_forms
 from kernos.policy.settings import RemoteOpa
@@ -44,17 +44,11 @@ class _Remote(Server):
         raise failure
 
     def _resolve(self, ends: float) -> list[Any]:
-        """The system's resolver takes no timeout, so it runs in a thread that can be left behind."""
-        addresses: Future[list[Any]] = Future()
-
-        def resolve() -> None:
-            try:
-                addresses.set_result(socket.getaddrinfo(self.hostname, self.port, type=socket.SOCK_STREAM))
-            except (OSError, UnicodeError) as error:
-                addresses.set_exception(OSError(f"{self.hostname} does not resolve ({error})"))
-
-        threading.Thread(target=resolve, name="kernos-resolve", daemon=True).start()
-        return addresses.result(time_left(ends))
+        lookup = partial(socket.getaddrinfo, self.hostname, self.port, type=socket.SOCK_STREAM)
+        try:
+            return in_thread("kernos-resolve", lookup).result(time_left(ends))
+        except (socket.gaierror, UnicodeError) as error:
+            raise OSError(f"{self.hostname} does not resolve ({error})") from None
 
     def missed_deadline(self) -> None:
         """Looking after this server is the team's job."""

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
-from kernos.core.capabilities import Intent
-from kernos.core.effect import EffectFailed, Performed
-from kernos.errors import KernosError, Refused
+from kernos.api import EffectFailed, Intent, Performed
+from kernos.errors import KernosError
 from kernos.kernel import Kernel
+from kernos.tools.registry import unknown
 
 
 def execute(kernel: Kernel, capability: str, tool: str, args: dict[str, Any]) -> Performed:
     """Use up the capability and cause its effect. Raises `Refused`, or `EffectFailed` with the receipt."""
     registered = kernel.tools.get(tool) if isinstance(tool, str) else None
     if registered is None or (run := registered.spec.run) is None:
-        raise not_executable(tool)
+        raise unknown(tool, to_execute=True)
     executor = resolve_name(run.executor)
     return carried_out(kernel, capability, tool, args, lambda intent: executor(kernel, intent, run))
 
@@ -33,9 +33,3 @@ def carried_out(
             raise EffectFailed(cause, "partial" if intent.writes else "failed") from error
 
     return kernel.carry_out(capability, tool, args, action)
-
-
-def not_executable(tool: object) -> Refused:
-    return Refused(
-        "tool_unknown", f"no tool {str(tool)[:256]!r} with `run` is registered, so Kernos cannot carry it out"
-    )

@@ -2,17 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import msgspec
 
-from kernos.core.decision import Decision
-from kernos.core.effect import EffectFailed, Performed
-from kernos.core.receipts import Receipt
-from kernos.core.request import RawRequest, Request, read_request
-from kernos.core.trial import Trial
+from kernos.api import Decision, EffectFailed, Performed, RawRequest, Receipt, Request
+from kernos.decision.request import read_request
 from kernos.errors import KernosError, Refused
-from kernos.executors.dispatch import execute, not_executable
+from kernos.executors.dispatch import execute
 from kernos.kernel import Kernel
 from kernos.tools.http.redirects import next_request
 from kernos.tools.http.settings import HttpRun
@@ -69,7 +67,7 @@ class Invocation(NamedTuple):
         raise TypeError("an Invocation is neither true nor false; use invocation.succeeded")
 
 
-def invoke(kernel: Kernel, raw: RawRequest) -> Invocation:
+def invoke(kernel: Kernel, raw: RawRequest, *, since: float | None = None) -> Invocation:
     """Whatever goes wrong, the result says so, rather than an exception."""
     try:
         request = read_request(raw)
@@ -77,8 +75,9 @@ def invoke(kernel: Kernel, raw: RawRequest) -> Invocation:
         return Invocation(kernel.decide_request(raw))
     tool = kernel.tools.get(request.tool)
     if tool is None or tool.spec.run is None:
-        return Invocation(_refuse_unexecutable(kernel, request))
-    return follow_redirects(kernel, request, _once(kernel, request))
+        # A key would bring back an allow that `decide` gave earlier.
+        return _once(kernel, msgspec.structs.replace(request, idempotency_key=None), since)
+    return follow_redirects(kernel, request, _once(kernel, request, since))
 
 
 def follow_redirects(kernel: Kernel, request: Request, invocation: Invocation) -> Invocation:
@@ -95,22 +94,11 @@ async def invoke_async(kernel: "Kernel | AsyncKernel", raw: RawRequest) -> Invoc
     """An effect that has begun runs to its receipt even if the caller is cancelled."""
     import asyncio
 
-    return await asyncio.to_thread(invoke, kernel if isinstance(kernel, Kernel) else kernel.kernel, raw)
+    return await asyncio.to_thread(
+        invoke, kernel if isinstance(kernel, Kernel) else kernel.kernel, raw, since=monotonic()
+    )
 
 
-def _once(kernel: Kernel, request: Request) -> Invocation:
-    decision = kernel.decide_request(request)
+def _once(kernel: Kernel, request: Request, since: float | None = None) -> Invocation:
+    decision = kernel.decide_request(request, to_execute=True, since=since)
     return Invocation.of(kernel, decision, lambda capability: execute(kernel, capability, request.tool, request.args))
-
-
-def _refuse_unexecutable(kernel: Kernel, request: Request) -> Decision:
-    """Put it to Rego as an unknown tool, so that it is recorded, charged nothing and ranked like any other reason."""
-    trial = kernel.prepare(request)
-    if not isinstance(trial, Trial):
-        return kernel.turn_away(*trial)
-    refusal, question = not_executable(request.tool), trial.question
-    call = msgspec.structs.replace(question.call, problem={"reason": refusal.reason, "detail": refusal.detail})
-    trial.question = question.about(call, question.situation)
-    # A key would bring back an allow that `decide` gave earlier.
-    trial.request = msgspec.structs.replace(request, idempotency_key=None)
-    return kernel.conclude(trial)

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
+from kernos.api import Reach
+from kernos.deadline import about_to_block
 from kernos.errors import Refused
-from kernos.tools.deriver import MAX_VALUES, Reach, Underivable
+from kernos.tools.deriver import MAX_VALUES, Underivable
 from kernos.tools.files.deriver import PathDeriver, resolve
 from kernos.tools.schema import compile_schema
 from kernos.tools.spec import ToolSpec
@@ -40,6 +42,7 @@ def _resolved(deriver: PathDeriver, path: Any, writes: bool) -> Any:
         with suppress(Refused):
             if not deriver.resolve:
                 return deriver.reach(path, writes).targets[0]
+            about_to_block()
             found = resolve(deriver.absolute(path))
             # Told to delete or rename a symlink, a tool must not be handed its target.
             return found.link if found.link and writes and deriver.extent != "directory" else found.path

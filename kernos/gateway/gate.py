@@ -3,16 +3,16 @@
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from kernos.api import Api, Decision, EffectFailed, Request
 from kernos.async_kernel import AsyncKernel
-from kernos.core.decision import Decision
-from kernos.core.effect import EffectFailed
-from kernos.core.request import Request, read_arguments
+from kernos.decision.request import read_arguments
 from kernos.documents import from_json
+from kernos.effects import awaiting
+from kernos.effects.redaction import hidden_fields, redacted
 from kernos.errors import Refused
-from kernos.kernel import Kernel
-from kernos.tools.redaction import hidden_fields, redacted
 from kernos.visible import visible
 
 WITHHELD = "[withheld by Kernos: this remit may not see some fields, and only in JSON can they be masked]"
@@ -21,7 +21,13 @@ AUDIT_ONLY = "AUDIT ONLY: Kernos is NOT enforcing. Calls that it would refuse or
 _ADVICE = {
     ("args_invalid", "request_invalid", "request_too_large", "scope_underivable"): "Correct the arguments.",
     ("scope_not_granted",): "Use a target that this run was granted, or tell the user what access you need.",
-    ("policy_unavailable", "policy_stale", "store_unavailable", "capability_expired"): "Try again in a moment.",
+    (
+        "policy_unavailable",
+        "policy_stale",
+        "store_unavailable",
+        "deadline_exceeded",
+        "capability_expired",
+    ): "Try again in a moment.",
     ("capability_mismatch",): "Call it again to have it decided afresh.",
 }
 _FINAL = "Do not retry or work around this; tell the user what you could not do."
@@ -37,9 +43,8 @@ class ToolFailed(EffectFailed):
 
 
 class Gate:
-    def __init__(self, kernel: Kernel | AsyncKernel, audit_only: bool) -> None:
-        self.kernel = kernel.kernel if isinstance(kernel, AsyncKernel) else kernel
-        self.twin = AsyncKernel(self.kernel)
+    def __init__(self, kernel: Api | AsyncKernel, audit_only: bool) -> None:
+        self.kernel: Api = kernel.kernel if isinstance(kernel, AsyncKernel) else kernel
         if not isinstance(audit_only, bool):
             raise TypeError("audit_only is True or False")
         self.audit_only = audit_only
@@ -68,8 +73,10 @@ class Gate:
     ) -> Any:
         if decision.waived:
             result = await action(self._waive(request, decision))
-            return redacted(result, self.hidden(request.remit_token, request.tool))
-        done = await self.twin.carry_out(decision.require(), request.tool, request.args, lambda it: action(it.args))
+            return redacted(result, await awaiting.soon(partial(self.hidden, request.remit_token, request.tool)))
+        done = await awaiting.carry_out(
+            self.kernel, decision.require(), request.tool, request.args, lambda it: action(it.args)
+        )
         return done.result
 
     def _waive(self, request: Request, decision: Decision) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """The contract between Python and Rego: the `input` of each entry point. JSON Schemas are generated from it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
-from pydantic import ConfigDict, Field, with_config
+from pydantic import ConfigDict, Field, GetPydanticSchema, with_config
 from typing_extensions import TypedDict
 
 from kernos.remit.claims import Claims
@@ -36,7 +36,7 @@ class Call(TypedDict):
 
 
 @_closed
-class Usage(TypedDict):
+class TreeUsage(TypedDict):
     calls: Annotated[int, Field(description="Calls allowed so far")]
     tokens: Annotated[int, Field(description="Model tokens charged so far")]
     usd: Annotated[float, Field(description="US dollars charged so far")]
@@ -44,10 +44,14 @@ class Usage(TypedDict):
     running_total: Annotated[float, Field(description="The exact sum for this call's kind, this call included")]
 
 
+ProblemReason = Literal["tool_unknown", "args_invalid", "scope_underivable"]
+PROBLEMS = get_args(ProblemReason)
+
+
 class Problem(TypedDict):
     """Why Python could not establish the call's reach."""
 
-    reason: Literal["tool_unknown", "args_invalid", "scope_underivable"]
+    reason: ProblemReason
     detail: str
 
 
@@ -94,10 +98,10 @@ class Core(TypedDict):
     read_only: bool
     """The tool says that it does not write."""
     places: list[PlaceFact]
-    own_files: list[str]
+    own_files: Sequence[str]
     """Those of Kernos's own files that the call would reach, under any name."""
     data_classes: dict[str, list[str]]
-    always: list[str]
+    always: Sequence[str]
     """From `kernos.yaml`; the bundle's own `always` applies as well."""
     budgets: list[Budget]
     unattended: bool
@@ -109,12 +113,16 @@ class CallInput(TypedDict):
     """The input of `data.kernos.call.decision`. In `remit`, a null claim is left out and lists are always there."""
 
     now: Annotated[int, Field(description="Epoch seconds")]
-    remit: Annotated[Claims, Field(description="The verified claims")]
+    remit: Annotated[
+        ClaimsDocument,
+        GetPydanticSchema(lambda _, schema_of: schema_of(Claims)),
+        Field(description="The verified claims"),
+    ]
     call: Annotated[Call, Field(description="What the model proposes")]
-    scopes: Annotated[list[str], Field(description="The scopes derived from the arguments")]
-    write_scopes: Annotated[list[str], Field(description="Those of `scopes` that are written")]
-    targets: Annotated[list[str], Field(description="Canonical paths and URLs")]
-    usage: Annotated[Usage, Field(description="What the whole delegation tree has used")]
+    scopes: Annotated[Sequence[str], Field(description="The scopes derived from the arguments")]
+    write_scopes: Annotated[Sequence[str], Field(description="Those of `scopes` that are written")]
+    targets: Annotated[Sequence[str], Field(description="Canonical paths and URLs")]
+    usage: Annotated[TreeUsage, Field(description="What the whole delegation tree has used")]
     core: Core
 
 
@@ -129,7 +137,7 @@ class NarrowingInput(TypedDict):
     """The child names another run than its parent, and another delegation tree uses that run."""
 
 
-class Need(TypedDict):
+class NeedFact(TypedDict):
     """One approval that a request lists."""
 
     reason: str
@@ -154,7 +162,7 @@ class ApprovalInput(TypedDict):
     closed: bool
     """Every approval was given, or somebody said no."""
     answered_by: list[str]
-    needs: list[Need]
+    needs: list[NeedFact]
 
 
 class OfferInput(TypedDict):
@@ -182,10 +190,37 @@ class ToolShape(NamedTuple):
     """The tool's JSON Schema, with the arguments and types that its derivers and `amount` require added."""
 
 
+class RuleReads(NamedTuple):
+    """What one rule of a policy reads itself."""
+
+    paths: list[InputPath]
+    needs: list[int]
+    """The positions of the rules that it refers to."""
+    only_if: list[tuple[InputPath, list[str | bool]]]
+    """Its first tests. Unless each of these parts of `input` has one of these values, it goes no further."""
+
+
 class Reads(NamedTuple):
     """The parts of a call's `input` that a bundle's rules can read. Too much is safe; too little is not."""
 
     core: frozenset[InputPath]
-    policies: Mapping[str, frozenset[InputPath]]
+    rules: Sequence[RuleReads]
+    policies: Mapping[str, Sequence[int]]
+    """The positions of each policy's `deny` and `require_approval` rules."""
     always: tuple[str, ...]
     """The policies that the bundle itself turns on for every remit."""
+
+    def of(self, policies: Iterable[str], known: Mapping[InputPath, object]) -> frozenset[InputPath]:
+        """What these policies, and those that are always on, can read of an input with these `known` values."""
+        paths: set[InputPath] = set()
+        waiting = [at for name in (*policies, *self.always) for at in self.policies.get(name, ())]
+        seen = set(waiting)
+        while waiting:
+            rule = self.rules[waiting.pop()]
+            if failed := [path for path, values in rule.only_if if path in known and known[path] not in values]:
+                paths.update(failed)
+                continue
+            paths.update(rule.paths)
+            waiting += set(rule.needs) - seen
+            seen.update(rule.needs)
+        return frozenset(paths)

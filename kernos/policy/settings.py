@@ -106,6 +106,7 @@ class PolicySettings(Settings):
     bundle: BundleSource | None = None
     engine: Annotated[Literal["sidecar", "wasm"] | RemoteOpa, BeforeValidator(_engine)] = "sidecar"
     decision_deadline: Annotated[Duration, Field(le=3600)] = 5.0
+    reuse_answers: bool = True
 
     @model_validator(mode="after")
     def _has_one_source_of_policy(self) -> Self:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from time import monotonic
 
+from kernos.deadline import about_to_block, ends
 from kernos.errors import ConfigError
 from kernos.network import direct_session, shown
 from kernos.remit.keys import PublicKey, public_keys, read_public_keys
@@ -34,6 +35,7 @@ class Keyring:
     def get(self, key_id: str) -> PublicKey | None:
         now = monotonic()
         if self._fetched and now - self._fetch_started_at > (REFETCH if key_id in self._keys else REFETCH_UNKNOWN):
+            about_to_block()
             self._fetch_started_at = now
             worth_waiting = self._issuers_answer
             fetching = threading.Thread(target=self._refetch, name="kernos-keys", daemon=True)
@@ -41,7 +43,7 @@ class Keyring:
             self._reread()
             # Waiting for an issuer that is down would let any caller hold up the rest.
             if key_id not in self._keys and worth_waiting:
-                fetching.join(FETCH_TIMEOUT)
+                fetching.join(ends(FETCH_TIMEOUT) - monotonic())
         elif now - self._read_at > REREAD:
             self._reread()
         return self._keys.get(key_id)
@@ -51,6 +53,7 @@ class Keyring:
         return list(self._keys.values())
 
     def _reread(self) -> None:
+        about_to_block()
         keys = self._fetched_keys()
         for path in self._files:
             try:

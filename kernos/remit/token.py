@@ -4,46 +4,55 @@ Unverified text goes in and only a verified `Remit` comes out. The payload is pa
 a remit is valid now, and for this run, is not asked here: Rego decides that on every call.
 """
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from hashlib import sha256
-from typing import Any
+from typing import Any, Self
 
+import msgspec
 from pydantic import ValidationError
 
 from kernos.documents import digest, from_json, from_json_whole, to_sorted_json
 from kernos.errors import Refused, describe
+from kernos.recent import Recent
 from kernos.remit.claims import Claims
 from kernos.remit.keys import KEY_ID, PrivateKey, PublicKey, decode, encode
 from kernos.remit.patterns import normalised
 
 MAX_TOKEN = 64 * 1024
-CACHE_BYTES = 1024 * 1024
-"""The text of remembered tokens. Their parsed form is about fifteen times larger."""
+CACHE_BYTES = 80 * 2**20
+"""The memory for remits whose signature has been checked: about 65,000 of the usual size."""
 
 Trust = Callable[[str], PublicKey | None]
 
 
-class Remit:
-    """Claims that a trusted key has signed."""
+class Remit(msgspec.Struct, frozen=True, gc=False):
+    """Claims that a trusted key has signed. It holds nothing mutable, and is small, since a fleet has many."""
 
-    __slots__ = ("claims", "digest", "document", "key", "lineage", "memo", "rids", "secret")
+    key: PublicKey
+    text: bytes
+    """The claims as Rego sees them, in canonical JSON."""
+    digest: str
+    rids: tuple[str, ...]
+    """Every known ancestor, root first, then this remit."""
+    secret: bytes
+    """Only the token's holder can compute this, since signatures are never stored."""
 
-    def __init__(self, claims: Claims, key: PublicKey, signature: bytes) -> None:
-        self.claims = claims
-        self.key = key
-        self.lineage = claims.lineage()
-        self.rids = tuple([link.rid for link in self.lineage])
-        self.document = rego_claims(claims)
-        self.digest = digest(to_sorted_json(self.document))[:32]
-        # Only the token's holder can compute this, since signatures are never stored.
-        self.secret = sha256(signature).digest()
-        # What the Kernel has worked out about this remit, kept as long as the token is.
-        self.memo: Any = None
+    @classmethod
+    def of(cls, claims: Claims, key: PublicKey, signature: bytes) -> Self:
+        text, rids = to_sorted_json(rego_claims(claims)), tuple(link.rid for link in claims.lineage())
+        return cls(key, text, digest(text)[:32], rids, sha256(signature).digest())
+
+    @property
+    def document(self) -> dict[str, Any]:
+        document: dict[str, Any] = msgspec.json.decode(self.text)
+        return document
+
+    @property
+    def claims(self) -> Claims:
+        return Claims.model_validate_json(self.text)
 
     def __repr__(self) -> str:
-        return f"Remit({self.claims.rid!r})"
+        return f"Remit({self.rids[-1]!r})"
 
 
 def rego_claims(claims: Claims) -> dict[str, Any]:
@@ -58,7 +67,7 @@ def sign(claims: Claims, key: PrivateKey) -> tuple[str, Remit]:
     signature = key.sign(payload)
     token = f"krt1.{encode(payload)}.{encode(signature)}.{key.key_id}"
     _check_size(token)
-    return token, Remit(claims, key.public, signature)
+    return token, Remit.of(claims, key.public, signature)
 
 
 def verify(token: str, trusted: Trust) -> Remit:
@@ -85,7 +94,7 @@ def verify(token: str, trusted: Trust) -> Remit:
         raise Refused("token_malformed", f"the token's payload is not plain JSON: {error}") from None
     if claims.iss not in (None, key_id):
         raise Refused("signature_invalid", f"the token was signed by {key_id}, but its iss names another key")
-    return Remit(claims, key, signature)
+    return Remit.of(claims, key, signature)
 
 
 def _check_size(token: str) -> None:
@@ -98,26 +107,13 @@ class Verifier:
 
     def __init__(self, trusted: Trust) -> None:
         self._trusted = trusted
-        self._remits: OrderedDict[str, Remit] = OrderedDict()
-        self._size = 0
-        self._lock = threading.Lock()
+        self._remits = Recent[Remit](CACHE_BYTES, lambda remit: len(remit.text) + 600 + 100 * len(remit.rids))
 
     def verify(self, token: str) -> Remit:
-        remit = self._remits.get(token)
+        _check_size(token)
+        name = sha256(token.encode(errors="surrogatepass")).digest()
+        remit = self._remits.get(name)
         if remit is None or (key := self._trusted(remit.key.key_id)) is None or key.raw != remit.key.raw:
             remit = verify(token, self._trusted)
-            self._remember(token, remit)
+            self._remits.put(name, remit)
         return remit
-
-    def _remember(self, token: str, remit: Remit) -> None:
-        # Never waiting means that a lock inherited through fork can cost speed, but cannot hang a call.
-        if not self._lock.acquire(blocking=False):
-            return
-        try:
-            if token not in self._remits:
-                self._size += len(token)
-            self._remits[token] = remit
-            while self._size > CACHE_BYTES:
-                self._size -= len(self._remits.popitem(last=False)[0])
-        finally:
-            self._lock.release()

@@ -12,8 +12,8 @@ from kernos.remit.keys import PrivateKey
 from kernos.remit.token import Trust
 from kernos.store import ledger
 from kernos.store.checkpoint import Checkpoint
-from kernos.store.database import Database
-from kernos.store.ledger import MAX_UNVERIFIED, SYSTEM_RUN, UNVERIFIED_RUN
+from kernos.store.database import Database, link
+from kernos.store.ledger import CAPPED_RUNS, SYSTEM_RUN
 
 MAX_FAULTS = 100
 
@@ -43,10 +43,10 @@ def _verify_chain(database: Database, run: str, report: Report) -> None:
     for event in ledger.events(database, run=run):
         report.events += 1
         if event.seq != seq + 1:
-            last = ledger.head(database.read, run) if run == UNVERIFIED_RUN else None
-            if not (last and event.seq <= last.seq - MAX_UNVERIFIED + 1):
+            last = ledger.head(database.read, run) if run in CAPPED_RUNS else None
+            if not (last and event.seq <= last.seq - ledger.CAP + 1):
                 report.add(f"run {run}: what stood between events {seq} and {event.seq} was removed")
-        elif ledger.link(previous, *event[1:-1]) != event.hash:
+        elif link(previous, *event[1:-1]) != event.hash:
             report.add(f"run {run}: event {event.seq} was edited")
         seq, previous = event.seq, event.hash
     report.runs += bool(seq)
@@ -64,7 +64,7 @@ def _edited_claims(database: Database) -> Iterator[str]:
 def take_checkpoint(database: Database, key: PrivateKey) -> Checkpoint:
     """Of a ledger that verifies; a signature must not vouch for damage."""
     at = time()
-    heads = (ledger.head(database.read, run) for run in ledger.runs(database) if run != UNVERIFIED_RUN)
+    heads = (ledger.head(database.read, run) for run in ledger.runs(database) if run not in CAPPED_RUNS)
     checkpoint = Checkpoint("checkpoint", at, {head.run: (head.seq, head.hash) for head in heads if head})
     if faults := verify(database).faults:
         raise KernosError(f"the ledger does not verify, so it is not signed: {faults[0]}")

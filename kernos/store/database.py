@@ -1,23 +1,30 @@
-"""The little that differs between SQLite and PostgreSQL. All else in this package is written once, on top of it."""
+"""The little that differs between SQLite and PostgreSQL. All else in this package is written once, on top of it.
 
+There is one way to write: a `Change`, which is made whole beforehand and committed only if its conditions still hold.
+No engine is asked and no reply is awaited while a lock is held.
+"""
+
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+from math import inf
 from pathlib import Path
-from typing import Any, TypeVar
+from time import sleep, time_ns
+from typing import Any, NamedTuple
 
+from kernos.background import Background
+from kernos.documents import to_json
 from kernos.errors import Refused
 
-Result = TypeVar("Result")
 Sql = Callable[[str, Sequence[Any]], list[Any]]
 """Runs one statement, whose parameters are `?`, and returns its rows."""
+Statement = tuple[str, Sequence[str | int | float | None]]
 
 PATIENCE = 10.0
-"""Seconds to wait for a lock or a connection."""
-
-
-class WouldWait(Exception):
-    """The work was asked not to wait, and would have had to. Nothing was written."""
+"""Seconds to wait for a lock, a connection or an answer, unless the deadline comes first."""
+_MOST_POSTPONED = 10_000
 
 
 class StoreUnavailable(Refused):
@@ -25,53 +32,108 @@ class StoreUnavailable(Refused):
         super().__init__("store_unavailable", detail)
 
 
+class Moved(Exception):
+    """A condition of the change no longer held, or its time had run out. Nothing was written."""
+
+
+class NewEvent(NamedTuple):
+    run: str
+    at: int
+    kind: str
+    reason: str
+    tree: str
+    body: str
+
+
+def link(previous: str, run: str, seq: int, at: int, kind: str, reason: str, tree: str, body: str) -> str:
+    """An event's hash. Only the last field can hold a line break, so no two events have the same text."""
+    return sha256(f"{previous}\n{run}\n{seq}\n{at}\n{kind}\n{reason}\n{tree}\n{body}".encode()).hexdigest()
+
+
+def event_name(id: int | str, hash: str) -> str:
+    return f"ev_{id}_{hash[:12]}"
+
+
+class Change:
+    """One transaction: it checks its conditions, then appends its events, then runs its writes.
+
+    It overlaps no other change that names one of the same `locks`. It always survives the death of this process, and
+    a `durable` one survives power loss too.
+    """
+
+    __slots__ = ("conditions", "durable", "events", "if_unanswered", "locks", "time_left", "writes")
+
+    def __init__(self, *locks: str, durable: bool = True) -> None:
+        self.locks, self.durable = list(locks), durable
+        self.conditions: list[Statement] = []
+        self.events: list[NewEvent] = []
+        self.writes: list[Statement] = []
+        self.time_left: Callable[[], float] = lambda: inf
+        """For how many more seconds it may be committed. This is judged once the locks are held."""
+        self.if_unanswered: Callable[[str], object] | None = None
+        """Called with the last event's name if the change was committed although its caller was told otherwise."""
+
+    def unless(self, query: str, *parameters: str | int | float) -> None:
+        """Commit only if the query finds no row."""
+        self.conditions.append((query, parameters))
+
+    def append(self, run: str, kind: str, body: object, reason: str = "", tree: str = "") -> None:
+        self.locks.append(run)
+        self.events.append(NewEvent(run, time_ns() // 1000, kind, reason, tree, to_json(body).decode()))
+
+    def write(self, statement: str, *parameters: str | int | float | None) -> None:
+        self.writes.append((statement, parameters))
+
+
 class Database(ABC):
-    """Safe across threads and fork. Connects on demand, so service resumes by itself when a fault passes."""
+    """Safe across threads and fork. Connects on demand, so service resumes by itself when a fault passes.
+
+    Statements may call `kernos_sum(a, b)` and `kernos_compare(a, b)`, which are exact for decimals kept as text.
+    """
 
     own_files: tuple[Path, ...] = ()
-    may_wait = True
-    """Whether work inside a transaction may block, too."""
+
+    def __init__(self) -> None:
+        self._closed = False
+        self._postponed = Background("kernos-store", self._keep_trying, _MOST_POSTPONED)
 
     @abstractmethod
-    def write(
-        self, work: Callable[[Sql], Result], locks: Sequence[str], *, durable: bool = True, wait: bool = True
-    ) -> Result:
-        """Run `work` in one transaction, which no other that names one of the same `locks` overlaps.
-
-        A commit always survives the death of this process; a `durable` one survives power loss too.
-        """
+    def commit(self, change: Change) -> str:
+        """Returns the name of the last event, if there is one. Raises `Moved` or `StoreUnavailable`."""
 
     @abstractmethod
-    def read(self, statement: str, parameters: Sequence[Any] = (), *, wait: bool = True) -> list[Any]:
+    def read(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
         """Run one query outside any transaction."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    @contextmanager
+    def reclaiming(self) -> Iterator[None]:
+        """Rows can be deleted in this block even on a full disk, and their space is freed after it."""
+
+    def check_room(self) -> None:  # noqa: B027 - a server's disk is not ours to see
+        """Raise `StoreUnavailable` if the disk is as good as full."""
 
     def connect(self) -> None:
         """Find out now if this is the wrong database. One that is only down is tried again with each call."""
         with suppress(StoreUnavailable):
             self.read("SELECT 1")
 
-
-class Impatient(Database):
-    """The same store, raising `WouldWait` wherever it would have to wait. For use on an event loop."""
-
-    may_wait = False
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    def write(
-        self, work: Callable[[Sql], Result], locks: Sequence[str], *, durable: bool = True, wait: bool = True
-    ) -> Result:
-        return self._database.write(work, locks, durable=durable, wait=False)
-
-    def read(self, statement: str, parameters: Sequence[Any] = (), *, wait: bool = True) -> list[Any]:
-        return self._database.read(statement, parameters, wait=False)
+    def postpone(self, work: Callable[[], object]) -> None:
+        """Do this in the background, and again until the store is back."""
+        if not self._postponed.submit(work):
+            logging.getLogger("kernos").error("too much is waiting for the store, so a record is dropped")
 
     def close(self) -> None:
-        self._database.close()
+        self._postponed.finish(PATIENCE)
+        self._closed = True
+
+    def _keep_trying(self, work: Callable[[], object]) -> None:
+        while not self._closed:
+            with suppress(StoreUnavailable):
+                work()
+                return
+            sleep(0.2)
+        logging.getLogger("kernos").error("the store was not back before Kernos closed, so a record is dropped")
 
 
 def open_database(location: Path | str) -> Database:
@@ -84,6 +146,6 @@ def open_database(location: Path | str) -> Database:
     return PostgresDatabase(location)
 
 
-def marks(values: Sequence[object]) -> str:
+def marks(count: int, each: str = "?") -> str:
     """`?,?,?` for an IN list."""
-    return ("?," * len(values))[:-1]
+    return (f"{each}," * count)[:-1]

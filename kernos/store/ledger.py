@@ -4,24 +4,28 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from hashlib import sha256
-from time import time_ns
 from typing import Any, NamedTuple
 
 import msgspec
 
-from kernos.documents import to_json
 from kernos.errors import KernosError
-from kernos.store.database import Database, Sql, StoreUnavailable, marks
+from kernos.remit.token import Remit
+from kernos.store.database import Change, Database, Sql, StoreUnavailable, event_name, marks
 
 RESERVED = "kernos:"
 """No remit or request can name a run that starts like this."""
 SYSTEM_RUN = "kernos:system"
 UNVERIFIED_RUN = "kernos:unverified"
-"""Refusals of callers who showed nothing valid. Only the newest are kept, so that a flood cannot fill the disk."""
-MAX_UNVERIFIED = 10_000
+"""Refusals of callers who showed nothing valid."""
+OVERFLOW_RUN = "kernos:overflow"
+"""Digests of what delegation trees have sent past their quota."""
+CAPPED_RUNS, CAP = (UNVERIFIED_RUN, OVERFLOW_RUN), 10_000
+"""Only their newest events are kept, so that a flood cannot fill the disk."""
 
-_COLUMNS = "id, run, seq, at, kind, reason, tree, body, hash"
+LATEST = "(SELECT id FROM events WHERE run = ? AND kind = ? ORDER BY seq DESC LIMIT 1)"
+"""In a write, the id of an event that the same change has appended."""
+
+COLUMNS = "id, run, seq, at, kind, reason, tree, body, hash"
 _PAGE = 500
 
 
@@ -41,7 +45,7 @@ class Event(NamedTuple):
     @property
     def name(self) -> str:
         """The id that people see. For a decision it is the `decision_id`."""
-        return f"ev_{self.id}_{self.hash[:12]}"
+        return event_name(self.id, self.hash)
 
     def details(self) -> dict[str, Any]:
         try:
@@ -55,28 +59,23 @@ class Event(NamedTuple):
         return {**head, "tree": self.tree, "body": self.details(), "hash": self.hash}
 
 
-def link(previous: str, run: str, seq: int, at: int, kind: str, reason: str, tree: str, body: str) -> str:
-    """An event's hash. Only the last field can hold a line break, so no two events have the same text."""
-    return sha256(f"{previous}\n{run}\n{seq}\n{at}\n{kind}\n{reason}\n{tree}\n{body}".encode()).hexdigest()
+def run_of(remit: Remit, bound_to: str | None, run_id: str | None = None) -> str:
+    """The run whose chain gets the remit's events. A bound remit never writes into another."""
+    run = bound_to or run_id or remit.rids[0]
+    return f"remit:{run}" if run.startswith(RESERVED) else run
 
 
-def append(sql: Sql, run: str, kind: str, body: object, reason: str = "", tree: str = "") -> Event:
-    """The transaction must hold the run's lock."""
-    head = sql("SELECT seq, hash FROM events WHERE run = ? ORDER BY seq DESC LIMIT 1", (run,))
-    seq, previous = head[0] if head else (0, "")
-    fields = (run, seq + 1, time_ns() // 1000, kind, reason, tree, to_json(body).decode())
-    row = (*fields, link(previous, *fields))
-    inserted = sql(
-        "INSERT INTO events (run, seq, at, kind, reason, tree, body, hash) VALUES (?,?,?,?,?,?,?,?) RETURNING id", row
-    )
-    if run == UNVERIFIED_RUN:
-        sql("DELETE FROM events WHERE run = ? AND seq <= ?", (run, seq + 1 - MAX_UNVERIFIED))
-    return Event(inserted[0][0], *row)
+def append_capped(change: Change, run: str, kind: str, body: object, reason: str, tree: str = "") -> None:
+    change.append(run, kind, body, reason, tree)
+    newest = "(SELECT max(seq) FROM events WHERE run = ?)"
+    change.write(f"DELETE FROM events WHERE run = ? AND seq <= {newest} - {CAP}", run, run)
 
 
-def record(database: Database, run: str, kind: str, body: object, reason: str = "", tree: str = "") -> Event:
-    """Append an event that nothing else is committed with."""
-    return database.write(lambda sql: append(sql, run, kind, body, reason, tree), (run,), durable=False)
+def record(database: Database, run: str, kind: str, body: object, reason: str = "", tree: str = "") -> str:
+    """Append an event that nothing else is committed with, and return its name."""
+    change = Change(durable=False)
+    (append_capped if run in CAPPED_RUNS else Change.append)(change, run, kind, body, reason, tree)
+    return database.commit(change)
 
 
 def report(database: Database, kind: str, body: object) -> None:
@@ -88,20 +87,19 @@ def report(database: Database, kind: str, body: object) -> None:
 
 
 def by_id(sql: Sql, id: int) -> Event | None:
-    rows = sql(f"SELECT {_COLUMNS} FROM events WHERE id = ?", (id,))
+    rows = sql(f"SELECT {COLUMNS} FROM events WHERE id = ?", (id,))
     return Event(*rows[0]) if rows else None
 
 
-def by_name(sql: Sql, name: str) -> Event | None:
+def id_in(name: str) -> int:
+    """0, which no event has, if this is not the name of one."""
     match = re.fullmatch(r"ev_([0-9]{1,18})_[0-9a-f]{12}", name)
-    event = by_id(sql, int(match[1])) if match else None
+    return int(match[1]) if match else 0
+
+
+def by_name(sql: Sql, name: str) -> Event | None:
+    event = by_id(sql, id_in(name))
     return event if event and event.name == name else None
-
-
-def used_by_another_tree(sql: Sql, run: str, tree: str) -> bool:
-    return run.startswith(RESERVED) or bool(
-        sql("SELECT 1 FROM events WHERE run = ? AND tree NOT IN (?, '') LIMIT 1", (run, tree))
-    )
 
 
 def events(
@@ -121,10 +119,10 @@ def events(
     if any("\0" in str(value) for value in (*values, *kinds)):
         return
     if kinds:
-        conditions.append(f"kind IN ({marks(kinds)})")
+        conditions.append(f"kind IN ({marks(len(kinds))})")
     key = "id" if run is None else "seq"
     where = " AND ".join([*conditions, f"{key} > ? AND {key} < ?"])
-    query = f"SELECT {_COLUMNS} FROM events WHERE {where} ORDER BY {key} {'DESC' if newest_first else ''} LIMIT {_PAGE}"
+    query = f"SELECT {COLUMNS} FROM events WHERE {where} ORDER BY {key} {'DESC' if newest_first else ''} LIMIT {_PAGE}"
     before = 2**63 - 1
     while True:
         page = [Event(*row) for row in database.read(query, (*values, *kinds, after, before))]
@@ -144,5 +142,7 @@ def runs(database: Database) -> Iterator[str]:
 
 
 def head(sql: Sql, run: str) -> Event | None:
-    rows = sql(f"SELECT {_COLUMNS} FROM events WHERE run = ? ORDER BY seq DESC LIMIT 1", (run,))
+    rows = (
+        sql(f"SELECT {COLUMNS} FROM events WHERE run = ? ORDER BY seq DESC LIMIT 1", (run,)) if "\0" not in run else []
+    )
     return Event(*rows[0]) if rows else None

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from kernos.api import ApprovalRequest
 from kernos.remit.claims import Claims
-from kernos.store import ledger
-from kernos.store.approvals import ApprovalRequest
+from kernos.store import approvals, ledger
 from kernos.store.database import Sql
 from kernos.store.ledger import Event
 
@@ -38,11 +38,7 @@ def approvals_after(
     if any("\0" in str(value) for value in stated.values()):
         return []
     query = f"SELECT body FROM approvals WHERE {' AND '.join(stated) or 'true'} ORDER BY opened_at, id LIMIT {limit}"
-    requests = [msgspec.json.decode(body, type=ApprovalRequest) for (body,) in sql(query, list(stated.values()))]
-    for request in requests:
-        if request.state in ("pending", "approved") and request.expires_at <= now:
-            request.state = "expired"
-    return requests
+    return [approvals.as_of(body, now) for (body,) in sql(query, list(stated.values()))]
 
 
 def short_args(sql: Sql, approval_id: str, longest: int) -> dict[str, Any] | None:

@@ -1,19 +1,24 @@
-"""The store in PostgreSQL, shared by any number of gateways."""
+"""The store in PostgreSQL, shared by any number of gateways.
 
-import os
+A read or a change is one statement, and so one round trip. Nothing is kept in a session, so a pooler may stand between.
+"""
+
 import select
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
-from hashlib import sha256
-from itertools import count
-from time import monotonic
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache, partial
+from math import inf
+from pathlib import Path
+from time import monotonic, sleep
+from typing import Any, TypeVar
 
+from kernos import deadline
+from kernos.documents import to_json
 from kernos.errors import ConfigError, missing_extra
+from kernos.forks import watch_forks
+from kernos.lanes import Lanes
 from kernos.store import schema
-from kernos.store.database import PATIENCE, Database, Result, Sql, StoreUnavailable, WouldWait
+from kernos.store.database import PATIENCE, Change, Database, Moved, Statement, StoreUnavailable, event_name
 
 try:
     import psycopg
@@ -22,33 +27,59 @@ try:
 except ImportError:
     raise missing_extra("store: PostgreSQL", "postgres") from None
 
+Result = TypeVar("Result")
+
 MAX_CONNECTIONS = 8
-"""For each process."""
+"""For each process. Changes to one delegation tree take half of them at most, so one that is stuck stops no other."""
 
 _UNREADABLE = "store: not a URL that libpq reads; percent-encode special characters, such as @ and / in a password"
-_SESSION = f"""
-    SET lock_timeout = '{PATIENCE:g}s'; SET idle_in_transaction_session_timeout = '{6 * PATIENCE:g}s';
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"""
+_GREETING = """
+    SELECT extract(epoch FROM clock_timestamp())::float8, to_regclass('kernos_schema'),
+        CASE WHEN current_setting('transaction_isolation') <> 'read committed'
+        THEN set_config('default_transaction_isolation', 'read committed', false) END"""
+_MIGRATING = f"""
+    BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '{PATIENCE:g}s';
+    SELECT pg_advisory_xact_lock(hashtextextended('kernos:schema', 0))"""
+_DIALECT = {
+    "serial": "BIGINT GENERATED ALWAYS AS IDENTITY",
+    "clustered": "",
+    "decision_id": 'substring(decision from \',"decision_id":"([^"]*)\')',
+    "procedures": Path(__file__).with_name("procedures.sql").read_text(),
+}
+_TYPES = {str: "($1->>%d)", int: "($1->>%d)::bigint", float: "($1->>%d)::float8"}
+
+
+class _Unanswered(StoreUnavailable):
+    """The statement may have reached the server."""
 
 
 class _Connection(psycopg.Connection[Any]):
+    ends = inf
+    clock_offset = 0.0
+    """The server's clock less our monotonic one. It errs low, which can only make a change seem late."""
+
     def wait(self, gen: PQGen[Result], *args: Any, **kwargs: Any) -> Result:
         """No timeout of the server's helps when the server itself is frozen, or the network drops its answers."""
-        return super().wait(self._within(gen, monotonic() + 1.5 * PATIENCE), *args, **kwargs)
+        return super().wait(self._in_time(gen), *args, **kwargs)
 
-    def _within(self, gen: PQGen[Result], deadline: float) -> PQGen[Result]:
+    def _in_time(self, gen: PQGen[Result]) -> PQGen[Result]:
         try:
             waiting = next(gen)
-            while monotonic() < deadline:
+            while monotonic() < self.ends:
                 waiting = gen.send((yield waiting))
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
         self.close()
         raise psycopg.OperationalError("it did not answer in time")
 
+    def sql(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        cursor = self.execute(_numbered(statement), parameters)
+        return cursor.fetchall() if cursor.rownumber is not None else []
+
 
 class PostgresDatabase(Database):
     def __init__(self, url: str) -> None:
+        super().__init__()
         try:
             stated = conninfo_to_dict(url)
         except psycopg.Error:
@@ -57,81 +88,158 @@ class PostgresDatabase(Database):
         # An `@` or `/` in a password moves part of it into these, which errors quote.
         if "@" in f"{stated.get('host')}{stated.get('port')}{stated.get('dbname')}":
             raise ConfigError(_UNREADABLE)
-        defaults = {"connect_timeout": 5, "application_name": "kernos"}
+        defaults: dict[str, Any] = {"connect_timeout": 5, "application_name": "kernos"}
+        if "," in f"{stated.get('host')}{stated.get('hostaddr')}":
+            defaults |= {"connect_timeout": 2, "target_session_attrs": "read-write"}
         self._options: dict[str, Any] = {**defaults, **stated, "client_encoding": "utf8"}
-        self._migrated = self._closed = False
-        self._start_pool()
+        self._migrated = False
+        self._pool, self._by_lock = Lanes(MAX_CONNECTIONS), Lanes(MAX_CONNECTIONS // 2)
+        self.after_fork()
+        watch_forks(self)
 
-    def _start_pool(self) -> None:
-        self._pid = os.getpid()
+    def after_fork(self) -> None:
+        """Dropping the parent's connections is safe: psycopg ends one only in the process that made it."""
         self._idle: list[_Connection] = []
-        self._slots = threading.Semaphore(MAX_CONNECTIONS)
 
-    def write(
-        self, work: Callable[[Sql], Result], locks: Sequence[str], *, durable: bool = True, wait: bool = True
-    ) -> Result:
-        if not wait:
-            raise WouldWait
-        with self._connection() as connection:
-            return _transaction(connection, work, locks)
+    def commit(self, change: Change) -> str:
+        ends = deadline.ends(PATIENCE)
+        try:
+            return self._send(change, ends)
+        except _Unanswered:
+            if not change.events:
+                raise
+            with suppress(StoreUnavailable):
+                if name := self._find(change):
+                    return name
+            if change.if_unanswered:
+                self.postpone(partial(self._follow_up, change, ends))
+            raise
 
-    def read(self, statement: str, parameters: Sequence[Any] = (), *, wait: bool = True) -> list[Any]:
-        if not wait:
-            raise WouldWait
-        with self._connection() as connection:
-            return _runner(connection)(statement, parameters)
+    def _send(self, change: Change, ends: float) -> str:
+        """The server is told the deadline too. It may read the change long after we have stopped waiting."""
+        parts = {"locks": change.locks, "events": change.events}
+        parts |= {
+            "conditions": [*map(_for_procedure, change.conditions)],
+            "writes": [*map(_for_procedure, change.writes)],
+        }
+        with self._connection(ends, change.locks[0]) as connection:
+            while (left := min(ends - monotonic(), change.time_left())) > 0:
+                times = {
+                    "not_after": monotonic() + left + connection.clock_offset,
+                    "patience": int((ends - monotonic()) * 1000) + 1,
+                }
+                query = "SELECT * FROM kernos_commit(?::jsonb)"
+                ((status, id, hash, clock),) = connection.sql(query, [to_json(parts | times).decode()])
+                connection.clock_offset = clock - monotonic()
+                if status == "committed":
+                    return event_name(id, hash) if change.events else ""
+                if status == "moved":
+                    break
+        raise Moved if monotonic() < ends else StoreUnavailable("PostgreSQL did not answer in time")
 
-    def close(self) -> None:
-        self._closed = True
-        while self._pid == os.getpid() and self._idle:
-            self._idle.pop().close()
+    def _find(self, change: Change) -> str | None:
+        """The name of the change's last event, if it is there. Taking the locks waits for a commit under way."""
+        self._send(Change(*change.locks), deadline.ends(PATIENCE))
+        run, at, kind, _, _, body = change.events[-1]
+        query = (
+            "SELECT id, hash FROM events WHERE run = ? AND at = ? AND kind = ? AND body = ? ORDER BY seq DESC LIMIT 1"
+        )
+        return next((event_name(*row) for row in self.read(query, (run, at, kind, body))), None)
+
+    def _follow_up(self, change: Change, ends: float) -> None:
+        """Only once the change is too late to start does its absence prove anything."""
+        while True:
+            is_over, name = monotonic() > ends, self._find(change)
+            if name or is_over:
+                break
+            sleep(0.2)
+        if name and change.if_unanswered:
+            change.if_unanswered(name)
+
+    def read(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        with self._connection(deadline.ends(PATIENCE)) as connection:
+            return connection.sql(statement, parameters)
+
+    def connect(self) -> None:
+        """With no deadline, since migrating a large store takes a while."""
+        with suppress(psycopg.Error):
+            self._connect()
 
     @contextmanager
-    def _connection(self) -> Iterator[_Connection]:
+    def reclaiming(self) -> Iterator[None]:
+        yield
+        with self._connection(monotonic() + 3600) as connection:
+            connection.sql("VACUUM events, effects, approvals, retries, notes, remits, counters")
+
+    def close(self) -> None:
+        super().close()
+        self._drop_idle()
+
+    def _drop_idle(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    @contextmanager
+    def _connection(self, ends: float, lock: str | None = None) -> Iterator[_Connection]:
         if self._closed:
             raise StoreUnavailable("the store has been closed")
-        if self._pid != os.getpid():
-            # Dropping the parent's connections is safe: psycopg ends one only in the process that made it.
-            self._start_pool()
-        slots, idle, connection = self._slots, self._idle, None
-        if not slots.acquire(timeout=PATIENCE):
-            raise StoreUnavailable(f"no connection to PostgreSQL came free in {PATIENCE:g} seconds")
-        try:
-            connection = _still_open(idle) or self._connect()
-            yield connection
-        except psycopg.Error as error:
-            # The fault may be this connection's, as when its server has become a read-only standby.
-            if connection:
-                connection.close()
-            why = error.diag.message_primary or str(error).partition("\n")[0]
-            raise StoreUnavailable(f"PostgreSQL cannot be used: {why}") from None
-        finally:
-            if connection and connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
-                idle.append(connection)
-            elif connection:
-                connection.close()
-            slots.release()
+        connection = None
+        with ExitStack() as lanes:
+            try:
+                if lock is not None:
+                    lanes.enter_context(self._by_lock.enter(lock, ends))
+                lanes.enter_context(self._pool.enter("", ends))
+                while (left := ends - monotonic()) > 0 and not (connection := _still_open(self._idle)):
+                    deadline.in_thread("kernos-connect", self._connect).result(left)
+                if connection is None:
+                    raise TimeoutError
+                connection.ends = ends
+                yield connection
+            except TimeoutError:
+                raise StoreUnavailable("no connection to PostgreSQL came free in time") from None
+            except psycopg.Error as error:
+                why = error.diag.message_primary or str(error).partition("\n")[0]
+                if connection:
+                    # The server may have become a read-only standby, so the next connection looks for the primary.
+                    connection.close()
+                    self._drop_idle()
+                raise (_Unanswered if connection else StoreUnavailable)(f"PostgreSQL cannot be used: {why}") from None
+            finally:
+                if connection:
+                    self._keep(connection)
 
-    def _connect(self) -> _Connection:
-        connection = _Connection.connect(autocommit=True, cursor_factory=psycopg.RawCursor, **self._options)
+    def _keep(self, connection: _Connection) -> None:
+        is_idle = connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE
+        if is_idle and not self._closed and len(self._idle) < MAX_CONNECTIONS:
+            self._idle.append(connection)
+        else:
+            connection.close()
+
+    def _connect(self) -> None:
+        """Adds an idle connection, which serves a later call if it comes too late for this one."""
+        settings: dict[str, Any] = {"autocommit": True, "prepare_threshold": None, "cursor_factory": psycopg.RawCursor}
+        connection = _Connection.connect(**settings, **self._options)
         try:
             if connection.info.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):
                 raise ConfigError("store: this database cannot hold every text; create one with ENCODING 'UTF8'")
-            connection.execute(_SESSION)
+            connection.ends = monotonic() + PATIENCE
+            ((clock, has_schema, _),) = connection.sql(_GREETING)
+            connection.clock_offset = clock - monotonic()
             # Only once: a store that has been emptied since would forget revocations and spent budgets.
-            if not self._migrated:
-                sql = _runner(connection)
-                if not sql("SELECT to_regclass('kernos_schema')", ())[0][0] or schema.version(sql) < schema.VERSION:
-                    serial = "BIGINT GENERATED ALWAYS AS IDENTITY"
-                    _transaction(connection, lambda sql: schema.migrate(sql, serial), ["kernos:schema"])
-                self._migrated = True
+            if not self._migrated and (not has_schema or schema.version(connection.sql) < schema.VERSION):
+                connection.ends = inf
+                connection.sql(_MIGRATING)
+                schema.migrate(connection.sql, **_DIALECT)
+                connection.commit()
+            self._migrated = True
         except BaseException as error:
             connection.close()
             if isinstance(error, psycopg.errors.DuplicateTable):
                 clash = error.diag.message_primary
                 raise ConfigError(f"store: {clash}; give Kernos a database, or a schema, of its own") from None
             raise
-        return connection
+        self._keep(connection)
 
 
 def _still_open(idle: list[_Connection]) -> _Connection | None:
@@ -148,32 +256,14 @@ def _still_open(idle: list[_Connection]) -> _Connection | None:
         connection.close()
 
 
-def _transaction(connection: _Connection, work: Callable[[Sql], Result], locks: Sequence[str]) -> Result:
-    # Taken in one order, so that two transactions cannot each wait for the other.
-    keys = sorted({int.from_bytes(sha256(name.encode()).digest()[:7]) for name in locks})
-    calls = ", ".join(f"pg_advisory_xact_lock({key})" for key in keys)
-    try:
-        connection.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT {calls}".encode(), prepare=False)
-        result = work(_runner(connection))
-        connection.commit()
-    except Exception:
-        if not connection.closed:
-            connection.rollback()
-        raise
-    return result
-
-
-def _runner(connection: _Connection) -> Sql:
-    cursor = connection.cursor()
-
-    def sql(statement: str, parameters: Sequence[Any]) -> list[Any]:
-        cursor.execute(_numbered(statement), parameters)
-        return cursor.fetchall() if cursor.rownumber is not None else []
-
-    return sql
-
-
 @lru_cache(maxsize=512)
 def _numbered(statement: str) -> bytes:
     first, *rest = statement.split("?")
-    return (first + "".join(f"${number}{text}" for number, text in zip(count(1), rest))).encode()
+    return (first + "".join(f"${number}{text}" for number, text in enumerate(rest, 1))).encode()
+
+
+def _for_procedure(statement: Statement) -> Statement:
+    """`kernos_commit` gives a statement its parameters as one JSON array, so no value is ever part of a text."""
+    first, *rest = statement[0].split("?")
+    places = ["NULL" if value is None else _TYPES[type(value)] % at for at, value in enumerate(statement[1])]
+    return first + "".join(place + text for place, text in zip(places, rest, strict=True)), statement[1]

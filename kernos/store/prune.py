@@ -1,7 +1,7 @@
 """Dropping old runs, whole. Revocations are kept for ever, and usage until its remit is known to have expired."""
 
 from collections.abc import Sequence
-from functools import partial
+from contextlib import suppress
 from itertools import islice
 
 import msgspec
@@ -9,10 +9,13 @@ import msgspec
 from kernos.remit.keys import PrivateKey
 from kernos.store import ledger
 from kernos.store.checkpoint import Checkpoint
-from kernos.store.database import Database, Sql
+from kernos.store.counters import REVOKED
+from kernos.store.database import Change, Database, Moved, Sql
 from kernos.store.ledger import RESERVED, SYSTEM_RUN, Event
 
-_BATCH = 100
+_RUNS_A_CLAIM = 100
+_EVENTS_A_CHANGE = 250
+"""Deleting takes room in the log, of which a full disk has little."""
 
 
 class Pruned(msgspec.Struct):
@@ -21,18 +24,25 @@ class Pruned(msgspec.Struct):
 
 
 def prune(database: Database, now: float, older_than: float, key: PrivateKey | None, dry_run: bool = False) -> Pruned:
-    pruned, before = Pruned(), now - older_than
-    due = (run for run in ledger.runs(database) if _finished(database.read, run, before, now))
-    while batch := list(islice(due, _BATCH)):
-        if dry_run:
-            heads = [head for run in batch if (head := ledger.head(database.read, run))]
-        else:
-            heads = database.write(partial(_drop, batch, before, now, key), (*batch, SYSTEM_RUN))
-        pruned.runs += len(heads)
-        pruned.events += sum(head.seq for head in heads)
-    if not dry_run:
+    before = now - older_than
+    due = (head for run in ledger.runs(database) if (head := _finished(database.read, run, before, now)))
+    if dry_run:
+        return _counted([head.seq for head in due])
+    dropped: list[int] = []
+    with database.reclaiming():
+        while heads := list(islice(due, _RUNS_A_CLAIM)):
+            # If one of these runs has come back to life, the others are left for the next time.
+            with suppress(Moved):
+                _claim(database, heads, now, key)
+                for head in heads:
+                    _drop(database, head)
+                    dropped.append(head.seq)
         _forget_remits(database, before, now)
-    return pruned
+    return _counted(dropped)
+
+
+def _counted(lengths: Sequence[int]) -> Pruned:
+    return Pruned(len(lengths), sum(lengths))
 
 
 def _finished(sql: Sql, run: str, before: float, now: float) -> Event | None:
@@ -44,28 +54,39 @@ def _finished(sql: Sql, run: str, before: float, now: float) -> Event | None:
     return None if sql(live, (now, run)) else head
 
 
-def _drop(runs: Sequence[str], before: float, now: float, key: PrivateKey | None, sql: Sql) -> list[Event]:
-    heads = [head for run in runs if (head := _finished(sql, run, before, now))]
-    # Written first: SQLite would otherwise hand out the ids of the newest dropped events again.
-    claim = Checkpoint("pruned", now, {head.run: (head.seq, head.hash) for head in heads})
-    ledger.append(sql, SYSTEM_RUN, "store.pruned", claim.signed(key))
+def _unless_longer(change: Change, run: str, seq: int) -> Change:
+    change.locks.append(run)
+    change.unless("SELECT 1 FROM events WHERE run = ? AND seq > ?", run, seq)
+    return change
+
+
+def _claim(database: Database, heads: Sequence[Event], now: float, key: PrivateKey | None) -> None:
+    """Written first: SQLite would otherwise hand out the ids of the newest dropped events again."""
+    change = Change()
     for head in heads:
-        sql("DELETE FROM effects WHERE decision IN (SELECT id FROM events WHERE run = ?)", (head.run,))
-        for table in ("approvals", "retries", "events"):
-            sql(f"DELETE FROM {table} WHERE run = ?", (head.run,))
-    return heads
+        _unless_longer(change, head.run, head.seq)
+    claim = Checkpoint("pruned", now, {head.run: (head.seq, head.hash) for head in heads})
+    change.append(SYSTEM_RUN, "store.pruned", claim.signed(key))
+    database.commit(change)
+
+
+def _drop(database: Database, head: Event) -> None:
+    """From the end, so that what an interruption leaves is still a chain."""
+    for last in range(head.seq, 0, -_EVENTS_A_CHANGE):
+        change, tail = _unless_longer(Change(durable=False), head.run, last), "FROM events WHERE run = ? AND seq > ?"
+        for table in ("approvals", "retries", "notes"):
+            change.write(f"DELETE FROM {table} WHERE run = ?", head.run)
+        for deletion in (f"DELETE FROM effects WHERE decision IN (SELECT id {tail})", f"DELETE {tail}"):
+            change.write(deletion, head.run, last - _EVENTS_A_CHANGE)
+        database.commit(change)
 
 
 def _forget_remits(database: Database, before: float, now: float) -> None:
     """A descendant never outlives its ancestor, so nothing live is charged to a remit that has expired."""
-
-    def forget(trees: Sequence[str], sql: Sql) -> None:
-        for tree in trees:
-            if not sql("SELECT 1 FROM remits WHERE tree = ? AND exp > ? LIMIT 1", (tree, now)):
-                sql("DELETE FROM usage WHERE revoked = 0 AND rid IN (SELECT rid FROM remits WHERE tree = ?)", (tree,))
-                sql("DELETE FROM remits WHERE tree = ?", (tree,))
-
-    unused = database.read("SELECT tree FROM remits WHERE exp <= ? EXCEPT SELECT tree FROM events", (before,))
-    for start in range(0, len(unused), _BATCH):
-        trees = [tree for (tree,) in unused[start : start + _BATCH]]
-        database.write(partial(forget, trees), trees)
+    for (tree,) in database.read("SELECT tree FROM remits WHERE exp <= ? EXCEPT SELECT tree FROM events", (before,)):
+        change, its_remits = Change(tree, durable=False), "FROM remits WHERE tree = ?"
+        change.unless(f"SELECT 1 {its_remits} AND exp > ?", tree, now)
+        change.write(f"DELETE FROM counters WHERE name <> '{REVOKED}' AND rid IN (SELECT rid {its_remits})", tree)
+        change.write(f"DELETE {its_remits}", tree)
+        with suppress(Moved):
+            database.commit(change)

@@ -1,9 +1,22 @@
 """The tables, as the steps that build them. A released step never changes; a new format is a new step."""
 
+from collections.abc import Callable
+from decimal import Decimal
+
+import msgspec
+
 from kernos.errors import ConfigError
 from kernos.store.database import Sql
 
-_STEPS = (
+
+def _move_amounts(sql: Sql) -> None:
+    """In Python, since SQLite's JSON functions would round them."""
+    for rid, amounts in sql("SELECT rid, amounts FROM usage WHERE amounts <> '{}'", ()):
+        for kind, total in msgspec.json.decode(amounts, type=dict[str, Decimal]).items():
+            sql("INSERT INTO counters VALUES (?,?,?)", (rid, f"amount:{kind}", str(total)))
+
+
+_STEPS: tuple[tuple[str | Callable[[Sql], None], ...], ...] = (
     (
         """CREATE TABLE events (
             id {serial} PRIMARY KEY, run TEXT NOT NULL, seq BIGINT NOT NULL, at BIGINT NOT NULL, kind TEXT NOT NULL,
@@ -40,6 +53,28 @@ _STEPS = (
         "CREATE INDEX sessions_by_person ON sessions (person, opened_at)",
         "CREATE INDEX sessions_by_end ON sessions (expires_at)",
     ),
+    (
+        """CREATE TABLE counters (
+            rid TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (rid, name)) {clustered}""",
+        *(
+            f"INSERT INTO counters SELECT rid, '{name}', CAST({name} AS TEXT) FROM usage WHERE {name} <> '0'"
+            for name in ("revoked", "calls", "tokens", "usd")
+        ),
+        _move_amounts,
+        "DROP TABLE usage",
+        "CREATE TABLE notes (key TEXT PRIMARY KEY, run TEXT NOT NULL, body TEXT NOT NULL)",
+        "CREATE INDEX notes_by_run ON notes (run)",
+        "INSERT INTO notes SELECT key, run, decision FROM retries WHERE call = ''",
+        "DELETE FROM retries WHERE call = ''",
+        "ALTER TABLE retries ADD event BIGINT NOT NULL DEFAULT 0",
+        "ALTER TABLE retries ADD repeated INTEGER NOT NULL DEFAULT 0",
+        # From `ev_<id>_<12 digits of its hash>`.
+        "UPDATE retries SET event = CAST(substr({decision_id}, 4, length({decision_id}) - 16) AS BIGINT)",
+        """CREATE TABLE turns (
+            tree TEXT NOT NULL, ticket BIGINT NOT NULL, until BIGINT NOT NULL,
+            PRIMARY KEY (tree, ticket)) {clustered}""",
+        "{procedures}",
+    ),
 )
 VERSION = len(_STEPS)
 
@@ -52,10 +87,13 @@ def version(sql: Sql) -> int:
     return found
 
 
-def migrate(sql: Sql, serial: str) -> None:
+def migrate(sql: Sql, **dialect: str) -> None:
     """Bring the store up to date. The caller holds a transaction that shuts out other migrations."""
     sql("CREATE TABLE IF NOT EXISTS kernos_schema (version INTEGER PRIMARY KEY)", ())
     for number in range(version(sql), VERSION):
         for statement in _STEPS[number]:
-            sql(statement.format(serial=serial), ())
+            if callable(statement):
+                statement(sql)
+            else:
+                sql(statement.format(**dialect), ())
         sql("INSERT INTO kernos_schema VALUES (?)", (number + 1,))

@@ -3,64 +3,124 @@
 import os
 import sqlite3
 import threading
-import weakref
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from decimal import Decimal
 from pathlib import Path
 from random import random
 from time import monotonic, sleep
 from typing import Any
 
+from kernos import deadline
 from kernos.errors import ConfigError
+from kernos.forks import keep_from_forks
 from kernos.store import schema
-from kernos.store.database import PATIENCE, Database, Result, Sql, StoreUnavailable, WouldWait
+from kernos.store.counters import exact
+from kernos.store.database import PATIENCE, Change, Database, Moved, StoreUnavailable, event_name, link
+from kernos.store.disk import LOG_LIMIT, Disk
 
-_RETURNING = " RETURNING id"
-_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "temp_store=MEMORY", "wal_autocheckpoint=4000")
+_PRAGMAS = (
+    *("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "temp_store=MEMORY"),
+    *("wal_autocheckpoint=0", f"journal_size_limit={LOG_LIMIT}"),
+)
+_DIALECT = {
+    "serial": "INTEGER",
+    "clustered": "WITHOUT ROWID",
+    "decision_id": "json_extract(decision, '$.decision_id')",
+    "procedures": "",
+}
+_HEAD = "SELECT seq, hash FROM events WHERE run = ? ORDER BY seq DESC LIMIT 1"
+_APPEND = "INSERT INTO events (run, seq, at, kind, reason, tree, body, hash) VALUES (?,?,?,?,?,?,?,?)"
+_PAGES_A_STEP, _REBUILT_PAGES = 500, 2**16
 
 
 class SqliteDatabase(Database):
     """One connection a process: SQLite lets only one write at a time anyway."""
 
     def __init__(self, path: Path) -> None:
-        self._path = str(path)
-        self.own_files = tuple(Path(f"{path.resolve()}{end}") for end in ("", "-wal", "-shm", "-journal"))
+        super().__init__()
+        self._path, self._disk = str(path), Disk(path)
+        self.own_files = self._disk.files
         self._lock = threading.RLock()
         self._cursor: sqlite3.Cursor | None = None
         self._inode: int | None = None
         self._modified = 0
-        self._closed = False
         self._durable = False
-        _databases.add(self)
+        keep_from_forks(self)
 
-    def write(
-        self, work: Callable[[Sql], Result], locks: Sequence[str], *, durable: bool = True, wait: bool = True
-    ) -> Result:
-        if durable and not wait:
-            raise WouldWait
-        self._take_turn(wait)
+    def commit(self, change: Change) -> str:
+        if change.durable:
+            deadline.about_to_block()
+        self._take_turn()
         try:
             cursor = self._connected()
-            if durable != self._durable:
-                cursor.execute("PRAGMA synchronous=FULL" if durable else "PRAGMA synchronous=NORMAL")
-                self._durable = durable
-            return self._transaction(cursor, work, wait)
+            if self._disk.log_is_long():
+                self._checkpoint(cursor)
+            if change.durable != self._durable:
+                cursor.execute("PRAGMA synchronous=FULL" if change.durable else "PRAGMA synchronous=NORMAL")
+                self._durable = change.durable
+            with cursor.connection:
+                return _apply(_patiently(cursor, "BEGIN IMMEDIATE"), change)
         except (sqlite3.Error, OSError) as error:
             raise self._failed(error) from None
         finally:
             self._lock.release()
 
-    def read(self, statement: str, parameters: Sequence[Any] = (), *, wait: bool = True) -> list[Any]:
-        self._take_turn(wait)
+    def read(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        self._take_turn()
         try:
-            return _patiently(self._connected(), statement, parameters, wait).fetchall()
+            return _patiently(self._connected(), statement, parameters).fetchall()
         except (sqlite3.Error, OSError) as error:
             raise self._failed(error) from None
         finally:
             self._lock.release()
+
+    def check_room(self) -> None:
+        if self._disk.is_full():
+            raise StoreUnavailable("the store's disk is full; `kernos store prune` frees space")
+
+    @contextmanager
+    def reclaiming(self) -> Iterator[None]:
+        with self._disk.reserve_released():
+            # Some builds write zeros over every page that is freed, which takes as much room as is being made.
+            self.read("PRAGMA secure_delete=FAST")
+            yield
+            ((free,),), ((pages,),) = self.read("PRAGMA freelist_count"), self.read("PRAGMA page_count")
+            if self.read("PRAGMA auto_vacuum") != [(0,)]:
+                for _ in range(0, free, _PAGES_A_STEP):
+                    self._tidy(f"PRAGMA incremental_vacuum({_PAGES_A_STEP})")
+            elif pages - free <= min(free, _REBUILT_PAGES):
+                # A file of format 1 can shrink only once it is rebuilt, which takes room and shuts writers out.
+                with suppress(StoreUnavailable):
+                    self._tidy("PRAGMA auto_vacuum=INCREMENTAL; VACUUM")
+
+    def _tidy(self, script: str) -> None:
+        with self._lock:
+            try:
+                cursor = self._connected()
+                cursor.executescript(f"PRAGMA busy_timeout={PATIENCE * 1000:.0f}; {script}; PRAGMA busy_timeout=0")
+                self._checkpoint(cursor)
+            except (sqlite3.Error, OSError) as error:
+                raise self._failed(error) from None
+
+    def _checkpoint(self, cursor: sqlite3.Cursor) -> None:
+        """Copy the log into the file, so that the next commit starts the log afresh and cuts it to size.
+
+        Before 3.51.3 SQLite can lose commits if one restarts the log just as another connection begins a checkpoint.
+        So none is automatic, and this one runs on a second connection while the first shuts every writer out.
+        """
+        deadline.about_to_block()
+        with cursor.connection, closing(self._open()) as second:
+            _patiently(cursor, "BEGIN IMMEDIATE")
+            _patiently(second.cursor(), "PRAGMA fullfsync=ON")
+            _, written, copied = _patiently(second.cursor(), "PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+        if copied < written:
+            # A reader still needs the log.
+            self._disk.look_later(0.25)
+        self._disk.keep_reserve()
 
     def close(self) -> None:
-        self._closed = True
+        super().close()
         self._disconnect()
 
     def _disconnect(self) -> None:
@@ -70,31 +130,16 @@ class SqliteDatabase(Database):
                 with suppress(sqlite3.Error):
                     cursor.connection.close()
 
-    def _take_turn(self, wait: bool) -> None:
-        if (wait or self._cursor) and self._lock.acquire(False):
-            return
-        if not wait:
-            raise WouldWait
-        if not self._lock.acquire(timeout=PATIENCE):
-            raise StoreUnavailable(f"the store stayed busy for {PATIENCE:g} seconds")
+    @contextmanager
+    def while_forking(self) -> Iterator[None]:
+        """A child would think that it holds the parent's file locks, and writes could then be lost."""
+        with self._lock:
+            self._disconnect()
+            yield
 
-    def _transaction(self, cursor: sqlite3.Cursor, work: Callable[[Sql], Result], wait: bool) -> Result:
-        execute = cursor.execute
-
-        def sql(statement: str, parameters: Sequence[Any]) -> list[Any]:
-            # SQLite builds a temporary table for RETURNING, which costs more than the insert.
-            if statement.endswith(_RETURNING):
-                return [(execute(statement[: -len(_RETURNING)], parameters).lastrowid,)]
-            return execute(statement, parameters).fetchall()
-
-        try:
-            _patiently(cursor, "BEGIN IMMEDIATE", (), wait)
-            result = work(sql)
-            execute("COMMIT")
-        except BaseException:
-            cursor.connection.rollback()
-            raise
-        return result
+    def _take_turn(self) -> None:
+        if not (self._lock.acquire(False) or self._lock.acquire(timeout=max(0, deadline.ends(PATIENCE) - monotonic()))):
+            raise StoreUnavailable("the store stayed busy for too long")
 
     def _failed(self, error: Exception) -> StoreUnavailable:
         self._disconnect()
@@ -111,6 +156,7 @@ class SqliteDatabase(Database):
                     self._modified = found.st_mtime_ns
                 return self._cursor
             self._disconnect()
+        deadline.about_to_block()
         self._cursor = self._connect()
         return self._cursor
 
@@ -134,76 +180,64 @@ class SqliteDatabase(Database):
             with suppress(FileExistsError):
                 path.touch(0o600, exist_ok=False)
         inode = path.stat().st_ino
-        connection = sqlite3.connect(
-            f"{path.as_uri()}?mode=rw", uri=True, timeout=0, isolation_level=None, check_same_thread=False
-        )
+        connection = self._open()
+        connection.create_function("kernos_sum", 2, lambda a, b: str(exact.add(Decimal(a), Decimal(b))))
+        connection.create_function("kernos_compare", 2, lambda a, b: int(Decimal(a).compare(Decimal(b))))
         cursor = connection.cursor()
+
+        def sql(statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
+            return _patiently(cursor, statement, parameters).fetchall()
+
         try:
-            tables = {name for (name,) in _patiently(cursor, "SELECT name FROM sqlite_master").fetchall()}
+            tables = {name for (name,) in sql("SELECT name FROM sqlite_master")}
             if "kernos_schema" not in tables and not first:
                 raise sqlite3.DatabaseError("it has been emptied")
             if "kernos_schema" not in tables and tables:
                 raise ConfigError(f"store: {path} is another program's database; name a file of Kernos's own")
-            for pragma in _PRAGMAS:
-                _patiently(cursor, f"PRAGMA {pragma}").fetchall()
-            if not tables or schema.version(lambda *query: _patiently(cursor, *query).fetchall()) < schema.VERSION:
-                self._transaction(cursor, lambda sql: schema.migrate(sql, "INTEGER"), True)
+            for pragma in _PRAGMAS if tables else ("auto_vacuum=INCREMENTAL", *_PRAGMAS):
+                sql(f"PRAGMA {pragma}")
+            if not tables or schema.version(sql) < schema.VERSION:
+                with connection:
+                    sql("BEGIN IMMEDIATE")
+                    schema.migrate(sql, **_DIALECT)
         except BaseException:
             connection.close()
             raise
         self._inode, self._durable = inode, True
+        self._disk.keep_reserve()
         return cursor
 
-    def before_fork(self) -> None:
-        """A child would think that it holds the parent's file locks, and writes could then be lost."""
-        self._lock.acquire()
-        self._disconnect()
-
-    def after_fork(self, child: bool) -> None:
-        if child:
-            self._lock = threading.RLock()
-        else:
-            self._lock.release()
+    def _open(self) -> sqlite3.Connection:
+        name = f"{Path(self._path).as_uri()}?mode=rw"
+        return sqlite3.connect(name, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
 
 
-def _patiently(
-    cursor: sqlite3.Cursor, statement: str, parameters: Sequence[Any] = (), wait: bool = True
-) -> sqlite3.Cursor:
+def _apply(cursor: sqlite3.Cursor, change: Change) -> str:
+    execute, name = cursor.execute, ""
+    for condition in change.conditions:
+        if execute(*condition).fetchall():
+            raise Moved
+    if change.time_left() <= 0:
+        raise Moved
+    for run, *rest in change.events:
+        seq, previous = execute(_HEAD, (run,)).fetchone() or (0, "")
+        hash = link(previous, run, seq + 1, *rest)  # type: ignore[arg-type]
+        name = event_name(execute(_APPEND, (run, seq + 1, *rest, hash)).lastrowid or 0, hash)
+    for write in change.writes:
+        execute(*write)
+    return name
+
+
+def _patiently(cursor: sqlite3.Cursor, statement: str, parameters: Sequence[Any] = ()) -> sqlite3.Cursor:
     """SQLite's own busy handler sleeps for up to 100 ms, which starves a process among busy neighbours."""
-    deadline, pause = None, 0.00005
+    ends, pause = None, 0.00005
     while True:
         try:
             return cursor.execute(statement, parameters)
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                 raise
-            if not wait:
-                raise WouldWait from None
-            deadline = deadline or monotonic() + PATIENCE
-            if monotonic() > deadline:
+            if monotonic() > (ends := ends or deadline.ends(PATIENCE)):
                 raise
         sleep(pause * (0.5 + random()))
         pause = min(2 * pause, 0.002)
-
-
-_databases: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
-_forking = threading.local()
-_one_fork = threading.Lock()
-
-
-def _before_fork() -> None:
-    _one_fork.acquire()
-    _forking.held = list(_databases)
-    for database in _forking.held:
-        database.before_fork()
-
-
-def _after_fork(child: bool) -> None:
-    while _forking.held:
-        _forking.held.pop().after_fork(child)
-    _one_fork.release()
-
-
-os.register_at_fork(
-    before=_before_fork, after_in_parent=lambda: _after_fork(False), after_in_child=lambda: _after_fork(True)
-)

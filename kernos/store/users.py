@@ -4,6 +4,7 @@ import re
 import secrets
 import string
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -12,13 +13,12 @@ from kernos.documents import digest, to_json
 from kernos.errors import Refused
 from kernos.remit.claims import ID_PATTERN
 from kernos.store import ledger
-from kernos.store.database import Database, Sql
+from kernos.store.database import Change, Database, Moved, Sql
 
 TOKEN_PREFIX = "kusr1."
 MAX_SESSIONS = 20
 """For each person. A further sign-in ends the oldest."""
 
-_LOCKS = (ledger.SYSTEM_RUN,)
 _COLUMNS = "id, roles, operator, expires_at"
 
 
@@ -43,26 +43,30 @@ def add(database: Database, person: Person, now: float, via: str) -> str:
     token = TOKEN_PREFIX + "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(43))
     row = (person.id, to_json(person.roles).decode(), int(person.operator), person.expires_at, _digest(token), now)
 
-    def commit(sql: Sql) -> None:
-        if sql("SELECT 1 FROM users WHERE id = ?", (person.id,)):
-            raise Refused("user_exists", f"{person.id} has a credential; to replace it, `kernos users remove` it first")
-        sql(f"INSERT INTO users ({_COLUMNS}, token, added_at) VALUES (?,?,?,?,?,?)", row)
-        ledger.append(sql, ledger.SYSTEM_RUN, "user.added", msgspec.structs.replace(person, via=via))
-
-    database.write(commit, _LOCKS)
+    change = Change()
+    change.unless("SELECT 1 FROM users WHERE id = ?", person.id)
+    change.append(ledger.SYSTEM_RUN, "user.added", msgspec.structs.replace(person, via=via))
+    change.write(f"INSERT INTO users ({_COLUMNS}, token, added_at) VALUES (?,?,?,?,?,?)", *row)
+    try:
+        database.commit(change)
+    except Moved:
+        replace = "to replace it, `kernos users remove` it first"
+        raise Refused("user_exists", f"{person.id} has a credential; {replace}") from None
     return token
 
 
 def remove(database: Database, id: str, via: str) -> None:
     """End the person's token and every session of theirs, however it was opened."""
-
-    def commit(sql: Sql) -> None:
-        deletions = ("DELETE FROM users WHERE id = ? RETURNING 1", "DELETE FROM sessions WHERE person = ? RETURNING 1")
-        if not is_name(id) or not any([sql(deletion, (id,)) for deletion in deletions]):  # noqa: C419 - both must run
-            raise Refused("user_not_found", "nobody has this id; `kernos users list` shows them all")
-        ledger.append(sql, ledger.SYSTEM_RUN, "user.removed", {"id": id, "via": via})
-
-    database.write(commit, _LOCKS)
+    change, places = Change(), ("FROM users WHERE id = ?", "FROM sessions WHERE person = ?")
+    change.unless(f"SELECT 1 WHERE NOT EXISTS (SELECT 1 {places[0]} UNION ALL SELECT 1 {places[1]})", id, id)
+    change.append(ledger.SYSTEM_RUN, "user.removed", {"id": id, "via": via})
+    for place in places:
+        change.write(f"DELETE {place}", id)
+    with suppress(Moved):
+        if is_name(id):
+            database.commit(change)
+            return
+    raise Refused("user_not_found", "nobody has this id; `kernos users list` shows them all")
 
 
 def listed(sql: Sql) -> list[Person]:
@@ -77,16 +81,16 @@ def by_token(sql: Sql, token: str, now: float) -> Person | None:
 def open_session(database: Database, person: Person, token: str, secret: str, now: float, lifetime: float) -> None:
     """The session lasts no longer than `token`, the credential that identified the person."""
     row = (_digest(secret), person.id, to_json(person).decode(), now, min(now + lifetime, person.expires_at or 2**53))
-
-    def commit(sql: Sql) -> None:
+    change = Change(ledger.SYSTEM_RUN)
+    if token.startswith(TOKEN_PREFIX):
         # A removal may have come in between.
-        if token.startswith(TOKEN_PREFIX) and by_token(sql, token, now) is None:
-            return
-        sql("INSERT INTO sessions VALUES (?,?,?,?,?)", row)
-        newest = f"SELECT digest FROM sessions WHERE person = ? ORDER BY opened_at DESC LIMIT {MAX_SESSIONS}"
-        sql(f"DELETE FROM sessions WHERE person = ? AND digest NOT IN ({newest})", (person.id, person.id))
-
-    database.write(commit, _LOCKS)
+        change.unless("SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM users WHERE token = ?)", _digest(token))
+    change.write("INSERT INTO sessions VALUES (?,?,?,?,?)", *row)
+    newest = f"SELECT digest FROM sessions WHERE person = ? ORDER BY opened_at DESC LIMIT {MAX_SESSIONS}"
+    change.write(f"DELETE FROM sessions WHERE person = ? AND digest NOT IN ({newest})", person.id, person.id)
+    change.write("DELETE FROM sessions WHERE expires_at <= ?", now)
+    with suppress(Moved):
+        database.commit(change)
 
 
 def by_session(sql: Sql, secret: str, now: float) -> Person | None:
@@ -95,11 +99,9 @@ def by_session(sql: Sql, secret: str, now: float) -> Person | None:
 
 
 def close_session(database: Database, secret: str) -> None:
-    database.write(lambda sql: sql("DELETE FROM sessions WHERE digest = ?", (_digest(secret),)), _LOCKS)
-
-
-def drop_ended_sessions(database: Database, now: float) -> None:
-    database.write(lambda sql: sql("DELETE FROM sessions WHERE expires_at <= ?", (now,)), _LOCKS, durable=False)
+    change = Change(ledger.SYSTEM_RUN)
+    change.write("DELETE FROM sessions WHERE digest = ?", _digest(secret))
+    database.commit(change)
 
 
 def _digest(secret: str) -> str:

@@ -2,37 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
+from kernos import deadline
+from kernos.api import Reach
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
 from kernos.settings import Settings
 
 MAX_VALUES = 10_000
-
-
-class Place(NamedTuple):
-    """A file or folder that a call touches."""
-
-    path: str
-    """With every symlink resolved, unless it is on another machine."""
-    tree: bool
-    """Whether all that lies below it is touched too."""
-    writes: bool
-    local: bool = True
-
-
-class Reach(NamedTuple):
-    """All that a call touches."""
-
-    scopes: tuple[str, ...] = ()
-    write_scopes: tuple[str, ...] = ()
-    """The scopes that are written. Any at all make the call a write."""
-    targets: tuple[str, ...] = ()
-    """Canonical paths and URLs."""
-    places: tuple[Place, ...] = ()
-    link_scopes: tuple[str, ...] = ()
-    """For a write that names a symlink, the link's own folder. It is needed too, but is no target of the call."""
 
 
 def combined(reaches: Iterable[Reach]) -> Reach:
@@ -87,6 +65,10 @@ class ArgumentDeriver(Deriver):
             return self.reach(value, writes)
         if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
             check_count(len(value))
-            return combined([self.reach(item, writes) for item in dict.fromkeys(value)])
+            reaches = []
+            for item in dict.fromkeys(value):
+                deadline.check()
+                reaches.append(self.reach(item, writes))
+            return combined(reaches)
         fault = "is missing" if value is None else "must be a text or a non-empty list of texts"
         raise Refused("args_invalid", f"the argument {self.arg!r} {fault}")

@@ -33,6 +33,8 @@ _RUNS: dict[str, type[Run]] = {
     "fs.write": WriteRun,
     "shell": ShellRun,
 }
+ARGUMENTS_ONLY = (SqlDeriver, TemplateDeriver, UrlDeriver)
+"""These touch no file and no network. Any other deriver is kept off an event loop."""
 _registered: dict[str, type[Deriver]] = {}
 
 

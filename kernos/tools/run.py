@@ -5,9 +5,10 @@ from typing import Any, ClassVar
 
 from pydantic import ByteSize, Field
 
+from kernos.api import Reach
 from kernos.remit.claims import Claims
 from kernos.settings import Duration, Settings
-from kernos.tools.deriver import Deriver, Reach
+from kernos.tools.deriver import Deriver
 
 TEXT = {"type": "string"}
 
@@ -20,7 +21,7 @@ class Run(Settings):
     max_output: ByteSize = Field(ByteSize(1024 * 1024), gt=0)
 
     executor: ClassVar[str]
-    """`module:function`, called with the host, the intent and these settings. It is loaded on first use."""
+    """`module:function`, called with the Kernel, the intent and these settings. It is loaded on first use."""
     writes: ClassVar[bool] = False
     """Whether it always writes. Any other is held to reading unless its tool says that it writes."""
 

@@ -9,11 +9,13 @@ from typing import Any
 
 from pydantic import field_validator
 
+from kernos.api import Reach
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
 from kernos.remit.patterns import HOST_SCOPE, normalised
-from kernos.tools.deriver import Deriver, Reach, Underivable, check_count
+from kernos.tools.deriver import Deriver, Underivable, check_count
 
+_MOST_TEXT = 2 * 2**20
 _FIELD = re.compile(r"\{([^{}]+)\}")
 _VALUE = re.compile(r"[^:*\x00-\x1f\x7f]{1,1024}")
 _NAME = re.compile(r"[\w-]{1,255}(\.[\w-]{1,255}){0,32}")
@@ -39,7 +41,9 @@ class TemplateDeriver(Deriver):
 
     def derive(self, args: Mapping[str, Any], writes: bool, remit: Claims) -> Reach:
         choices = [self._values(name, args.get(name)) for name in self._names]
-        check_count(prod(map(len, choices)))
+        check_count(count := prod(map(len, choices)))
+        if sum(count // len(texts) * sum(map(len, texts)) for texts in choices) > _MOST_TEXT:
+            raise Refused("request_too_large", "the call's scopes would be longer than the limit of 2 MiB")
         scopes = tuple({self._fill(dict(zip(self._names, values, strict=True))): None for values in product(*choices)})
         return Reach(scopes, scopes if writes else ())
 

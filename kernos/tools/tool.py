@@ -4,9 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from kernos.api import Reach
+from kernos.deadline import about_to_block
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
-from kernos.tools.deriver import Reach, Underivable, combined
+from kernos.tools.deriver import Underivable, check_count, combined
+from kernos.tools.kinds import ARGUMENTS_ONLY
 from kernos.tools.schema import compile_schema
 from kernos.tools.spec import ToolSpec
 
@@ -30,11 +33,15 @@ class Tool:
         self._checks = [compile_schema(schema) for schema in schemas if schema is not None]
         # An executor acts on the first target, so its own deriver leads.
         self._derivers = sorted(spec.scopes, key=lambda deriver: not run.fits(deriver)) if run else spec.scopes
+        self._may_block = bool(run) or not all(type(deriver) in ARGUMENTS_ONLY for deriver in spec.scopes)
+        self.cost = {name: figure for name, figure in spec.cost if figure}
         own_scope = (f"{self.connector}:tool:{name}",)
         self._own_reach = Reach(own_scope, own_scope if spec.writes else ())
 
     def reach(self, args: dict[str, Any], remit: Claims) -> Reach:
         """What the call touches, or `Refused`: args_invalid, scope_underivable or request_too_large."""
+        if self._may_block:
+            about_to_block()
         for check in self._checks:
             check(args)
         if self.spec.amount is not None:
@@ -56,6 +63,7 @@ class Tool:
         if faults:
             raise min(faults, key=lambda fault: isinstance(fault, Underivable))
         reach = reaches[0] if len(reaches) == 1 else combined(reaches or [self._own_reach])
+        check_count(max(len(reach.targets), len(reach.scopes) // 2))
         if reach.link_scopes:
             more = tuple(scope for scope in reach.link_scopes if scope not in reach.scopes)
             return reach._replace(scopes=reach.scopes + more, write_scopes=reach.write_scopes + more, link_scopes=more)

@@ -11,7 +11,7 @@ from kernos.authoring.flips import Differences
 from kernos.authoring.judge import Judge
 from kernos.authoring.replay import replay
 from kernos.authoring.subject import Subject
-from kernos.core.ruling import Ruling
+from kernos.decision.ruling import Ruling
 from kernos.policy.bundle.archive import pack
 from tests.support.authoring import PAYMENTS, candidate, pay
 from tests.support.site import CLAIMS, FINANCE

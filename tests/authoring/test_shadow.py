@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from kernos.core import shadow
+from kernos.decision import shadow
 from tests.support.authoring import PAYMENTS, candidate, pay
 
 

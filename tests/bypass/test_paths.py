@@ -80,11 +80,11 @@ def test_a_link_that_is_swapped_in_redirects_nothing(world, kernel, monkeypatch,
     (world.work / "inner").mkdir()
     (world.work / "inner/diary").write_text("harmless")
     args, key = {"path": f"{world.work}/inner/diary", **more}, (world.site.folder / "issuer.key").read_text()
-    capability, consume = kernel.decide(world.token, tool, args).require(), kernel.consume_held
+    capability, consume = kernel.decide(world.token, tool, args).require(), kernel._consume
     if moment == "after the decision":
         swap(world)
     else:
-        monkeypatch.setattr(kernel, "consume_held", lambda *held: (consume(*held), swap(world))[0])
+        monkeypatch.setattr(kernel, "_consume", lambda *held: (consume(*held), swap(world))[0])
     with pytest.raises(Refused, match=r"capability_mismatch|protected_target"):
         execute(kernel, capability, tool, args)
     assert (world.site.folder / "issuer.key").read_text() == key
@@ -94,8 +94,8 @@ def test_a_write_that_is_refused_at_the_last_moment_makes_no_folder(world, kerne
     args = {"path": f"{world.work}/link/new/file", "content": "x"}
     (world.work / "first").mkdir()
     (world.work / "link").symlink_to("first")
-    capability, consume = kernel.decide(world.token, "free.write", args).require(), kernel.consume_held
-    monkeypatch.setattr(kernel, "consume_held", lambda *held: (consume(*held), (world.work / "link").unlink())[0])
+    capability, consume = kernel.decide(world.token, "free.write", args).require(), kernel._consume
+    monkeypatch.setattr(kernel, "_consume", lambda *held: (consume(*held), (world.work / "link").unlink())[0])
     with pytest.raises(Refused, match="capability_mismatch"):
         execute(kernel, capability, "free.write", args)
     assert list(world.work.rglob("*")) == [world.work / "first"]

@@ -110,7 +110,7 @@ def test_the_ledger_verifies_against_a_checkpoint(site):
     verify = ("events", "verify", "--checkpoint", "checkpoint.json")
     assert site.run(*verify).returncode == 0
     with site.kernel() as kernel:
-        kernel.database.write(lambda sql: sql("DELETE FROM events WHERE run = 'run_cut'", ()), [])
+        kernel.database.read("DELETE FROM events WHERE run = 'run_cut'")
     assert (site.run(*verify).returncode, "run_cut" in site.run(*verify).stdout) == (1, True)
 
 

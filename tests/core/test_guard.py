@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from kernos import ConfigError, Done, EffectFailed, NotAllowed, Refused, acting
-from kernos.tools.redaction import REDACTED, redacted
+from kernos.effects.redaction import REDACTED, redacted
 from tests.support.site import FINANCE
 
 

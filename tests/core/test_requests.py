@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernos import AsyncKernel
-from kernos.core.request import read_arguments
+from kernos.decision.request import read_arguments
 from kernos.store import audit, ledger
 
 GET = ("http.get", {"url": "https://api.example/"})
@@ -132,8 +132,7 @@ def test_nobody_writes_into_another_run(site, kernel):
 
 
 def test_a_flood_of_bad_tokens_keeps_only_the_newest(kernel, monkeypatch):
-    for module in (ledger, audit):
-        monkeypatch.setattr(module, "MAX_UNVERIFIED", 5)
+    monkeypatch.setattr(ledger, "CAP", 5)
     for _ in range(20):
         kernel.decide("junk", "clock.now", {"x": "y" * 10_000})
     kept = list(kernel.events(run=ledger.UNVERIFIED_RUN))

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from kernos.core import floor
-from kernos.tools.deriver import Place
+from kernos.api import Place
+from kernos.tools.files import floor
 from tests.support.site import TOOLS
 
 
@@ -62,4 +62,4 @@ def test_a_tree_too_large_to_check_is_refused(walk, monkeypatch):
 
 def test_many_places_are_checked_in_batches_and_keep_their_order(place):
     places = [Place(f"/data/{n}/{'.env' if n % 700 == 0 else 'a'}", False, False) for n in range(2500)]
-    assert floor.protected_among(place[1].policy.engine, places, int(place[1].clock())) == places[::700]
+    assert place[1].floor().among(places) == places[::700]

@@ -24,7 +24,7 @@ def kernel(new_site, new_store):
 
 
 def tamper(kernel, statement):
-    kernel.database.write(lambda sql: sql(statement, ()), ["test"])
+    kernel.database.read(statement)
 
 
 def faults(kernel, checkpoint):

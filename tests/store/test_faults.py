@@ -131,7 +131,7 @@ def test_a_kernel_starts_on_a_corrupt_file_and_leaves_it_alone(new_site):
 def test_a_newer_format_is_refused_by_name(new_site, new_store):
     site = new_site(store=new_store())
     with site.kernel() as kernel:
-        kernel.database.write(lambda sql: sql("INSERT INTO kernos_schema VALUES (99)", ()), ["test"])
+        kernel.database.read("INSERT INTO kernos_schema VALUES (99)")
     with pytest.raises(ConfigError, match="format 99"):
         site.kernel()
 

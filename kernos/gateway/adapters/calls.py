@@ -1,21 +1,19 @@
 """Deciding a model's tool calls so that each has its effect once, however often its run is resumed."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from kernos.api import Api, ApprovalRequest, Decision, Note, Request
 from kernos.async_kernel import AsyncKernel
-from kernos.core.decision import Decision
-from kernos.core.request import Request, read_arguments
+from kernos.decision.request import read_arguments
 from kernos.documents import digest, to_json
+from kernos.effects.decorator import acting_as
 from kernos.errors import ConfigError, Refused
-from kernos.gateway.adapters.notes import Note, Notes
 from kernos.gateway.forwarding import anchored, closed_check, usual_names
 from kernos.gateway.gate import Gate, is_held
-from kernos.guard import acting_as
-from kernos.kernel import Kernel
-from kernos.store.approvals import ApprovalRequest
 
 
 class Proposal(NamedTuple):
@@ -39,7 +37,7 @@ class Decided(NamedTuple):
 
 
 class ToolCalls:
-    def __init__(self, kernel: Kernel | AsyncKernel, tools: Mapping[str, str] | None, audit_only: bool) -> None:
+    def __init__(self, kernel: Api | AsyncKernel, tools: Mapping[str, str] | None, audit_only: bool) -> None:
         self.gate = Gate(kernel, audit_only)
         self.kernel, self._ids = self.gate.kernel, dict(tools or {})
 
@@ -66,13 +64,15 @@ class ToolCalls:
             unknown = replace(context, tool=f"unmapped:{proposal.name}"[:200], args=proposal.args)
             return Decided(unknown, self.kernel.decide_request(unknown))
         try:
-            notes, proposed = Notes(self.kernel, context, proposal.call_id), read_arguments(proposal.args)
+            self.kernel.verify(context.remit_token)
+            proposed = read_arguments(proposal.args)
         except Refused:
             # The Kernel will find the same fault, and record it.
             faulty = replace(context, tool=tool, args=proposal.args)
             return Decided(faulty, self.kernel.decide_request(faulty))
 
-        note = notes.read()
+        noted = partial(self.kernel.note, context, proposal.call_id)
+        note = noted()
         edit = note.edited if note.proposed == proposed.digest else None
         args = self._complete(tool, proposal.schema, proposed.value if edit is None else edit)
         version = digest(to_json((proposal.call_id, tool, read_arguments(args).digest)))
@@ -80,12 +80,12 @@ class ToolCalls:
         decision = self.kernel.decide_request(request, audit_only=self.gate.audit_only)
 
         if decision.capability and not note.allowed_as:
-            note = notes.change(lambda now: replace(now, allowed_as=now.allowed_as or version))
+            note = noted(lambda now: replace(now, allowed_as=now.allowed_as or version))
             if note.allowed_as != version:
                 decision = self.kernel.decide_request(replace(request, idempotency_key=note.allowed_as))
         elif is_held(decision) and decision.approval_id not in (None, note.approval_id):
             held = Note(decision.approval_id, proposed.digest, edit)
-            notes.change(lambda now: replace(held, allowed_as=now.allowed_as))
+            noted(lambda now: replace(held, allowed_as=now.allowed_as))
         return Decided(request, decision, edit is not None)
 
     def holds(self, proposal: Proposal) -> bool:
@@ -105,7 +105,7 @@ class ToolCalls:
         return anchored(spec, defaults | args)
 
     def pending(self, call_id: str) -> ApprovalRequest:
-        approval_id = Notes(self.kernel, _context(), call_id).read().approval_id
+        approval_id = self.kernel.note(_context(), call_id).approval_id
         if approval_id is None:
             raise Refused("approval_not_found", "Kernos has not held this call under this remit and run")
         return self.kernel.approval(approval_id)
@@ -114,13 +114,13 @@ class ToolCalls:
         self, call_id: str, actor: Mapping[str, Any], reason: str, args: Mapping[str, Any] | None, via: str | None
     ) -> ApprovalRequest:
         """With `args`, the actor turns the proposed call down, and the edited one will be decided in its place."""
-        request, notes = self.pending(call_id), Notes(self.kernel, _context(), call_id)
-        edit, note = read_arguments(request.args if args is None else args), notes.read()
+        request, noted = self.pending(call_id), partial(self.kernel.note, _context(), call_id)
+        edit, note = read_arguments(request.args if args is None else args), noted()
         as_proposed = note.edited is None and edit.digest == note.proposed
         if args is None or as_proposed or edit.value in (request.args, note.edited):
             return self.kernel.approve(request.id, actor=actor, reason=reason, via=via)
         request = self.kernel.reject(request.id, actor=actor, reason=reason and f"Edited: {reason}", via=via)
-        notes.change(lambda now: replace(now, edited=edit.value))
+        noted(lambda now: replace(now, edited=edit.value))
         return request
 
     def reject(self, call_id: str, actor: Mapping[str, Any], reason: str, via: str | None) -> ApprovalRequest:

@@ -6,16 +6,14 @@ from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
+from kernos.api import Api, ApprovalRequest, EffectFailed
 from kernos.async_kernel import AsyncKernel
-from kernos.core.effect import EffectFailed
 from kernos.documents import to_json
+from kernos.effects.redaction import redacted
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.adapters import installed_by
 from kernos.gateway.adapters.calls import Decided, Proposal, ToolCalls
 from kernos.gateway.gate import WITHHELD, ToolFailed, is_held, maskable, wording
-from kernos.kernel import Kernel
-from kernos.store.approvals import ApprovalRequest
-from kernos.tools.redaction import redacted
 
 with installed_by("langgraph"):
     from langchain_core.messages import ToolMessage
@@ -36,7 +34,7 @@ class GraphGuard:
     """`tools` maps the SDK's tool names to tool ids. Run, answer and resume inside `kernos.acting(token)`."""
 
     def __init__(
-        self, kernel: Kernel | AsyncKernel, tools: Mapping[str, str] | None = None, *, audit_only: bool = False
+        self, kernel: Api | AsyncKernel, tools: Mapping[str, str] | None = None, *, audit_only: bool = False
     ) -> None:
         self._calls = ToolCalls(kernel, tools, audit_only)
 

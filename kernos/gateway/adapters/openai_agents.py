@@ -4,19 +4,19 @@ import asyncio
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from copy import copy
+from functools import partial
 from typing import Any
 
 import pydantic_core
 
+from kernos.api import Api, ApprovalRequest, EffectFailed
 from kernos.async_kernel import AsyncKernel
-from kernos.core.effect import EffectFailed
 from kernos.documents import from_json, to_json
+from kernos.effects.awaiting import soon
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.adapters import installed_by
 from kernos.gateway.adapters.calls import Proposal, ToolCalls
 from kernos.gateway.gate import WITHHELD, is_held, maskable, wording
-from kernos.kernel import Kernel
-from kernos.store.approvals import ApprovalRequest
 
 with installed_by("openai-agents"):
     from agents import Agent, FunctionTool, Handoff, ItemHelpers, RunContextWrapper, RunState, Tool, ToolApprovalItem
@@ -33,7 +33,7 @@ class AgentGuard:
     """`tools` maps the SDK's tool names to tool ids. Run, answer and resume inside `kernos.acting(token)`."""
 
     def __init__(
-        self, kernel: Kernel | AsyncKernel, tools: Mapping[str, str] | None = None, *, audit_only: bool = False
+        self, kernel: Api | AsyncKernel, tools: Mapping[str, str] | None = None, *, audit_only: bool = False
     ) -> None:
         self._calls = ToolCalls(kernel, tools, audit_only)
 
@@ -147,7 +147,7 @@ class _GuardedTool:
         masking = False
         try:
             decided = await asyncio.to_thread(self._calls.decide, _proposal(self.unguarded, args, context.tool_call_id))
-            masking = bool(gate.hidden_from(decided.request, decided.decision))
+            masking = bool(await soon(partial(gate.hidden_from, decided.request, decided.decision)))
             output = await gate.carry_out_async(decided.request, decided.decision, call)
         except (Refused, EffectFailed) as error:
             return _untyped(context, wording(error))

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from kernos.api import ApprovalRequest
 from kernos.documents import to_json
-from kernos.store.approvals import ApprovalRequest
 
 PREVIEW, PART = 2_000, 100_000
 """Characters of one value on a request's page, and on each of the value's own pages."""

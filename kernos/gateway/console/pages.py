@@ -25,7 +25,7 @@ from kernos.gateway.http.inbox import Inbox
 from kernos.gateway.http.people import require_operator
 from kernos.gateway.http.service import Service
 from kernos.gateway.http.wire import read_body, status_of
-from kernos.store import ledger, overview
+from kernos.operations import COUNTED_REFUSALS
 
 MAX_FORM = 64 * 1024
 WINDOWS = {"1h": 3600, "24h": 86400, "7d": 7 * 86400}
@@ -89,23 +89,23 @@ def answer(visit: Visit) -> Response:
 
 def runs(visit: Visit) -> Response:
     require_operator(visit.session.person)
-    return visit.show("runs", runs=overview.recent_runs(visit.service.kernel.database.read, _RUNS))
+    return visit.show("runs", runs=visit.service.kernel.operations.recent_runs(_RUNS))
 
 
 def run(visit: Visit) -> Response:
     require_operator(visit.session.person)
-    database, name = visit.service.kernel.database, visit.request.query_params.get("id", "")
-    if "\0" in name or (head := ledger.head(database.read, name)) is None:
+    store, name = visit.service.kernel.operations, visit.request.query_params.get("id", "")
+    if (head := store.last_event(name)) is None:
         raise Refused("not_found", "no run has this id")
     after = visit.number("after", max(0, head.seq - _EVENTS_A_PAGE))
-    events = list(islice(ledger.events(database, run=name, after=after), _EVENTS_A_PAGE))
-    lines, forest = [line_of(event) for event in events], forest_of(database.read, events)
+    events = list(islice(store.events(run=name, after=after), _EVENTS_A_PAGE))
+    lines, forest = [line_of(event) for event in events], forest_of(store, events)
     return visit.show("run", head=head, lines=lines, forest=forest, step=_EVENTS_A_PAGE)
 
 
 def event(visit: Visit) -> Response:
     require_operator(visit.session.person)
-    if (found := ledger.by_name(visit.service.kernel.database.read, visit.request.path_params["id"])) is None:
+    if (found := visit.service.kernel.operations.event(visit.request.path_params["id"])) is None:
         raise Refused("not_found", "no event has this id")
     return visit.show("event", line=line_of(found), body=msgspec.json.format(found.body))
 
@@ -115,7 +115,7 @@ def refusals(visit: Visit) -> Response:
     kernel, query = visit.service.kernel, visit.request.query_params
     window, reason = query["window"] if query.get("window") in WINDOWS else "24h", query.get("reason")
     since = kernel.clock() - WINDOWS[window]
-    counts = overview.refusals_by_reason(kernel.database.read, since)
+    counts = kernel.operations.refusals_by_reason(since)
     total = sum(count for _, count in counts)
     return visit.show(
         "refusals",
@@ -125,8 +125,8 @@ def refusals(visit: Visit) -> Response:
         bars=counts[:_BARS],
         others=counts[_BARS:],
         total=total,
-        capped=total == overview.COUNTED_REFUSALS,
-        lines=[line_of(found) for found in overview.latest_refusals(kernel.database.read, since, reason, _EXAMPLES)],
+        capped=total == COUNTED_REFUSALS,
+        lines=[line_of(found) for found in kernel.operations.latest_refusals(since, reason, _EXAMPLES)],
     )
 
 

@@ -5,13 +5,11 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from kernos.core.delegation import Usage, usage_of
+from kernos.api import Usage
 from kernos.documents import to_json
 from kernos.errors import Refused
+from kernos.operations import Event, Operations
 from kernos.remit.claims import Claims, Spend
-from kernos.store import overview, remits
-from kernos.store.database import Sql, StoreUnavailable
-from kernos.store.ledger import Event
 
 MAX_REMITS, MAX_TREES = 100, 3
 
@@ -65,24 +63,24 @@ class Forest(NamedTuple):
     whole: bool
 
 
-def forest_of(sql: Sql, events: Iterable[Event]) -> Forest:
+def forest_of(store: Operations, events: Iterable[Event]) -> Forest:
     trees = list({event.tree: None for event in events if event.tree})
-    known = [claims for tree in trees[:MAX_TREES] for claims in overview.some_remits(sql, tree, MAX_REMITS + 1)]
+    known = [claims for tree in trees[:MAX_TREES] for claims in store.remits_of_tree(tree, MAX_REMITS + 1)]
     roots: dict[str, Branch] = {}
     for claims in sorted(known[:MAX_REMITS], key=lambda claims: claims.iat or 0):
         level = roots
         for link in claims.lineage():
             if link.rid not in level:
-                level[link.rid] = Branch(_usage(sql, link.rid), link.spend, remits.by_rid(sql, link.rid))
+                level[link.rid] = Branch(_usage(store, link.rid), link.spend, store.claims(link.rid))
             level = level[link.rid].children
     return Forest(list(roots.values()), len(trees) <= MAX_TREES and len(known) <= MAX_REMITS)
 
 
-def _usage(sql: Sql, rid: str) -> Usage:
+def _usage(store: Operations, rid: str) -> Usage:
     try:
-        return usage_of(sql, rid)
-    except StoreUnavailable:
-        raise
-    except Refused:
+        return store.usage(rid)
+    except Refused as refusal:
+        if refusal.reason == "store_unavailable":
+            raise
         # An ancestor that was issued elsewhere, and that nothing has been charged to yet.
         return Usage(rid, False, 0, 0, Decimal(0), {}, {})

@@ -15,8 +15,7 @@ from starlette.responses import RedirectResponse, Response
 from kernos.gateway.console.rendering import HEADERS
 from kernos.gateway.http.service import Service
 from kernos.network import is_loopback
-from kernos.store import users
-from kernos.store.users import Person
+from kernos.operations import Person
 
 ROOT, COOKIE = "/console", "kernos_session"
 
@@ -41,7 +40,7 @@ def base_of(request: Request) -> str:
 
 def current(service: Service, request: Request) -> Session | None:
     base, cookie, kernel = base_of(request), request.cookies.get(COOKIE), service.kernel
-    person = users.by_session(kernel.database.read, f"{base} {cookie}", kernel.clock()) if cookie else None
+    person = kernel.operations.person_by_session(f"{base} {cookie}", kernel.clock()) if cookie else None
     return Session(person, base, f"{base} {cookie}") if person else None
 
 
@@ -49,7 +48,7 @@ def sign_in(service: Service, request: Request, token: str, destination: str) ->
     person, kernel, cookie = service.people.identify(token), service.kernel, token_urlsafe(32)
     host = request.url.hostname or ""
     base = f"{ROOT}/~{token_hex(16)}" if is_loopback(host) or host.endswith(".localhost") else ROOT
-    users.open_session(kernel.database, person, token, f"{base} {cookie}", kernel.clock(), service.settings.session_ttl)
+    kernel.operations.open_session(person, token, f"{base} {cookie}", kernel.clock(), service.settings.session_ttl)
     response = see(base + (destination if re.fullmatch(r"(/[\w-]+)+(\?[\w%&=.~-]*)?", destination, re.ASCII) else "/"))
     secure = request.url.scheme == "https" or service.origins.base_url(request).startswith("https:")
     lifetime = int(service.settings.session_ttl)
@@ -58,7 +57,7 @@ def sign_in(service: Service, request: Request, token: str, destination: str) ->
 
 
 def sign_out(service: Service, session: Session) -> Response:
-    users.close_session(service.kernel.database, session.secret)
+    service.kernel.operations.close_session(session.secret)
     response = see(ROOT)
     response.delete_cookie(COOKIE, path=session.base)
     return response

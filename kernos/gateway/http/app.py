@@ -17,7 +17,7 @@ from kernos.errors import Refused
 from kernos.gateway.console.pages import console_routes
 from kernos.gateway.http import authzen, calls, openapi, oversight, remits, status
 from kernos.gateway.http.service import Service
-from kernos.gateway.http.wire import json_response, refusal_response
+from kernos.gateway.http.wire import Bodies, json_response, refusal_response
 from kernos.kernel import Kernel
 
 ENDPOINTS = [endpoint for part in (calls, remits, oversight, authzen, status) for endpoint in part.endpoints]
@@ -30,6 +30,7 @@ class Application:
 
     def __init__(self, kernel: Kernel, *, local: bool = True) -> None:
         self.service = service = Service(kernel, local)
+        self._bodies = Bodies()
         document = cache(lambda: openapi.document(ENDPOINTS))
         routes = [
             *(endpoint.route(service) for endpoint in ENDPOINTS),
@@ -48,10 +49,12 @@ class Application:
             await self._routed(scope, receive, send)
         elif refusal := self.service.origins.refusal(scope):
             await refusal_response(self.service.refusing(refusal))(scope, receive, send)
-        elif scope["path"] == "/v1/decide" and scope["method"] == "POST":
-            await calls.decide(self.service, scope, receive, send)
         else:
-            await self._routed(scope, receive, send)
+            with self._bodies.counting(receive) as counted:
+                if scope["path"] == "/v1/decide" and scope["method"] == "POST":
+                    await calls.decide(self.service, scope, counted, send)
+                else:
+                    await self._routed(scope, counted, send)
 
     @asynccontextmanager
     async def _life(self, _: Starlette) -> AsyncIterator[None]:

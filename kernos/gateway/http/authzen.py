@@ -8,11 +8,10 @@ from typing import Any, Literal
 import msgspec
 from starlette.responses import Response
 
-from kernos.core.request import MAX_REQUEST
+from kernos.decision.request import MAX_REQUEST
 from kernos.documents import to_json
 from kernos.errors import Refused
 from kernos.gateway.http.endpoint import Call, Endpoints, shaped
-from kernos.gateway.http.service import Service
 from kernos.gateway.http.wire import json_response, status_of
 from kernos.masking import mask_text
 
@@ -93,7 +92,7 @@ _ERRORS = {400: str, 413: str}
 def evaluation(call: Call, body: Evaluation) -> Outcome:
     """Decide one call. On `true` its capability is consumed, unless `context.dry_run` is true."""
     _require_json(call)
-    return _evaluate(call.service, body)
+    return _evaluate(call, body)
 
 
 @endpoints.add("POST", "/access/v1/evaluations", replies=_ERRORS, refuse=_error_string)
@@ -101,7 +100,7 @@ def evaluations(call: Call, body: Batch) -> Outcomes:
     """Decide several calls, in order."""
     _require_json(call)
     if not body.evaluations:
-        only = _evaluate(call.service, shaped(_completed(body, body), Evaluation))
+        only = _evaluate(call, shaped(_completed(body, body), Evaluation))
         return Outcomes(decision=only.decision, context=only.context)
     if len(body.evaluations) > MAX_EVALUATIONS:
         raise Refused("request_too_large", f"one request takes up to {MAX_EVALUATIONS} evaluations")
@@ -115,7 +114,7 @@ def evaluations(call: Call, body: Batch) -> Outcomes:
     outcomes, stop = [], _STOPS_AT[(body.options or Options()).evaluations_semantic]
     for item in asked:
         try:
-            outcomes.append(_evaluate(call.service, shaped(item, Evaluation)))
+            outcomes.append(_evaluate(call, shaped(item, Evaluation)))
         except Refused as refusal:
             outcomes.append(Outcome(False, {"error": {"status": 400, "message": mask_text(refusal.detail)}}))
         if outcomes[-1].decision is stop:
@@ -142,7 +141,8 @@ def _completed(item: PartialEvaluation, defaults: PartialEvaluation) -> dict[str
     return {name: value for name, value in stated if value is not None}
 
 
-def _evaluate(service: Service, asked: Evaluation) -> Outcome:
+def _evaluate(call: Call, asked: Evaluation) -> Outcome:
+    service = call.service
     if (asked.action.name, asked.resource.type) != ("call", "tool"):
         service.metrics.refused("request_invalid")
         detail = 'Kernos decides the action "call" on a resource of type "tool"'
@@ -150,7 +150,7 @@ def _evaluate(service: Service, asked: Evaluation) -> Outcome:
     tool, args, context = asked.resource.id, asked.resource.properties or {}, asked.context or {}
     token = (asked.subject.properties or {}).get("remit_token", asked.subject.id)
     options = {name: context[name] for name in _OPTIONS if name in context}
-    decision = service.decide({"remit_token": token, "tool": tool, "args": args, **options})
+    decision = service.decide({"remit_token": token, "tool": tool, "args": args, **options}, call.arrived)
     told = decision.to_dict()
     if told.pop("capability", None):
         try:

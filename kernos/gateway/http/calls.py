@@ -5,12 +5,11 @@ from typing import Any
 
 import msgspec
 from starlette.requests import ClientDisconnect
+from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from kernos.core.decision import Decision
-from kernos.core.receipts import Outcome, Receipt
-from kernos.core.request import Request
+from kernos.api import Decision, Ending, Receipt, Request
 from kernos.documents import to_json
 from kernos.errors import Refused
 from kernos.executors import invoke
@@ -19,6 +18,8 @@ from kernos.gateway.http.service import Service
 from kernos.gateway.http.wire import json_response, read_body, refusal_response
 
 endpoints = Endpoints()
+
+_LONG_ENOUGH_TO_LEAVE = 0.02
 
 
 class Consumption(Strict):
@@ -49,10 +50,10 @@ class Called(Decision, frozen=True):
     redirects: tuple[Receipt, ...] = ()
 
 
-class Ending(Strict):
+class Completion(Strict):
     capability: str
     result: Any = None
-    outcome: Outcome | None = None
+    outcome: Ending | None = None
     error: str | None = None
     rollback: str | None = None
 
@@ -65,7 +66,10 @@ async def decide(service: Service, scope: Scope, receive: Receive, send: Send) -
         raw = await read_body(receive)
         began = perf_counter()
         decision = await service.async_kernel.decide_request(raw)
-        service.metrics.decided(decision, perf_counter() - began)
+        service.metrics.decided(decision, took := perf_counter() - began)
+        if took > _LONG_ENOUGH_TO_LEAVE and await HttpRequest(scope, receive).is_disconnected():
+            service.kernel.withdraw(decision)
+            return
         body = to_json(decision)
     except ClientDisconnect:
         return
@@ -80,7 +84,7 @@ async def decide(service: Service, scope: Scope, receive: Receive, send: Send) -
 @endpoints.add("POST", "/v1/tools/call", takes=Request, replies={200: Called, 403: Called, 422: Called}, threads=64)
 def call_tool(call: Call) -> Response:
     """Decide a call and carry it out. The status is 403 if it was refused or held, and 422 if the tool failed."""
-    invocation = invoke(call.service.kernel, call.raw)
+    invocation = invoke(call.service.kernel, call.raw, since=call.arrived)
     call.service.metrics.decided(invocation.decision, None)
     told = invocation.to_dict()
     if refusal := invocation.refusal:
@@ -99,7 +103,7 @@ def consume(call: Call, body: Consumption) -> Intent:
 
 
 @endpoints.add("POST", "/v1/receipts", status=201)
-def complete(call: Call, body: Ending) -> Receipt:
+def complete(call: Call, body: Completion) -> Receipt:
     """Record how a consumed capability's effect ended."""
     kernel = call.service.kernel
     return kernel.complete(body.capability, body.result, outcome=body.outcome, error=body.error, rollback=body.rollback)

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -11,13 +12,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from kernos.core.request import parse_json
+from kernos.decision.request import LARGE, parse_json
 from kernos.errors import Refused
 from kernos.gateway.http.people import require_operator
 from kernos.gateway.http.service import Service
 from kernos.gateway.http.wire import json_response, read_body, refusal_response
 from kernos.gateway.listening import bearer
-from kernos.store.users import Person
+from kernos.operations import Person
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 Shape = TypeVar("Shape")
@@ -37,6 +38,7 @@ class Call:
     request: Request
     raw: bytes
     identified: Person | None
+    arrived: float = field(default_factory=monotonic)
 
     @property
     def person(self) -> Person:
@@ -92,7 +94,8 @@ class Endpoint:
                 if inspect.iscoroutinefunction(self.handler):
                     response = await self.handler(call)
                 else:
-                    response = await to_thread.run_sync(handle, call, limiter=limiter)
+                    is_costly = len(call.raw) > LARGE and "body" in types
+                    response = await to_thread.run_sync(handle, call, limiter=service.parsing if is_costly else limiter)
             except ClientDisconnect:
                 raise
             except Exception as error:  # noqa: BLE001 - every failure becomes a refusal

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 from anyio import CapacityLimiter, to_thread
 
-from kernos.errors import ConfigError, Refused
 from kernos.kernel import Kernel
-from kernos.store import approvals, users
 
 FRESH, PATIENCE = 1.0, 3.0
 PARTS = ("engine", "bundle", "store", "keys")
@@ -44,23 +42,7 @@ class Health:
         return probe.result() if probe.done() else Findings(dict(self._checks), {}, None)
 
     def _examine(self) -> Findings:
-        kernel, checks, pending = self._kernel, self._checks, None
-        checks["keys"] = "ok" if kernel.keyring.keys() else "no_trusted_key"
-        try:
-            kernel.policy.engine.check()
-            checks.update(engine="ok", bundle="ok")
-        except Refused as refusal:
-            stale = refusal.reason == "policy_stale"
-            checks.update(engine="ok" if stale else refusal.reason, bundle=refusal.reason if stale else "unknown")
-        policy = kernel.policy.status()
-        if policy["bundle"]:
-            checks["bundle"] = "policy_stale" if policy["bundle"]["expired"] else "ok"
-        try:
-            # A write, because a store that can only be read allows nothing.
-            users.drop_ended_sessions(kernel.database, kernel.clock())
-            pending = approvals.count_pending(kernel.database.read, kernel.clock())
-            checks["store"] = "ok"
-        except (Refused, ConfigError):
-            checks["store"] = "store_unavailable"
+        checks = self._checks
+        policy, pending = self._kernel.operations.examine(checks)
         self._probed_at = monotonic()
         return Findings(checks, policy, pending)

@@ -5,14 +5,11 @@ An operator sees them all, but answers only as Rego allows, like anybody else.
 
 from typing import Any, NamedTuple
 
-from kernos.core import approving
+from kernos.api import ApprovalRequest
 from kernos.errors import Refused
 from kernos.gateway.http.wire import FAULTS
 from kernos.kernel import Kernel
-from kernos.policy.input import Actor
-from kernos.store import overview
-from kernos.store.approvals import ApprovalRequest
-from kernos.store.users import Person
+from kernos.operations import Person
 
 MAX_EXAMINED = 500
 """For one page, which may therefore be short and still have a next."""
@@ -33,15 +30,15 @@ class Inbox:
 
     def page(self, *, pending: bool, run: str | None, after: str | None, limit: int) -> tuple[list[Entry], str | None]:
         """Oldest first, with the `after` of the next page."""
-        sql, now = self._kernel.database.read, self._kernel.clock()
-        requests = overview.approvals_after(sql, now, pending=pending, run=run, after=after, limit=MAX_EXAMINED + 1)
+        store, now = self._kernel.operations, self._kernel.clock()
+        requests = store.approvals_after(now, pending=pending, run=run, after=after, limit=MAX_EXAMINED + 1)
         entries: list[Entry] = []
         for examined, request in enumerate(requests):
             if len(entries) == limit or examined == MAX_EXAMINED:
                 return entries, requests[examined - 1].id
             obstacle = self._obstacle(request)
             if obstacle is None or self._may_look(request):
-                entries.append(Entry(request, overview.short_args(sql, request.id, LISTED_ARGS), obstacle))
+                entries.append(Entry(request, store.short_args(request.id, LISTED_ARGS), obstacle))
         return entries, None
 
     def open(self, approval_id: str) -> Entry:
@@ -59,10 +56,7 @@ class Inbox:
         return self._person.operator or any(reply.actor == self._person.id for reply in request.replies)
 
     def _obstacle(self, request: ApprovalRequest) -> Refused | None:
-        actor = Actor(id=self._person.id, roles=self._person.roles)
-        ruling = approving.ruling(self._kernel.policy.engine, request, actor, self._kernel.clock())
-        if not isinstance(ruling, Refused):
-            return None
-        if ruling.reason in FAULTS:
-            raise ruling
-        return ruling
+        obstacle = self._kernel.operations.obstacle(request, self._person)
+        if obstacle and obstacle.reason in FAULTS:
+            raise obstacle
+        return obstacle

@@ -4,14 +4,14 @@ import os
 import re
 from collections.abc import Iterator
 from time import time
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from kernos.core.decision import Decision
-from kernos.core.records import KINDS
+from kernos.api import Decision, Verdict
 from kernos.gateway.http.health import Findings
 from kernos.gateway.http.wire import FAULTS
 
@@ -26,7 +26,7 @@ class Metrics:
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         decisions = Counter("kernos_decisions", "Decisions", ["verdict"], registry=registry)
-        self._verdicts = {verdict: decisions.labels(verdict) for verdict in KINDS}
+        self._verdicts = {verdict: decisions.labels(verdict) for verdict in get_args(Verdict)}
         self._refusals = Counter("kernos_refusals", "Denies and refused requests", ["reason"], registry=registry)
         # A series that starts at one shows no increase, so those that alerts watch start at zero.
         self._reasons = {reason: self._refusals.labels(reason) for reason in (*_ALERTED, "other")}

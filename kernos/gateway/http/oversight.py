@@ -5,11 +5,10 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from kernos.api import ApprovalRequest
 from kernos.errors import Refused
 from kernos.gateway.http.endpoint import Call, Endpoints, Strict
 from kernos.gateway.http.inbox import Entry, Inbox
-from kernos.store import ledger
-from kernos.store.approvals import ApprovalRequest
 
 endpoints = Endpoints()
 
@@ -84,11 +83,9 @@ def reject(call: Call, approval_id: str, body: Comment) -> ApprovalRequest:
 @endpoints.add("GET", "/v1/runs/{run:path}/events", "operator")
 def events(call: Call, run: str, query: EventFilter) -> Events:
     """A run's events, in order. While `next` is not null, pass it as `after`."""
-    database, kinds = call.service.kernel.database, [query.kind] if query.kind else []
-    found = list(
-        islice(ledger.events(database, run=run, reason=query.reason, kinds=kinds, after=query.after), query.limit + 1)
-    )
-    if not found and ("\0" in run or ledger.head(database.read, run) is None):
+    store, kinds = call.service.kernel.operations, [query.kind] if query.kind else []
+    found = list(islice(store.events(run=run, reason=query.reason, kinds=kinds, after=query.after), query.limit + 1))
+    if not found and store.last_event(run) is None:
         raise Refused("not_found", "no run has this id")
     page = found[: query.limit]
     return Events([event.document() for event in page], page[-1].seq if len(found) > len(page) else None)

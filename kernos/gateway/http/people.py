@@ -3,8 +3,7 @@
 from kernos.errors import Refused
 from kernos.gateway.http.provider import Provider
 from kernos.kernel import Kernel
-from kernos.store import ledger, users
-from kernos.store.users import Person
+from kernos.operations import TOKEN_PREFIX, Person
 
 MAX_CREDENTIAL = 32 * 1024
 
@@ -15,22 +14,20 @@ class People:
         self._provider = Provider(settings) if (settings := kernel.config.service.jwt) else None
 
     def identify(self, token: str) -> Person:
-        """A failure is recorded in the capped run, with nothing that the caller sent."""
         if not token:
             raise Refused("credential_missing", "this needs a person's token; `kernos users add` makes one")
         try:
             return self._holder_of(token)
         except Refused as refusal:
             if refusal.reason == "credential_invalid":
-                body = {"detail": refusal.detail}
-                ledger.record(self._kernel.database, ledger.UNVERIFIED_RUN, "credential.refused", body, refusal.reason)
+                self._kernel.operations.refuse_credential(refusal)
             raise
 
     def _holder_of(self, token: str) -> Person:
         if token.startswith("krt1."):
             raise Refused("credential_invalid", "a remit is not a person's credential; `kernos users add` makes one")
-        if token.startswith(users.TOKEN_PREFIX):
-            if person := users.by_token(self._kernel.database.read, token, self._kernel.clock()):
+        if token.startswith(TOKEN_PREFIX):
+            if person := self._kernel.operations.person_by_token(token, self._kernel.clock()):
                 return person
         elif self._provider and len(token) <= MAX_CREDENTIAL:
             return self._provider.identify(token)

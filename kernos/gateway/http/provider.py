@@ -12,7 +12,7 @@ import requests
 from kernos.config.service import IdentityProvider
 from kernos.errors import Refused
 from kernos.network import direct_session, shown
-from kernos.store.users import Person, is_name
+from kernos.operations import Person, is_name
 
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
 """With a symmetric one, whoever can read the key could sign."""

@@ -6,16 +6,16 @@ import msgspec
 import requests
 from starlette.responses import Response
 
-from kernos.core.delegation import Usage, identify
+from kernos.api import Usage
 from kernos.documents import from_json
 from kernos.errors import Refused
 from kernos.gateway.http.endpoint import Call, Endpoints, Strict
 from kernos.gateway.http.wire import Refusal, json_response
 from kernos.gateway.listening import bearer
 from kernos.network import direct_session
+from kernos.operations import Person
 from kernos.remit.claims import Claims
 from kernos.remit.keys import decode
-from kernos.store.users import Person
 
 FORWARDED, ISSUER_TIMEOUT = "kernos-forwarded", 15
 
@@ -121,9 +121,7 @@ def revoke(call: Call, body: Revocation) -> Revoked:
     if (body.rid is None) == (body.remit_token is None):
         raise Refused("request_invalid", "give either rid or remit_token")
     named = body.remit_token or body.rid or ""
-    if body.rid is None:
-        kernel.verify(named)
-    rid, _ = identify(named, kernel.verify)
+    rid = kernel.verify(named).rids[-1] if body.rid is None or "krt1." in named else named
     return Revoked(rid, kernel.revoke(named, reason=body.reason, via=_via(call.person)))
 
 
@@ -146,8 +144,8 @@ def own_usage(call: Call) -> Usage:
 
 @endpoints.add("POST", "/v1/usage")
 def charge(call: Call, body: Charge) -> Usage:
-    """Report model usage, against a remit and every ancestor."""
-    return call.service.kernel.charge(body.remit_token, tokens=body.tokens, usd=body.usd)
+    """Report model usage, against a remit and, as far as its own ceilings go, every ancestor."""
+    return call.service.kernel.charge(body.remit_token, tokens=body.tokens, usd=body.usd, trusted=False)
 
 
 @endpoints.add("GET", "/v1/keys")

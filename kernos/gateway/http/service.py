@@ -2,9 +2,10 @@
 
 from time import perf_counter
 
+from anyio import CapacityLimiter
+
+from kernos.api import Decision, RawRequest
 from kernos.async_kernel import AsyncKernel
-from kernos.core.decision import Decision
-from kernos.core.request import RawRequest
 from kernos.errors import Refused
 from kernos.gateway.http.health import Health
 from kernos.gateway.http.metrics import Metrics
@@ -22,10 +23,12 @@ class Service:
         self.people = People(kernel)
         self.health = Health(kernel)
         self.metrics = Metrics()
+        self.parsing = CapacityLimiter(2)
+        """The threads for large bodies, which take many times their size once parsed."""
 
-    def decide(self, request: RawRequest) -> Decision:
+    def decide(self, request: RawRequest, since: float) -> Decision:
         began = perf_counter()
-        decision = self.kernel.decide_request(request)
+        decision = self.kernel.decide_request(request, since=since)
         self.metrics.decided(decision, perf_counter() - began)
         return decision
 

@@ -2,20 +2,23 @@
 
 import logging
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
-from starlette.types import Receive
+from starlette.types import Message, Receive
 
-from kernos.core.request import MAX_REQUEST
+from kernos.decision.request import LARGE, MAX_REQUEST
 from kernos.documents import to_json
 from kernos.errors import ConfigError, Refused
 from kernos.masking import mask_text
 
 FAULTS = ("policy_unavailable", "policy_error", "policy_stale", "store_unavailable")
 """Reasons that say something about the service, not about the request."""
+MAX_HELD = 8 * MAX_REQUEST
 PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 _STATUS = {
@@ -30,7 +33,7 @@ _STATUS = {
     "request_too_large": 413,
     "host_unknown": 421,
     "internal_error": 500,
-    **dict.fromkeys((*FAULTS, "issuer_unavailable", "identity_unavailable"), 503),
+    **dict.fromkeys((*FAULTS, "gateway_busy", "deadline_exceeded", "issuer_unavailable", "identity_unavailable"), 503),
 }
 
 log = logging.getLogger("kernos")
@@ -42,6 +45,31 @@ class Refusal(msgspec.Struct, omit_defaults=True):
     reason: str
     detail: str
     field: str | None = None
+
+
+class Bodies:
+    """Bounds the bytes of large bodies that a worker holds. Small ones are never turned away."""
+
+    def __init__(self) -> None:
+        self._held = 0
+
+    @contextmanager
+    def counting(self, receive: Receive) -> Iterator[Receive]:
+        own = 0
+
+        async def counted() -> Message:
+            nonlocal own
+            message = await receive()
+            size = len(message.get("body", b""))
+            own, self._held = own + size, self._held + size
+            if size and own > LARGE and self._held > MAX_HELD:
+                raise Refused("gateway_busy", "too many large requests are in progress; try again in a moment")
+            return message
+
+        try:
+            yield counted
+        finally:
+            self._held -= own
 
 
 async def read_body(receive: Receive, limit: int = MAX_REQUEST) -> bytes:

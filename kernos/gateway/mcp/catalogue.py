@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from kernos.api import Reach
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.forwarding import closed_check, known_arguments, refuse_lookalikes, usual_names
 from kernos.gateway.gate import tell
@@ -14,7 +15,6 @@ from kernos.gateway.mcp.link import Definition, Link, NoAnswer
 from kernos.gateway.mcp.pins import first_seen, pin_of, told
 from kernos.kernel import Kernel
 from kernos.remit.claims import Claims
-from kernos.tools.deriver import Reach
 from kernos.tools.tool import Tool
 
 FRESH = 1.0
@@ -64,7 +64,7 @@ class Catalogue:
     """It replaces the Kernel's tools with fronted ones, so the Kernel must be the proxy's own."""
 
     def __init__(self, kernel: Kernel, link: Link | None, connector: str | None) -> None:
-        self._kernel, self._link, self._connector = kernel, link, connector
+        self.kernel, self._link, self._connector = kernel, link, connector
         kernel.tools = {id: tool if tool.spec.run else FrontedTool(tool) for id, tool in kernel.tools.items()}
         self._named: dict[str, Tool] = {}
         self._listed_at = -FRESH
@@ -75,13 +75,13 @@ class Catalogue:
     async def open(self) -> None:
         """Match the configuration with the server's tools. An entry without a pin is held to the first one seen."""
         definitions = {found["name"]: found for found in await self._link.definitions()} if self._link else {}
-        for tool in self._kernel.tools.values():
+        for tool in self.kernel.tools.values():
             if not isinstance(tool, FrontedTool):
                 self._name(re.sub(r"[^A-Za-z0-9_-]", "_", tool.id), tool)
             elif self._connector in (None, tool.connector) and (offered := [n for n in tool.names if n in definitions]):
                 tool.name = offered[0]
                 self._name(tool.name, tool)
-                folder = self._kernel.config.state_folder
+                folder = self.kernel.config.state_folder
                 tool.pin = tool.pin or first_seen(folder, tool.id, pin_of(definitions[tool.name]))
         if not self._named:
             cause = "matches a tool of this server" if self._link else "has `run:`, and no server was named after --"
@@ -126,7 +126,7 @@ class Catalogue:
 
     def find(self, name: str) -> Tool | None:
         """By the name that it is listed under, or by its id."""
-        return self._named.get(name) or self._kernel.tools.get(name)
+        return self._named.get(name) or self.kernel.tools.get(name)
 
     def available(self) -> list[tuple[Tool, Definition]]:
         listed: list[tuple[Tool, Definition]] = []

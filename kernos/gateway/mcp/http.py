@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import uvicorn
@@ -12,7 +13,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kernos.config.service import address
-from kernos.core.request import MAX_REQUEST
+from kernos.decision.request import MAX_REQUEST
+from kernos.effects.awaiting import soon
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.gate import tell
 from kernos.gateway.listening import bearer, bind, check_certificate
@@ -58,18 +60,18 @@ def application(proxy: Proxy, names: Sequence[str]) -> ASGIApp:
         transport_security=TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=origins),
     )
 
-    def answerer(scope: Scope) -> ASGIApp:
+    async def answerer(scope: Scope) -> ASGIApp:
         try:
             if not (token := bearer(Headers(scope=scope))):
                 raise Refused("token_malformed", "send the remit in one header, as `Authorization: Bearer krt1.…`")
-            proxy.gate.kernel.verify(token)
+            await soon(partial(proxy.gate.kernel.verify, token))
         except Refused as refusal:
             body = {"reason": refusal.reason, "detail": refusal.detail}
             return JSONResponse(body, 401, {"WWW-Authenticate": 'Bearer error="invalid_token"'})
         return inner if scope["method"] == "POST" else Response(status_code=405, headers={"Allow": "POST"})
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        await (inner if scope["type"] == "lifespan" else answerer(scope))(scope, receive, send)
+        await (inner if scope["type"] == "lifespan" else await answerer(scope))(scope, receive, send)
 
     return guarded
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -12,9 +13,9 @@ import mcp_types as types
 from mcp import MCPError
 from mcp.server import Server, ServerRequestContext
 
-from kernos.core.decision import Decision
-from kernos.core.effect import EffectFailed
-from kernos.core.request import Request
+from kernos.api import Decision, EffectFailed, Request
+from kernos.effects.awaiting import decide_request, soon
+from kernos.effects.redaction import redacted
 from kernos.errors import Refused
 from kernos.gateway.forwarding import anchored
 from kernos.gateway.gate import AUDIT_ONLY, Gate, ToolFailed, is_held, tell, wording
@@ -22,7 +23,6 @@ from kernos.gateway.mcp import results
 from kernos.gateway.mcp.catalogue import FRESH, Catalogue, FrontedTool
 from kernos.gateway.mcp.link import Definition, Link, NoAnswer
 from kernos.gateway.mcp.results import Result
-from kernos.tools.redaction import redacted
 
 IDEMPOTENCY_KEY = "kernos/idempotency_key"
 _POLL = 0.1
@@ -42,7 +42,7 @@ class Proxy:
 
     async def list_tools(self, remit_token: str) -> list[Definition]:
         try:
-            offered = set(await self.gate.twin.offer(remit_token))
+            offered = set(await asyncio.to_thread(self.gate.kernel.offer, remit_token))
         except Refused as refusal:
             # A client would keep an empty list long after the outage had passed.
             if refusal.reason.startswith(("policy_", "store_")):
@@ -53,7 +53,7 @@ class Proxy:
         listed = []
         for tool, definition in self.catalogue.available():
             if tool.id in offered or (self.gate.audit_only and isinstance(tool, FrontedTool)):
-                if self.gate.hidden(remit_token, tool.id):
+                if await soon(partial(self.gate.hidden, remit_token, tool.id)):
                     definition.pop("outputSchema", None)  # A masked result need not fit it.
                 listed.append(definition)
         return listed
@@ -63,8 +63,9 @@ class Proxy:
         fronted = tool if isinstance(tool, FrontedTool) else None
         if fronted:
             await self.catalogue.refresh(0 if fronted.spec.writes else FRESH)
-            args = anchored(fronted.spec, args)
-        request = Request(remit_token, tool.id if tool else name, args, self._run(remit_token), key, self.unattended)
+            args = await soon(partial(anchored, fronted.spec, args))
+        run_id = await soon(partial(self._run, remit_token))
+        request = Request(remit_token, tool.id if tool else name, args, run_id, key, self.unattended)
         try:
             # An executor takes a capability and nothing less, so no refusal of one is waived.
             decision = await self._decide(request, self.gate.audit_only and fronted is not None)
@@ -77,24 +78,24 @@ class Proxy:
     def _run(self, remit_token: str) -> str | None:
         """MCP has no place for a run id, so it is the operator's or else the one that the remit is bound to."""
         with suppress(Refused):
-            return self.run_id or self.gate.kernel.verify(remit_token).claims.run
+            return self.run_id or self.gate.kernel.verify(remit_token).document.get("run")
         return None
 
     async def _decide(self, request: Request, audit_only: bool) -> Decision:
-        decision = await self.gate.twin.decide_request(request, audit_only=audit_only)
+        decision = await decide_request(self.gate.kernel, request, audit_only=audit_only)
         if not is_held(decision) or decision.approval_id is None:
             return decision
         tell(f"{request.tool} awaits approval: kernos approvals show {decision.approval_id}")
         deadline = time.monotonic() + self.wait
         while time.monotonic() < deadline:
             await asyncio.sleep(_POLL)
-            if (await self.gate.twin.approval(decision.approval_id)).state != "pending":
+            if (await asyncio.to_thread(self.gate.kernel.approval, decision.approval_id)).state != "pending":
                 await self.catalogue.refresh(0)
-                return await self.gate.twin.decide_request(request, audit_only=audit_only)
+                return await decide_request(self.gate.kernel, request, audit_only=audit_only)
         return decision
 
     async def _forward(self, tool: FrontedTool, request: Request, decision: Decision) -> Result:
-        hidden = self.gate.hidden_from(request, decision)
+        hidden = await soon(partial(self.gate.hidden_from, request, decision))
 
         async def call(args: dict[str, Any]) -> results.Screened:
             assert self.link, "a tool without a server is never allowed"
@@ -117,7 +118,7 @@ class Proxy:
     def _execute(self, request: Request, decision: Decision) -> Result:
         from kernos.executors import Invocation, execute, follow_redirects
 
-        kernel = self.gate.kernel
+        kernel = self.catalogue.kernel
         decision.require()
         first = Invocation.of(kernel, decision, lambda it: execute(kernel, it, request.tool, request.args))
         done = follow_redirects(kernel, request, first)

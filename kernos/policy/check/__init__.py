@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from kernos.errors import ConfigError
 from kernos.policy.check import cache
 from kernos.policy.check.finding import Finding
-from kernos.policy.input import InputPath, Reads
+from kernos.policy.input import InputPath, Reads, RuleReads
 from kernos.policy.sources import Source
 
 if TYPE_CHECKING:
@@ -23,7 +23,8 @@ _MOST_LISTED = 50
 
 class _Paths(NamedTuple):
     core: list[InputPath]
-    policies: dict[str, list[InputPath]]
+    rules: list[RuleReads]
+    policies: dict[str, list[int]]
 
 
 class Analysis:
@@ -33,8 +34,8 @@ class Analysis:
         self._sources = sources
         self._data = data
         self._key = cache.digest([(source.path, source.text, source.builtin) for source in sources], data)
-        self._core_paths, self._policy_paths = cache.remembered(self._key, _Paths, self._compile)
-        self.policies = tuple(self._policy_paths)
+        self._paths = cache.remembered(self._key, _Paths, self._compile)
+        self.policies = tuple(self._paths.policies)
         """Every policy's name, the reference policies included, sorted."""
 
     @cached_property
@@ -46,8 +47,7 @@ class Analysis:
 
     def reads(self, always: Iterable[str] = ()) -> Reads:
         """The parts of a call's input that the core, and each policy, can read."""
-        policies = {name: frozenset(paths) for name, paths in self._policy_paths.items()}
-        return Reads(frozenset(self._core_paths), policies, tuple(always))
+        return Reads(frozenset(self._paths.core), self._paths.rules, self._paths.policies, tuple(always))
 
     def findings(self, tools: Mapping[str, "ToolShape"]) -> list[Finding]:
         """Every fault in the users' policies, by file and line. With no tools, checks that need them are skipped."""
@@ -76,7 +76,7 @@ class Analysis:
         with _within_depth():
             compile_or_raise(self._sources)
             reader = Reader(self._book)
-            return _Paths(reader.core(), {name: reader.policy(name) for name in self._book.policies})
+            return _Paths(reader.core(), *reader.policies())
 
     def _survey(self, tools: Mapping[str, "ToolShape"]) -> list[Finding]:
         from kernos.policy.check.survey import survey
@@ -108,9 +108,9 @@ def input_schema() -> dict[str, Any]:
     del schema["properties"]["core"]
     schema["required"].remove("core")
     models = schema["$defs"]
-    schema["$defs"] = {name: models[name] for name in ("Ancestor", "Call", "Claims", "Requester", "Spend", "Usage")}
+    schema["$defs"] = {name: models[name] for name in ("Ancestor", "Call", "Claims", "Requester", "Spend", "TreeUsage")}
     for model in schema["$defs"].values():
-        if model["title"] not in ("Call", "Usage"):
+        if model["title"] not in ("Call", "TreeUsage"):
             _as_sent(model)
     return schema
 

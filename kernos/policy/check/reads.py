@@ -9,7 +9,7 @@ from typing import Any
 
 from kernos.policy.check.rules import Rule, RuleBook
 from kernos.policy.check.syntax import Node, call_of, children, constant_prefix, dotted, split_ref, walk
-from kernos.policy.input import InputPath
+from kernos.policy.input import InputPath, RuleReads
 
 _ALWAYS_OBJECTS = {(), ("call",), ("call", "args"), ("remit",), ("usage",), ("usage", "amounts"), ("core",)}
 
@@ -18,14 +18,41 @@ class Reader:
     def __init__(self, book: RuleBook) -> None:
         self._book = book
         self._own: dict[Rule, set[InputPath]] = {}
-        replaced = (node["target"] for rule in book.rules for node in walk(rule.branches) if "target" in node)
+        replaced = [node["target"] for rule in book.rules for node in walk(rule.branches) if "target" in node]
         self._get_is_builtin = all(dotted(target) != "object.get" for target in replaced)
+        self._input_is_fixed = not replaced
 
     def core(self) -> list[InputPath]:
         return self._paths(self._book.reach(self._book.at("kernos", "call", "decision"), into_policies=False))
 
-    def policy(self, name: str) -> list[InputPath]:
-        return self._paths(self._book.reach(self._book.deciding(name)))
+    def policies(self) -> tuple[list[RuleReads], dict[str, list[int]]]:
+        """Every rule that a policy can reach, and where each policy starts among them."""
+        book = self._book
+        starts = {name: book.deciding(name) for name in book.policies}
+        reached = book.reach(rule for rules in starts.values() for rule in rules)
+        at = {rule: position for position, rule in enumerate(rule for rule in book.rules if rule in reached)}
+        rules = [
+            RuleReads(self._paths([rule]), sorted(at[other] for other in book.needs(rule)), [*self._first_tests(rule)])
+            for rule in at
+        ]
+        return rules, {name: [at[rule] for rule in rules] for name, rules in starts.items()}
+
+    def _first_tests(self, rule: Rule) -> Iterator[tuple[InputPath, list[str | bool]]]:
+        """Tests of `input` against constants, up to the first statement that is none, and so might fail."""
+        for expression in rule.branches[0]["body"] if self._input_is_fixed and len(rule.branches) == 1 else ():
+            operator, operands = call_of(expression) or ("", [expression["terms"]])
+            root, steps = split_ref(operands[0]) if operands else (None, [])
+            path, others = constant_prefix(steps), operands[1:]
+            if operator == "internal.member_2" and len(others) == 1 and others[0]["type"] in ("set", "array"):
+                others = others[0]["value"]
+            elif not operator and path == ("call", "writes"):
+                others = [{"type": "boolean", "value": True}]
+            elif operator not in ("equal", "eq") or len(others) != 1:
+                return
+            is_constant = all(other["type"] in ("string", "boolean") for other in others)
+            if expression.get("negated") or root != "input" or len(path) < len(steps) or not is_constant:
+                return
+            yield path, [other["value"] for other in others]
 
     def of_rule(self, rule: Rule) -> set[InputPath]:
         """What this rule reads itself."""

@@ -10,8 +10,9 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, ValidationInfo, field_validator
 
+from kernos.api import Place, Reach
 from kernos.settings import beside_file
-from kernos.tools.deriver import ArgumentDeriver, Place, Reach, Underivable
+from kernos.tools.deriver import ArgumentDeriver, Underivable
 from kernos.tools.files.mounts import aliases
 from kernos.tools.files.mounts import within as within
 

@@ -14,15 +14,12 @@ from itertools import islice
 from secrets import token_hex
 from typing import Any
 
-from kernos.core.capabilities import Intent
-from kernos.core.effect import Done, EffectFailed
-from kernos.core.facts import file_versions
-from kernos.core.floor import is_protected, names_worth_asking, protected_among
+from kernos.api import Done, EffectFailed, Intent, Place
 from kernos.errors import Refused
-from kernos.kernel import Kernel
-from kernos.tools.deriver import Place
 from kernos.tools.files.deriver import with_aliases
 from kernos.tools.files.settings import ListRun, ReadRun, WriteRun, content_of
+from kernos.tools.files.versions import file_versions
+from kernos.tools.runner import Runner
 
 _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
 _PASS_THROUGH = _FOLDER | getattr(os, "O_PATH", os.O_RDONLY)
@@ -30,7 +27,7 @@ _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlin
 _ENTRY_SIZE = 64
 
 
-def read(kernel: Kernel, intent: Intent, run: ReadRun) -> dict[str, Any]:
+def read(kernel: Runner, intent: Intent, run: ReadRun) -> dict[str, Any]:
     with _beside(kernel, intent) as (folder, name):
         _regular(os.lstat(name, dir_fd=folder))
         descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
@@ -58,7 +55,7 @@ def as_text(key: str, content: bytes) -> dict[str, str]:
         return {key: base64.b64encode(content).decode(), "encoding": "base64"}
 
 
-def list_folder(kernel: Kernel, intent: Intent, run: ListRun) -> dict[str, Any]:
+def list_folder(kernel: Runner, intent: Intent, run: ListRun) -> dict[str, Any]:
     path, most = intent.reach.places[0].path.rstrip("/"), run.max_output // _ENTRY_SIZE
     with _beside(kernel, intent) as (folder, name), ExitStack() as stack:
         descriptor = _enter(folder, name or ".", _FOLDER)
@@ -74,15 +71,15 @@ def list_folder(kernel: Kernel, intent: Intent, run: ListRun) -> dict[str, Any]:
     return {"path": intent.reach.targets[0], "entries": entries, "truncated": len(found) > most}
 
 
-def _hidden(kernel: Kernel, folder: str, names: list[str]) -> set[str]:
-    engine, now = kernel.policy.engine, int(kernel.clock())
-    if not is_protected(engine, kernel.own_files, Place(folder or "/", True, False), now):
-        starts = names_worth_asking(engine, now)
+def _hidden(kernel: Runner, folder: str, names: list[str]) -> set[str]:
+    floor = kernel.floor()
+    if not floor.protects(Place(folder or "/", True, False)):
+        starts = floor.names()
         names = [name for name in names if name.casefold().startswith(starts)]
     places = {Place(f"{folder}/{name}", False, False): name for name in names}
     # By name only: listing a hard link gives nothing away, and tracing one is slow.
-    own = [p for p in places if kernel.own_files.reached_by(name._replace(local=False) for name in with_aliases(p))]
-    return {places[place] for place in (*own, *protected_among(engine, list(places), now))}
+    own = [p for p in places if floor.own_files.reached_by(name._replace(local=False) for name in with_aliases(p))]
+    return {places[place] for place in (*own, *floor.among(list(places)))}
 
 
 def _described(entry: os.DirEntry[str]) -> dict[str, Any]:
@@ -91,7 +88,7 @@ def _described(entry: os.DirEntry[str]) -> dict[str, Any]:
     return {"name": name, "type": kind, "size": status.st_size if kind == "file" else None}
 
 
-def write(kernel: Kernel, intent: Intent, run: WriteRun) -> Done:
+def write(kernel: Runner, intent: Intent, run: WriteRun) -> Done:
     content, draft = content_of(intent.args), f".kernos-{token_hex(8)}"
     with _beside(kernel, intent, make=True) as (folder, name):
         try:
@@ -132,7 +129,7 @@ def _sync(folder: int) -> None:
 
 
 @contextmanager
-def _beside(kernel: Kernel, intent: Intent, make: bool = False) -> Iterator[tuple[int, str]]:
+def _beside(kernel: Runner, intent: Intent, make: bool = False) -> Iterator[tuple[int, str]]:
     """The open folder that holds the decided path, and its name there."""
     *folders, name = intent.reach.places[0].path.split("/")[1:]
     folder, making = os.open("/", _PASS_THROUGH), False
@@ -178,9 +175,9 @@ def _regular(status: os.stat_result) -> os.stat_result:
     return status
 
 
-def _as_decided(kernel: Kernel, intent: Intent) -> None:
+def _as_decided(kernel: Runner, intent: Intent) -> None:
     """A hard link or a mount changes what a path leads to and leaves its spelling alone."""
-    if kernel.own_files.reached_by(intent.reach.places):
+    if kernel.floor().own_files.reached_by(intent.reach.places):
         raise Refused("protected_target", "the path now leads to one of Kernos's own files")
     if kernel.tools[intent.tool].reach(intent.args, intent.remit) != intent.reach:
         raise _swapped()

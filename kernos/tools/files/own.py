@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from unicodedata import normalize
 
-from kernos.tools.deriver import Place
+from kernos.api import Place
 
 
 class OwnFiles:

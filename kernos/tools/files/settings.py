@@ -5,10 +5,11 @@ from typing import Any, ClassVar
 
 from pydantic import StrictBool
 
+from kernos.api import Reach
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
 from kernos.settings import LocalPath
-from kernos.tools.deriver import Deriver, Reach
+from kernos.tools.deriver import Deriver
 from kernos.tools.files.deriver import PathDeriver
 from kernos.tools.run import TEXT, Run, only
 

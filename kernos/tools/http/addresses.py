@@ -1,13 +1,13 @@
 """Which addresses a decided host may be reached at."""
 
 import socket
-import threading
 from collections.abc import Iterable
-from concurrent.futures import Future
+from functools import partial
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import Any
 
-from kernos.core.effect import EffectFailed
+from kernos.api import EffectFailed
+from kernos.deadline import in_thread
 from kernos.errors import Refused
 
 Address = IPv4Address | IPv6Address
@@ -59,18 +59,9 @@ def pinned(name: str, port: int, named: bool, private: Iterable[Network], patien
 
 
 def _resolve(name: str, port: int, patience: float) -> list[Address]:
-    answer: Future[list[Address]] = Future()
-
-    def ask() -> None:
-        try:
-            found = socket.getaddrinfo(name, port, type=socket.SOCK_STREAM)
-            answer.set_result(list(dict.fromkeys(ip_address(entry[4][0]) for entry in found)))
-        except (OSError, ValueError) as error:
-            answer.set_exception(error)
-
-    # The resolver takes no timeout, and whoever owns the name decides how slowly it answers.
-    threading.Thread(target=ask, name="kernos-resolve", daemon=True).start()
+    # Whoever owns the name decides how slowly it resolves.
+    answer = in_thread("kernos-resolve", partial(socket.getaddrinfo, name, port, type=socket.SOCK_STREAM))
     try:
-        return answer.result(patience)
+        return list(dict.fromkeys(ip_address(entry[4][0]) for entry in answer.result(patience)))
     except (OSError, ValueError):
         raise EffectFailed(f"the name {name} could not be resolved") from None

@@ -6,8 +6,9 @@ from functools import lru_cache
 
 import ada_url
 
+from kernos.api import Reach
 from kernos.remit.patterns import HOST_SCOPE
-from kernos.tools.deriver import ArgumentDeriver, Reach, Underivable
+from kernos.tools.deriver import ArgumentDeriver, Underivable
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _AUTHORITY = re.compile(r"https?://([^/?#]+)", re.IGNORECASE | re.ASCII)

@@ -14,23 +14,22 @@ import requests
 import urllib3
 from requests.structures import CaseInsensitiveDict
 
-from kernos.core.capabilities import Intent
-from kernos.core.effect import EffectFailed
+from kernos.api import EffectFailed, Intent
 from kernos.documents import to_json
-from kernos.kernel import Kernel
 from kernos.masking import MASK
 from kernos.remit.patterns import HOST_SCOPE
 from kernos.tools.files.executor import as_text
 from kernos.tools.http.addresses import pinned
 from kernos.tools.http.pinning import Line, PinnedAdapter
 from kernos.tools.http.settings import HttpRun
+from kernos.tools.runner import Runner
 
 _CHUNK = 64 * 1024
 _SHORTEST_SECRET = 8
 _MOST_IN_HEADERS = 128 * 1024
 
 
-def send(kernel: Kernel, intent: Intent, run: HttpRun) -> dict[str, Any]:
+def send(kernel: Runner, intent: Intent, run: HttpRun) -> dict[str, Any]:
     target, deadline = intent.reach.targets[0], monotonic() + run.timeout
     url = ada_url.URL(target)
     secure, host, name = url.protocol == "https:", url.host, url.hostname.strip("[]")

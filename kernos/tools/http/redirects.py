@@ -7,7 +7,7 @@ from urllib.parse import quote
 import ada_url
 import msgspec
 
-from kernos.core.request import Request
+from kernos.api import Request
 from kernos.documents import digest
 from kernos.tools.http.settings import HttpRun
 

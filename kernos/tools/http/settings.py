@@ -8,12 +8,13 @@ from urllib.parse import unquote
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator
 
+from kernos.api import Reach
 from kernos.errors import Refused
 from kernos.network import is_loopback
 from kernos.remit.claims import Claims
 from kernos.remit.patterns import HOST_SCOPE
 from kernos.settings import LocalPath
-from kernos.tools.deriver import Deriver, Reach, Underivable
+from kernos.tools.deriver import Deriver, Underivable
 from kernos.tools.http.deriver import UrlDeriver
 from kernos.tools.run import TEXT, Run, only
 

@@ -9,14 +9,13 @@ from typing import Any
 
 import ada_url
 
-from kernos.core.capabilities import Intent
-from kernos.core.floor import names_worth_asking
+from kernos.api import Intent
 from kernos.errors import KernosError
-from kernos.kernel import Kernel
 from kernos.tools.deriver import Underivable
 from kernos.tools.files.deriver import PathDeriver, resolve
 from kernos.tools.files.mounts import aliases, moved, within
 from kernos.tools.http.addresses import Address, not_public_except, pinned
+from kernos.tools.runner import Runner
 from kernos.tools.shell.deriver import Folder, ShellDeriver, folders_of, hosts_of, shell_deriver
 from kernos.tools.shell.settings import ShellRun
 from kernos.tools.sql.settings import SqlRun
@@ -32,7 +31,7 @@ _SYSTEM = """
 _PATIENCE = 10
 
 
-def plan_for(kernel: Kernel, intent: Intent, run: ShellRun, scratch: str, env: dict[str, str]) -> dict[str, Any]:
+def plan_for(kernel: Runner, intent: Intent, run: ShellRun, scratch: str, env: dict[str, str]) -> dict[str, Any]:
     spec = kernel.tools[intent.tool].spec
     deriver, writes = shell_deriver(spec.scopes), spec.writes
     folders, hosts = _on_disk(folders_of(intent.remit), deriver.root), hosts_of(intent.remit) if writes else []
@@ -51,7 +50,7 @@ def plan_for(kernel: Kernel, intent: Intent, run: ShellRun, scratch: str, env: d
         "trees": [folder.path for folder in folders if folder.tree],
         "folders": [folder.path for folder in folders if not folder.tree],
         "anchors": _anchors(kernel) if writes else [],
-        "names": names_worth_asking(kernel.policy.engine, int(kernel.clock())),
+        "names": kernel.floor().names(),
         "hard_links": run.allow_hard_links,
         "max_processes": run.max_processes,
         **_network(hosts, run),
@@ -69,7 +68,7 @@ def _on_disk(folders: list[Folder], linked: Path | None) -> list[Folder]:
     return list(dict.fromkeys([*folders, *below, *above]))
 
 
-def _anchors(kernel: Kernel) -> list[str]:
+def _anchors(kernel: Runner) -> list[str]:
     """The names on the way to what tools are configured with. A symlink there would take a tool somewhere else."""
     configured: list[str | Path] = []
     for spec in (tool.spec for tool in kernel.tools.values()):

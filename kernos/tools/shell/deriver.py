@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
+from kernos.api import Reach
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
 from kernos.remit.patterns import HOST_SCOPE, normalised
 from kernos.settings import LocalPath
-from kernos.tools.deriver import Deriver, Reach, Underivable, combined
+from kernos.tools.deriver import Deriver, Underivable, combined
 from kernos.tools.files.deriver import PATH_SCOPE, PathDeriver
 from kernos.tools.http.deriver import UrlDeriver
 

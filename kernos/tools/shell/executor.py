@@ -13,13 +13,9 @@ from tempfile import TemporaryFile, mkdtemp
 from time import monotonic
 from typing import IO, Any
 
-from kernos.core.capabilities import Intent
-from kernos.core.effect import EffectFailed
-from kernos.core.floor import is_protected
+from kernos.api import EffectFailed, Intent, Place
 from kernos.errors import Refused
-from kernos.kernel import Kernel
-from kernos.store import usage
-from kernos.tools.deriver import Place
+from kernos.tools.runner import Runner
 from kernos.tools.shell.confinement import plan_for
 from kernos.tools.shell.settings import ShellRun
 
@@ -30,7 +26,7 @@ from kernos.tools.shell.warden.main import Warden; gc.freeze(); gc.enable(); War
 _LOOK_AGAIN = 1.0
 
 
-def run_command(kernel: Kernel, intent: Intent, run: ShellRun) -> dict[str, Any]:
+def run_command(kernel: Runner, intent: Intent, run: ShellRun) -> dict[str, Any]:
     with TemporaryFile() as stdin:
         stdin.write(intent.args.get("stdin", "").encode())
         stdin.seek(0)
@@ -43,7 +39,7 @@ def run_command(kernel: Kernel, intent: Intent, run: ShellRun) -> dict[str, Any]
 
 @contextmanager
 def confined(
-    kernel: Kernel, intent: Intent, run: ShellRun, env: dict[str, str], stdin: IO[bytes] | None, output: int | None
+    kernel: Runner, intent: Intent, run: ShellRun, env: dict[str, str], stdin: IO[bytes] | None, output: int | None
 ) -> Iterator["Command"]:
     """However the block is left, the command and all that it started have ended."""
     with ExitStack() as stack:
@@ -95,7 +91,7 @@ def _packages() -> list[str]:
 class Command:
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: Runner,
         intent: Intent,
         run: ShellRun,
         begun: float,
@@ -153,11 +149,8 @@ class Command:
         message: dict[str, Any] = json.loads(line) if line.endswith(b"\n") else {}
         if "place" not in message:
             return message
-        kernel = self._kernel
         try:
-            self.tell(
-                is_protected(kernel.policy.engine, kernel.own_files, Place(*message["place"]), int(kernel.clock()))
-            )
+            self.tell(self._kernel.floor().protects(Place(*message["place"])))
         except Refused as refusal:
             raise self._stopped(str(refusal)) from None
         return None
@@ -168,7 +161,7 @@ class Command:
         if kernel.clock() >= remit.exp:
             raise self._stopped("its remit has expired")
         try:
-            if usage.is_revoked(kernel.database.read, [link.rid for link in remit.lineage()]):
+            if kernel.usage(remit.rid).revoked:
                 raise self._stopped("its remit has been revoked")
         except Refused as refusal:
             raise self._stopped(str(refusal)) from None

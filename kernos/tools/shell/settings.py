@@ -9,10 +9,11 @@ from typing import Annotated, Any
 
 from pydantic import Field, SecretStr, StrictBool, StringConstraints
 
+from kernos.api import Reach
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
 from kernos.settings import LocalPath
-from kernos.tools.deriver import Deriver, Reach
+from kernos.tools.deriver import Deriver
 from kernos.tools.http.settings import Networked
 from kernos.tools.run import TEXT, only
 from kernos.tools.shell.deriver import ShellDeriver

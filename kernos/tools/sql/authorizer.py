@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from kernos.tools.deriver import Reach, Underivable
+from kernos.api import Reach
+from kernos.tools.deriver import Underivable
 from kernos.tools.sql.sqlite import LOWER, SCHEMA_PRAGMAS, STATUS_PRAGMAS, TABLE_PRAGMAS
 from kernos.tools.sql.statements import Statement
 from kernos.tools.sql.walk import scope_name

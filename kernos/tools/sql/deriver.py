@@ -1,11 +1,14 @@
 """Scopes of SQL text: the tables it reads or writes, and the functions that might do anything."""
 
+from collections.abc import Mapping
 from functools import lru_cache, partial
 from importlib import import_module
-from typing import Literal
+from typing import Any, Literal
 
+from kernos.api import Reach
 from kernos.errors import Refused
-from kernos.tools.deriver import ArgumentDeriver, Reach, Underivable
+from kernos.remit.claims import Claims
+from kernos.tools.deriver import ArgumentDeriver, Underivable
 from kernos.tools.sql.shape import shape
 from kernos.tools.sql.stack import with_room
 from kernos.tools.sql.walk import MAX_BYTES, Walk
@@ -20,6 +23,11 @@ class SqlDeriver(ArgumentDeriver):
     dialect: Literal["postgres", "sqlite", "mysql"]
     pure_functions: tuple[str, ...] = ()
     """Your own functions that touch no table and change nothing."""
+
+    def derive(self, args: Mapping[str, Any], writes: bool, remit: Claims) -> Reach:
+        if isinstance(texts := args.get(self.arg), list):
+            _check("".join(text for text in texts if isinstance(text, str)))
+        return super().derive(args, writes, remit)
 
     def reach(self, value: str, writes: bool) -> Reach:
         _check(value)

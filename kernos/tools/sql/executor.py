@@ -3,17 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from kernos.core.capabilities import Intent
+from kernos.api import Intent, Place
 from kernos.errors import Refused
-from kernos.kernel import Kernel
-from kernos.tools.deriver import Place
+from kernos.tools.runner import Runner
 from kernos.tools.sql import statements
 from kernos.tools.sql.settings import SqlRun
 
 
-def query(kernel: Kernel, intent: Intent, run: SqlRun) -> dict[str, Any]:
+def query(kernel: Runner, intent: Intent, run: SqlRun) -> dict[str, Any]:
     text, params, database = intent.args["query"], intent.args.get("params"), run.database
-    own_file = isinstance(database, Path) and kernel.own_files.reached_by(
+    own_file = isinstance(database, Path) and kernel.floor().own_files.reached_by(
         [Place(str(database.resolve()), False, False)]
     )
     if own_file or run.is_in(kernel.config.store):

@@ -6,7 +6,7 @@ from math import ceil
 from time import monotonic
 from typing import Any
 
-from kernos.core.effect import EffectFailed
+from kernos.api import EffectFailed
 from kernos.errors import Refused, missing_extra
 from kernos.tools.sql.rows import Rows
 from kernos.tools.sql.settings import SqlRun

@@ -6,8 +6,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from kernos.core.effect import EffectFailed
-from kernos.tools.deriver import Reach
+from kernos.api import EffectFailed, Reach
 from kernos.tools.sql.authorizer import Watch, connect
 from kernos.tools.sql.rows import Rows
 from kernos.tools.sql.settings import SqlRun

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PlainValidator, SecretStr, ValidationInfo
 
+from kernos.api import Reach
 from kernos.remit.claims import Claims
 from kernos.settings import beside_file
-from kernos.tools.deriver import Deriver, Reach, combined
+from kernos.tools.deriver import Deriver, combined
 from kernos.tools.run import TEXT, Run, only
 from kernos.tools.sql.deriver import SqlDeriver
 

@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import TypeVar
 
+from kernos.deadline import about_to_block, in_thread
 from kernos.errors import Refused
 from kernos.forks import no_fork
 
@@ -19,6 +19,7 @@ _MIB = 1024 * 1024
 
 def with_room(length: int, parse: Callable[[], T]) -> T:
     """Call `parse` on a stack that any text of this length fits in."""
+    about_to_block()
     try:
         if length <= _FITS_MAIN_THREAD and threading.current_thread() is threading.main_thread():
             return parse()
@@ -28,19 +29,11 @@ def with_room(length: int, parse: Callable[[], T]) -> T:
 
 
 def _on_new_thread(stack_size: int, parse: Callable[[], T]) -> T:
-    outcome: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(parse())
-        except BaseException as error:  # noqa: BLE001 (raised again in the caller's thread)
-            outcome.set_exception(error)
-
     # The stack size of new threads is one setting for the whole process.
     with no_fork:
         usual = threading.stack_size(stack_size)
         try:
-            threading.Thread(target=run, name="kernos-sql", daemon=True).start()
+            outcome = in_thread("kernos-sql", parse)
         except RuntimeError:
             raise Refused("request_too_large", "no thread could be started to parse SQL of this length") from None
         finally:

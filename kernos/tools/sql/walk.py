@@ -5,8 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from kernos.api import Reach
 from kernos.errors import Refused
-from kernos.tools.deriver import Reach, Underivable
+from kernos.tools.deriver import Underivable
 
 MAX_BYTES = 256 * 1024
 MAX_TERMS = 64_000

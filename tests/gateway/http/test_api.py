@@ -7,7 +7,7 @@ from http.client import HTTPConnection
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from kernos.core.request import MAX_REQUEST
+from kernos.decision.request import MAX_REQUEST
 from kernos.remit.keys import public_keys
 from tests.support.service import READ, refusal
 

@@ -104,7 +104,9 @@ def folder(tmp_path_factory):
 @given(st.lists(inputs, min_size=12, max_size=12))
 def test_a_policy_answers_the_same_on_the_parts_it_reads(reads, folder, documents):
     names = [name for name in FILES if name in reads.policies]
-    cases = [[name, whole, project(whole, reads.policies[name])] for name in names for whole in documents]
+    cases = [
+        [name, whole, project(whole, reads._replace(always=()).of([name], {}))] for name in names for whole in documents
+    ]
     query = """[answers | some [name, whole, part] in input
         answers := [answer | some one in [whole, part]; answer := data.kernos.policies[name].deny with input as one]]"""
     done = run_opa("eval", "-f", "raw", "-I", "-d", folder, query, stdin=json.dumps(cases).encode())
@@ -115,7 +117,9 @@ def test_a_policy_answers_the_same_on_the_parts_it_reads(reads, folder, document
 
 @pytest.mark.parametrize("number", [number for number, (_, paths) in enumerate(FORMS) if paths is not None])
 def test_a_policy_reads_no_more_than_it_must(reads, number):
-    assert sorted(map(".".join, reads.policies[f"p{2 * number}"])) == FORMS[number][1], FORMS[number][0]
+    assert sorted(map(".".join, reads._replace(always=()).of([f"p{2 * number}"], {}))) == FORMS[number][1], FORMS[
+        number
+    ][0]
 
 
 def test_the_core_reads_neither_arguments_nor_what_other_entry_points_read(reads):
@@ -130,4 +134,4 @@ def test_object_get_is_not_narrowed_where_it_may_be_replaced():
     got := object.get(input.call.args, "a", 0)
     whole(all, _, _) := all
     deny contains x if x := got with object.get as whole"""
-    assert analyse_files({"a": text}).reads().policies["a"] == {("call", "args")}
+    assert analyse_files({"a": text}).reads().of(["a"], {}) == {("call", "args")}

@@ -80,7 +80,7 @@ _rejected := {"reason": "approval_rejected", "detail": "an approver rejected thi
 
 # METADATA
 # title: The call needs an approval that cannot be asked for
-# description: The request is `unattended`, or its delegation tree has as many requests pending as it may.
+# description: The request is `unattended`, or its delegation tree may open no more requests.
 # custom:
 #   reason: approval_unavailable
 #   verdict: deny
@@ -92,6 +92,6 @@ _unavailable := {
 
 _obstacle := "the run is unattended" if {
 	input.core.unattended == true
-} else := "its delegation tree has too many requests pending" if {
+} else := "its delegation tree has too many requests pending, or too many that were never used" if {
 	input.core.approval.queue_full == true
 }

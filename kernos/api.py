@@ -1,0 +1,308 @@
+"""What gateways, adapters and the decorator may use: the interface of a Kernel, and the values that cross it.
+
+Every value is the caller's own. Changing one changes nothing that Kernos keeps, or gives to another caller.
+This module loads no engine, store or parser.
+"""
+
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from secrets import token_hex
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, NoReturn, Protocol, Self
+
+import msgspec
+
+from kernos.errors import KernosError, Refused
+from kernos.remit.claims import Claims
+
+if TYPE_CHECKING:
+    from kernos.remit.token import Remit
+    from kernos.tools.tool import Tool
+
+Verdict = Literal["allow", "approval_required", "deny"]
+Ending = Literal["succeeded", "failed", "rolled_back", "partial"]
+
+
+class Request(msgspec.Struct, forbid_unknown_fields=True):
+    remit_token: str
+    tool: str
+    args: dict[str, Any]
+    run_id: str | None = None
+    idempotency_key: str | None = None
+    unattended: bool | None = False
+    dry_run: bool | None = False
+
+    def __repr__(self) -> str:
+        return f"Request(tool={self.tool!r}, run_id={self.run_id!r})"
+
+
+RawRequest = Request | Mapping[str, Any] | bytes | str
+
+
+class Approval(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An approval that a call needs. `approver` and `escalate_to` are `{"user": id}` or `{"role": name}`."""
+
+    reason: Annotated[str, msgspec.Meta(min_length=1)]
+    approver: dict[str, str]
+    detail: str | None = None
+    sla: str | None = None
+    escalate_to: dict[str, str] | None = None
+
+
+class Decision(msgspec.Struct, frozen=True, omit_defaults=True):
+    verdict: Verdict
+    reason: str
+    detail: str
+    scopes: list[str]
+    writes: bool
+    approvals: list[Approval]
+    policy_revision: str | None
+    """None where no policy was reached."""
+    decision_id: str
+    approval_id: str | None = None
+    capability: str | None = None
+    waived: bool = False
+    """An audit-only caller may go ahead although the verdict is not `allow`."""
+
+    @classmethod
+    def refusing(cls, refusal: Refused, decision_id: str) -> Self:
+        """A deny that no policy took part in."""
+        return cls("deny", refusal.reason, refusal.detail, [], False, [], None, decision_id)
+
+    @classmethod
+    def unrecorded(cls, fault: KernosError) -> Self:
+        detail = fault.detail if isinstance(fault, Refused) else str(fault)
+        return cls.refusing(Refused("store_unavailable", detail), f"unrecorded_{token_hex(8)}")
+
+    @property
+    def allowed(self) -> bool:
+        return self.verdict == "allow"
+
+    def require(self) -> str:
+        """The capability, or `NotAllowed`."""
+        if not self.allowed:
+            raise NotAllowed(self)
+        if self.capability is None:
+            raise Refused("capability_invalid", "a dry run carries no capability")
+        return self.capability
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(msgspec.to_builtins(self))
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a Decision is neither true nor false; use decision.allowed")
+
+    def __repr__(self) -> str:
+        """Without the capability, which would otherwise reach logs."""
+        return f"Decision({self.verdict}, {self.reason}, {self.detail!r}, id={self.decision_id})"
+
+
+class NotAllowed(Refused):
+    """A call was denied or awaits approval; `decision` says which."""
+
+    def __init__(self, decision: Decision) -> None:
+        super().__init__(decision.reason, decision.detail)
+        self.args = (decision,)
+        self.decision = decision
+
+
+class Place(NamedTuple):
+    """A file or folder that a call touches."""
+
+    path: str
+    """With every symlink resolved, unless it is on another machine."""
+    tree: bool
+    """Whether all that lies below it is touched too."""
+    writes: bool
+    local: bool = True
+
+
+class Reach(NamedTuple):
+    """All that a call touches."""
+
+    scopes: tuple[str, ...] = ()
+    write_scopes: tuple[str, ...] = ()
+    """The scopes that are written. Any at all make the call a write."""
+    targets: tuple[str, ...] = ()
+    """Canonical paths and URLs."""
+    places: tuple[Place, ...] = ()
+    link_scopes: tuple[str, ...] = ()
+    """For a write that names a symlink, the link's own folder. It is needed too, but is no target of the call."""
+
+
+class Intent(NamedTuple):
+    """A consumed capability: the effect may now happen, once, on exactly this."""
+
+    decision_id: str
+    tool: str
+    args: dict[str, Any]
+    reach: Reach
+    remit: Claims
+    run_id: str | None
+    writes: bool
+    versions: str | None
+    """For an approved call, the `file_versions` of `reach.places` that were approved."""
+
+    def __repr__(self) -> str:
+        return f"Intent({self.decision_id}, {self.tool})"
+
+
+class Need(msgspec.Struct):
+    reason: str
+    approver: dict[str, str]
+    detail: str | None = None
+    escalate_to: dict[str, str] | None = None
+    given: bool = False
+
+
+class Reply(msgspec.Struct):
+    """One person's yes or no."""
+
+    actor: str
+    roles: list[str]
+    approved: bool
+    reason: str
+    at: float
+    needs: list[str]
+    """The reasons of the needs that it answered."""
+    via: str
+    """How the actor was identified: the OS user who had access to the store, or a gateway's credential."""
+
+
+class ApprovalRequest(msgspec.Struct, kw_only=True):
+    id: str
+    state: Literal["pending", "approved", "rejected", "used", "revoked", "expired"]
+    run: str
+    rids: tuple[str, ...]
+    """The remit's lineage, root first."""
+    remit_expires_at: float
+    requested_by: dict[str, Any]
+    tool: str
+    args: dict[str, Any] = {}
+    scopes: tuple[str, ...]
+    targets: tuple[str, ...]
+    needs: list[Need]
+    replies: list[Reply] = []
+    opened_at: float
+    expires_at: float
+
+    def __repr__(self) -> str:
+        """Without the arguments, which are not masked."""
+        return f"ApprovalRequest({self.id}, {self.state}, tool={self.tool!r})"
+
+
+class Receipt(msgspec.Struct, kw_only=True):
+    decision_id: str
+    status: Ending | Literal["interrupted", "unused", "voided"]
+    """`interrupted` is an intent with no outcome, or none yet. `unused` is a capability that was not consumed.
+    `voided` is one that was withdrawn unused: its charge and its approval were given back."""
+    run: str
+    rid: str
+    tool: str
+    reason: str
+    capability_digest: str
+    args_digest: str
+    policy_revision: str | None
+    approved_by: list[Reply]
+    result_digest: str | None = None
+    error: str | None = None
+    rollback: str | None = None
+
+
+class Done(NamedTuple):
+    """An action may return this, to put a hint for undoing it in the receipt."""
+
+    result: Any
+    rollback: str | None = None
+
+
+class EffectFailed(KernosError):
+    """An action may raise this, to say how it ended. The message is recorded; that of any other error is not."""
+
+    def __init__(self, message: str, outcome: Ending = "failed", rollback: str | None = None) -> None:
+        super().__init__(message)
+        self.outcome: Ending = outcome
+        self.rollback = rollback
+        self.receipt: Receipt | None = None
+
+
+class Performed(NamedTuple):
+    result: Any
+    receipt: Receipt | None
+    """None if the store failed after the effect. It is then written when the store is back."""
+    repeated: bool = False
+    """The call had been carried out under the same idempotency key, and this is its stored result."""
+
+
+class Usage(msgspec.Struct):
+    """What a remit and all its descendants have used."""
+
+    rid: str
+    revoked: bool
+    """Itself, or through an ancestor."""
+    calls: int
+    tokens: int
+    usd: Decimal
+    amounts: dict[str, Decimal]
+    spend: dict[str, Any]
+    """Its ceilings, if the store has seen the remit."""
+    digested: int = 0
+    """For the root of a tree: how many refusals and dry runs were past its quota, and so kept only as digests."""
+
+
+class Note(msgspec.Struct, omit_defaults=True):
+    """What has become of one tool call of a paused run. The store keeps it, as a checkpoint can be copied or edited."""
+
+    approval_id: str | None = None
+    proposed: str | None = None
+    """The digest of the model's arguments when the call was held."""
+    edited: dict[str, Any] | None = None
+    """What an approver put in their place."""
+    allowed_as: str | None = None
+    """The idempotency key of the one version of the call that may run."""
+
+
+class Underway(Protocol):
+    """An effect whose capability is consumed. Run the action on `intent`, screen its result, and say how it ended."""
+
+    intent: Intent
+
+    def screened(self, returned: Any) -> Done: ...
+
+    def succeed(self, done: Done) -> Performed: ...
+
+    def fail(self, error: Exception) -> None: ...
+
+
+class Api(Protocol):
+    """`Kernel` says what each method does."""
+
+    @property
+    def tools(self) -> Mapping[str, "Tool"]: ...
+
+    def verify(self, remit_token: str) -> "Remit": ...
+
+    def offer(self, remit_token: str) -> list[str]: ...
+
+    def decide_request(
+        self, raw: RawRequest, /, *, audit_only: bool = False, since: float | None = None
+    ) -> Decision: ...
+
+    def withdraw(self, decision: Decision) -> None: ...
+
+    def begin(self, capability: str, tool: str, args: dict[str, Any]) -> Underway | Performed: ...
+
+    def carry_out(
+        self, capability: str, tool: str, args: dict[str, Any], action: Callable[[Intent], Any]
+    ) -> Performed: ...
+
+    def approval(self, approval_id: str) -> ApprovalRequest: ...
+
+    def approve(
+        self, approval_id: str, *, actor: Mapping[str, Any], reason: str, via: str | None = None
+    ) -> ApprovalRequest: ...
+
+    def reject(
+        self, approval_id: str, *, actor: Mapping[str, Any], reason: str, via: str | None = None
+    ) -> ApprovalRequest: ...
+
+    def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note: ...

@@ -1,0 +1,111 @@
+"""People's answers to a request for approval. Who may answer is Rego's to say."""
+
+import os
+import pwd
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from kernos.api import ApprovalRequest, Reply
+from kernos.documents import to_json
+from kernos.engine.interface import Engine
+from kernos.errors import Refused
+from kernos.masking import MAX_TEXT, mask_text
+from kernos.policy.input import Actor, ApprovalInput
+from kernos.remit.claims import ID_PATTERN
+from kernos.store import approvals, counters, ledger
+from kernos.store.database import Change, Database, Moved, Sql
+
+
+def os_user() -> str:
+    """Direct access to the store is operator access, so this is recorded beside whoever the operator names."""
+    with suppress(KeyError):
+        return f"os:{pwd.getpwuid(os.getuid()).pw_name}"
+    return f"os:{os.getuid()}"
+
+
+def read_reply(actor: Mapping[str, Any], approved: bool, reason: str, via: str | None, now: float) -> Reply:
+    roles = actor.get("roles") or [] if isinstance(actor, Mapping) else None
+    if not isinstance(roles, list | tuple | set):
+        raise Refused("request_invalid", 'the actor is {"id": …} with a "role" or a list of "roles"')
+    names = [actor.get("id"), *roles, *filter(None, [actor.get("role")])]
+    if not all(isinstance(name, str) and re.fullmatch(ID_PATTERN, name) and name.isprintable() for name in names):
+        raise Refused("request_invalid", "the actor's id and roles must be texts of 1 to 256 printable characters")
+    if not isinstance(reason, str) or not reason.strip() or len(reason) > MAX_TEXT:
+        raise Refused("request_invalid", f"an answer needs a reason, of at most {MAX_TEXT} characters")
+    reason, via = mask_text(reason.strip()), str(via or os_user())
+    return Reply(actor["id"], [str(role) for role in names[1:]], approved, reason, now, [], via)
+
+
+def find(sql: Sql, approval_id: str, now: float) -> ApprovalRequest:
+    return _find(sql, approval_id, now)[0]
+
+
+def _find(sql: Sql, approval_id: str, now: float) -> tuple[ApprovalRequest, str]:
+    if (found := approvals.with_body(sql, str(approval_id), now)) is None:
+        raise Refused("approval_not_found", "no request for approval has this id")
+    return found
+
+
+def answer(
+    database: Database, engine: Engine, approval_id: str, reply: Reply, unused_ttl: float, clock: Callable[[], float]
+) -> ApprovalRequest:
+    """It counts only if the request is still as Rego saw it, and has not expired or been revoked meanwhile."""
+    while True:
+        given = msgspec.structs.replace(reply, at=clock(), needs=[])
+        request, as_stored = _find(database.read, approval_id, given.at)
+        if request.state in ("pending", "approved") and counters.is_revoked(database.read, request.rids):
+            request.state = "revoked"
+        change, open_until, tree = Change(*request.rids), request.expires_at, request.rids[0]
+        body = {"approval_id": request.id, "tool": request.tool, "reply": given}
+        if refusal := _apply(engine, request, given, unused_ttl):
+            ledger.record(database, request.run, "approval.refused", body, refusal.reason, tree)
+            raise refusal
+        change.append(request.run, "approval.given" if given.approved else "approval.rejected", body, tree=tree)
+        counters.require_room(change, request.rids)
+        approvals.require_unchanged(change, request.id, as_stored)
+        approvals.update(change, request)
+        change.time_left = lambda ends=open_until: ends - clock()  # type: ignore[misc]
+        with suppress(Moved):
+            database.commit(change)
+            return request
+
+
+def ruling(engine: Engine, request: ApprovalRequest, actor: Actor, now: float) -> tuple[int, ...] | Refused:
+    """The positions of the needs that this person may answer now, or why there are none."""
+    if request.state == "revoked":
+        return Refused("remit_revoked", "the remit that asked has been revoked")
+    facts = ApprovalInput(
+        now=now,
+        actor=actor,
+        requester=request.requested_by.get("id"),
+        opened_at=request.opened_at,
+        expires_at=request.expires_at,
+        closed=request.state in ("rejected", "used") or all(need.given for need in request.needs),
+        answered_by=[earlier.actor for earlier in request.replies],
+        needs=[
+            {"reason": need.reason, "approver": need.approver, "escalate_to": need.escalate_to, "given": need.given}
+            for need in request.needs
+        ],
+    )
+    said = engine.ask("approval", to_json(facts))
+    return said.satisfies if said.verdict == "allow" else Refused(said.reason, said.detail)
+
+
+def _apply(engine: Engine, request: ApprovalRequest, reply: Reply, unused_ttl: float) -> Refused | None:
+    positions = ruling(engine, request, Actor(id=reply.actor, roles=reply.roles), reply.at)
+    if isinstance(positions, Refused):
+        return positions
+    for position in positions:
+        request.needs[position].given = reply.approved
+        reply.needs.append(request.needs[position].reason)
+    request.replies.append(reply)
+    if not reply.approved:
+        # A no stands for as long as the remit does; otherwise an agent could just ask again.
+        request.state, request.expires_at = "rejected", request.remit_expires_at
+    elif all(need.given for need in request.needs):
+        request.state, request.expires_at = "approved", min(reply.at + unused_ttl, request.remit_expires_at)
+    return None

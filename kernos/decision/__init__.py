@@ -1,0 +1,1 @@
+"""The steps of one decision. `Kernel.decide_request` takes them in order."""

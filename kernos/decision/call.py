@@ -1,0 +1,124 @@
+"""A call: a request whose token is verified, with all that its arguments show. Nothing here depends on the store."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, cast
+
+import msgspec
+
+from kernos.api import Place, Reach, Request
+from kernos.decision.request import Arguments, read_arguments
+from kernos.documents import digest, to_json
+from kernos.errors import Refused
+from kernos.remit.claims import Claims
+from kernos.remit.token import Remit
+from kernos.store.counters import AMOUNT, Charge, Number
+from kernos.store.ledger import run_of
+from kernos.tools.files.own import OwnFiles
+from kernos.tools.files.versions import file_versions
+from kernos.tools.tool import Tool
+
+
+class CallFacts(msgspec.Struct, omit_defaults=True):
+    """What Rego is told about a call, and what its event keeps."""
+
+    now: int
+    tool: str
+    args: dict[str, Any]
+    run_id: str | None = None
+    unattended: bool = False
+    problem: dict[str, str] | None = None
+    """Why the call's reach is not known. Where that ranks among the reasons is for Rego to say."""
+    kind: str | None = None
+    amount: int | float | None = None
+    writes: bool = False
+    read_only: bool = False
+    system_of_record: bool = False
+    scopes: tuple[str, ...] = ()
+    write_scopes: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    places: tuple[Place, ...] = ()
+    own_files: tuple[str, ...] = ()
+    link_scopes: tuple[str, ...] = ()
+    """Those of `scopes` that are needed only because a symlink stands there. A decision does not list them."""
+
+
+class Call(msgspec.Struct):
+    request: Request
+    arguments: Arguments
+    remit: Remit
+    claims: dict[str, Any]
+    facts: CallFacts
+    charge: Charge
+    """What an allow adds to the counters of the remit and of each ancestor."""
+    run: str
+    digest: str
+    versions: str
+    """The state of the files that it names, which is what an approver is shown."""
+    refusal: Refused | None = None
+    """Why its arguments were not even read."""
+    audit_only: bool = False
+
+    @property
+    def approval_key(self) -> str:
+        return digest(to_json((self.remit.digest, self.run, self.digest, self.versions)))
+
+
+class _LazyClaims:
+    """Stands for a remit's claims. Parsing them would be a tenth of a decision, and few derivers look at them."""
+
+    def __init__(self, remit: Remit) -> None:
+        self._remit = remit
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._remit.claims, name)
+
+
+def derive(request: Request, arguments: Arguments, remit: Remit, tool: Tool | Refused, own_files: OwnFiles) -> Call:
+    """`tool` may be the reason why there is none. The time is set when the call is evaluated."""
+    facts = CallFacts(0, request.tool, arguments.value, request.run_id, bool(request.unattended))
+    cost: Mapping[str, Number] = {}
+    try:
+        if isinstance(tool, Refused):
+            raise tool
+        spec, cost = tool.spec, tool.cost
+        facts.kind, facts.system_of_record = spec.kind, tool.system_of_record
+        facts.writes, facts.read_only = spec.writes, not spec.writes
+        reach = tool.reach(facts.args, cast("Claims", _LazyClaims(remit)))
+        facts.scopes, facts.write_scopes, facts.targets, facts.places, facts.link_scopes = reach
+    except Refused as refusal:
+        facts.problem = {"reason": refusal.reason, "detail": refusal.detail}
+    else:
+        facts.writes = facts.writes or bool(facts.write_scopes)
+        facts.amount = None if spec.amount is None else facts.args[spec.amount]
+        facts.own_files = own_files.reached_by(facts.places) if facts.places else ()
+    claims = remit.document
+    return Call(
+        request=request,
+        arguments=arguments,
+        remit=remit,
+        claims=claims,
+        facts=facts,
+        charge=charge_of(facts, cost),
+        run=run_of(remit, claims.get("run"), request.run_id),
+        digest=call_digest(request.tool, arguments.digest, facts),
+        versions=file_versions(facts.places),
+    )
+
+
+def unread(request: Request, remit: Remit, refusal: Refused, own_files: OwnFiles) -> Call:
+    """A call that is refused before any work is spent on its arguments."""
+    bare = msgspec.structs.replace(request, idempotency_key=None)
+    call = derive(bare, read_arguments({"*": "[cut: not read]"}), remit, refusal, own_files)
+    call.refusal = refusal
+    return call
+
+
+def charge_of(facts: CallFacts, cost: Mapping[str, Number]) -> Charge:
+    amount = {AMOUNT + facts.kind: Decimal(repr(facts.amount))} if facts.kind and facts.amount else {}
+    return {"calls": 1, **cost, **amount}
+
+
+def call_digest(tool: str, args_digest: str, reach: Reach | CallFacts) -> str:
+    """Stands for one exact call: the tool, its arguments and what they led to."""
+    return digest(to_json((tool, args_digest, reach.scopes, reach.write_scopes, reach.targets, reach.places)))[:32]

@@ -1,0 +1,73 @@
+"""What Rego is told about the state: usage, the room under each ceiling, revocation and approvals."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from kernos.decision.call import Call
+from kernos.decision.records import StateFacts
+from kernos.decision.state import State
+from kernos.documents import whole
+from kernos.store import counters, quota
+from kernos.store.counters import AMOUNT, Counters, Number, exact, value
+
+_CEILINGS = ("calls", "tokens", "usd")
+
+
+def state_facts(call: Call, state: State, max_pending: int) -> StateFacts:
+    used, tree, charge = _less_lapsed(state), call.remit.rids[0], call.charge
+    kind = f"{AMOUNT}{call.facts.kind}"
+    usage: dict[str, Any] = {name: whole(value(used, tree, name)) for name in _CEILINGS}
+    usage["amounts"] = {kind: whole(total) for kind, total in counters.amounts(used, tree).items()}
+    before = value(used, tree, kind) if call.facts.kind else 0
+    usage["running_total"] = _sum(before, Decimal(repr(call.facts.amount)) if call.facts.amount else 0)
+
+    tightest: dict[str, tuple[Number, str, Number, Number]] = {}
+    for rid, name, ceiling in ceilings(call.claims):
+        spent = value(used, rid, name)
+        room = ceiling - spent
+        if name not in tightest or room < tightest[name][0]:
+            tightest[name] = (room, rid, ceiling, spent)
+    budgets = [
+        {"name": name, "rid": rid, "ceiling": ceiling, "used": whole(spent), "after": _sum(spent, charge.get(name, 0))}
+        for name, (_, rid, ceiling, spent) in sorted(tightest.items())
+    ]
+    return StateFacts(usage, budgets, counters.any_revoked(used), _approval(call, state, max_pending))
+
+
+def ceilings(claims: Mapping[str, Any]) -> list[tuple[str, str, Number]]:
+    """Each ceiling of a remit and of its ancestors, root first, as rid, name and figure."""
+    return [
+        (link["rid"], name, ceiling if type(ceiling) is int else Decimal(repr(ceiling)))
+        for link in (*claims["ancestors"], claims)
+        for name, ceiling in link.get("spend", {}).items()
+    ]
+
+
+def request_size(args_size: int) -> int:
+    """What a request for approval counts against its tree's quota, until it is used."""
+    return args_size + 4 * quota.OVERHEAD
+
+
+def _approval(call: Call, state: State, max_pending: int) -> dict[str, Any] | None:
+    if request := state.request:
+        given = [{"reason": need.reason, "approver": need.approver} for need in request.needs if need.given]
+        return {"given": given, "rejected": request.state == "rejected", "queue_full": False}
+    stored = value(state.counters, call.remit.rids[0], quota.REQUESTS) + request_size(call.arguments.size)
+    if state.pending >= max_pending or stored > quota.BYTES[quota.REQUESTS]:
+        return {"given": [], "rejected": False, "queue_full": True}
+    return None
+
+
+def _less_lapsed(state: State) -> Counters:
+    if (lapsed := state.lapsed) is None:
+        return state.counters
+    return state.counters | {
+        (rid, name): str(exact.subtract(value(state.counters, rid, name), charged))
+        for rid in lapsed.rids
+        for name, charged in lapsed.charge.items()
+    }
+
+
+def _sum(one: Number, other: Number) -> Any:
+    return one + other if type(one) is type(other) is int else whole(exact.add(one, other))

@@ -1,0 +1,44 @@
+"""The whole `input` of a call, as `kernos.policy.input` describes it."""
+
+from typing import Any, cast
+
+from kernos.config import Config
+from kernos.decision.call import CallFacts
+from kernos.decision.records import StateFacts
+from kernos.policy.input import CONTRACT, ApprovalFacts, Budget, CallInput, Problem, TreeUsage
+from kernos.tools.files.floor import place_facts
+
+_NO_APPROVAL = ApprovalFacts(given=[], rejected=False, queue_full=False)
+
+
+def input_of(claims: dict[str, Any], call: CallFacts, state: StateFacts, config: Config) -> CallInput:
+    return {
+        "now": call.now,
+        "remit": claims,
+        "call": {
+            "tool": call.tool,
+            "args": call.args,
+            "run_id": call.run_id,
+            "kind": call.kind,
+            "amount": call.amount,
+            "writes": call.writes,
+            "system_of_record": call.system_of_record,
+        },
+        "scopes": call.scopes,
+        "write_scopes": call.write_scopes,
+        "targets": call.targets,
+        "usage": cast("TreeUsage", state.usage),
+        "core": {
+            "contract": CONTRACT,
+            "revoked": state.revoked,
+            "problem": cast("Problem | None", call.problem),
+            "read_only": call.read_only,
+            "places": place_facts(call.places) if call.places else [],
+            "own_files": call.own_files,
+            "data_classes": config.data_classes,
+            "always": config.always,
+            "budgets": cast("list[Budget]", state.budgets),
+            "unattended": call.unattended,
+            "approval": cast("ApprovalFacts | None", state.approval) or _NO_APPROVAL,
+        },
+    }

@@ -1,0 +1,52 @@
+"""The part of an answer that matters when two policies are compared, and which of two is looser."""
+
+from typing import Literal, Self
+
+import msgspec
+
+from kernos.api import Approval, Verdict
+
+Direction = Literal["loosened", "tightened", "renamed"]
+
+_OPENNESS = {"deny": 0, "approval_required": 1, "allow": 2}
+
+
+class Ruling(msgspec.Struct, frozen=True):
+    verdict: Verdict
+    reason: str
+    approvers: tuple[tuple[str, ...], ...] = ()
+    """For each approval that is needed, who can give it: `role:finance_admin`, then whom it escalates to."""
+
+    @classmethod
+    def of(cls, verdict: Verdict, reason: str, approvals: tuple[Approval, ...]) -> Self:
+        needs = {
+            tuple(f"{kind}:{name}" for who in (need.approver, need.escalate_to or {}) for kind, name in who.items())
+            for need in approvals
+        }
+        return cls(verdict, reason, tuple(sorted(needs)))
+
+    @property
+    def final(self) -> bool:
+        """A deny that no approval would have lifted."""
+        return self.verdict == "deny" and not self.approvers
+
+    def turn_to(self, other: "Ruling") -> Direction | None:
+        """How `other` differs. Putting one approver in the place of another loosens, as the first is not asked."""
+        if self == other:
+            return None
+        if self.final != other.final:
+            return "loosened" if self.final else "tightened"
+        opened = _OPENNESS[other.verdict] - _OPENNESS[self.verdict]
+        if opened > 0 or not other._asks_all_of(self):
+            return "loosened"
+        return "tightened" if opened < 0 or not self._asks_all_of(other) else "renamed"
+
+    def _asks_all_of(self, other: "Ruling") -> bool:
+        return all(any(set(ours) <= set(theirs) for ours in self.approvers) for theirs in other.approvers)
+
+    @property
+    def who(self) -> str:
+        return " and ".join(" or later ".join(need) for need in self.approvers)
+
+    def __str__(self) -> str:
+        return f"{self.verdict} {self.reason}" + (f" ({self.who})" if self.who else "")

@@ -1,0 +1,50 @@
+"""Seeing to it that a call which keeps losing the race for its tree's state is served in the end.
+
+After one loss, the calls of a process take turns. After a few, a call writes its ticket into the store, and younger
+calls of that tree wait for it on every gateway. A ticket lapses soon, so nobody waits long for a gateway that stalls.
+"""
+
+from contextlib import ExitStack, suppress
+from time import monotonic, sleep, time_ns
+
+from kernos import deadline
+from kernos.lanes import Lanes
+from kernos.store.database import PATIENCE, Change, Database, StoreUnavailable
+
+_LOSSES_BEFORE_A_TICKET, _LEASE = 3, 0.5
+_one_at_a_time = Lanes(1)
+
+
+class Turn:
+    """One call's place in line. `held` gets all that must be let go of when the call is decided."""
+
+    def __init__(self, database: Database, tree: str, held: ExitStack) -> None:
+        self._database, self._tree, self._held = database, tree, held
+        self.ticket = time_ns() // 1000
+        self._losses, self._last_loss = 0, 0.0
+
+    def give_way(self, ahead: int) -> None:
+        deadline.about_to_block()
+        sleep(min(0.001 * ahead, 0.02))
+
+    def lose(self) -> None:
+        self._losses += 1
+        if self._losses == 1:
+            with suppress(TimeoutError):
+                self._held.enter_context(_one_at_a_time.enter(self._tree, deadline.ends(PATIENCE)))
+        elif self._losses >= _LOSSES_BEFORE_A_TICKET:
+            if self._losses == _LOSSES_BEFORE_A_TICKET:
+                self._held.callback(self._leave)
+            lease = _LEASE + 2 * (monotonic() - self._last_loss)
+            change = Change(self._tree, durable=False)
+            renew = "ON CONFLICT (tree, ticket) DO UPDATE SET until = excluded.until"
+            until = time_ns() // 1000 + int(lease * 1e6)
+            change.write(f"INSERT INTO turns VALUES (?,?,?) {renew}", self._tree, self.ticket, until)
+            self._database.commit(change)
+        self._last_loss = monotonic()
+
+    def _leave(self) -> None:
+        change, now = Change(self._tree, durable=False), time_ns() // 1000
+        change.write("DELETE FROM turns WHERE tree = ? AND (ticket = ? OR until < ?)", self._tree, self.ticket, now)
+        with suppress(StoreUnavailable):
+            self._database.commit(change)

@@ -1,0 +1,41 @@
+"""Taking back an allow that has led to no effect. Its capability dies, and what it took is given back."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from kernos.decision import retries
+from kernos.decision.facts import request_size
+from kernos.decision.records import Allow, decision_in
+from kernos.documents import to_json
+from kernos.store import approvals, counters, effects, ledger, quota, remits
+from kernos.store.database import Change, Database, Moved, Sql
+
+
+def void(change: Change, allow: Allow, why: str) -> None:
+    """Give the charge back, unless the capability is used up by then."""
+    change.append(allow.run, effects.VOIDED, allow.receipt("voided", error=why), "voided", allow.rids[0])
+    effects.void(change, allow.id, allow.run)
+    counters.add(change, allow.rids, {name: counters.exact.minus(cost) for name, cost in allow.charge.items()})
+
+
+def withdrawal(sql: Sql, allow: Allow, why: str) -> Change:
+    """`void`, and the approval can be used again for the time that it has left."""
+    change = Change(*allow.rids)
+    void(change, allow, why)
+    if allow.record.approval_id and (request := approvals.by_id(sql, allow.record.approval_id, 0)):
+        approvals.update(change, replace(request, state="approved"))
+        counters.add(change, allow.rids[:1], {quota.REQUESTS: request_size(len(to_json(request.args)))})
+    return change
+
+
+def withdraw_unreceived(database: Database, decision_id: str) -> None:
+    """For an allow that did not reach its caller. It stands if a retry under its idempotency key has got it."""
+    event = ledger.by_name(database.read, decision_id)
+    record = event and decision_in(event)
+    if event and record and record.capability and (claims := remits.by_digest(database.read, record.remit)):
+        allow = Allow.of(event, record, claims)
+        change = withdrawal(database.read, allow, "the allow did not reach its caller")
+        retries.unless_repeated(change, allow)
+        with suppress(Moved):
+            database.commit(change)

@@ -1,0 +1,175 @@
+"""Issuing, deriving and revoking remits, and charging them."""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from kernos.api import Usage
+from kernos.approvals.answers import os_user
+from kernos.decision.facts import ceilings
+from kernos.documents import to_json
+from kernos.engine.interface import Engine
+from kernos.errors import Refused
+from kernos.masking import mask_text
+from kernos.policy.input import NarrowingInput
+from kernos.remit.claims import ID_PATTERN, Claims
+from kernos.remit.drafting import draft_child, draft_root
+from kernos.remit.keys import PrivateKey
+from kernos.remit.token import Remit, sign
+from kernos.store import approvals, counters, ledger, quota, remits
+from kernos.store.counters import Number
+from kernos.store.database import Change, Database, Moved, Sql, StoreUnavailable
+from kernos.store.ledger import run_of
+
+MAX_CHARGE = 10**12
+_IN_USE = "SELECT 1 FROM events WHERE run = ? AND tree NOT IN (?, '') LIMIT 1"
+
+
+def issue(database: Database, key: PrivateKey, asked: Mapping[str, Any], now: int, via: str | None) -> str:
+    token, remit = sign(claims := draft_root(asked, key.key_id, now), key)
+    if (claims.run or "").startswith(ledger.RESERVED):
+        raise Refused("request_invalid", f"a run's id cannot start with {ledger.RESERVED}")
+    database.commit(_announcing("remit.issued", remit, claims, via or os_user()))
+    return token
+
+
+def derive(
+    database: Database, engine: Engine, key: PrivateKey, parent: Remit, asked: Mapping[str, Any], now: int
+) -> str:
+    inherited, tree = parent.claims, parent.rids[0]
+    token, child = sign(claims := draft_child(inherited, asked, key.key_id, now), key)
+    new_run = claims.run if claims.run != inherited.run else None
+    while True:
+        seen = counters.read(database.read, parent.rids)
+        taken = bool(new_run and (new_run.startswith(ledger.RESERVED) or database.read(_IN_USE, (new_run, tree))))
+        facts = NarrowingInput(
+            now=now, parent=parent.document, child=child.document, revoked=counters.any_revoked(seen), run_taken=taken
+        )
+        answer = engine.ask("narrowing", to_json(facts))
+        if answer.verdict != "allow":
+            change = Change(tree, durable=False)
+            body = {"rid": inherited.rid, "detail": mask_text(answer.detail), "field": answer.field}
+            remits.remember(change, parent)
+            quota.append(change, seen, run_of(parent, inherited.run), "remit.refused", body, answer.reason, tree)
+            database.commit(change)
+            raise Refused(answer.reason, answer.detail, answer.field)
+        change = _announcing("remit.derived", child, claims, None)
+        remits.remember(change, parent)
+        counters.require_room(change, parent.rids)
+        if new_run:
+            change.unless(_IN_USE, new_run, tree)
+        with suppress(Moved):
+            database.commit(change)
+            return token
+
+
+def _announcing(kind: str, remit: Remit, claims: Claims, via: str | None) -> Change:
+    change, body = Change(*remit.rids), {"rid": claims.rid, "parent": claims.parent, "remit": remit.digest, "via": via}
+    change.append(run_of(remit, claims.run), kind, body, tree=remit.rids[0])
+    remits.remember(change, remit)
+    return change
+
+
+def identify(text: object, verify: Callable[[str], Remit]) -> tuple[str, Remit | None]:
+    """Read a token or a rid."""
+    if isinstance(text, str) and "krt1." in text:
+        remit = verify(text)
+        return remit.rids[-1], remit
+    if not isinstance(text, str) or not re.fullmatch(ID_PATTERN, text) or not text.isprintable():
+        raise Refused("request_invalid", "expected a remit's token or its rid")
+    if text.startswith(("kcap1.", "kusr1.")):
+        raise Refused("request_invalid", "this is a capability or a person's token; give a remit's token or its rid")
+    return text, None
+
+
+def revoke(database: Database, rid: str, remit: Remit | None, reason: str, via: str | None, now: float) -> bool:
+    """Returns whether the store knows the remit. One that it does not know may have been issued elsewhere."""
+    claims = remit.claims if remit else remits.by_rid(database.read, rid)
+    tree = claims.lineage()[0].rid if claims else ""
+    run = (claims.run or tree) if claims else ledger.SYSTEM_RUN
+    body = {"rid": rid, "detail": mask_text(str(reason or "")), "via": via or os_user()}
+    known = claims is not None or bool(counters.read(database.read, (rid,)))
+    change = Change(rid)
+    change.append(run, "remit.revoked", body, tree=tree)
+    counters.add(change, [rid], {counters.REVOKED: 1})
+    if remit:
+        remits.remember(change, remit)
+    database.commit(change)
+    try:
+        _close_requests(database, rid, now)
+    except StoreUnavailable:
+        database.postpone(partial(_close_requests, database, rid, now))
+    return known
+
+
+def _close_requests(database: Database, rid: str, now: float) -> None:
+    """This only tidies the inbox. Once the remit is revoked, none of its requests can be opened, answered or used."""
+    change = Change(rid, durable=False)
+    for request in approvals.unfinished(database.read, now):
+        if rid in request.rids:
+            approvals.update(change, msgspec.structs.replace(request, state="revoked"))
+    if change.writes:
+        database.commit(change)
+
+
+def charge(database: Database, remit: Remit, tokens: object, usd: object, trusted: bool) -> Usage:
+    """What has been spent is recorded even past a ceiling or an expiry. It is the next call that is refused.
+
+    A report that is not `trusted` needs a remit that is not revoked, and passes up no more than each ceiling has left.
+    """
+    if type(tokens) is not int or not 0 <= tokens < MAX_CHARGE:
+        raise Refused("request_invalid", "tokens must be a whole number, zero or more and under 10^12")
+    spent: dict[str, Number] = {"tokens": tokens, "usd": _money(usd)}
+    claims, rids = remit.document, remit.rids
+    limits = {} if trusted else {(rid, name): most for rid, name, most in ceilings(claims) if rid != rids[0]}
+    while True:
+        seen, change, passed = counters.read(database.read, rids), Change(*rids), dict(spent)
+        if not trusted and counters.any_revoked(seen):
+            raise Refused("remit_revoked", "the remit, or one that it was derived from, was revoked")
+        within = []
+        for rid in reversed(rids):
+            counters.add(change, [rid], passed)
+            for name, more in passed.items():
+                if more and (most := limits.get((rid, name))) is not None:
+                    room = counters.exact.subtract(most, counters.value(seen, rid, name))
+                    passed[name] = min(Decimal(more), max(Decimal(0), room))
+                    within += [(rid, name, most, passed[name])] if passed[name] else []
+        if not trusted:
+            counters.require_room(change, rids, within)
+        change.append(run_of(remit, claims.get("run")), "usage.charged", {"rid": rids[-1], **spent}, tree=rids[0])
+        remits.remember(change, remit)
+        with suppress(Moved):
+            database.commit(change)
+            return usage_of(database.read, rids[-1], remit)
+
+
+def _money(usd: object) -> Decimal:
+    text = str(usd) if isinstance(usd, int | float | Decimal | str) else ""
+    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]{1,40})?([eE][-+]?[0-9]{1,2})?", text) or Decimal(text) >= MAX_CHARGE:
+        raise Refused("request_invalid", "usd must be a finite number, zero or more and under 10^12")
+    return Decimal(text)
+
+
+def usage_of(sql: Sql, rid: str, remit: Remit | None = None) -> Usage:
+    claims = remit.claims if remit else remits.by_rid(sql, rid)
+    seen = counters.read(sql, [link.rid for link in claims.lineage()] if claims else [rid])
+    if claims is None and not seen:
+        raise Refused("request_invalid", "the store has never seen a remit with this rid")
+    calls, tokens, usd, digested = (
+        counters.value(seen, rid, name) for name in ("calls", "tokens", "usd", quota.DIGESTED)
+    )
+    return Usage(
+        rid=rid,
+        revoked=counters.any_revoked(seen),
+        calls=int(calls),
+        tokens=int(tokens),
+        usd=Decimal(usd),
+        amounts=counters.amounts(seen, rid),
+        spend=claims.spend.model_dump(exclude_none=True) if claims and claims.spend else {},
+        digested=int(digested),
+    )

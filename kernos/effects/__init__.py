@@ -1,0 +1,1 @@
+"""What follows an allow: its capability is consumed, the effect happens, and a receipt is written."""

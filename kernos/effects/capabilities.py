@@ -1,0 +1,136 @@
+"""Consuming a capability: it is good once, for exactly the call that was allowed, while the policy still allows it."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from hmac import compare_digest
+from typing import Any
+
+import msgspec
+
+from kernos import deadline
+from kernos.api import Intent
+from kernos.config import Config
+from kernos.decision import voiding
+from kernos.decision.call import call_digest
+from kernos.decision.evaluate import judge
+from kernos.decision.records import Allow, decision_in
+from kernos.decision.request import read_arguments
+from kernos.documents import digest
+from kernos.effects import receipts
+from kernos.effects.receipts import Held
+from kernos.engine.evaluator import Evaluator
+from kernos.errors import Refused
+from kernos.remit.claims import Claims
+from kernos.remit.token import rego_claims
+from kernos.store import counters, effects, ledger, quota
+from kernos.store.database import Change, Database, Moved
+from kernos.tools.files.versions import file_versions
+from kernos.tools.tool import Tool
+
+# In one query, the event and the claims that it names. A quote inside a text is escaped, so the first match is the key.
+_CLAIMS = """SELECT claims FROM remits WHERE digest = substr(body, instr(body, ',"remit":"') + 10, 32)"""
+_LOOK_UP = f"SELECT {ledger.COLUMNS}, ({_CLAIMS}) FROM events WHERE id = ?"
+
+
+def look_up(database: Database, capability: object) -> Held:
+    parts = capability.split(".") if isinstance(capability, str) and len(capability) < 100 else []
+    if len(parts) == 3 and parts[0] == "kcap1" and parts[2].isascii():
+        for *row, claims in database.read(_LOOK_UP, (ledger.id_in(parts[1]),)):
+            record = decision_in(event := ledger.Event(*row))
+            terms = record.capability if record and claims and event.name == parts[1] else None
+            if record and terms and compare_digest(terms.digest, digest(parts[2].encode())[:32]):
+                claims = Claims.model_validate_json(claims)
+                return Held(Allow.of(event, record, claims), claims, parts[2])
+    refusal = Refused("capability_invalid", "this is not a capability that this store has issued")
+    ledger.record(database, ledger.UNVERIFIED_RUN, "capability.refused", {"detail": refusal.detail}, refusal.reason)
+    raise refusal
+
+
+def same_call(held: Held, tool: Tool | None, args: Mapping[str, Any], audience: str | None) -> Intent | Refused:
+    """The intent, or how the call differs from the one that was allowed."""
+    call, terms = held.allow.record.call, held.allow.terms
+    if audience not in (None, connector := call.tool.partition(".")[0]):
+        return _mismatch(f"the capability is for the connector {connector}")
+    if tool is None or tool.id != call.tool:
+        return _mismatch(f"the capability is for the tool {call.tool}")
+    try:
+        arguments = read_arguments(args)
+        if arguments.digest != held.allow.record.args_digest:
+            return _mismatch("the arguments are not those that were allowed")
+        reach = tool.reach(arguments.value, held.claims)
+    except Refused as refusal:
+        return _mismatch(f"the call is now refused as {refusal.reason}")
+    if call_digest(tool.id, arguments.digest, reach) != terms.call:
+        return _mismatch("the arguments now lead to other targets than those that were allowed")
+    if terms.versions and terms.versions != file_versions(reach.places):
+        return _mismatch("a file has changed since the call was approved; it needs a new approval")
+    return Intent(
+        held.allow.name, tool.id, arguments.value, reach, held.claims, call.run_id, call.writes, terms.versions
+    )
+
+
+def under_policy(
+    database: Database, held: Held, intent: Intent, evaluator: Evaluator, config: Config, now: float
+) -> Intent | Refused:
+    """Judge the call again, on the state that it was allowed on, if another policy is in force than allowed it.
+
+    If that policy does not allow it, the allow is withdrawn. If it gives no answer, the capability stays as it is.
+    """
+    record = held.allow.record
+    if record.policy_revision == evaluator.revision or now >= held.allow.terms.expires_at:
+        return intent
+    call = msgspec.structs.replace(record.call, now=int(now), args=intent.args, **intent.reach._asdict())
+    try:
+        answer = judge(rego_claims(held.claims), call, record.situation, evaluator, config).answer
+    except Refused as refusal:
+        return refusal
+    if answer.verdict == "allow":
+        return intent
+    why = f"the policy has changed since the call was allowed, and now gives {answer.reason}"
+    with suppress(Moved):
+        database.commit(voiding.withdrawal(database.read, held.allow, why))
+    return _mismatch(why)
+
+
+def consume(database: Database, held: Held, intent: Intent | Refused, clock: Callable[[], float]) -> Intent:
+    """Commit the intent, or record and raise the refusal, which does not use the capability up."""
+    allow, record = held.allow, held.allow.record
+    body = {"decision_id": allow.name, "tool": record.call.tool, "args_digest": record.args_digest}
+    if isinstance(intent, Intent):
+        change = Change(*allow.rids, durable=record.call.writes)
+        counters.require_room(change, allow.rids)
+        change.append(allow.run, effects.INTENDED, body, tree=allow.rids[0])
+        effects.begin(change, allow.id, allow.run)
+        change.time_left = lambda: min(allow.terms.expires_at - clock(), deadline.left())
+        change.if_unanswered = partial(_never_began, database, held)
+        with suppress(Moved):
+            database.commit(change)
+            return intent
+
+    seen, used = counters.read(database.read, allow.rids), effects.read(database.read, allow.id)
+    if counters.any_revoked(seen):
+        refusal = Refused("remit_revoked", "the capability's remit, or one of its ancestors, has been revoked")
+    elif used and not used.voided:
+        refusal = Refused("capability_used", "a capability is good once, and this one has been used")
+    elif clock() >= allow.terms.expires_at:
+        refusal = Refused("capability_expired", "the capability has expired; decide the call again")
+    elif used:
+        why = intent.detail if isinstance(intent, Refused) else "the allow was withdrawn"
+        refusal = _mismatch(f"{why}; its charge and any approval are given back, so decide the call again")
+    else:
+        refusal = intent if isinstance(intent, Refused) else deadline.exceeded()
+    change = Change(*allow.rids[:1], durable=False)
+    body["detail"] = refusal.detail
+    quota.append(change, seen, allow.run, "capability.refused", body, refusal.reason, allow.rids[0])
+    database.commit(change)
+    raise refusal
+
+
+def _never_began(database: Database, held: Held, _: str) -> None:
+    error = "the store's answer was lost, so the effect was not started"
+    receipts.complete_later(database, held, receipts.report(held, None, "failed", error, None))
+
+
+def _mismatch(detail: str) -> Refused:
+    return Refused("capability_mismatch", detail)

@@ -1,0 +1,65 @@
+"""Carrying out an allowed call: consume, act, redact, complete. Every entry point that causes an effect uses this."""
+
+import logging
+from inspect import iscoroutine
+from typing import Any
+
+from kernos.api import Done, EffectFailed, Ending, Intent, Performed, Receipt
+from kernos.decision.request import read_arguments
+from kernos.effects import receipts
+from kernos.effects.receipts import Held
+from kernos.effects.redaction import hidden_fields, redacted
+from kernos.errors import KernosError
+from kernos.store.database import Database, StoreUnavailable
+from kernos.tools.tool import Tool
+
+log = logging.getLogger("kernos")
+
+
+class Effect:
+    """An effect that has begun. The sync and the async Kernel run the action, and then call the rest."""
+
+    def __init__(self, database: Database, held: Held, tool: Tool, intent: Intent) -> None:
+        self._database, self._held, self.intent = database, held, intent
+        self._hidden = hidden_fields(tool.spec.redact, intent.remit.grants)
+
+    def screened(self, returned: Any) -> Done:
+        """Redacting reads iterators and attributes, so it counts as part of the action."""
+        result, rollback = returned if isinstance(returned, Done) else (returned, None)
+        if iscoroutine(result):
+            result.close()
+            raise EffectFailed("the function returned a coroutine, which would act later; await it in `async def`")
+        return Done(redacted(result, self._hidden), rollback)
+
+    def succeed(self, done: Done) -> Performed:
+        return Performed(done.result, self._complete(done.result, "succeeded", None, done.rollback))
+
+    def fail(self, error: Exception) -> None:
+        if isinstance(error, EffectFailed):
+            error.receipt = self._complete(None, error.outcome, str(error), error.rollback)
+        else:
+            self._complete(None, "failed", str(error) if isinstance(error, KernosError) else type(error).__name__, None)
+
+    def _complete(self, result: Any, outcome: Ending, error: str | None, rollback: str | None) -> Receipt | None:
+        try:
+            return receipts.complete(
+                self._database, self._held, receipts.report(self._held, result, outcome, error, rollback)
+            )
+        except StoreUnavailable as fault:
+            # Raising would tell the caller that nothing happened, and invite a second effect.
+            log.error("%s: %s", self._held.allow.name, fault)
+            return None
+
+
+def repeated(database: Database, held: Held, tool: str, args: dict[str, Any]) -> Performed | None:
+    """What came of a capability that is used, if this is a retry of its call under an idempotency key."""
+    record = held.allow.record
+    is_retry = (record.call.tool, record.args_digest) == (tool, read_arguments(args).digest)
+    if not is_retry or not (kept := receipts.kept_result(database.read, held)):
+        return None
+    result, receipt = kept
+    if receipt.status != "succeeded":
+        failure = EffectFailed(f"this call was made before, and {receipt.status}: {receipt.error}")
+        failure.receipt = receipt
+        raise failure
+    return Performed(result, receipt, repeated=True)

@@ -1,0 +1,102 @@
+"""Guarding Python functions: a decorated function runs only on an allow, and leaves a receipt."""
+
+import inspect
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import deepcopy
+from decimal import Decimal
+from functools import wraps
+from pathlib import PurePath
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from kernos.api import Api, Request
+from kernos.effects import awaiting
+from kernos.errors import ConfigError, Refused
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_BINARY = (bytes, bytearray, memoryview)
+
+acting_as: ContextVar[Request | None] = ContextVar("kernos_acting", default=None)
+
+
+@contextmanager
+def acting(
+    remit_token: str, *, run_id: str | None = None, idempotency_key: str | None = None, unattended: bool = False
+) -> Iterator[None]:
+    """Guarded functions called in this block act under this remit. It is no parameter, so a model cannot supply it."""
+    before = acting_as.set(Request(remit_token, "", {}, run_id, idempotency_key, unattended))
+    try:
+        yield
+    finally:
+        acting_as.reset(before)
+
+
+def guard(kernel: Api, tool: str, function: Function) -> Function:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise ConfigError(f"{tool}: a generator would act after its receipt is written; return a list instead")
+    signature = inspect.signature(function)
+
+    def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Request, inspect.BoundArguments]:
+        if (context := acting_as.get()) is None:
+            raise Refused("request_invalid", f"{tool} was called outside `with kernos.acting(token):`")
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return msgspec.structs.replace(context, tool=tool, args=_arguments(bound)), bound
+
+    @wraps(function)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        request, bound = prepare(args, kwargs)
+        capability = kernel.decide_request(request).require()
+        return kernel.carry_out(capability, tool, request.args, lambda _: function(*bound.args, **bound.kwargs)).result
+
+    @wraps(function)
+    async def guarded_async(*args: Any, **kwargs: Any) -> Any:
+        request, bound = prepare(args, kwargs)
+        capability = (await awaiting.decide_request(kernel, request)).require()
+        done = await awaiting.carry_out(
+            kernel, capability, tool, request.args, lambda _: function(*bound.args, **bound.kwargs)
+        )
+        return done.result
+
+    awaited = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    return cast(Function, guarded_async if awaited else guarded)
+
+
+def _arguments(bound: inspect.BoundArguments) -> dict[str, Any]:
+    """The call's arguments as JSON. `bound` gets copies, so that they cannot change between decision and effect."""
+    named: dict[str, Any] = {}
+    try:
+        for position, (name, parameter) in enumerate(bound.signature.parameters.items()):
+            if position == 0 and name in ("self", "cls"):
+                continue
+            value = bound.arguments[name] = deepcopy(bound.arguments[name])
+            more = value if parameter.kind is parameter.VAR_KEYWORD else {name: value}
+            if named.keys() & more.keys():
+                raise TypeError("two arguments have one name")
+            named |= more
+        plain = msgspec.to_builtins(named, builtin_types=(Decimal, *_BINARY), enc_hook=_plain, order="deterministic")
+        return dict(_labelled(plain))
+    except (TypeError, RecursionError) as error:
+        raise Refused("request_invalid", f"the arguments cannot be decided as JSON: {error}") from None
+
+
+def _labelled(value: Any) -> Any:
+    """As bare base64, the bytes of one path would be decided as the text of another."""
+    if isinstance(value, _BINARY):
+        return {"base64": b64encode(value).decode()}
+    if isinstance(value, dict):
+        return {key: _labelled(item) for key, item in value.items()}
+    return [_labelled(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, PurePath):
+        return str(value)
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    raise TypeError(f"a {type(value).__name__} is not JSON")

@@ -1,0 +1,136 @@
+"""What became of an allowed call. A receipt is read from the events of its decision, intent and outcome."""
+
+from contextlib import suppress
+from hashlib import sha256
+from typing import Any, NamedTuple, get_args
+
+import msgspec
+from nacl.secret import SecretBox
+
+from kernos.api import Ending, Receipt
+from kernos.decision.call import CallFacts
+from kernos.decision.records import Allow, decision_in
+from kernos.documents import digest
+from kernos.errors import Refused
+from kernos.masking import mask_text
+from kernos.remit.claims import Claims
+from kernos.remit.keys import decode, encode
+from kernos.store import approvals, effects, ledger
+from kernos.store.database import Change, Database, Moved, Sql, StoreUnavailable
+from kernos.store.ledger import Event
+
+
+class Held(NamedTuple):
+    """The allow that a presented capability stands for."""
+
+    allow: Allow
+    claims: Claims
+    secret: str
+
+    def without_arguments(self) -> "Held":
+        """All that a receipt needs, at a size that can be kept."""
+        call = CallFacts(0, self.allow.record.call.tool, {}, writes=self.allow.record.call.writes)
+        return self._replace(allow=self.allow._replace(record=msgspec.structs.replace(self.allow.record, call=call)))
+
+    def __repr__(self) -> str:
+        return f"Held({self.allow.name})"
+
+
+class Report(NamedTuple):
+    """How an effect ended, as it is stored."""
+
+    receipt: Receipt
+    kept: str | None
+    """The result, encrypted, where a retry must get it back."""
+
+
+def _plain(value: object) -> Any:
+    return value.model_dump(mode="json") if hasattr(value, "model_dump") else repr(value)
+
+
+def _encoded(result: Any) -> bytes:
+    """Any result at all must get its receipt, since its effect has happened."""
+    with suppress(Exception):
+        return msgspec.json.encode(result, enc_hook=_plain, order="deterministic")
+    with suppress(Exception):
+        return msgspec.json.encode(ascii(result))
+    return msgspec.json.encode(f"<{type(result).__name__}>")
+
+
+def _note(text: object) -> str | None:
+    return None if text is None else mask_text(str(text))
+
+
+def _box(held: Held) -> SecretBox:
+    """A kept result can be read only with the capability, which the store does not have."""
+    return SecretBox(sha256(b"result:" + held.secret.encode()).digest())
+
+
+def report(held: Held, result: Any, outcome: Ending, error: str | None, rollback: str | None) -> Report:
+    if outcome not in get_args(Ending):
+        raise Refused("request_invalid", f"an outcome is one of {', '.join(get_args(Ending))}")
+    encoded = _encoded(result)
+    receipt = held.allow.receipt(outcome, result_digest=digest(encoded), error=_note(error), rollback=_note(rollback))
+    return Report(receipt, encode(_box(held).encrypt(encoded)) if held.allow.terms.retryable else None)
+
+
+def complete(database: Database, held: Held, ended: Report) -> Receipt:
+    """If the store is down, this raises, and the report is written when the store is back."""
+    try:
+        return _write(database, held.allow, ended)
+    except StoreUnavailable as fault:
+        complete_later(database, held, ended)
+        raise StoreUnavailable(f"{fault.detail}; the outcome will be written when the store is back") from None
+
+
+def complete_later(database: Database, held: Held, ended: Report) -> None:
+    def write() -> None:
+        try:
+            _write(database, held.allow, ended)
+        except Refused as refusal:
+            # Any other refusal means that an earlier attempt has got through.
+            if isinstance(refusal, StoreUnavailable):
+                raise
+
+    database.postpone(write)
+
+
+def _write(database: Database, allow: Allow, ended: Report) -> Receipt:
+    receipt = _with_approvers(database.read, allow, ended.receipt)
+    change = Change(allow.rids[0], durable=allow.record.call.writes)
+    change.append(allow.run, effects.COMPLETED, receipt, receipt.status, allow.rids[0])
+    effects.finish(change, allow.id, allow.run, ended.kept)
+    with suppress(Moved):
+        database.commit(change)
+        return receipt
+    if (effect := effects.read(database.read, allow.id)) is None or effect.voided:
+        raise Refused("capability_invalid", "the capability has not been consumed, so it can have no outcome")
+    raise Refused("capability_used", "this capability's outcome is already recorded")
+
+
+def receipt_of(sql: Sql, event: Event) -> Receipt | None:
+    """None unless the event is an allow that carried a capability."""
+    record = decision_in(event)
+    if record is None or record.capability is None:
+        return None
+    effect = effects.read(sql, event.id)
+    ended = ledger.by_id(sql, effect.outcome) if effect and effect.outcome else None
+    if ended:
+        return msgspec.json.decode(ended.body, type=Receipt)
+    allow = Allow(event.name, event.run, event.reason, (), record)
+    return _with_approvers(sql, allow, allow.receipt("interrupted" if effect else "unused"))
+
+
+def kept_result(sql: Sql, held: Held) -> tuple[Any, Receipt] | None:
+    """How a call with an idempotency key ended, if it has."""
+    effect = effects.read(sql, held.allow.id)
+    if not (effect and effect.result and effect.outcome and (ended := ledger.by_id(sql, effect.outcome))):
+        return None
+    return msgspec.json.decode(_box(held).decrypt(decode(effect.result))), msgspec.json.decode(ended.body, type=Receipt)
+
+
+def _with_approvers(sql: Sql, allow: Allow, receipt: Receipt) -> Receipt:
+    """An allow that was recorded in store format 1 names only its request."""
+    approval_id = allow.record.approval_id
+    request = approvals.by_id(sql, approval_id, 0) if approval_id and not receipt.approved_by else None
+    return msgspec.structs.replace(receipt, approved_by=request.replies) if request else receipt

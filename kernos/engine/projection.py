@@ -1,0 +1,104 @@
+"""What an engine is sent of a call's input.
+
+`exact` leaves out what no active rule can read, and so has the answer of the whole input. `general` also replaces
+what differs between runs and seconds with stand-ins, wherever only the core reads it. If the core of this input
+contract allows the general input as `within_remit`, it allows the exact one. Nothing else is promised about it.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from kernos.policy.input import CallInput, InputPath
+
+Keys = frozenset[str] | None
+"""The members of an object that are read, or None for all."""
+
+_LONGEST_SCOPES = 2048
+
+
+class Projection:
+    def __init__(self, by_core: frozenset[InputPath], by_policies: frozenset[InputPath]) -> None:
+        paths = by_core | by_policies
+        self.usage = _read_below(paths, "usage")
+        self._claims, self._args = _read_below(paths, "remit"), _read_below(paths, "call", "args")
+        self._amount = _is_read(paths, "call", "amount")
+        self._unread = [name for name in ("targets", "write_scopes") if not _is_read(paths, name)]
+
+        self.reads_time = _is_read(by_policies, "now")
+        self.has_general = not _is_read(by_policies, "core")
+        times = [name for name in ("nbf", "exp") if _is_read(by_policies, "remit", name)]
+        self._keeps_time, self._hides_times = self.reads_time or bool(times), {"nbf", "exp"}.difference(times)
+        self._hides_run = not (_is_read(by_policies, "remit", "run") or _is_read(by_policies, "call", "run_id"))
+        self._hides_requester = not _is_read(by_policies, "remit", "requested_by")
+        self._hides_patterns = not _is_read(by_policies, "remit", "scopes")
+
+    def exact(self, whole: CallInput) -> dict[str, Any]:
+        call = whole["call"]
+        part: dict[str, Any] = {
+            **whole,
+            "remit": _only(whole["remit"], self._claims),
+            "call": {
+                **call,
+                "args": _only(call["args"], self._args),
+                "amount": call["amount"] if self._amount else None,
+            },
+            "usage": _only(whole["usage"], self.usage),
+        }
+        for name in self._unread:
+            del part[name]
+        return part
+
+    def general(self, whole: CallInput, bundle_ends: int | None, telling: tuple[str, ...]) -> dict[str, Any]:
+        """`telling` are the starts of the only file names that the protected paths can tell from others."""
+        part, now, core = self.exact(whole), whole["now"], whole["core"]
+        remit, call = part["remit"], part["call"]
+        # Of times and budgets, the core asks only on which side of a bound they are.
+        if not self._keeps_time:
+            part["now"] = 0 if bundle_ends is None else bundle_ends + _side(now, bundle_ends)
+        for name in self._hides_times & remit.keys():
+            remit[name] = part["now"] + (remit[name] > now)
+        budgets = [
+            {"ceiling": 0, "used": _side(each["used"], each["ceiling"]), "after": _side(each["after"], each["ceiling"])}
+            for each in core["budgets"]
+        ]
+        places = [
+            {**place, "path": _nameless(place["path"], telling)} if not place["tree"] else place
+            for place in core["places"]
+        ]
+        part["core"] = {**core, "budgets": budgets, "places": places}
+        if self._hides_run and remit.get("run", call["run_id"]) == call["run_id"]:
+            remit.pop("run", None)
+            call["run_id"] = None
+        # The core reads it only to name an approver.
+        if self._hides_requester:
+            remit.pop("requested_by", None)
+        # Leaving a pattern out could only turn an allow into a deny.
+        if self._hides_patterns and len(wanted := "\n".join(whole["scopes"])) <= _LONGEST_SCOPES:
+            remit["scopes"] = [each for each in remit["scopes"] if each.rstrip("*/:").rpartition("*")[2] in wanted]
+        return part
+
+
+def _side(number: Any, bound: Any) -> int:
+    return int(number > bound) - int(number < bound)
+
+
+def _nameless(path: str, telling: tuple[str, ...]) -> str:
+    folder, _, name = path.rpartition("/")
+    plain = name.isascii() and name.isprintable() and not name.lower().startswith(telling)
+    # No real name holds a NUL.
+    return f"{folder}/\0" if plain and folder.count("/") > 1 else path
+
+
+def _read_below(paths: Iterable[InputPath], *prefix: str) -> Keys:
+    depth = len(prefix)
+    if any(path == prefix[: len(path)] for path in paths):
+        return None
+    return frozenset(path[depth] for path in paths if path[:depth] == prefix)
+
+
+def _is_read(paths: Iterable[InputPath], *prefix: str) -> bool:
+    return _read_below(paths, *prefix) != frozenset()
+
+
+def _only(members: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
+    return dict(members) if keys is None else {key: members[key] for key in keys if key in members}

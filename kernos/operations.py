@@ -1,0 +1,82 @@
+"""What a service needs of its Kernel beyond `kernos.api`: health, people's credentials, and the ledger for people."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from kernos import delegation
+from kernos.api import ApprovalRequest
+from kernos.approvals import answers
+from kernos.engine.active import ActivePolicy
+from kernos.errors import ConfigError, Refused
+from kernos.policy.input import Actor
+from kernos.remit.keyring import Keyring
+from kernos.store import approvals, ledger, notes, overview, remits, users
+from kernos.store.database import Change, Database
+from kernos.store.ledger import Event as Event
+from kernos.store.overview import COUNTED_REFUSALS as COUNTED_REFUSALS
+from kernos.store.users import TOKEN_PREFIX as TOKEN_PREFIX
+from kernos.store.users import Person as Person
+from kernos.store.users import is_name as is_name
+
+
+class Operations:
+    def __init__(self, database: Database, policy: ActivePolicy, keyring: Keyring, clock: Callable[[], float]) -> None:
+        self._database, self._policy, self._keyring, self._clock = database, policy, keyring, clock
+        read = database.read
+
+        self.person_by_token = partial(users.by_token, read)
+        self.person_by_session = partial(users.by_session, read)
+        self.open_session = partial(users.open_session, database)
+        self.close_session = partial(users.close_session, database)
+
+        self.events = partial(ledger.events, database)
+        self.event = partial(ledger.by_name, read)
+        self.last_event = partial(ledger.head, read)
+        self.recent_runs = partial(overview.recent_runs, read)
+        self.refusals_by_reason = partial(overview.refusals_by_reason, read)
+        self.latest_refusals = partial(overview.latest_refusals, read)
+        self.approvals_after = partial(overview.approvals_after, read)
+        self.short_args = partial(overview.short_args, read)
+        self.remits_of_tree = partial(overview.some_remits, read)
+        self.claims = partial(remits.by_rid, read)
+        self.usage = partial(delegation.usage_of, read)
+
+    def refuse_credential(self, refusal: Refused) -> None:
+        """Recorded in the capped run, with nothing that the caller sent."""
+        body = {"detail": refusal.detail}
+        ledger.record(self._database, ledger.UNVERIFIED_RUN, "credential.refused", body, refusal.reason)
+
+    def obstacle(self, request: ApprovalRequest, person: Person) -> Refused | None:
+        """Why this person cannot answer the request now."""
+        ruling = answers.ruling(self._policy.engine, request, Actor(id=person.id, roles=person.roles), self._clock())
+        return ruling if isinstance(ruling, Refused) else None
+
+    def examine(self, checks: dict[str, str]) -> tuple[dict[str, Any], int | None]:
+        """Set each part to `ok` or a reason, as it is found. Returns the policy's status and the pending requests."""
+        checks["keys"] = "ok" if self._keyring.keys() else "no_trusted_key"
+        try:
+            self._policy.engine.check()
+            checks.update(engine="ok", bundle="ok")
+        except Refused as refusal:
+            stale = refusal.reason == "policy_stale"
+            checks.update(engine="ok" if stale else refusal.reason, bundle=refusal.reason if stale else "unknown")
+        policy, pending = self._policy.status(), None
+        if policy["bundle"]:
+            checks["bundle"] = "policy_stale" if policy["bundle"]["expired"] else "ok"
+        try:
+            probe(self._database)
+            pending = approvals.count_pending(self._database.read, self._clock())
+            checks["store"] = "ok"
+        except (Refused, ConfigError):
+            checks["store"] = "store_unavailable"
+        return policy, pending
+
+
+def probe(database: Database) -> None:
+    """Raise unless the store could record a decision. The text is too long to fit in room that happens to be left."""
+    change = Change("kernos:probe", durable=False)
+    notes.write(change, "probe", ledger.SYSTEM_RUN, os.urandom(4096).hex())
+    database.check_room()
+    database.commit(change)

@@ -1,0 +1,67 @@
+"""What each remit and its descendants have used, as named counters. They are decimals, and never rounded."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Context, Decimal
+
+from kernos.store.database import Change, Sql, marks
+
+exact = Context(prec=400)
+"""Enough digits that no sum of JSON numbers is rounded."""
+
+REVOKED = "revoked"
+"""A remit that has this counter is revoked."""
+AMOUNT = "amount:"
+"""With a kind after it, the sum of that kind's amounts. `calls`, `tokens` and `usd` go by their own names."""
+
+Number = int | Decimal
+Counters = dict[tuple[str, str], str]
+"""By rid and name, as stored. One that is not there is zero."""
+Charge = Mapping[str, Number]
+"""What to add, by name."""
+
+
+def read(sql: Sql, rids: Sequence[str]) -> Counters:
+    rows = sql(f"SELECT rid, name, value FROM counters WHERE rid IN ({marks(len(rids))})", rids)
+    return {(rid, name): value for rid, name, value in rows}
+
+
+def value(counters: Counters, rid: str, name: str) -> Number:
+    text = counters.get((rid, name), "0")
+    return int(text) if text.isdigit() else Decimal(text)
+
+
+def amounts(counters: Counters, rid: str) -> dict[str, Decimal]:
+    sums = ((name, Decimal(text)) for (of, name), text in counters.items() if of == rid and name.startswith(AMOUNT))
+    return {name.removeprefix(AMOUNT): total for name, total in sums if total}
+
+
+def any_revoked(counters: Counters) -> bool:
+    return REVOKED in [name for _, name in counters]
+
+
+def is_revoked(sql: Sql, rids: Sequence[str]) -> bool:
+    return any_revoked(read(sql, rids))
+
+
+def add(change: Change, rids: Sequence[str], charge: Charge) -> None:
+    """The store does the adding, so changes that only add never get in each other's way."""
+    if cells := [cell for name, more in charge.items() if more for rid in rids for cell in (rid, name, str(more))]:
+        adding = "ON CONFLICT (rid, name) DO UPDATE SET value = kernos_sum(counters.value, excluded.value)"
+        change.write(f"INSERT INTO counters VALUES {marks(len(cells) // 3, '(?,?,?)')} {adding}", *cells)
+
+
+def require_room(change: Change, rids: Sequence[str], limits: Iterable[tuple[str, str, Number, Number]] = ()) -> None:
+    """Unless one of `rids` is revoked, or a limit (rid, name, ceiling, cost) is reached or would be passed."""
+    query = f"SELECT 1 FROM counters WHERE rid IN ({marks(len(rids))}) AND (name = '{REVOKED}'"
+    parameters = list(rids)
+    for rid, name, ceiling, cost in limits:
+        query += f" OR name = ? AND rid = ? AND kernos_compare(value, ?) {'>' if cost else '>='} 0"
+        parameters += (name, rid, str(exact.subtract(ceiling, cost) if cost else ceiling))
+    change.unless(query + ")", *parameters)
+
+
+def require_unchanged(change: Change, seen: Counters, rid: str, start: str) -> None:
+    """Unless a counter of this remit whose name starts so has another value now, or is new."""
+    known = [f"{name}={text}" for (of, name), text in seen.items() if of == rid and name.startswith(start)] or [""]
+    differs = f"substr(name, 1, {len(start)}) = ? AND name || '=' || value NOT IN ({marks(len(known))})"
+    change.unless(f"SELECT 1 FROM counters WHERE rid = ? AND {differs}", rid, start, *known)

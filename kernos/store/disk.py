@@ -1,0 +1,67 @@
+"""The room that a SQLite store takes on its disk.
+
+Deleting rows needs room of its own, so a reserve is set aside beside the store, for pruning on a full disk.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from time import monotonic
+
+_MIB = 2**20
+LOG_LIMIT = 16 * _MIB
+_MOST_RESERVED = LOG_LIMIT + 8 * _MIB
+_LOOK_AGAIN = 0.005
+
+
+class Disk:
+    def __init__(self, store: Path) -> None:
+        self.files = tuple(Path(f"{store.resolve()}{end}") for end in ("", "-wal", "-reserve", "-shm", "-journal"))
+        self._store, self._log, self._reserve = self.files[:3]
+        self._next_look = 0.0
+        self._released = False
+
+    def log_is_long(self) -> bool:
+        if monotonic() < self._next_look:
+            return False
+        if _size(self._log) > LOG_LIMIT:
+            return True
+        self.look_later()
+        return False
+
+    def look_later(self, seconds: float = _LOOK_AGAIN) -> None:
+        self._next_look = monotonic() + seconds
+
+    def is_full(self) -> bool:
+        return shutil.disk_usage(self._store.parent).free < _MIB
+
+    def keep_reserve(self) -> None:
+        """It grows with the store, and never takes more than half of the room that is left."""
+        lacking = min(_MIB * (2 + (_size(self._store) + _size(self._log)) // _MIB), _MOST_RESERVED) - _size(
+            self._reserve
+        )
+        with suppress(OSError):
+            if not self._released and 0 < 2 * lacking < shutil.disk_usage(self._store.parent).free:
+                with self._reserve.open("ab") as file:
+                    # Zeros would take no room on a file system that compresses.
+                    file.write(os.urandom(_MIB) * (lacking // _MIB))
+
+    @contextmanager
+    def reserve_released(self) -> Iterator[None]:
+        self._released = True
+        try:
+            with suppress(OSError):
+                self._reserve.unlink()
+            yield
+        finally:
+            self._released = False
+            self.keep_reserve()
+
+
+def _size(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except FileNotFoundError:
+        return 0

@@ -1,0 +1,44 @@
+"""How much a delegation tree may store for calls that are not allowed, so that no one tree can fill the disk.
+
+Past its quota a tree's events go, as digests, to a run that keeps only its newest. The tree's own run gets a count.
+"""
+
+from typing import Any
+
+from kernos.documents import digest, to_json
+from kernos.store import counters, ledger
+from kernos.store.counters import Counters
+from kernos.store.database import Change
+
+REFUSALS, DRY_RUNS, REQUESTS, DIGESTED = "stored:refusals", "stored:dry_runs", "stored:requests", "digested"
+"""Counters of a tree's root. Each has a quota of its own, so that refusals cannot use up the room for approvals."""
+BYTES = {REFUSALS: 16 * 2**20, DRY_RUNS: 16 * 2**20, REQUESTS: 32 * 2**20}
+OVERHEAD = 512
+"""About what the rest of an event's row, its indexes and its idempotency key take."""
+
+
+def append(
+    change: Change, seen: Counters, run: str, kind: str, body: Any, reason: str, tree: str, account: str = REFUSALS
+) -> bool:
+    """`Change.append`, on the tree's account. Returns whether the event is kept whole."""
+    encoded = to_json(body)
+    size = len(encoded) + OVERHEAD
+    change.locks.append(tree)
+    if counters.value(seen, tree, account) + size <= BYTES[account]:
+        change.append(run, kind, body, reason, tree)
+        counters.add(change, [tree], {account: size})
+        return True
+    count = counters.value(seen, tree, DIGESTED) + 1
+    if str(count).rstrip("0") == "1":
+        change.append(run, "quota.exceeded", {"rid": tree, "digested": count}, reason, tree)
+    detail = "its delegation tree is past its quota, so only a digest is kept"
+    ledger.append_capped(
+        change,
+        ledger.OVERFLOW_RUN,
+        kind,
+        {"detail": detail, "claimed_run": run, "digest": digest(encoded)},
+        reason,
+        tree,
+    )
+    counters.add(change, [tree], {DIGESTED: 1})
+    return False

@@ -1,0 +1,65 @@
+"""The tools that a Kernel knows: those of its configuration, and those registered from Python."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from kernos.errors import ConfigError, Refused, describe
+from kernos.policy.input import ToolShape
+from kernos.tools.deriver import Deriver
+from kernos.tools.files.deriver import PathDeriver
+from kernos.tools.spec import ToolSpec
+from kernos.tools.sql.deriver import SqlDeriver
+from kernos.tools.sql.settings import SqlRun
+from kernos.tools.tool import Tool, tool_id
+
+if TYPE_CHECKING:
+    from kernos.config import Config
+
+
+def configured_tools(config: "Config") -> dict[str, Tool]:
+    return {id: _tool(id, spec, config) for id, spec in config.tools.items()}
+
+
+def described_tool(id: str, description: Mapping[str, Any], config: "Config") -> Tool:
+    """`description` has the keys of an entry under `tools`."""
+    try:
+        folder = config.file.parent.resolve() if config.file else None
+        return _tool(tool_id(id), ToolSpec.model_validate(dict(description), context={"folder": folder}), config)
+    except ValueError as error:
+        raise ConfigError(f"tool {id}: {describe(error) if isinstance(error, ValidationError) else error}") from None
+
+
+def _tool(id: str, spec: ToolSpec, config: "Config") -> Tool:
+    if isinstance(spec.run, SqlRun) and spec.run.is_in(config.store):
+        raise ConfigError(f"tools.{id}.database: this is Kernos's own store; give the tool a database of its own")
+    for name, patterns in config.data_classes.items():
+        for deriver in spec.scopes:
+            for pattern in patterns:
+                if (needed := _as_derived(pattern, deriver)) not in patterns:
+                    raise ConfigError(f"data_classes.{name}: {id} derives {pattern} as {needed}; list that")
+    return Tool(id, spec)
+
+
+def _as_derived(pattern: str, deriver: Deriver) -> str:
+    """A data class that is spelt otherwise than the scopes it means would protect nothing, and nobody would see."""
+    if isinstance(deriver, SqlDeriver):
+        return deriver.as_derived(pattern)
+    path = pattern.removeprefix("fs:path:")
+    if isinstance(deriver, PathDeriver) and deriver.resolve and path != pattern and os.path.isfile(path):  # noqa: PTH113
+        return f"fs:path:{Path(path).parent}"
+    return pattern
+
+
+def shapes(tools: Mapping[str, Tool]) -> dict[str, ToolShape]:
+    return {
+        id: ToolShape(tool.spec.kind, tool.spec.amount is not None, tool.certain_schema()) for id, tool in tools.items()
+    }
+
+
+def unknown(id: object, to_execute: bool) -> Refused:
+    why = "with `run` is registered, so Kernos cannot carry it out" if to_execute else "is registered"
+    return Refused("tool_unknown", f"no tool {str(id)[:256]!r} {why}")

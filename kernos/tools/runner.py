@@ -1,0 +1,26 @@
+"""What an executor may ask of the Kernel that runs it."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Protocol
+
+from kernos.api import Usage
+from kernos.tools.files.floor import Floor
+from kernos.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from kernos.config import Config
+
+
+class Runner(Protocol):
+    @property
+    def config(self) -> "Config": ...
+
+    @property
+    def tools(self) -> Mapping[str, Tool]: ...
+
+    def floor(self) -> Floor: ...
+
+    @property
+    def clock(self) -> Callable[[], float]: ...
+
+    def usage(self, token_or_rid: str) -> Usage: ...
