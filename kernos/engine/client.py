@@ -140,7 +140,8 @@ class ServerEngine(Engine):
         except IndexError:
             connection = None
         if connection is None:
-            self._check_open()
+            if pool.closed:
+                raise Refused("policy_unavailable", "the engine is closed")
             connection = pool.open(ends)
         try:
             reply = connection.exchange(request, ends)
@@ -153,10 +154,6 @@ class ServerEngine(Engine):
         else:
             pool.idle.append(connection)
         return reply
-
-    def _check_open(self) -> None:
-        if self._pool.closed:
-            raise Refused("policy_unavailable", "the engine is closed")
 
     def _give_up_unless_retrying(self, error: OSError, attempt: int) -> None:
         if isinstance(error, TimeoutError):

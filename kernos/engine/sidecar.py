@@ -30,9 +30,10 @@ class _Sidecar(Server):
     attempts = 3
     """A dying process can still accept the second connection."""
 
-    def __init__(self, program: Path, home: Path, archive: bytes) -> None:
+    def __init__(self, program: Path, home: Path, bundle: Bundle) -> None:
         self.forms = request_forms("opa", "", {})
-        self._recipe = (program, home, archive)
+        self._program, self._home, self._bundle = program, home, bundle
+        self._archive = b""
         self._closed = False
         self.after_fork()
         watch_forks(self)
@@ -65,7 +66,8 @@ class _Sidecar(Server):
                 raise Refused("policy_unavailable", "the engine is closed")
             if self.process is None and monotonic() >= self._paused_until:
                 try:
-                    self.process = OpaProcess(*self._recipe)
+                    self._archive = self._archive or pack(self._bundle.files(), compression=0)
+                    self.process = OpaProcess(self._program, self._home, self._archive)
                 except (OSError, ConfigError) as error:
                     self._back_off(str(error))
             if self.process is None:
@@ -116,13 +118,27 @@ class _Sidecar(Server):
                 self._discard(self.process)
 
 
-class SidecarEngine(ServerEngine):
+class StandbySidecar(ServerEngine):
+    """Its OPA starts with the first question, and goes on starting if that question runs out of time."""
+
     def __init__(self, bundle: Bundle, deadline: float) -> None:
-        program, home = find_opa(), socket_home()
+        self._program, home = find_opa(), socket_home()
         self.reads = bundle.reads
-        self.own_files = (str(home), str(program))
-        self._sidecar = _Sidecar(program, home, pack(bundle.files(), compression=0))
+        self.own_files = (str(home), str(self._program))
+        self._sidecar = _Sidecar(self._program, home, bundle)
         super().__init__(self._sidecar, deadline)
+
+    @property
+    def process(self) -> OpaProcess | None:
+        """The OPA that serves this process now, with its `pid` and `socket`."""
+        return self._sidecar.process
+
+
+class SidecarEngine(StandbySidecar):
+    """Its OPA is ready when it is made."""
+
+    def __init__(self, bundle: Bundle, deadline: float) -> None:
+        super().__init__(bundle, deadline)
         try:
             self._pool.idle.append(self._pool.open(monotonic() + _START_LIMIT))
         except Refused as refusal:
@@ -130,9 +146,5 @@ class SidecarEngine(ServerEngine):
             raise ConfigError(refusal.detail) from None
         except OSError as error:
             self.close()
-            raise ConfigError(f"{program} did not start: {str(error) or f'no socket in {_START_LIMIT:g} s'}") from None
-
-    @property
-    def process(self) -> OpaProcess | None:
-        """The OPA that serves this process now, with its `pid` and `socket`."""
-        return self._sidecar.process
+            cause = str(error) or f"no socket in {_START_LIMIT:g} s"
+            raise ConfigError(f"{self._program} did not start: {cause}") from None
