@@ -1,8 +1,12 @@
 """Both engines on one bundle, and seeded inputs and policies to try them with."""
 
 import json
+import re
 from decimal import Decimal
+from fractions import Fraction
 from itertools import pairwise
+
+from msgspec.structs import replace
 
 from kernos.documents import to_json
 from kernos.engine.active import start_engine
@@ -13,30 +17,35 @@ from kernos.policy.numerals import with_whole_numbers
 from kernos.policy.sources import Source, core_sources
 
 NOW = 1_800_000_000
-DOUBT = "only `engine: sidecar` can judge"
 
-
-# `data.show.text(value)` tells apart any two values, to four levels, with what `sprintf` writes alike in both engines.
+# `data.show.text(value)` tells apart any two values, to four levels. It passes for the core, so that it has no guards.
 _LEVEL = """
 NAME(x) := concat("", ["'", x, "'"]) if is_string(x)
-else := sprintf("%v", [x]) if not type_name(x) in {"array", "set", "object"}
-else := concat(" ", ["[", concat(",", [NEXT(v) | some v in x]), type_name(x)]) if not is_object(x)
-else := concat(" ", ["{", concat(",", [concat(":", [NEXT(k), NEXT(v)]) | some k, v in x]), "}"])
+else := concat(" ", ["[", concat(",", [NEXT(v) | some v in x]), "]"]) if is_array(x)
+else := concat(" ", ["<", concat(",", [NEXT(v) | some v in sort(x)]), ">"]) if is_set(x)
+else := concat(" ", ["{", concat(",", sort([concat(":", [NEXT(k), NEXT(v)]) | some k, v in x])), "}"]) if is_object(x)
+else := text4(x)
 """
 _NAMES = ["text", "text1", "text2", "text3", "text4"]
-SHOW = 'package show\ntext4(x) := sprintf("%v", [x])' + "".join(
-    _LEVEL.replace("NAME", name).replace("NEXT", below) for name, below in pairwise(_NAMES)
-)
+_SHOW = """package show
+text4(x) := concat("", ["#", json.marshal(x), "#"]) if is_number(x)
+else := x if is_string(x)
+else := type_name(x) if type_name(x) in {"array", "set", "object"}
+else := json.marshal(x)
+""" + "".join(_LEVEL.replace("NAME", name).replace("NEXT", below) for name, below in pairwise(_NAMES))
+_SHOWING = 'deny contains {"reason": "seen", "detail": data.show.text(seen)}'
 
 
-def bundle_of(policies, data=None, library=None):
-    """`policies` maps each name to its rules."""
-    texts = {name: f"package kernos.policies[{json.dumps(name)}]\n{rules}\n" for name, rules in policies.items()}
-    texts |= {"library": library} if library else {}
-    sources = [
-        Source(f"policies/{name}.rego", with_whole_numbers(text), f"{name}.rego", False) for name, text in texts.items()
-    ]
-    return Bundle.assemble([*core_sources(), *sources], compose({}, data or {}))
+def bundle_of(policies, data=None):
+    """`policies` maps each name to its rules. One that defines `seen` denies, with that value as the detail."""
+    sources = [*core_sources(), Source("show.rego", _SHOW, "show.rego", True)]
+    for name, rules in policies.items():
+        package = f"package kernos.policies[{json.dumps(name)}]\n"
+        text = with_whole_numbers(f"{package}{rules}\n")
+        sources.append(Source(f"policies/{name}.rego", text, f"{name}.rego", False))
+        if "seen :=" in rules:
+            sources.append(Source(f"show/{name}.rego", package + _SHOWING, "show.rego", True))
+    return Bundle.assemble(sources, compose({}, data or {}))
 
 
 def call_input(*policies, **args):
@@ -84,14 +93,14 @@ def numbers(text):
 
 def outcome(engine, entry, document):
     try:
-        return engine.ask(entry, document if isinstance(document, bytes) else to_json(document))
+        return engine.ask(entry, _encoded(document))
     except Refused as refusal:
         return refusal
 
 
 class Twins:
-    def __init__(self, policies, data=None, library=None):
-        bundle = bundle_of(policies, data, library)
+    def __init__(self, policies, data=None):
+        bundle = self.bundle = bundle_of(policies, data)
         self.wasm = start_engine(bundle, "wasm", 60)
         self.sidecar = start_engine(bundle, "sidecar", 60)
 
@@ -102,24 +111,30 @@ class Twins:
         self.wasm.close()
         self.sidecar.close()
 
-    def both(self, document, entry="call"):
-        return outcome(self.wasm, entry, document), outcome(self.sidecar, entry, document)
-
-    def no_looser(self, document, entry="call"):
-        """Wasm's answer, which is the sidecar's or a policy_error."""
-        wasm, sidecar = self.both(document, entry)
-        assert wasm.reason == "policy_error" if isinstance(wasm, Refused) else wasm == sidecar, (
-            wasm,
-            sidecar,
-            document,
-        )
-        return wasm
-
     def agreed(self, document, entry="call"):
-        """The answer of both, or a refusal of Wasm's where the sidecar refuses too."""
-        wasm, sidecar = self.both(document, entry)
-        if isinstance(wasm, Refused) and isinstance(sidecar, Refused):
-            assert wasm.reason == sidecar.reason, document
-        else:
-            assert wasm == sidecar, (wasm, sidecar, document)
+        """The answer of both, or the refusal of both."""
+        wasm, sidecar = outcome(self.wasm, entry, document), outcome(self.sidecar, entry, document)
+        # Where several rules fail or conflict, what OPA reports varies from process to process.
+        if _told(wasm) != _told(sidecar) and any(isinstance(each, Refused) for each in (wasm, sidecar)):
+            sidecar = outcome(self.wasm.sidecar, entry, document) if not self._alone(document, entry) else sidecar
+        assert _told(wasm) == _told(sidecar), (wasm, sidecar, document)
         return wasm
+
+    def in_wasm(self, document, entry="call"):
+        """The engines agree. Did Wasm decide alone?"""
+        self.agreed(document, entry)
+        return self._alone(document, entry)
+
+    def _alone(self, document, entry):
+        return self.wasm.ask_wasm(entry, _encoded(document), 60) is not None
+
+
+def _told(result):
+    if isinstance(result, Refused):
+        return result.reason, result.detail
+    # Only `data.show` can tell how an engine spells a number.
+    return replace(result, detail=re.sub(r"#([^#]+)#", lambda number: str(Fraction(number[1])), result.detail))
+
+
+def _encoded(document):
+    return document if isinstance(document, bytes) else to_json(document)

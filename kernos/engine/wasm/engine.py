@@ -1,29 +1,28 @@
-"""The in-process engine."""
+"""The in-process engine. Each answer and each error is the one that the sidecar would give, or does give."""
 
-import re
+from contextlib import suppress
 from time import monotonic, time
-from typing import Any
 
 import msgspec
 import wasmtime
 
-from kernos.deadline import ends
+from kernos.deadline import Deadline, ends
 from kernos.engine.interface import Answer, Engine
-from kernos.engine.wasm.compiled import Program, load
-from kernos.engine.wasm.guards import NEW_LETTERS
-from kernos.engine.wasm.machine import Machine, failure
-from kernos.engine.wasm.spelling import respelt
-from kernos.errors import ConfigError, Refused
+from kernos.engine.sidecar import StandbySidecar
+from kernos.engine.wasm.compiled import Compiled, Program, load
+from kernos.engine.wasm.doubt import Doubt, check_numbers, checked_data
+from kernos.engine.wasm.machine import SETTING_UP_SECONDS, Machine
+from kernos.errors import Refused
 from kernos.forks import watch_forks
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.bundle.data import canonical
 from kernos.policy.input import Entry
 from kernos.policy.program import cache_folder
 
-_SETTING_UP_SECONDS = 60
 _MOST_IDLE = 8
-_MOST_ANSWERS, _LONGEST_ANSWER = 256, 1024
-_ODD_NUMBER = "a number that only `engine: sidecar` can judge"
+_SHARE_OF_TIME = 0.25
+"""The interpreter skips work that Wasm does, so a call that Wasm cannot finish must leave it time."""
+_FAILURES = (Doubt, wasmtime.Trap, wasmtime.WasmtimeError, msgspec.DecodeError, UnicodeError, RecursionError)
 
 
 class _Result(msgspec.Struct):
@@ -37,31 +36,28 @@ class WasmEngine(Engine):
     """It needs no lock: a machine is either in the idle list or with one thread."""
 
     def __init__(self, bundle: Bundle, deadline: float) -> None:
-        if letter := re.search(NEW_LETTERS, canonical(bundle.documents["kernos"]).decode()):
-            raise ConfigError(f"data.kernos.floor holds {letter[0]!r}, whose case only `engine: sidecar` knows")
+        self.sidecar = StandbySidecar(bundle, deadline)
         self.reads = bundle.reads
-        self.own_files = (str(cache_folder()),)
+        self.own_files = (str(cache_folder()), *self.sidecar.own_files)
         self._deadline = deadline
-        self._closed = False
-        self._answers: dict[bytes, Answer] = {}
         self._inherited: list[object] = []
-        self._program: Program | None = load(bundle)
-        self._compiled = self._program.compiled
-        try:
-            self._data = canonical({"kernos": bundle.documents["kernos"]})
-            self._data = self._with_spelt_floor(bundle.data)
-            self._idle = [self._another()]
-        except ValueError:
-            raise ConfigError(f"the bundle's data holds {_ODD_NUMBER}") from None
-        except Refused as refusal:
-            raise ConfigError(f"{refusal.detail}; use `engine: sidecar`") from None
+        self._idle: list[Machine] = []
+        self._program: Program | None = None
+        self._compiled: Compiled | None = None
+        """Without it the sidecar has every call."""
+        with suppress(*_FAILURES):
+            self._load(bundle)
         watch_forks(self)
 
-    def _with_spelt_floor(self, data: dict[str, Any]) -> bytes:
-        """It is most of the work in a call on a file, and the same each time. A malformed floor has no result."""
-        for found in msgspec.json.decode(self._another().evaluate("protection", b"{}", _SETTING_UP_SECONDS)):
+    def _load(self, bundle: Bundle) -> None:
+        program, data = load(bundle), bundle.data
+        # Spelling the floor is most of the work in a call on a file. A malformed floor has no result.
+        speller = Machine(program, canonical({"kernos": data["kernos"]}))
+        for found in msgspec.json.decode(speller.evaluate("protection", b"{}", SETTING_UP_SECONDS)):
             data["kernos"]["spelt"] = found["result"]
-        return respelt(canonical(data))
+        self._data = checked_data(data)
+        self._idle = [Machine(program, self._data)]
+        self._program, self._compiled = program, program.compiled
 
     def after_fork(self) -> None:
         """A thread of the parent's may have held one of wasmtime's locks, so the child neither uses nor frees them."""
@@ -69,50 +65,39 @@ class WasmEngine(Engine):
         self._program, self._idle = None, []
 
     def ask(self, entry: Entry, document: bytes) -> Answer:
-        try:
-            return self._evaluate(entry, document, max(0.0, ends(self._deadline) - monotonic()))
-        except TimeoutError:
-            raise Refused("policy_unavailable", f"the policy did not answer within {self._deadline:g} s") from None
+        at = ends(self._deadline)
+        if answer := self.ask_wasm(entry, document, max(0.0, at - monotonic()) * _SHARE_OF_TIME):
+            return answer
+        with Deadline(at):
+            return self.sidecar.ask(entry, document)
 
-    def _evaluate(self, entry: Entry, document: bytes, seconds: float) -> Answer:
-        if self._closed:
-            raise Refused("policy_unavailable", "the engine is closed")
+    def ask_wasm(self, entry: Entry, document: bytes, seconds: float) -> Answer | None:
+        """The answer, if Wasm is sure of it."""
+        if not (compiled := self._compiled):
+            return None
         try:
-            document = respelt(document)
-        except ValueError:
-            raise failure(f"the input holds {_ODD_NUMBER}") from None
-        idle = self._idle
+            check_numbers(document)
+            machine = self._take(compiled)
+            try:
+                answer = _decode(machine.evaluate(entry, document, seconds))[0].result
+            finally:
+                if machine.reusable and len(self._idle) < _MOST_IDLE:
+                    self._idle.append(machine)
+                else:
+                    machine.close()
+        except _FAILURES as failure:
+            # A trap and its frames form a cycle, which would keep a dropped engine's sidecar running.
+            failure.__traceback__ = None
+            return None
+        # The core has no guards. Where one of its builtins fails, it ends in this, and the interpreter names the cause.
+        return None if answer.reason == "policy_error" else answer
+
+    def _take(self, compiled: Compiled) -> Machine:
         try:
-            machine = idle.pop()
+            return self._idle.pop()
         except IndexError:
-            machine = self._another()
-        try:
-            result = machine.evaluate(entry, document, seconds)
-        finally:
-            if machine.reusable and len(idle) < _MOST_IDLE:
-                idle.append(machine)
-            else:
-                machine.close()
-        return self._answers.get(result) or self._read(result)
-
-    def _another(self) -> Machine:
-        try:
-            self._program = self._program or Program(self._compiled)
+            self._program = self._program or Program(compiled)
             return Machine(self._program, self._data)
-        except (wasmtime.Trap, wasmtime.WasmtimeError):
-            raise Refused("policy_unavailable", "wasmtime has no room for the bundle's rules and data") from None
-
-    def _read(self, result: bytes) -> Answer:
-        try:
-            answer = _decode(result)[0].result
-        except (ValueError, msgspec.DecodeError, RecursionError):
-            raise Refused("policy_error", "the policy's answer is not a Kernos decision") from None
-        # An approval holds dicts, which a caller could change.
-        if len(result) <= _LONGEST_ANSWER and not answer.approvals:
-            if len(self._answers) >= _MOST_ANSWERS:
-                self._answers.clear()
-            self._answers[result] = answer
-        return answer
 
     def check(self) -> str:
         answer = self.ask("floor_check", b'{"now":%d,"places":[]}' % time())
@@ -121,5 +106,5 @@ class WasmEngine(Engine):
         return answer.revision
 
     def close(self) -> None:
-        self._closed = True
-        self._idle = []
+        self._compiled, self._idle = None, []
+        self.sidecar.close()

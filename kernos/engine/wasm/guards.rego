@@ -1,5 +1,53 @@
-# What guards.py builds on. This is compiled to Wasm only, where `trace` makes the whole decision a policy_error.
+# The builtins that run in Wasm, each on the operands for which Wasm and the interpreter agree. In Wasm a builtin that
+# fails is merely undefined, which would drop a `deny`. So printing.py calls `guarded_<builtin>` in its place.
+# This is compiled to Wasm only, where `trace` hands the whole decision to the sidecar.
 package kernos.guards
+
+# To read it is to hand over. It has no value, and `input` gives it a type that opa accepts anywhere.
+unknown := input.unknown if trace("")
+
+guarded_count(a) := count(a) if true else := unknown
+guarded_sort(a) := sort(a) if true else := unknown
+guarded_and(a, b) := and(a, b) if true else := unknown
+guarded_or(a, b) := or(a, b) if true else := unknown
+guarded_array_concat(a, b) := array.concat(a, b) if true else := unknown
+guarded_array_reverse(a) := array.reverse(a) if true else := unknown
+guarded_array_slice(a, b, c) := array.slice(a, b, c) if { small(b); small(c) } else := unknown
+guarded_object_keys(a) := object.keys(a) if true else := unknown
+guarded_object_get(a, b, c) := object.get(a, b, c) if { is_object(a); path(b) } else := unknown
+guarded_object_union(a, b) := object.union(a, b) if { is_object(a); is_object(b) } else := unknown
+guarded_max(a) := max(a) if not null in a else := unknown if not a in [[], set()]
+guarded_min(a) := min(a) if not null in a else := unknown if not a in [[], set()]
+
+guarded_contains(a, b) := contains(a, b) if true else := unknown
+guarded_startswith(a, b) := startswith(a, b) if true else := unknown
+guarded_endswith(a, b) := endswith(a, b) if true else := unknown
+guarded_split(a, b) := split(a, b) if true else := unknown
+guarded_trim(a, b) := trim(a, b) if true else := unknown
+guarded_trim_left(a, b) := trim_left(a, b) if true else := unknown
+guarded_trim_right(a, b) := trim_right(a, b) if true else := unknown
+guarded_trim_prefix(a, b) := trim_prefix(a, b) if true else := unknown
+guarded_trim_suffix(a, b) := trim_suffix(a, b) if true else := unknown
+guarded_regex_match(a, b) := regex.match(a, b) if true else := unknown
+guarded_trim_space(a) := trim_space(a) if true else := unknown
+guarded_lower(a) := lower(a) if cased_alike(a) else := unknown
+guarded_upper(a) := upper(a) if cased_alike(a) else := unknown
+guarded_substring(a, b, c) := substring(a, b, c) if { small(b); small(c) } else := unknown
+guarded_indexof(a, b) := indexof(a, b) if b != "" else := unknown
+guarded_replace(a, b, c) := replace(a, b, c) if b != "" else := unknown
+guarded_concat(a, b) := concat(a, ordered(b)) if true else := unknown
+
+guarded_plus(a, b) := exactly(exactly(a) + exactly(b)) if true else := unknown
+guarded_mul(a, b) := exactly(exactly(a) * exactly(b)) if true else := unknown
+guarded_div(a, b) := exactly(exactly(a) / exactly(b)) if true else := unknown
+guarded_minus(a, b) := exactly(exactly(a) - exactly(b)) if true else := a - b if is_set(a) else := unknown
+guarded_rem(a, b) := rem(a, b) if { integer(a); integer(b) } else := unknown
+guarded_abs(a) := abs(a) if plain(a) else := unknown
+guarded_floor(a) := floor(a) if { plain(a); a >= 0 } else := unknown
+guarded_ceil(a) := ceil(a) if { plain(a); a >= 0 } else := unknown
+guarded_round(a) := round(a) if { plain(a); a >= 0 } else := unknown
+guarded_sum(a) := sum(a) if { every n in a { exact(n) }; exact(sum([abs(n) | some n in a])) } else := unknown
+guarded_numbers_range(a, b) := numbers.range(a, b) if { small(a); small(b) } else := unknown
 
 # Short enough for the interpreter's 64 bits to hold, and spelt as Wasm can hash it.
 plain(number) if {
@@ -28,6 +76,15 @@ exact(number) if {
 	floor(number * 256) == number * 256
 }
 
+exactly(number) := number if exact(number)
+
+# It stands for `plus(0, to_number(value))`.
+converted(value) := number if {
+	numeral(value)
+	number := to_number(value) + 0
+	plain(number)
+} else := unknown
+
 numeral(value) if {
 	type_name(value) in {"null", "boolean"}
 } else if {
@@ -41,11 +98,11 @@ numeral(value) if {
 }
 
 # The first branch spares short, everyday text the compiling of a pattern.
-without(new_letters, text) if {
+cased_alike(text) if {
 	count(text) <= 256
 	max(split(text, "")) < "\u2c00"
 } else if {
-	regex.match(new_letters, text) == false
+	regex.match(`NEW_LETTERS`, text) == false
 }
 
 path(key) if {
@@ -68,16 +125,10 @@ pairs(collection) := [[member, member] | some member in sort(collection)] if is_
 
 pairs(collection) := [[key, collection[key]] | some key in sort(object.keys(collection))] if is_object(collection)
 
-check_order(site, collection) if {
-	type_name(collection) in {"set", "object"}
-	count(collection) > 1
-	trace(site)
-}
-
 # Under `data`, the interpreter takes 17 for the key "17", and "0" for the position 0.
-check_key(site, collection, key) if {
+check_key(collection, key) if {
 	mistakable(collection, key)
-	trace(site)
+	unknown
 }
 
 mistakable(collection, key) if {
@@ -95,18 +146,3 @@ absent(collection, key) if {
 	integer(key)
 	object.get(collection, json.marshal(key), set()) == set()
 }
-
-# Each side is a value and a bound on the interpreter's rounding of it. Gives two values that compare as the sides do.
-sides(site, [left, left_error], [right, right_error]) := [left, right] if {
-	left_error + right_error == 0
-} else := [left, right] if {
-	abs(left - right) > left_error + right_error
-} else := [left, right] if {
-	trace(site)
-}
-
-rounding(left, right, result) := 0 if {
-	exact(left)
-	exact(right)
-	exact(result)
-} else := ((abs(left) + abs(right)) + abs(result)) * 0.000000000000001

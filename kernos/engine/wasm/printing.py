@@ -1,155 +1,186 @@
-"""An admitted rule as Rego again, with guards wherever Wasm could fail in silence or differ from the interpreter.
+"""A body of a user's rule as Rego again, with guards wherever Wasm could fail in silence or differ.
 
-opa evaluates an expression's calls before its references, and both outside a `not`. So only a call is replaced by a
-call. A reference stays as it is, and is checked by a statement of its own that cannot be undefined.
+Only what is known to run alike is printed, and all else raises `Doubt`. A variable must be bound before it is used, so
+opa runs the statements in the order written, and those that come before a doubt can rule a call out.
 """
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Set
 from decimal import Decimal
-from itertools import count
+from pathlib import Path
 
-from kernos.engine.wasm.admission import Variables, conversion_in, stored_steps
-from kernos.engine.wasm.guards import ARITHMETIC, GUARDS, ORDERINGS, PACKAGE, guard_of
-from kernos.policy.check.rules import Rule, RuleBook
-from kernos.policy.check.syntax import Node, call_of, line_of
+from kernos.engine.wasm.doubt import NEW_LETTERS, Doubt
+from kernos.policy.check.rules import RuleBook
+from kernos.policy.check.syntax import SCALARS, Node, call_of, constant_prefix, split_ref, walk
 
-_INFIX = {"assign": ":=", "eq": "="}
+PACKAGE = "data.kernos.guards"
+GUARDS = Path(__file__).with_name("guards.rego").read_text().replace("NEW_LETTERS", NEW_LETTERS)
+GUARDED = {name: operands.count(",") + 1 for name, operands in re.findall(r"(?m)^guarded_(\w+)\((.*?)\)", GUARDS)}
+NEVER_FAIL = {
+    **dict.fromkeys(["is_array", "is_boolean", "is_null", "is_number", "is_object", "is_set", "is_string"], 1),
+    **dict.fromkeys(["equal", "neq", "lt", "lte", "gt", "gte", "internal.member_2"], 2),
+    "type_name": 1,
+    "internal.member_3": 3,
+}
+"""Both give the number of each builtin's operands."""
+
+# Go and RE2 may know different versions of Unicode, and so fold the case of other letters differently.
+_PATTERN = re.compile(
+    r"(?s)(?!.*\(\?[ms]*i.*[^\0-\x7f])(?:[^\\(\0]|\\[dDsSwWbAznrt!-/:-@\[-`{-~]|\((?!\?)|\(\?[ims]*[:)])*"
+)
+_COMPOSITES = ("array", "set", "object")
+_LONG_DECIMAL = re.compile(r"[\d.]{17}|\d[eE][-+]?\d\d")
 
 
-class Printer:
-    def __init__(self, book: RuleBook, rule: Rule) -> None:
-        self._book, self._rule, self._variables = book, rule, Variables(rule)
-        self._numbers = count()
-        self._checks: list[str] = []
-        self._order_shows = self._in_check = False
+class Body:
+    """Gathers `statements`. Where it builds an array, `in_order`, the order in which it walks a collection shows."""
 
-    def text(self) -> str:
-        """One line."""
-        head, parts = self._rule.head, []
-        name = head["ref"][0]["value"] + "".join(f"[{self._term(step)}]" for step in head["ref"][1:])
-        name += f"({self._list(head['args'])})" if head.get("args") else ""
-        for branch in self._rule.branches:
-            head = branch["head"]
-            result = f":= {self._term(head['value'])}" if "value" in head else f"contains {self._term(head['key'])}"
-            if branch.get("default"):
-                return f"default {name} {result}"
-            parts.append(f"{result} if {{ {self._body(branch['body'])} }}")
-        return f"{name} {' else '.join(parts)}"
+    def __init__(self, book: RuleBook, lines: list[str], bound: Set[str], *, in_order: bool = False) -> None:
+        self._book, self._lines, self._bound, self._in_order = book, lines, set(bound), in_order
+        self.statements: list[str] = []
 
-    def _body(self, body: list[Node]) -> str:
-        """The checks that wait are those of its head, and so come last."""
-        last, statements = self._checks, []
-        for expression in body:
-            self._checks = []
-            text = self._expression(expression)
-            statements += [*self._checks, text]
-        self._checks = []
-        return "; ".join([*statements, *last])
+    def __str__(self) -> str:
+        return "; ".join(self.statements)
 
-    def _expression(self, expression: Node) -> str:
-        terms, negation = expression["terms"], "not " * bool(expression.get("negated"))
+    def add(self, expression: Node) -> None:
+        terms = expression["terms"]
+        if "with" in expression:
+            raise Doubt("`with`")
         if isinstance(terms, list):
-            return negation + self._call(expression)
-        if "symbols" in terms:
-            return self._some(terms["symbols"])
-        if "domain" not in terms:
-            return negation + self._term(terms)
-        # Where `every` stops decides which failures it meets. Its body is run to the end, to meet them all.
-        pair, domain = f"__pair{next(self._numbers)}__", self._term(terms["domain"])
-        bound = f"[{self._term(terms['key']) if terms['key'] else '_'}, {self._term(terms['value'])}]"
-        outer, self._checks, self._order_shows = (self._checks, self._order_shows), [], False
-        body = self._body(terms["body"])
-        self._checks, self._order_shows = outer
-        return f"every {pair} in {PACKAGE}.pairs({domain}) {{ some {bound} in [{pair}]; [1 | {body}] != [] }}"
+            text = self._call(terms)
+        elif "symbols" in terms:
+            text = self._some(terms["symbols"][0])
+        else:
+            text = self._every(terms) if "domain" in terms else self.term(terms)
+        self.statements.append(f"not {text}" if expression.get("negated") else text)
 
-    def _some(self, symbols: list[Node]) -> str:
-        if not (membership := call_of(symbols[0])):
-            return f"some {self._list(symbols)}"
-        *bound, collection = map(self._term, membership[1])
-        if self._order_shows:
-            return f"some [{', '.join(['_', *bound][-2:])}] in {PACKAGE}.pairs({collection})"
-        return f"some {', '.join(bound)} in {collection}"
+    def bind(self, patterns: list[Node]) -> str:
+        self._bound |= _variables(patterns)
+        return self._list(patterns)
 
-    def _call(self, node: Node) -> str:
-        name, operands = call_of(node) or ("", [])
-        if name in _INFIX:
-            return f" {_INFIX[name]} ".join(map(self._term, operands))
-        if converted := conversion_in(node):
-            name, operands = "to_number", [*converted["value"][1:], *operands[2:]]
-        if name in ORDERINGS and len(operands) == 2 and any(map(_arithmetic, operands)):
-            return f"{PACKAGE}.rough_{name}({self._site(name, node)}, {', '.join(map(self._side, operands))})"
-        if name in GUARDS:
-            return f"{PACKAGE}.{guard_of(name)}({self._site(name, node)}, {self._list(operands)})"
-        function = (
-            self._reference(node["terms" if "terms" in node else "value"][0]["value"]) if name[:5] == "data." else name
-        )
-        return f"{function}({self._list(operands)})"
-
-    def _side(self, term: Node) -> str:
-        """Arithmetic that is only compared need not be exact, so long as rounding cannot turn the comparison."""
-        if call := _arithmetic(term):
-            return f"{PACKAGE}.rough_{call[0]}({self._site(call[0], term)}, {', '.join(map(self._side, call[1]))})"
-        return f"[{self._term(term)}, 0]"
-
-    def _site(self, what: str, node: Node) -> str:
-        return json.dumps(f"{what} at {self._rule.module.source.path[-200:]}:{line_of(node) or self._rule.line}")
-
-    def _list(self, terms: list[Node]) -> str:
-        return ", ".join(map(self._term, terms))
-
-    def _term(self, term: Node) -> str:
-        kind, value = term["type"], term.get("value")
+    def term(self, term: Node) -> str:
+        kind, value = term["type"], term.get("value", "")
         match kind:
             case "var":
-                return "_" if term["value"].startswith("$") else str(value).partition("#")[0]
+                return self._variable(value)
             case "ref":
-                if not self._in_check:
-                    self._checks += self._reference_checks(term)
-                return self._reference(term["value"])
+                return self._reference(term)
             case "call":
-                return self._call(term)
+                return self._call(value)
             case "array":
-                return f"[{self._list(term['value'])}]"
+                return f"[{self._list(value)}]"
             case "set":
+                _check_keys(value)
                 return f"{{{self._list(value)}}}" if value else "set()"
             case "object":
-                return "{" + ", ".join(": ".join(map(self._term, pair)) for pair in term["value"]) + "}"
+                _check_keys([key for key, _ in value])
+                return "{" + ", ".join(": ".join(map(self.term, pair)) for pair in value) + "}"
+            case "arraycomprehension" | "setcomprehension" | "objectcomprehension":
+                return self._comprehension(value, is_array=kind == "arraycomprehension")
             case "number":
-                return f"{Decimal(repr(value)):f}"
+                return self._number(term)
             case "string" | "boolean":
                 return json.dumps(value, ensure_ascii=False).replace("\ufeff", "\\ufeff")
             case "null":
                 return "null"
-        return self._comprehension(term["value"], is_array=kind == "arraycomprehension")
+        raise Doubt("a template string" if kind == "templatestring" else f"the keyword `{kind}`")
+
+    def _list(self, terms: list[Node]) -> str:
+        return ", ".join(map(self.term, terms))
+
+    def _some(self, symbol: Node) -> str:
+        *names, collection = (call_of(symbol) or ("", [symbol]))[1]
+        if {name["type"] for name in names} != {"var"}:
+            raise Doubt("`some` in another form than `some x in` or `some key, x in`")
+        walked, bound = self.term(collection), self.bind(names)
+        if self._in_order:
+            return f"some [{'_, ' if len(names) == 1 else ''}{bound}] in {PACKAGE}.pairs({walked})"
+        return f"some {bound} in {walked}"
+
+    def _every(self, parts: Node) -> str:
+        """Where `every` stops decides which failures it meets. Its body is run to the end, to meet them all."""
+        domain, body = self.term(parts["domain"]), Body(self._book, self._lines, self._bound)
+        pair = body.bind([parts["key"] or {"type": "var", "value": "$"}, parts["value"]])
+        for expression in parts["body"]:
+            body.add(expression)
+        return f"every __pair__ in {PACKAGE}.pairs({domain}) {{ some [{pair}] in [__pair__]; [1 | {body}] != [] }}"
 
     def _comprehension(self, parts: Node, *, is_array: bool) -> str:
-        outer = self._checks, self._order_shows, self._in_check
-        self._checks, self._order_shows, self._in_check = [], is_array, False
-        head = ": ".join(self._term(parts[name]) for name in ("term", "key", "value") if name in parts)
-        text = f"{head} | {self._body(parts['body'])}"
-        self._checks, self._order_shows, self._in_check = outer
-        return f"[{text}]" if is_array else f"{{{text}}}"
+        body = Body(self._book, self._lines, self._bound, in_order=is_array)
+        for expression in parts["body"]:
+            name, operands = call_of(expression) or ("", [])
+            # The interpreter works such a one out for every value of the variable at once, and so can fail on any.
+            if name == "equal" and _variables([x for x in operands if x["type"] not in ("ref", "call")]) & self._bound:
+                raise Doubt("`==` with a variable from outside the comprehension; `x in {outer}` stays in Wasm")
+            body.add(expression)
+        head = ": ".join(body.term(parts[name]) for name in ("term", "key", "value") if name in parts)
+        return f"[{head} | {body}]" if is_array else f"{{{head} | {body}}}"
 
-    def _reference(self, terms: list[Node]) -> str:
-        # A check cannot wait for the variables that the reference itself binds, so it tries all their values.
-        steps = ("_" if self._in_check and self._variables.may_walk(step) else self._term(step) for step in terms[1:])
-        return self._term(terms[0]) + "".join(f"[{step}]" for step in steps)
+    def _call(self, terms: list[Node]) -> str:
+        name, operands = call_of({"terms": terms}) or ("", [])
+        if name == "assign":
+            value = self.term(operands[1])
+            return f"{self.bind(operands[:1])} := {value}"
+        # `kernos.policy.numerals` respells `to_number(x)` as `plus(0, to_number(x))`.
+        inner = call_of(operands[-1]) if name == "plus" and repr(operands[0].get("value")) == "0" else None
+        if inner and inner[0] == "to_number" and len(operands) == 2:
+            return f"{PACKAGE}.converted({self._list(inner[1])})"
+        if name == "regex.match" and not (operands[0]["type"] == "string" and _PATTERN.fullmatch(operands[0]["value"])):
+            raise Doubt("a pattern that is not written out, or that RE2 may read differently")
+        function, arity = self._function(name, terms[0])
+        if len(operands) != arity:
+            raise Doubt(f"{name} with its result as an operand")
+        return f"{function}({self._list(operands)})"
 
-    def _reference_checks(self, reference: Node) -> Iterator[str]:
-        terms, stored = reference["value"], stored_steps(self._book, reference)
-        self._in_check = True
-        for position, step in enumerate(terms[1:], 1):
-            if self._variables.may_walk(step):
-                if self._order_shows:
-                    site = self._site("the order of a set or object", reference)
-                    yield f"_ = [1 | {PACKAGE}.check_order({site}, {self._reference(terms[:position])})]"
-            elif position in stored:
-                site = self._site("a key of data", reference)
-                yield f"_ = [1 | {PACKAGE}.check_key({site}, {self._reference(terms[:position])}, {self._term(step)})]"
-        self._in_check = False
+    def _function(self, name: str, operator: Node) -> tuple[str, int]:
+        """What to call in its place, and with how many operands."""
+        if (guard := name.replace(".", "_")) in GUARDED:
+            return f"{PACKAGE}.guarded_{guard}", GUARDED[guard]
+        if name in NEVER_FAIL:
+            return name, NEVER_FAIL[name]
+        root, steps = split_ref(operator)
+        rule = next(self._book.root.matching(steps), None) if root == "data" else None
+        # The core has no guards, and so is safe only on the facts that Kernos gives it.
+        if rule is None or rule.module.source.builtin:
+            raise Doubt("`=`; `:=` and `==` stay in Wasm" if name == "eq" else f"the function {name}")
+        return self._reference(operator), len(rule.head.get("args", ()))
+
+    def _variable(self, name: str) -> str:
+        is_wildcard = name.startswith("$")
+        if name not in self._bound and (self._in_order or not is_wildcard):
+            raise Doubt("a variable that a reference binds; `some x in` stays in Wasm")
+        return "_" if is_wildcard else name.partition("#")[0]
+
+    def _reference(self, reference: Node) -> str:
+        (root, named), (first, *steps) = split_ref(reference), reference["value"]
+        written = len(constant_prefix(named))
+        if root == "data" and any(len(r.module.package) >= written for r in self._book.root.matching(steps[:written])):
+            raise Doubt("a whole package, or a rule whose name is not written out")
+        is_stored = root == "data" and not any(self._book.root.matching(steps))
+        text = root if root in ("input", "data") else self.term(first)
+        for step in steps:
+            key = self.term(step)
+            # opa runs an expression's calls before its references, so a call in the key's place would change the order.
+            if is_stored and key != "_" and step["type"] not in _COMPOSITES and not re.match(r'"[^\d+-]', key):
+                self.statements.append(f"_ = [1 | {PACKAGE}.check_key({text}, {key})]")
+            text += f"[{key}]"
+        return text
+
+    def _number(self, number: Node) -> str:
+        """The syntax tree has a decimal only as a float, and Wasm wraps an integer round at 64 bits."""
+        value, row = number["value"], number.get("location", {}).get("row")
+        lines = self._lines[row - 1 : row] if row else self._lines
+        if abs(value) >= 2**63 if isinstance(value, int) else any(map(_LONG_DECIMAL.search, lines)):
+            raise Doubt("a number with more digits than Wasm is sure to keep")
+        return f"{Decimal(repr(value)):f}"
 
 
-def _arithmetic(term: Node) -> tuple[str, list[Node]] | None:
-    call = call_of(term)
-    return call if call and call[0] in ARITHMETIC and not conversion_in(term) else None
+def _variables(terms: list[Node]) -> set[str]:
+    return {node["value"] for node in walk(terms) if node.get("type") == "var"}
+
+
+def _check_keys(keys: list[Node]) -> None:
+    """The interpreter walks `{a, b}` by the names of the variables, and meets a value twice if a equals b."""
+    if len(keys) > 1 and any(part.get("type") not in (*SCALARS, *_COMPOSITES) for part in walk(keys)):
+        raise Doubt("a set, or an object's keys, with several members that are not all constant")

@@ -6,8 +6,7 @@ from collections import Counter
 import pytest
 
 from kernos.documents import to_json
-from kernos.errors import Refused
-from tests.support.twins import NOW, Twins, call_input, numbers
+from tests.support.twins import NOW, Twins, call_input, numbers, outcome
 
 POLICIES = {
     "no-web": 'deny contains {"reason": "web_closed"} if startswith(input.call.tool, "http.")',
@@ -30,7 +29,7 @@ POLICIES = {
         level := 1 if input.call.writes
         level := 2 if input.call.system_of_record
         require_approval contains {"reason": "second_level", "approver": {"user": "u-tom"}} if level == 2""",
-    "echo": 'deny contains {"reason": "seen", "detail": sprintf("<%s>", [input.call.args.text])}',
+    "echo": 'deny contains {"reason": "seen", "detail": concat("", ["<", input.call.args.text, ">"])}',
     "results": "deny contains result if some result in input.call.args.deny\nrequire_approval := input.call.args.ask",
     "malformed": 'deny contains {"reason": input.call.tool, "why": 1} if input.call.writes',
 }
@@ -135,7 +134,7 @@ class Draw(random.Random):
     def narrowing(self):
         parent, other = self.claims(), self.claims()
         child = parent | {name: other[name] for name in self.few(sorted(other), 2)}
-        facts = {"revoked": self.usually(False, True), "run_taken": self.usually(False, True)}
+        facts = {"revoked": self.usually(False, True), "run_taken": self.usually(False, "run" in child)}
         return {"now": NOW, "parent": parent, "child": child, **facts}
 
     def approval(self):
@@ -192,20 +191,30 @@ def test_both_engines_give_the_same_answer(twins, entry, cases, reasons):
 
 
 @pytest.mark.parametrize("entry", ["call", "narrowing", "approval", "offer", "floor_check"])
-def test_on_damaged_facts_wasm_denies_or_gives_the_same_answer(twins, entry):
+def test_the_core_and_the_reference_policies_start_no_sidecar(entry):
+    draw = Draw(entry)
+    with Twins({}) as twins:
+        for _ in range(150):
+            twins.agreed(getattr(draw, entry)(), entry)
+        assert twins.wasm.sidecar.process is None
+
+
+@pytest.mark.parametrize("entry", ["call", "narrowing", "approval", "offer", "floor_check"])
+def test_damaged_facts_get_the_same_answer_or_a_deny_where_the_core_fails(twins, entry):
     draw = Draw(entry)
     for _ in range(150):
         document = draw.damaged(getattr(draw, entry)(), names_too=False)
-        wasm, sidecar = twins.both(document, entry)
-        assert isinstance(wasm, Refused) or wasm.verdict == "deny" or wasm == sidecar, document
+        if " at core/" in outcome(twins.sidecar, entry, document).detail:
+            assert getattr(outcome(twins.wasm, entry, document), "verdict", "deny") == "deny"
+        else:
+            twins.agreed(document, entry)
 
 
-def test_a_failing_builtin_is_reported_alike(twins):
-    wasm, sidecar = twins.both(call_input("ranks", rank="hunter2"))
-    for refusal in (wasm, sidecar):
-        assert refusal.reason == "policy_error"
-        assert "to_number at policies/ranks.rego:2" in refusal.detail
-        assert "hunter2" not in refusal.detail
+def test_a_failing_builtin_is_reported_by_the_sidecar(twins):
+    refusal = twins.agreed(call_input("ranks", rank="hunter2"))
+    assert refusal.reason == "policy_error"
+    assert "to_number at policies/ranks.rego:2" in refusal.detail
+    assert "hunter2" not in refusal.detail
 
 
 @pytest.mark.parametrize(
@@ -213,7 +222,7 @@ def test_a_failing_builtin_is_reported_alike(twins):
     [rb'"\u00c9mile"', rb'"\u0046ROZEN"', rb'"\ud83d\ude00\/"', rb'"a\u0000\u001f\u007f"', b' \r\n\t"frozen" '],
 )
 def test_any_spelling_of_a_string_is_read_alike(twins, text):
-    assert twins.agreed(to_json(call_input("echo", text="@")).replace(b'"@"', text)).reason == "seen"
+    assert twins.in_wasm(to_json(call_input("echo", text="@")).replace(b'"@"', text))
 
 
 def test_odd_results_of_a_policy_are_judged_alike(twins):
@@ -233,9 +242,7 @@ def test_odd_results_of_a_policy_are_judged_alike(twins):
 def test_a_huge_or_long_amount_does_not_pass_for_a_small_one(twins, amount):
     document = call_input("finance-default")
     document["call"] |= {"kind": "payment.issue", "amount": amount}
-    wasm, sidecar = twins.both(document)
-    assert sidecar.reason == "large_payment"
-    assert wasm == sidecar
+    assert twins.agreed(document).reason == "large_payment"
 
 
 @pytest.mark.parametrize("entries", [[], ["Été/*", "/ΟΔΟΣ", "~/.x/", "a\nb"], ["a*b"], ["/", "*"]])

@@ -1,4 +1,4 @@
-"""Each builtin gives the sidecar's value or fails where it fails. On some operands, Wasm alone gives up."""
+"""Each builtin gives the sidecar's value or error, and on ordinary operands it does so in Wasm."""
 
 import random
 import re
@@ -7,9 +7,9 @@ from decimal import Decimal
 import pytest
 
 from kernos.documents import to_json
-from kernos.engine.wasm.guards import GUARDS, NEVER_FAIL, NEW_LETTERS
-from kernos.errors import Refused
-from tests.support.twins import SHOW, Twins, call_input, numbers
+from kernos.engine.wasm.doubt import NEW_LETTERS
+from kernos.engine.wasm.printing import GUARDED, NEVER_FAIL
+from tests.support.twins import Twins, call_input, numbers
 
 ROUNDS = 40
 TEXTS = [
@@ -31,12 +31,13 @@ TEXTS = [
     *["abcdefgh", "abcdefghi", "abcdefghj", "abcdefgh\x00", "0123456789abcdefghij" * 2, "@AZ[`az{"],
 ]
 ORDINARY = numbers(
-    "0 1 -1 2 3 7 10 255 256 5000 -5000 4999.99 0.1 0.2 2.5 -2.5 1.25 12.0 1.50 1234567.5 2147483648 1800000000 "
-    "4999.999999999999999 5000.000000000000001 9007199254740993 999999999999999999 1e21 1e-7 123456789012345678901234"
+    "0 1 -1 2 3 7 10 255 256 5000 -5000 4999.99 0.1 0.2 2.5 -2.5 1.25 1.50 1234567.5 2147483648 1800000000 "
+    "4999.999999999999999 5000.000000000000001 9007199254740993 999999999999999999"
 )
 ODD = numbers(
     "5 5000.0 10.0 1.0 0.0 -0 -0.5 1e3 1e400 1e-400 9223372036854775807 9223372036854775808 -9223372036854775808 "
-    "18446744073709551617 1000000000000000000 1.10000000000000000010 1.10 0.99999999999999999999 9007199254740992.0"
+    "18446744073709551617 1000000000000000000 1.10000000000000000010 1.10 0.99999999999999999999 9007199254740992.0 "
+    "12.0 1e21 1e-7 123456789012345678901234"
 )
 SPELT = [
     "3",
@@ -61,7 +62,6 @@ SPELT = [
     "1e400",
     "٣",
 ]
-FORMATS = ["%v", "%s is %d", "%d%%", "%v and %v", "é%s", "none"]
 PATTERNS = [
     *["^a", "b$", "^[a-z]+$", "(?i)^s", r"\d{2,}", r"\w\b", r"^\S+$", "a.b", "(?s)a.b", "(?m)^b", "^.$", "", "é+"],
     *["[[:upper:]]", "(a|b)*c", r"a\z", "[^a]", "😀", r"\\", "(?i)[^k]$"],
@@ -96,11 +96,7 @@ CALLS = {
     "internal.member_2": "xl tT nN xo",
     "internal.member_3": "ixa tto",
 }
-COMPARED = {f"compared-{name}": f"[{name}(a, b) < c, c <= {name}(a, b)]" for name in ("plus", "minus", "mul", "div")}
 WRITTEN = {
-    **COMPARED,
-    "nested": "(a * 1.2 - b) / 4 + a >= c",
-    **{f"format-{n}": f'sprintf("{form}", a)' for n, form in enumerate(FORMATS)},
     **{f"pattern-{n}": f"regex.match(`{pattern}`, a)" for n, pattern in enumerate(PATTERNS + BAD_PATTERNS)},
     "member": "[a in {x | some x in b}, count({x | some x in b} | {a})]",
 }
@@ -108,10 +104,10 @@ WRITTEN = {
 RULES = """
 members(value) := {member | some member in value.set} if is_array(value.set) else := value
 operand(value) := {members(member) | some member in value.set} if is_array(value.set) else := value
-deny contains {"reason": "seen", "detail": data.show.text([result |
+seen := [result |
     a := operand(input.call.args.a); b := operand(input.call.args.b); c := operand(input.call.args.c)
     result := %s
-])}
+]
 """
 
 
@@ -163,49 +159,31 @@ def policies():
 
 @pytest.fixture(scope="module")
 def twins():
-    with Twins(policies(), library=SHOW) as twins:
+    with Twins(policies()) as twins:
         yield twins
 
 
-def answered(twins, name, a, b=0, c=0):
-    return not isinstance(twins.no_looser(call_input(name, a=a, b=b, c=c)), Refused)
+def in_wasm(twins, name, a, b=0, c=0):
+    return twins.in_wasm(call_input(name, a=a, b=b, c=c))
 
 
 def test_no_builtin_is_offered_untried():
-    assert {*CALLS, "sprintf", "regex.match", "assign", "eq"} == GUARDS.keys() | NEVER_FAIL
+    offered = [*GUARDED, *NEVER_FAIL, "to_number"]
+    assert {name.replace(".", "_") for name in offered} == {name.replace(".", "_") for name in [*CALLS, "regex.match"]}
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_a_builtin_gives_the_sidecars_value_or_a_policy_error(twins, name):
+def test_a_builtin_gives_the_sidecars_value_or_error(twins, name):
     draw = Draw(name)
-    assert sum(answered(twins, name, **draw.operands(name)) for _ in range(ROUNDS)) >= ROUNDS / 8
+    assert sum(in_wasm(twins, name, **draw.operands(name)) for _ in range(ROUNDS)) >= ROUNDS / 8
     draw.odd = True
     for _ in range(ROUNDS // 2):
-        answered(twins, name, **draw.operands(name))
-
-
-@pytest.mark.parametrize("name", COMPARED)
-def test_arithmetic_that_is_only_compared_takes_any_amounts_but_a_tie(twins, name):
-    draw = Draw(name)
-    for _ in range(ROUNDS):
-        a, b, c = (Decimal(draw.randrange(10**6) * 10 + 1) / 100 for _ in range(3))
-        assert answered(twins, name, a, b, c)
-        for tie in (a + b, a - b, a * b):
-            answered(twins, name, a, b, tie)
-
-
-def test_rounding_in_a_longer_sum_never_turns_a_comparison(twins):
-    draw = Draw("nested")
-    for _ in range(ROUNDS):
-        a, b = draw.number(), draw.number()
-        tie = ((a * Decimal("1.2") - b) / 4 + a).normalize()
-        assert answered(twins, "nested", a, b, int(abs(a) + abs(b)) * 3 + 1)
-        answered(twins, "nested", a, b, tie)
+        in_wasm(twins, name, **draw.operands(name))
 
 
 @pytest.mark.parametrize("name", ["equal", "lt"])
 def test_ordinary_amounts_compare_alike(twins, name):
-    assert all(answered(twins, name, a, b) for a in ORDINARY for b in numbers("3 0.1 4999.999999999999999 5000 1e21"))
+    assert all(in_wasm(twins, name, a, b) for a in ORDINARY for b in numbers("3 0.1 4999.999999999999999 5000"))
 
 
 def test_a_number_is_itself_however_it_is_spelt(twins):
@@ -216,32 +194,20 @@ def test_a_number_is_itself_however_it_is_spelt(twins):
             assert twins.agreed(document.replace(b'"@"', a).replace(b'"#"', b)).reason == "seen"
 
 
-@pytest.mark.parametrize("number", range(len(FORMATS)))
-def test_sprintf_writes_what_the_sidecar_writes(twins, number):
-    draw = Draw(number)
-    lists = [[], ["é", 3], [7], *([draw.operand("x") for _ in range(draw.choice([1, 1, 2]))] for _ in range(ROUNDS))]
-    assert sum(answered(twins, f"format-{number}", operands) for operands in lists)
-
-
-def test_sprintf_takes_any_text_and_everyday_amounts(twins):
-    values = [*TEXTS, *numbers("0 -3 5000 4999.99 1.50 0.0001 0.00001 1234567.5"), None, ["a", 1], {"b": 1, "a": []}]
-    assert all(answered(twins, "format-0", [value]) for value in values)
-
-
 @pytest.mark.parametrize("pattern", PATTERNS + BAD_PATTERNS)
 def test_a_pattern_matches_alike_or_fails_alike(twins, pattern):
     name = f"pattern-{(PATTERNS + BAD_PATTERNS).index(pattern)}"
-    assert {answered(twins, name, text) for text in TEXTS} == {pattern in PATTERNS}
-    assert not answered(twins, name, 7)
+    assert {in_wasm(twins, name, text) for text in TEXTS} == {pattern in PATTERNS}
+    assert not in_wasm(twins, name, 7)
 
 
 @pytest.mark.parametrize("name", ["lower", "upper"])
-def test_every_letter_changes_case_as_in_the_sidecar_or_fails(twins, name):
+def test_every_letter_changes_case_as_in_the_sidecar(twins, name):
     letters = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x20000)]))
-    assert answered(twins, name, re.sub(NEW_LETTERS, "", letters))
-    assert not answered(twins, name, "\u2c2f")
+    assert in_wasm(twins, name, re.sub(NEW_LETTERS, "", letters))
+    assert not in_wasm(twins, name, "\u2c2f")
 
 
 @pytest.mark.parametrize(("left", "right"), [("5000.0", "5"), ("10.0", "100.0"), ("1.5e300", "1.5e3")])
-def test_numbers_that_opa_takes_for_equal_by_mistake_decide_nothing(twins, left, right):
-    assert not answered(twins, "gt", Decimal(left), Decimal(right))
+def test_numbers_that_opa_takes_for_equal_by_mistake_go_to_the_sidecar(twins, left, right):
+    assert not in_wasm(twins, "gt", Decimal(left), Decimal(right))

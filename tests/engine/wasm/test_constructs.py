@@ -1,12 +1,11 @@
-"""Generated policies: whatever Wasm answers, the sidecar answers too."""
+"""Generated policies: the engines never differ, whether Wasm decides or hands over."""
 
 import random
 from itertools import count
 
 import pytest
 
-from kernos.errors import Refused
-from tests.support.twins import DOUBT, SHOW, Twins, call_input, numbers
+from tests.support.twins import Twins, call_input, numbers
 
 DATA = {"limits": {"a": 1, "b": {"a": [1, 2]}, "1": "one"}, "names": ["a", "b", "c"]}
 LEAVES = [0, 1, 2, "a", "b", "1", True, False, None, *numbers("1.5")]
@@ -17,7 +16,7 @@ TERMS = [
     *["V"] * 6,
     *[
         "[T, T]",
-        "({T, T} | set())",
+        "({T} | {T})",
         '{"a": T, "b": T}',
         "{R: T}",
         "R[T]",
@@ -30,7 +29,7 @@ TERMS = [
         "[X | some X in R; B]",
         "{[X, Y] | some X, Y in R; B}",
         "{X: T | some X in R}",
-        "{X: Y | Y := input.call.args.b[X]}",
+        "{X: Y | some X, Y in R}",
     ],
     *["single", "fallback", "chain", "many", "keyed", "keyed[T]", "many[T]", "parts[R]", "parts.a", "twice(T)"],
     *[
@@ -39,25 +38,28 @@ TERMS = [
     ],
 ]
 TESTS = [
-    *["R", "not R", "R == T", "R != T", "R < R", "not R == T", "T in R", "not T in R", "R = R", "is_string(R)"],
+    *["R", "not R", "R == T", "R != T", "R < R", "not R == T", "T in R", "not T in R", "R <= R", "is_string(R)"],
     *[
         "some X in R; type_name(X); B",
         "some X, Y in R; X != Y; B",
         "X := T; X != R; B",
         "X := R[_]; X; B",
-        "input.call.args.a[X] == R; B",
-        "[X, Y] = R; B",
-        "[X, X] = R",
+        "[X, Y] := R; X != Y; B",
     ],
     *[
-        '{"a": X} = R; B',
-        "some [X, _] in R; X != R; B",
+        '{"a": X} := R; X; B',
         "every X in R { X; B }",
         "every X, Y in R { X != Y; B }",
         "not twice(T)",
     ],
-    *["single", "not single", "not chain", "many[X]; B", "keyed[X] == R; B", "not many[R]", "not partial(R)"],
-    *["some X in R; count([Y | some Y in R; Y == X]) > 0"],
+    *["single", "not single", "not chain", "some X in many; X; B", "keyed[_] == R; B", "not many[R]", "not partial(R)"],
+    *["some X in R; count([Y | some Y in R; Y in {X}]) > 0"],
+]
+# Wasm takes none of these, so a rule is cut short at them.
+OTHER_TERMS = ["({T, T} | set())", "{X: Y | Y := input.call.args.b[X]}", "json.marshal(R)", 'sprintf("%v", [R])']
+OTHER_TESTS = [
+    *["R = R", "input.call.args.a[X] == R; B", "[X, Y] = R; B", "[X, X] = R", "some [X, _] in R; X != R; B"],
+    *["many[X]; B", "some X in R; count([Y | some Y in R; Y == X]) > 0", "R; not semver.is_valid(R)"],
 ]
 # Each may use those before it.
 HELPERS = {
@@ -130,24 +132,37 @@ WRITTEN = [
     "seen := [1 | not f(a, b)]\nf(x, x) := true\nf(1, _) := true",
     "seen := [f()]\nf() := a",
     "seen := [1 | f(a)]\nf(x) := x if x != 1",
+    "seen := [1 | r.a.b]\nr[k].b := 1 if some k in a\nr.z := 2",
+    "seen := [x | some x in r.a]\nr[k] contains b if some k in a",
+    "seen := [r]\ndefault r := 18446744073709551617\nr := 1 if a == 1",
+    "seen := [1 | f(a)]\nf(18446744073709551617) := true\nf(1) := true",
+    "seen := [1 | f.g.h(a)]\nf.g.h(x) := x",
+    "seen := r\nr[json.marshal(k)] := 1 if some k in a\nr.z := 2",
+    "seen := [r]\nr := 1 if a == 1 else := json.marshal(b) if is_array(b) else := 3",
+    "seen := [1 | r with input.call.args.a as b]\nr if a == 1",
+    "seen := [x | some k in a; x := [count(v) | some v in b; v == k]]",
+    "seen := {x | x := data.limits[_][c]}",
+    "seen := [data.limits[data.names[c]]]",
+    "seen := [1 | r]\nr if { some equal in a; equal != b }",
+    "seen := [f(a, b)]\nf(x, y) := 1 if { z := x; z == y } else := [y, x] if { w := y; w } else := x",
     "seen := [data.kernos.supervision.manager, data.kernos.bundle.contract]",
 ]
 READS = """
 import input.call.args.a
 import input.call.args.b
 import input.call.args.c
-deny contains {"reason": "seen", "detail": data.show.text(seen)}
 """
 
 
 class Writer(random.Random):
-    def policy(self):
+    def policy(self, terms, tests):
+        self.terms, self.tests = terms, tests
         self.fresh, self.unwritten, rules = count(), list(HELPERS), []
         for name, form in HELPERS.items():
             rules += [self.fill(rule, [], 1) for rule in form.splitlines()]
             self.unwritten.remove(name)
         seen = self.fill("[[T | true], [T | true], [1 | B], [1 | B], [T | B]]", [], 0)
-        return "\n".join([*rules, f'deny contains {{"reason": "seen", "detail": data.show.text({seen})}}'])
+        return "\n".join([*rules, f"seen := {seen}"])
 
     def fill(self, form, scope, depth):
         new = {mark: f"v{next(self.fresh)}" for mark in "XY" if mark in form}
@@ -160,9 +175,9 @@ class Writer(random.Random):
 
     def part(self, mark, scope, depth):
         if mark == "B":
-            return self.fill(self.pick(TESTS if depth < 3 else TESTS[:10]), scope, depth)
+            return self.fill(self.pick(self.tests if depth < 3 else TESTS[:10]), scope, depth)
         if mark == "T":
-            term = self.fill(self.pick(TERMS), scope, depth) if depth < 4 else self.choice(LITERALS)
+            term = self.fill(self.pick(self.terms), scope, depth) if depth < 4 else self.choice(LITERALS)
             return OPAQUE % term
         if mark in "RV":
             if scope and self.random() < (0.3 if mark == "R" else 1):
@@ -186,19 +201,20 @@ class Writer(random.Random):
 @pytest.fixture(scope="module")
 def generated():
     writer = Writer(1)
-    policies = {f"p-{number}": writer.policy() for number in range(30)}
+    policies = {f"p-{number}": writer.policy(TERMS, TESTS) for number in range(30)}
+    policies |= {f"o-{number}": writer.policy(TERMS + OTHER_TERMS, TESTS + OTHER_TESTS) for number in range(15)}
     policies |= {f"w-{number}": READS + rules for number, rules in enumerate(WRITTEN)}
-    with Twins(policies, DATA, SHOW) as twins:
+    with Twins(policies, DATA) as twins:
         yield twins, list(policies)
 
 
-def test_generated_policies_get_the_sidecars_answer_or_a_policy_error(generated):
+def test_generated_policies_get_the_sidecars_answer_and_mostly_in_wasm(generated):
     twins, names = generated
     writer, answered = Writer(2), 0
     for name in names:
         for _ in range(15):
-            answered += not isinstance(twins.no_looser(call_input(name, **writer.args())), Refused)
-    assert answered > len(names) * 10
+            answered += twins.in_wasm(call_input(name, **writer.args()))
+    assert answered > len(names) * 15 / 2
 
 
 def test_a_failure_beside_a_match_is_met_in_any_order(generated):
@@ -207,7 +223,7 @@ def test_a_failure_beside_a_match_is_met_in_any_order(generated):
     values = [*lists, *(dict(zip(keys, one, strict=False)) for one in lists for keys in ("abcd", "zyxw"))]
     for name in names[-len(WRITTEN) :]:
         for value in values:
-            twins.no_looser(call_input(name, a=value, b=["b"], c=1))
+            twins.agreed(call_input(name, a=value, b=["b"], c=1))
 
 
 def test_a_number_that_opa_would_take_for_a_key_of_data_is_not_passed_over():
@@ -215,6 +231,5 @@ def test_a_number_that_opa_would_take_for_a_key_of_data_is_not_passed_over():
     with Twins({"by-key": rules}, {"frozen": {"17": True}}) as twins:
         assert twins.agreed(call_input("by-key", account="17")).reason == "frozen"
         assert twins.agreed(call_input("by-key", account=18)).verdict == "allow"
-        wasm, sidecar = twins.both(call_input("by-key", account=17))
-    assert (wasm.reason, sidecar.reason) == ("policy_error", "frozen")
-    assert DOUBT in wasm.detail
+        assert twins.wasm.sidecar.process is None
+        assert twins.agreed(call_input("by-key", account=17)).reason == "frozen"

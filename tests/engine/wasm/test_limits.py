@@ -3,6 +3,7 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -16,10 +17,11 @@ POLICIES = {
         some a in steps; some b in steps; some c in steps; some d in steps
         a < b; b < c; c < d; d < a
     }""",
-    "greedy": 'deny contains {"reason": "many"} if count(numbers.range(1, input.call.args.size)) > 1',
-    "echo": 'deny contains {"reason": "seen", "detail": sprintf("%v", [input.call.args.value])}',
-    "large": 'deny contains {"reason": "seen", "detail": sprintf("%d", [count(input.call.args.value)])}',
-    "constant": 'deny contains {"reason": "never"} if count(numbers.range(1, 900000000)) == 0',
+    "wasteful": """deny contains {"reason": "many"} if {
+        count([1 | some _ in numbers.range(1, 300); concat("", [input.call.args.text, "."]) != ""]) == 300
+    }""",
+    "echo": 'deny contains {"reason": "seen", "detail": input.call.args.value}',
+    "large": "seen := count(input.call.args.value)",
     "broken": 'deny contains {"reason": "never"} if 1 / data.zero == 0',
 }
 ENDLESS = call_input("slow", size=2000)
@@ -33,25 +35,26 @@ def bundle():
 
 @pytest.fixture(scope="module")
 def engine(bundle):
-    return start_engine(bundle, "wasm", 60)
+    with closing(start_engine(bundle, "wasm", 60)) as engine:
+        yield engine
 
 
 @pytest.fixture(scope="module")
 def hasty(bundle):
-    return start_engine(bundle, "wasm", 0.2)
+    with closing(start_engine(bundle, "wasm", 0.2)) as engine:
+        yield engine
 
 
 def test_an_endless_rule_is_stopped_and_the_next_call_is_decided(hasty):
     refusal = outcome(hasty, "call", ENDLESS)
-    assert (refusal.reason, refusal.detail) == ("policy_unavailable", "the policy did not answer within 0.2 s")
+    assert (refusal.reason, refusal.detail) == ("policy_unavailable", "OPA did not answer within 0.2 s")
     assert outcome(hasty, "call", PLAIN).verdict == "allow"
 
 
-@pytest.mark.parametrize("document", [call_input("greedy", size=10**9), call_input("constant")])
-def test_a_greedy_rule_is_stopped_and_its_memory_given_back(engine, document):
+def test_a_rule_that_fills_the_memory_goes_to_the_sidecar_and_the_memory_is_given_back(engine):
     outcome(engine, "call", PLAIN)
     machine = engine._idle[-1]
-    assert "more than 256 MiB" in outcome(engine, "call", document).detail
+    assert outcome(engine, "call", call_input("wasteful", text="a" * 2**20)).reason == "many"
     with pytest.raises(ValueError, match="closed"):
         machine._store.get_fuel()
     assert outcome(engine, "call", PLAIN).verdict == "allow"
@@ -66,18 +69,17 @@ def test_a_rule_that_fails_whatever_the_input_fails_only_its_own_calls(engine):
 def test_memory_does_not_grow_from_call_to_call(engine):
     def scratch_after(calls):
         for value in range(calls):
-            assert outcome(engine, "call", call_input("echo", value=value)).detail == str(value)
+            assert outcome(engine, "call", call_input("echo", value=str(value))).detail == str(value)
         return engine._idle[-1]._box[_PAGES], engine._idle[-1]
 
     assert scratch_after(10) == scratch_after(3000)
-    assert len(engine._answers) <= 256
 
 
 @pytest.mark.parametrize(
     "value", ["é" * 2**21, list(range(300_000)), {f"k{-n % 99991}": n for n in range(99991)}], ids=type
 )
 def test_a_large_argument_is_read_whole(engine, value):
-    assert outcome(engine, "call", call_input("large", value=value)).detail == str(len(value))
+    assert outcome(engine, "call", call_input("large", value=value)).detail == f"#{len(value)}#"
 
 
 @pytest.mark.parametrize(
@@ -85,7 +87,8 @@ def test_a_large_argument_is_read_whole(engine, value):
     [b"", b"{", b'{"a":1,}', b'"\\x"', b"-", b"1e", b'"\xff"', b"[" * 10**6],
     ids=lambda text: repr(text[:9]),
 )
-def test_what_is_not_json_is_a_policy_error(engine, document):
+def test_what_is_not_json_is_left_to_the_sidecar(engine, document):
+    assert engine.ask_wasm("call", document, 60) is None
     assert outcome(engine, "call", document).reason == "policy_error"
     assert outcome(engine, "call", PLAIN).verdict == "allow"
 

@@ -1,0 +1,16 @@
+;; Each operand of a call from Python costs microseconds, so they go through the words at `box`: see machine.py.
+(module
+  (import "env" "memory" (memory 1))
+  (import "env" "opa_eval" (func $eval (param i32 i32 i32 i32 i32 i32 i32) (result i32)))
+  (import "env" "doubt" (global $doubt (mut i32)))
+  (import "env" "box" (global $box i32))
+  (func (export "run") (local $end i32)
+    (global.set $doubt (i32.const 0))
+    (i32.store offset=20 (global.get $box) (local.tee $end (call $eval (i32.const 0)
+      (i32.load offset=0 (global.get $box)) (i32.load offset=4 (global.get $box)) (i32.load offset=8 (global.get $box))
+      (i32.load offset=12 (global.get $box)) (i32.load offset=16 (global.get $box)) (i32.const 0))))
+    (loop $next (if (i32.load8_u (local.get $end))
+      (then (local.set $end (i32.add (local.get $end) (i32.const 1))) (br $next))))
+    (i32.store offset=24 (global.get $box) (local.get $end))
+    (i32.store offset=28 (global.get $box) (global.get $doubt))
+    (i32.store offset=32 (global.get $box) (memory.size))))
