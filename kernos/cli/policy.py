@@ -14,6 +14,7 @@ from kernos.errors import ConfigError, KernosError
 
 if TYPE_CHECKING:
     from kernos.authoring.subject import Subject
+    from kernos.engine.wasm.build import SidecarUse
 
 _named = click.argument("named", metavar="[POLICY]...", type=click.Path(path_type=Path), nargs=-1)
 _watch = click.option("--watch", is_flag=True, help="Run again whenever a file is saved.")
@@ -132,18 +133,32 @@ def _check(subject: "Subject", as_json: bool) -> bool:
     analysis, always = subject.bundle.analysis, list(subject.always)
     findings = analysis.findings(subject.tools)
     by_name = [name for name in analysis.policies if name not in always]
+    uses = _sidecar_uses(subject) if subject.engine == "wasm" else None
     if as_json:
         found = [finding._asdict() for finding in findings]
-        emit({"ok": not findings, "findings": found, "always": always, "by_name": by_name})
+        sidecar = {} if uses is None else {"sidecar": [use._asdict() for use in uses]}
+        emit({"ok": not findings, "findings": found, "always": always, "by_name": by_name, **sidecar})
         return not findings
     for finding in findings:
         say(shown(str(finding)))
     fields({"always on": always or "none", "when a remit names them": by_name or "none"})
+    if uses is not None:
+        rows = [(use.policy or "every call", use.file and f"{use.file}:{use.line}", use.why) for use in uses]
+        table(["uses the sidecar", "at", "for"], rows, empty="Every rule runs in Wasm.")
     if not subject.tools:
         say("No tools are configured, so arguments, tool ids and kinds were not checked.")
     blocking = sum(finding.fails_open for finding in findings)
     say(f"Findings: {len(findings)}, of which {blocking} would stop a load." if findings else "No findings.")
     return not findings
+
+
+def _sidecar_uses(subject: "Subject") -> "list[SidecarUse] | None":
+    try:
+        from kernos.engine.wasm.build import sidecar_uses
+    except ConfigError as missing:  # no fault of the policies
+        say(f"kernos: {missing}", err=True)
+        return None
+    return sidecar_uses(subject.bundle)
 
 
 def _test(subject: "Subject", min_coverage: float, as_json: bool) -> bool:
