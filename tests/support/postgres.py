@@ -38,17 +38,37 @@ def programs():
     return conda_install("postgresql", public)
 
 
-class Postgres:
-    """`with Postgres() as server:` gives a running server, and removes all of it afterwards."""
+def unprivileged():
+    """Keywords for `Popen`, since PostgreSQL and PgBouncer refuse to run as root."""
+    if os.geteuid() != 0:
+        return {}
+    nobody = pwd.getpwnam("nobody")
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
-    def __init__(self):
-        self._process = None
-        self._numbers = itertools.count(1)
-        # PostgreSQL refuses to run as root.
-        self._user = {}
-        if os.geteuid() == 0:
-            nobody = pwd.getpwnam("nobody")
-            self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def until_it_answers(process, url, log):
+    deadline = time.monotonic() + PATIENCE
+    while process.poll() is None and time.monotonic() < deadline:
+        with contextlib.suppress(psycopg.OperationalError), psycopg.connect(url, connect_timeout=10):
+            return
+        time.sleep(0.05)
+    raise RuntimeError(f"{process.args[0]} did not start:\n{log.read_text()}")
+
+
+class Postgres:
+    """`with Postgres() as server:` gives a running server, and removes all of it afterwards.
+
+    `Postgres(standby_of=server)` is a read-only copy that streams from that server until it is promoted.
+    """
+
+    def __init__(self, standby_of=None):
+        self._process, self._primary, self._user = None, standby_of, unprivileged()
+        self._numbers = standby_of._numbers if standby_of else itertools.count(1)
 
     def __enter__(self):
         self._programs = programs()
@@ -56,8 +76,7 @@ class Postgres:
         self._folder = Path(tempfile.mkdtemp(prefix="kernos-postgres-", dir="/tmp" if self._user else None))
         try:
             self._create()
-            with socket.create_server(("127.0.0.1", 0)) as probe:
-                self.port = probe.getsockname()[1]
+            self.port = free_port()
             self.url = self._url("postgres")
             self.start()
         except BaseException:
@@ -89,12 +108,7 @@ class Postgres:
                 stderr=output,
                 **self._launch(),
             )
-        deadline = time.monotonic() + PATIENCE
-        while self._process.poll() is None and time.monotonic() < deadline:
-            with contextlib.suppress(psycopg.OperationalError), psycopg.connect(self.url, connect_timeout=10):
-                return
-            time.sleep(0.05)
-        raise RuntimeError(f"PostgreSQL did not start:\n{log.read_text()}")
+        until_it_answers(self._process, self.url, log)
 
     def stop(self):
         """Shut down cleanly, ending open connections."""
@@ -104,6 +118,41 @@ class Postgres:
         """Crash: every server process exits at once with no checkpoint, so the next start recovers from the log."""
         # SIGKILL would reach only the postmaster, and its backends would go on answering.
         self._end(signal.SIGQUIT)
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """Every server process stands still. Connections stay open, and new ones are accepted but not answered."""
+        stopped = [self._process.pid]
+        try:
+            # The postmaster comes first, so that it starts no child after they have been listed.
+            os.kill(self._process.pid, signal.SIGSTOP)
+            listing = subprocess.run(["ps", "-ax", "-o", "pid=,ppid="], capture_output=True, text=True, check=True)
+            rows = (map(int, line.split()) for line in listing.stdout.splitlines())
+            stopped += [pid for pid, parent in rows if parent == self._process.pid]
+            _signal(stopped, signal.SIGSTOP)
+            yield
+        finally:
+            _signal(reversed(stopped), signal.SIGCONT)
+
+    def url_for(self, url):
+        """On a standby: its copy of a database of the primary."""
+        return url.replace(f":{self._primary.port}/", f":{self.port}/")
+
+    def catch_up(self):
+        """On a standby: wait until it has all that the primary has committed."""
+        position = self._primary._value("select pg_current_wal_flush_lsn()::text")
+        deadline = time.monotonic() + PATIENCE
+        while not self._value("select pg_last_wal_replay_lsn() >= %s::pg_lsn", position):
+            assert time.monotonic() < deadline, "the standby did not catch up"
+            time.sleep(0.01)
+
+    def promote(self):
+        """On a standby: stop following, and take writes."""
+        assert self._value("select pg_promote(true, %s)", PATIENCE)
+
+    def _value(self, query, *parameters):
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            return connection.execute(query, parameters).fetchone()[0]
 
     def _end(self, how):
         if self._process:
@@ -125,13 +174,21 @@ class Postgres:
                 copy = shutil.copytree(self._programs.parent, self._folder / "programs", symlinks=True)
                 copy.chmod(0o755)
                 self._programs = copy / "bin"
-        options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
+        program, options = "initdb", ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C"]
+        if self._primary:
+            program, options = "pg_basebackup", ["-d", self._primary.url, "--write-recovery-conf", "--checkpoint=fast"]
         done = subprocess.run(
-            [self._programs / "initdb", "-D", "data", *options],
+            [self._programs / program, "-D", "data", "--no-sync", *options],
             capture_output=True,
             text=True,
             check=False,
             **self._launch(),
         )
         if done.returncode:
-            raise RuntimeError(f"initdb failed:\n{done.stderr}")
+            raise RuntimeError(f"{program} failed:\n{done.stderr}")
+
+
+def _signal(pids, how):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, how)
