@@ -3,7 +3,8 @@
 import subprocess
 import sys
 
-DEFAULT = ["sidecar", "peers", "scale", "startup", "ledger", "replay", "service", "mcp_proxy", "executors"]
+DEFAULT = ["fleet", "postgres", "sidecar", "peers", "scale", "startup", "ledger", "replay"]
+DEFAULT += ["service", "mcp_proxy", "executors"]
 
 # Each has a process of its own, so that none inherits another's heap or threads.
 for name in sys.argv[1:] or DEFAULT:

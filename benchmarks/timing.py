@@ -14,6 +14,10 @@ class Took(NamedTuple):
     median: float
     mean: float
 
+    @classmethod
+    def of(cls, times):
+        return cls(median(times), fmean(times))
+
 
 def race(sides, rounds=12, calls=200):
     """Each side maps a number, never the same twice, to a function to time, which must return something true.
@@ -30,7 +34,7 @@ def race(sides, rounds=12, calls=200):
                 assert succeeded, f"{name} did not do its job"
                 if round:
                     times[name].append(took / 1000)
-    return {name: Took(median(took), fmean(took)) for name, took in times.items()}
+    return {name: Took.of(took) for name, took in times.items()}
 
 
 def report(title, took):
@@ -41,15 +45,17 @@ def report(title, took):
 
 def faster(what, ours, theirs, target):
     ratio = theirs.median / ours.median
-    _judge(f"{what}: {ratio:.2f}x as fast (means: {theirs.mean / ours.mean:.2f}x)", f"{target}x", ratio >= target)
+    judge(f"{what}: {ratio:.2f}x as fast (means: {theirs.mean / ours.mean:.2f}x)", f"{target}x", ratio >= target)
 
 
-def within(what, ours, theirs, target):
+def within(what, ours, theirs, target=None):
     ratio = ours.median / theirs.median
-    _judge(
-        f"{what}: {ratio:.2f}x the time (means: {ours.mean / theirs.mean:.2f}x)", f"within {target}x", ratio <= target
-    )
+    finding = f"{what}: {ratio:.2f}x the time (means: {ours.mean / theirs.mean:.2f}x)"
+    if target is None:
+        print(f"  => {finding}", flush=True)
+    else:
+        judge(finding, f"within {target}x", ratio <= target)
 
 
-def _judge(finding, target, met):
+def judge(finding, target, met):
     print(f"  => {finding}; target {target}: {'met' if met else 'MISSED'}", flush=True)

@@ -1,5 +1,8 @@
-"""The job that every side is given: allowed calls under one remit, none of them repeated."""
+"""The job that every side is given: allowed calls by one busy run or by a fleet of runs, none of them repeated."""
 
+import random
+import time
+import uuid
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
@@ -10,11 +13,17 @@ from tests.support.site import CLAIMS, Site
 HOSTS = ["api.example", "rates.example", "docs.example"]
 TABLES = ["invoices", "suppliers"]
 RUN = "run_1"
+LIVE_RUNS, PEOPLE = 5000, 3000
+
+
+def as_received(token):
+    """A copy, as from a request. The very text that the Kernel saw before would come with its hash worked out."""
+    return token.encode().decode()
 
 
 class Workload:
     def __init__(self, top, stack):
-        self._top, self._stack, self._sites = top, stack, count()
+        self.top, self._stack, self._sites = top, stack, count()
         self.exports = top / "exports"
         for month in range(12):
             (self.exports / f"m{month}").mkdir(parents=True)
@@ -33,6 +42,21 @@ class Workload:
         }
         self.calls = {"URL": self.url, "path": self.path, "SQL": self.sql, "SQL of a new shape": self.new_sql}
 
+    def new_run(self):
+        """The claims of a run that shares with the others only its tools, scopes, autonomy and policies."""
+        person, now = random.randrange(PEOPLE), int(time.time())
+        spend = {"calls": random.randrange(500, 5000), "tokens": random.randrange(100_000, 1_000_000)}
+        return self.claims | {
+            "run": f"run_{uuid.uuid4().hex}",
+            "iat": now - random.randrange(3600),
+            "exp": now + random.randrange(3600, 86400),
+            "spend": spend | {"usd": random.randrange(100, 5000) / 100},
+            "requested_by": {"id": f"u-{person}", "role": "ap_clerk", "manager": f"u-m{person // 10}"},
+        }
+
+    def new_runs(self):
+        return [self.new_run() for _ in range(LIVE_RUNS)]
+
     def url(self, n):
         return "http.get", {"url": f"https://{HOSTS[n % 3]}/v1/invoices/{n}?page={n % 7}"}
 
@@ -50,16 +74,50 @@ class Workload:
     def start(self, rego=None, **settings):
         """A site and its Kernel, with a store of their own."""
         site = Site(
-            self._top / f"site{next(self._sites)}", rego, data_classes={"pii": ["sql:table:customers"]}, **settings
+            self.top / f"site{next(self._sites)}", rego, data_classes={"pii": ["sql:table:customers"]}, **settings
         )
         return site, self._stack.enter_context(site.kernel())
 
     def deciding(self, kernel, token, call):
-        """A side for `race`. `token` is one, or a function that mints one for each call."""
+        """A side for `race`, in which one busy run makes every call."""
 
         def side(n):
-            arguments = (token() if callable(token) else token, *call(n))
+            arguments = (as_received(token), *call(n))
             return lambda: kernel.decide(*arguments, run_id=RUN).allowed
+
+        return side
+
+    def first_calls(self, site, kernel):
+        """A side for `race`, in which each call is a new run's."""
+
+        def side(n):
+            run = self.new_run()
+            arguments = (site.token(**run), *self.url(n))
+            return lambda: kernel.decide(*arguments, run_id=run["run"]).allowed
+
+        return side
+
+
+class Fleet:
+    """Live runs on one Kernel. Each has a token of its own, and has made a call already."""
+
+    def __init__(self, work, runs, **settings):
+        self.site, self.kernel = work.start(**settings)
+        self._tokens = [(run["run"], self.site.token(**run)) for run in runs]
+        for n, (run, token) in enumerate(self._tokens):
+            assert self.kernel.decide(token, *work.url(-n), run_id=run).allowed
+
+    def deciding(self, call, reason="within_remit"):
+        """A side for `race`, in which each call is that of a run picked at random."""
+        return self.deciding_by_run(lambda n, _: call(n), reason)
+
+    def deciding_by_run(self, call, reason="within_remit"):
+        """`call` is given the run's id too."""
+
+        def side(n):
+            run, token = random.choice(self._tokens)
+            arguments = (as_received(token), *call(n, run))
+            return lambda: self.kernel.decide(*arguments, run_id=run).reason == reason
 
         return side
 
