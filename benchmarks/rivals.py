@@ -1,4 +1,7 @@
-"""The same job for each peer, set up as its documentation advises: all that can be parsed once, is."""
+"""The same job for each peer, set up as its documentation advises: all that can be parsed once, is.
+
+`keep` gives what a peer holds for a run with these claims, and `call` a function that decides one call under that.
+"""
 
 import json
 import time
@@ -23,20 +26,18 @@ class Tenuo:
     def __init__(self, work):
         self._key, self._work = tenuo.SigningKey.generate(), work
         self._authorizer = tenuo.Authorizer(trusted_roots=[self._key.public_key])
-        self._warrant = self._mint()
 
-    def _mint(self):
+    def keep(self, run):
         urls = tenuo.AnyOf([tenuo.UrlPattern(f"https://{host}/*") for host in HOSTS])
         builder = tenuo.Warrant.mint_builder().capability("http.get", url=urls)
         builder = builder.capability("fs.read", path=tenuo.Subpath(str(self._work.exports)))
         builder = builder.capability("ledger.query", tables=tenuo.Subset(TABLES))
-        return builder.holder(self._key.public_key).ttl(3600).mint(self._key)
+        return builder.holder(self._key.public_key).ttl(run["exp"] - int(time.time())).mint(self._key)
 
-    def call(self, tool, args, new_token=False):
+    def call(self, warrant, tool, args, new_token=False):
         def arguments():
             return {"tables": plain.tables(args["query"])} if "query" in args else args
 
-        warrant = self._mint() if new_token else self._warrant
         proof, text = bytes(warrant.sign(self._key, tool, arguments(), int(time.time()))), warrant.to_base64()
         return lambda: self._authorizer.authorize_one(
             tenuo.Warrant.from_base64(text) if new_token else warrant, tool, arguments(), proof
@@ -46,20 +47,21 @@ class Tenuo:
 class Biscuit:
     def __init__(self, work):
         self._keys, self._work = biscuit.KeyPair(), work
-        self._token = biscuit.Biscuit.from_base64(self._mint(), self._keys.public_key)
         self._policy = biscuit.Policy("allow if operation($tool), tool($tool)")
         self._limits = biscuit.AuthorizerBuilder().limits()
         self._limits.max_time = timedelta(seconds=1)
 
-    def _mint(self):
-        code = "".join(f'tool("{tool}");' for tool in TOOLS)
+    def keep(self, run):
+        code = "run({run}); requester({person});" + "".join(f'tool("{tool}");' for tool in TOOLS)
         code += "check all needs($s), {exact}.contains($s) || $s.starts_with({folder}); check if time($t), $t < {exp};"
         values = {"exact": set(EXACT), "folder": f"fs:path:{self._work.exports}/"}
-        values["exp"] = datetime.now(UTC) + timedelta(hours=1)
-        return biscuit.BiscuitBuilder(code, values).build(self._keys.private_key).to_base64()
+        values |= {"run": run["run"], "person": run["requested_by"]["id"]}
+        values["exp"] = datetime.fromtimestamp(run["exp"], UTC)
+        text = biscuit.BiscuitBuilder(code, values).build(self._keys.private_key).to_base64()
+        return biscuit.Biscuit.from_base64(text, self._keys.public_key)
 
-    def call(self, tool, args, new_token=False):
-        text, public = self._mint() if new_token else None, self._keys.public_key
+    def call(self, token, tool, args, new_token=False):
+        text, public = token.to_base64() if new_token else None, self._keys.public_key
 
         def authorize():
             builder = biscuit.AuthorizerBuilder("operation({tool});", {"tool": tool})
@@ -68,7 +70,7 @@ class Biscuit:
             builder.add_policy(self._policy)
             builder.set_time()
             builder.set_limits(self._limits)
-            return builder.build(biscuit.Biscuit.from_base64(text, public) if text else self._token).authorize() == 0
+            return builder.build(biscuit.Biscuit.from_base64(text, public) if text else token).authorize() == 0
 
         return authorize
 
@@ -83,24 +85,27 @@ class Cedar:
                 (principal.scopes.containsAll(context.scopes) || context.first like "fs:path:{work.exports}/*") }};
             forbid (principal, action, resource) when {{ context has amount && context.amount >= 5000 }};"""
         )
-        attributes = {"exp": int(time.time()) + 3600, "tools": TOOLS, "scopes": EXACT}
-        run = {"uid": {"type": "Run", "id": "1"}, "attrs": attributes, "parents": []}
-        self._entities = cedarpy.Entities.from_json_str(json.dumps([run]))
 
-    def call(self, tool, args):
-        uids = {"principal": ("Run", "1"), "action": ("Action", "call"), "resource": ("Tool", tool)}
+    def keep(self, run):
+        attributes = {"exp": run["exp"], "requester": run["requested_by"]["id"], "tools": TOOLS, "scopes": EXACT}
+        entity = {"uid": {"type": "Run", "id": run["run"]}, "attrs": attributes, "parents": []}
+        return run["run"], cedarpy.Entities.from_json_str(json.dumps([entity]))
+
+    def call(self, kept, tool, args):
+        run, entities = kept
+        uids = {"principal": ("Run", run), "action": ("Action", "call"), "resource": ("Tool", tool)}
         request = {name: {"type": kind, "id": id} for name, (kind, id) in uids.items()}
 
         def authorize():
             scopes = plain.scopes(args)
             context = {"now": int(time.time()), "tool": tool, "scopes": scopes, "first": scopes[0]}
-            return cedarpy.is_authorized({**request, "context": context}, self._policies, self._entities).allowed
+            return cedarpy.is_authorized({**request, "context": context}, self._policies, entities).allowed
 
         return authorize
 
 
 class AgentControlSpec:
-    """It has no token: the limits are in the Rego."""
+    """It has no token: the scopes are in the Rego, and a run's expiry comes with each call."""
 
     def __init__(self, work):
         binding = {"policy_target": "$.tool_call.args", "tool_name_from": "$.tool_call.name", "policy": {"id": "run"}}
@@ -116,17 +121,20 @@ class AgentControlSpec:
             granted(scope) if startswith(scope, "fs:path:{work.exports}/")
             default verdict := {{"decision": "deny", "reason": "outside"}}
             verdict := {{"decision": "allow"}} if {{
-                input.policy_target.value.now < {int(time.time()) + 3600}
+                input.policy_target.value.now < input.policy_target.value.exp
                 every scope in input.policy_target.value.scopes {{ granted(scope) }}
             }}"""
         self._policy = ActivatedPolicy.from_memory(json.dumps(manifest), {"run": {"modules": {"run.rego": rego}}})
-        self._context = AgentContextBuilder(agent_id="agent", framework="benchmark", session_id="1")
 
-    def call(self, tool, args):
-        context = self._context.pre_tool_call(call_id="1", name=tool, args={})
+    def keep(self, run):
+        return run["exp"], AgentContextBuilder(agent_id="agent", framework="benchmark", session_id=run["run"])
+
+    def call(self, kept, tool, args):
+        exp, session = kept
+        context = session.pre_tool_call(call_id="1", name=tool, args={})
 
         def authorize():
-            context["tool_call"]["args"] = {"now": int(time.time()), "scopes": plain.scopes(args)}
+            context["tool_call"]["args"] = {"now": int(time.time()), "exp": exp, "scopes": plain.scopes(args)}
             return self._policy.evaluate("pre_tool_call", context).decision == "allow"
 
         return authorize
