@@ -16,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 from kernos.errors import ConfigError, describe
 
 Model = TypeVar("Model", bound=BaseModel)
+Number = TypeVar("Number", bound=float | Decimal)
 
 MAX_YAML_DEPTH, MAX_YAML_REPEATS = 100, 1_000_000
 _SCANNING_HINT = "; indent with plain spaces, and put a value that starts with *, @, % or ` in quotes"
@@ -29,7 +30,7 @@ def from_json(raw: bytes) -> Any:
     return jiter.from_json(raw, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys")
 
 
-def whole(number: float | Decimal) -> int | float | Decimal:
+def whole(number: Number) -> int | Number:
     """`5000.0` as `5000`: one spelling for digests, and the only one that OPA compares correctly."""
     if type(number) is not int and -1e21 < number < 1e21 and number == int(number):
         return int(Decimal(str(number)))

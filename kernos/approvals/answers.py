@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from kernos.api import ApprovalRequest, Reply
-from kernos.documents import to_json
+from kernos.documents import to_json, whole
 from kernos.engine.interface import Engine
 from kernos.errors import Refused
 from kernos.masking import MAX_TEXT, mask_text
@@ -79,11 +79,11 @@ def ruling(engine: Engine, request: ApprovalRequest, actor: Actor, now: float) -
     if request.state == "revoked":
         return Refused("remit_revoked", "the remit that asked has been revoked")
     facts = ApprovalInput(
-        now=now,
+        now=whole(now),
         actor=actor,
         requester=request.requested_by.get("id"),
-        opened_at=request.opened_at,
-        expires_at=request.expires_at,
+        opened_at=whole(request.opened_at),
+        expires_at=whole(request.expires_at),
         closed=request.state in ("rejected", "used") or all(need.given for need in request.needs),
         answered_by=[earlier.actor for earlier in request.replies],
         needs=[

@@ -49,7 +49,7 @@ _fault(rule, result) := "holds a result that is not an object" if {
 	not _duration(sla)
 }
 
-# These avoid regular expressions, for which Wasm has to call out to Python.
+# These avoid regular expressions, which Wasm compiles anew for each call.
 _snake_case(reason) if {
 	is_string(reason)
 	trim_left(reason, "abcdefghijklmnopqrstuvwxyz") != reason
