@@ -2,9 +2,12 @@
 
 from functools import partial
 
+import msgspec
+
 from benchmarks.timing import race, report, within
 from benchmarks.workload import RUN, workload
 from kernos.store import ledger
+from kernos.store.database import Change
 from tests.support.postgres import Postgres
 
 EVENTS, RUNS, BATCH = 1_000_000, 20_000, 1000
@@ -13,29 +16,13 @@ EVENTS, RUNS, BATCH = 1_000_000, 20_000, 1000
 def fill(kernel):
     """Copies of a real event, chained, in runs whose names fall on both sides of those that are timed."""
     (sample,) = ledger.events(kernel.database, run="run_listed", after=199)
-    body = sample.body
-
-    def batch(first, sql):
-        rows = []
-        for number in range(first, first + BATCH // (EVENTS // RUNS)):
-            previous = ""
-            for seq in range(1, EVENTS // RUNS + 1):
-                fields = (
-                    f"{number * 7919 % 26 + 97:c}un_{number}x",
-                    seq,
-                    sample.at,
-                    sample.kind,
-                    sample.reason,
-                    "t",
-                    body,
-                )
-                previous = ledger.link(previous, *fields)
-                rows += [*fields, previous]
-        values = ",".join(["(?,?,?,?,?,?,?,?)"] * BATCH)
-        sql(f"INSERT INTO events (run, seq, at, kind, reason, tree, body, hash) VALUES {values}", rows)
-
-    for first in range(0, RUNS, BATCH // (EVENTS // RUNS)):
-        kernel.database.write(partial(batch, first), ["fill"], durable=False)
+    body, a_run = msgspec.Raw(sample.body), EVENTS // RUNS
+    for first in range(0, RUNS, BATCH // a_run):
+        change = Change(durable=False)
+        for number in range(first, first + BATCH // a_run):
+            for _ in range(a_run):
+                change.append(f"{number * 7919 % 26 + 97:c}un_{number}x", sample.kind, body, sample.reason, "t")
+        kernel.database.commit(change)
 
 
 def whole_call(kernel, token, tool, args):

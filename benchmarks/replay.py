@@ -18,6 +18,7 @@ from kernos import Kernel
 from kernos.decision.records import decision_in
 from kernos.remit.keys import PrivateKey
 from kernos.store import ledger
+from kernos.store.database import Change
 
 DECISIONS = 100_000
 CONFIG = """\
@@ -58,15 +59,14 @@ def record(folder: Path, numbers: range) -> None:
         event = ledger.by_name(kernel.database.read, decision.decision_id)
         first = decision_in(event)
 
-        def copy(sql):
-            for number in numbers[1:]:
-                args, scopes = {"account": f"a{number}", "amount": number % 1000}, (f"payments:account:a{number}",)
-                call = msgspec.structs.replace(
-                    first.call, args=args, amount=args["amount"], scopes=scopes, write_scopes=scopes
-                )
-                ledger.append(sql, event.run, event.kind, msgspec.structs.replace(first, call=call), event.reason)
-
-        kernel.database.write(copy, (event.run,))
+        change = Change()
+        for number in numbers[1:]:
+            args, scopes = {"account": f"a{number}", "amount": number % 1000}, (f"payments:account:a{number}",)
+            call = msgspec.structs.replace(
+                first.call, args=args, amount=args["amount"], scopes=scopes, write_scopes=scopes
+            )
+            change.append(event.run, event.kind, msgspec.structs.replace(first, call=call), event.reason)
+        kernel.database.commit(change)
 
 
 def measure(folder: Path) -> tuple[float, float]:

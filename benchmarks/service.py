@@ -12,6 +12,9 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+from kernos.authoring.cases import Recorded
+from kernos.decision.input import input_of
+from kernos.documents import to_json
 from tests.support.engines import http, stock_opa
 from tests.support.service import Served
 from tests.support.site import Site
@@ -50,7 +53,10 @@ def _bare_opa(stack: ExitStack, folder: Path) -> tuple[str, str]:
     """OPA gets the input as Kernos sends it, already cut to what the rules read."""
     site = Site(folder / "bare")
     with site.kernel() as kernel:
-        document, bundle = kernel.prepare(_request(site)).question.document().decode(), kernel.policy.bundle
+        case = Recorded(kernel.database).named(kernel.decide_request(_request(site)).decision_id)
+        whole = input_of(case.claims, case.call, case.situation, kernel.config)
+        document = to_json(kernel.policy.evaluator.projection(whole).exact(whole)).decode()
+        bundle = kernel.policy.bundle
     port = stack.enter_context(
         stock_opa(folder, "--log-level", "error", "--optimize-store-for-read-speed", bundle=bundle)
     )

@@ -124,7 +124,8 @@ def test_odd_addresses_and_foreign_remits_break_no_page(service):
 
 def test_a_long_run_is_shown_a_page_at_a_time(service):
     with service.store() as database:
-        database.write(lambda sql: [ledger.append(sql, "long", "tool.refused", {}, "x") for _ in range(250)], ["long"])
+        for _ in range(250):
+            ledger.record(database, "long", "tool.refused", {}, "x")
     visitor = Visitor(service, service.user(None, operator=True))
     assert "Events 151 to 250 of 250" in visitor.get("/run?id=long").text
     assert "Events 1 to 100 of 250" in visitor.get("/run?id=long&after=0").text

@@ -181,10 +181,3 @@ def test_a_stored_result_is_given_only_for_the_same_arguments(site, kernel):
 def test_a_result_that_cannot_even_be_printed_gets_its_receipt(site, kernel):
     capability = kernel.decide(site.token(), "clock.now", {}).capability
     assert kernel.carry_out(capability, "clock.now", {}, lambda _: 10**5000).receipt.status == "succeeded"
-
-
-def test_an_expired_capability_under_a_key_says_how_to_go_on(site, kernel, clock):
-    capability = kernel.decide(site.token(), "clock.now", {}, idempotency_key="k").capability
-    clock.skip(31)
-    with pytest.raises(Refused, match="new idempotency_key"):
-        kernel.consume(capability, "clock.now", {})

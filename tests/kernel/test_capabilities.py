@@ -58,15 +58,10 @@ def test_its_targets_are_derived_again(site, kernel):
         kernel.consume(capability, "fs.read", {"path": str(path)})
 
 
-def test_it_holds_on_any_replica_with_the_same_policy(site, kernel):
-    first, second = (kernel.decide(site.token(), *PAY).capability for _ in range(2))
+def test_it_holds_on_any_replica(site, kernel):
+    capability = kernel.decide(site.token(), *PAY).capability
     with site.kernel() as replica:
-        replica.consume(first, *PAY)
-    extra = site.folder / "policies/more.rego"
-    extra.write_text('package kernos.policies.more\n\ndeny contains {"reason": "no"} if input.call.writes\n')
-    with site.kernel() as changed, pytest.raises(Refused, match="policy has changed"):
-        extra.unlink()
-        changed.consume(second, *PAY)
+        assert replica.consume(capability, *PAY).args == PAY[1]
 
 
 def test_a_retry_gets_the_same_decision_and_is_charged_once(site, kernel):

@@ -1,0 +1,60 @@
+"""Callers who send too much, report too much, or leave."""
+
+import json
+import socket
+import sqlite3
+import time
+from contextlib import ExitStack, closing
+
+import pytest
+
+from kernos.decision.request import MAX_REQUEST
+from kernos.gateway.http.wire import MAX_HELD
+from tests.support.engines import eventually
+from tests.support.service import READ, Served, refusal
+from tests.support.site import CLAIMS
+
+
+@pytest.fixture(scope="module")
+def service(new_site):
+    with Served(new_site()) as service:
+        yield service
+
+
+def sending(service, body, length):
+    connection = socket.create_connection(("127.0.0.1", service.port))
+    connection.sendall(b"POST /v1/decide HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: %d\r\n\r\n%b" % (length, body))
+    return connection
+
+
+def test_large_bodies_are_turned_away_while_too_many_are_held_and_small_ones_are_not(service):
+    large = {"remit_token": service.site.token(), **READ, "args": {**READ["args"], "text": "x" * 2**20}}
+    with ExitStack() as uploads:
+        for _ in range(MAX_HELD // MAX_REQUEST):
+            uploads.enter_context(sending(service, b" " * (MAX_REQUEST - 1), MAX_REQUEST))
+        eventually(lambda: service.post("/v1/decide", large).status_code != 200)
+        assert refusal(service.post("/v1/decide", large)) == (503, "gateway_busy")
+        assert service.decide(service.site.token())["verdict"] == "allow"
+    eventually(lambda: service.post("/v1/decide", large).json().get("verdict") == "allow")
+
+
+def test_a_caller_who_has_left_is_not_charged(service):
+    body = json.dumps({"remit_token": (token := service.site.token(run=None)), **READ, "run_id": "run_left"}).encode()
+    with service.site.kernel() as kernel, closing(sqlite3.connect(service.site.folder / "state.db")) as lock:
+        lock.execute("BEGIN IMMEDIATE")
+        with sending(service, body, len(body)):
+            time.sleep(0.3)
+        time.sleep(0.1)
+        lock.rollback()
+        eventually(lambda: list(kernel.events(run="run_left", kinds=["capability.voided"])))
+        assert kernel.usage(token).calls == 0
+
+
+def test_a_childs_report_cannot_stop_its_tree(service):
+    with service.site.kernel() as kernel:
+        root = kernel.issue(**CLAIMS, spend={"usd": 5})
+        report = {"remit_token": (child := kernel.derive(root, spend={"usd": 0.01})), "usd": 1000}
+        assert service.post("/v1/usage", report).json()["usd"] == 1000
+        kernel.revoke(child)
+        assert refusal(service.post("/v1/usage", report)) == (403, "remit_revoked")
+        assert (float(kernel.usage(root).usd), service.decide(root)["verdict"]) == (0.01, "allow")
