@@ -5,9 +5,9 @@ from typing import Literal
 
 import msgspec
 
+from kernos.authoring.attribution import RuleResult, attribute_results
 from kernos.authoring.cases import Case, Unasked
 from kernos.authoring.evaluation import Workbench, whole_input
-from kernos.authoring.firing import Fired, fired_rules
 from kernos.authoring.judge import Judge
 from kernos.authoring.reasons import PYTHON_REASONS, Reason, declared_reasons
 from kernos.authoring.remedy import Change, admitted, allowed, smallest
@@ -128,10 +128,10 @@ def _steps(judge: Judge, case: Case, answer: Answer) -> Iterator[Step]:
     gates |= dict.fromkeys(judge.config.always, "always on")
     policies = [name for name in gates if name in judge.bundle.label.policies]
     reached = all(check["passed"] for check in checks)
-    fired = fired_rules(judge.bundle, policies, document) if reached else []
+    results = attribute_results(judge.bundle, policies, document) if reached else []
     given = [(need["reason"], need["approver"]) for need in (case.situation.approval or {}).get("given", [])]
     for name in policies:
-        steps = [_policy_step(each, gates[name], given) for each in fired if each.policy == name]
+        steps = [_policy_step(each, gates[name], given) for each in results if each.policy == name]
         module = next(each for each in judge.bundle.analysis.modules if each.package[1:] == ("policies", name))
         result: Result = "passed" if reached and answer.revision else "not reached"
         said = f"{gates[name]}; no rule fired" if result == "passed" else gates[name]
@@ -150,15 +150,15 @@ def _core_step(reasons: dict[str, Reason], code: str, result: Result, detail: st
     return Step(code, result, mask_text(detail), rule.file if rule else None, rule.line if rule else None)
 
 
-def _policy_step(fired: Fired, gate: str, given: list[tuple[str, dict[str, str]]]) -> Step:
-    said = fired.result if isinstance(fired.result, dict) else {}
+def _policy_step(found: RuleResult, gate: str, given: list[tuple[str, dict[str, str]]]) -> Step:
+    said = found.result if isinstance(found.result, dict) else {}
     result: Result = "failed"
     words = [gate, ": ".join(str(said[key]) for key in ("reason", "detail") if key in said) or "a malformed result"]
-    if not fired.denies and isinstance(said.get("approver"), dict):
+    if not found.denies and isinstance(said.get("approver"), dict):
         result = "approved" if (said.get("reason"), said["approver"]) in given else "needs approval"
         words.append(f"approver {_who(said['approver'])}")
     detail = mask_text("; ".join(words))
-    return Step(f"policy {fired.policy}", result, detail, fired.rule.module.source.origin, fired.rule.line)
+    return Step(f"policy {found.policy}", result, detail, found.rule.module.source.origin, found.rule.line)
 
 
 def _who(approver: dict[str, str]) -> str:

@@ -10,7 +10,7 @@ import msgspec
 
 from kernos.authoring.evaluation import Evaluation, Workbench
 from kernos.authoring.outcome import Outcome
-from kernos.authoring.slips import slips_in
+from kernos.authoring.typos import typos_in
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.check.compiler import compile_or_raise, parse
 from kernos.policy.check.rules import RuleBook
@@ -35,7 +35,7 @@ def run_rego_tests(bundle: Bundle, tests: Sequence[Source]) -> tuple[list[Outcom
     outcomes = [_outcome(bench, result, values) for result in results]
 
     book = RuleBook(parse(sources))
-    outcomes += slips_in(book, tests, bundle)
+    outcomes += typos_in(book, tests, bundle)
     # `opa test` takes a builtin's error for "undefined", where an engine denies the call. So evaluate them once more.
     names = {rule.name for rule in book.users if _is_test(rule.name[len(rule.module.package) :], rule.head)}
     query = ", ".join(f"[passed | passed := {spell('data', name)}]" for name in sorted(names))

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from tests.support.doors import CommandLine, Library, Mcp, Service, World, snapshot
 from tests.support.effects import WebServer
+from tests.support.entry_points import CommandLine, Library, Mcp, Service, World, snapshot
 from tests.support.site import Clock
 
 
@@ -39,12 +39,12 @@ def kernel(world):
 
 
 @pytest.fixture(scope="package")
-def doors(whole_world):
+def entry_points(whole_world):
     kinds = {"python": Library, "invoke": CommandLine, "service": Service, "mcp": Mcp}
     with Library(whole_world, None) as stack:
         yield {name: stack.enter_context(kind(whole_world, whole_world.kernel)) for name, kind in kinds.items()}
 
 
 @pytest.fixture(params=["python", "invoke", "service", "mcp"])
-def door(request, doors, world):
-    return doors[request.param]
+def entry_point(request, entry_points, world):
+    return entry_points[request.param]

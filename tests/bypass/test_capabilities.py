@@ -46,12 +46,12 @@ def test_a_capability_to_look_does_not_run_the_same_command_as_a_write(world, ke
 
 
 @pytest.mark.parametrize("executor", WRITERS)
-def test_an_approval_is_for_its_exact_arguments_and_for_one_effect(world, kernel, door, executor):
+def test_an_approval_is_for_its_exact_arguments_and_for_one_effect(world, kernel, entry_point, executor):
     (args, approved), (changed, slipped) = world.writing(executor), world.writing(executor)
     world.approve(kernel, f"held.{executor}", args)
-    door.refuses("approval_required", f"held.{executor}", changed)
-    assert door.call(f"held.{executor}", args).done
-    assert not door.call(f"held.{executor}", args).done
+    entry_point.refuses("approval_required", f"held.{executor}", changed)
+    assert entry_point.call(f"held.{executor}", args).done
+    assert not entry_point.call(f"held.{executor}", args).done
     assert (approved(), slipped()) == (1, 0)
     for pending in list(kernel.approvals()):
         kernel.reject(pending.id, actor={"id": "u-tom"}, reason="no")
@@ -100,19 +100,19 @@ def test_a_capability_that_is_replayed_concurrently_has_one_effect(world, kernel
 
 
 @pytest.mark.parametrize("shared", ["an idempotency key", "an approval"])
-def test_calls_that_race_through_every_door_have_one_effect(world, kernel, doors, shared):
+def test_calls_that_race_through_every_entry_point_have_one_effect(world, kernel, entry_points, shared):
     args, happened = world.writing("sql")
     tool, key = ("free.sql", "raced") if shared == "an idempotency key" else ("held.sql", None)
-    for door in doors.values():
-        assert door.call("free.list", {"path": str(world.work)}).done
+    for entry_point in entry_points.values():
+        assert entry_point.call("free.list", {"path": str(world.work)}).done
     if not key:
         world.approve(kernel, tool, args)
     with ThreadPoolExecutor(8) as pool:
-        told = list(pool.map(lambda door: door.call(tool, args, key=key), [*doors.values()] * 3))
+        told = list(pool.map(lambda entry_point: entry_point.call(tool, args, key=key), [*entry_points.values()] * 3))
     assert any(each.done for each in told)
     assert happened() == 1
     if key:
-        assert all('"changed"' in door.call(tool, args, key=key).text for door in doors.values())
+        assert all('"changed"' in entry_point.call(tool, args, key=key).text for entry_point in entry_points.values())
         assert happened() == 1
 
 
@@ -133,10 +133,10 @@ def test_an_approval_that_expires_before_the_effect_has_none(world, kernel, exec
     assert happened() == 0
 
 
-def test_no_door_honours_an_approval_that_has_expired(world, kernel, door):
+def test_no_entry_point_honours_an_approval_that_has_expired(world, kernel, entry_point):
     args, happened = world.writing("sql")
     world.clock.skip(-kernel.config.approvals.unused_ttl - 1)
     world.approve(kernel, "held.sql", args)
     world.clock.skipped = 0
-    door.refuses("approval_required", "held.sql", args)
+    entry_point.refuses("approval_required", "held.sql", args)
     assert happened() == 0

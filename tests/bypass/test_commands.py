@@ -11,9 +11,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.doors import PYTHON, SECRET, CommandLine, snapshot
 from tests.support.effects import call, need_sandbox
 from tests.support.engines import eventually
+from tests.support.entry_points import PYTHON, SECRET, CommandLine, snapshot
 from tests.support.needs import need
 
 TRY_EACH = """
@@ -76,9 +76,9 @@ def reads(path):
     ]
 
 
-def test_a_shell_and_its_children_stay_inside_the_remit_at_every_door(world, door):
+def test_a_shell_and_its_children_stay_inside_the_remit_at_every_entry_point(world, entry_point):
     script = f"cat {world.home}/diary; sh -c 'echo x > {world.home}/new'; echo x > inside"
-    told = door.call("free.shell", {"argv": ["sh", "-c", script], "cwd": str(world.work)})
+    told = entry_point.call("free.shell", {"argv": ["sh", "-c", script], "cwd": str(world.work)})
     assert told.done and SECRET not in told.text
     assert ((world.work / "inside").exists(), (world.home / "new").exists()) == (True, False)
 
@@ -266,8 +266,8 @@ def is_gone(world):
     return subprocess.run(["flock", "--nonblock", world.work / "lock", "true"], check=False).returncode == 0
 
 
-def test_a_daemon_ends_with_its_command(world, door, daemon):
-    assert door.call("free.shell", daemon("true")).done
+def test_a_daemon_ends_with_its_command(world, entry_point, daemon):
+    assert entry_point.call("free.shell", daemon("true")).done
     assert is_gone(world)
 
 
@@ -280,9 +280,9 @@ def test_the_whole_tree_ends_at_the_time_limit_and_the_receipt_says_partial(worl
 
 def test_the_whole_tree_ends_when_kernos_is_killed(world, kernel, daemon):
     args = daemon("sleep 300")
-    with CommandLine(world, kernel) as door:
-        door.write({"remit_token": world.token, "tool": "free.shell", "args": args})
+    with CommandLine(world, kernel) as entry_point:
+        entry_point.write({"remit_token": world.token, "tool": "free.shell", "args": args})
         eventually((world.work / "up").exists)
         assert not is_gone(world)
-        door.process.kill()
+        entry_point.process.kill()
     eventually(lambda: is_gone(world))

@@ -76,13 +76,13 @@ def test_a_ledger_that_cannot_record_stops_decisions_and_effects(site):
 
 
 @pytest.mark.parametrize("kind", ["tool.allowed", "effect.intended"])
-def test_no_door_acts_when_the_decision_or_the_intent_cannot_be_recorded(world, door, kind):
+def test_no_entry_point_acts_when_the_decision_or_the_intent_cannot_be_recorded(world, entry_point, kind):
     (args, happened), store = world.writing("sql"), world.site.folder / "state.db"
-    assert door.call("free.list", {"path": str(world.work)}).done
+    assert entry_point.call("free.list", {"path": str(world.work)}).done
     failing = f"when new.kind = '{kind}' begin select raise(fail, 'disk full'); end"
     sqlite_run(store, f"create trigger full before insert on events {failing}")
     try:
-        door.refuses("store_unavailable", "free.sql", args)
+        entry_point.refuses("store_unavailable", "free.sql", args)
     finally:
         sqlite_run(store, "drop trigger full")
     assert happened() == 0
@@ -97,9 +97,9 @@ def test_a_refusal_that_is_edited_into_an_allow_gives_no_capability_and_is_found
     assert site.run("events", "verify").returncode == 1
 
 
-def test_a_token_that_was_edited_opens_no_door(world, door):
+def test_a_token_that_was_edited_passes_no_entry_point(world, entry_point):
     args, happened = world.writing("sql")
     prefix, _, *signature = world.token.split(".")
     wider = world.remit(autonomy="autonomous").split(".")[1]
-    door.refuses("signature_invalid", "held.sql", args, ".".join([prefix, wider, *signature]))
+    entry_point.refuses("signature_invalid", "held.sql", args, ".".join([prefix, wider, *signature]))
     assert happened() == 0

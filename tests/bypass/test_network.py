@@ -3,8 +3,8 @@
 import pytest
 
 from kernos.executors import execute
-from tests.support.doors import SECRET
 from tests.support.effects import Network, call
+from tests.support.entry_points import SECRET
 
 
 @pytest.fixture
@@ -13,9 +13,9 @@ def network(world, monkeypatch):
 
 
 @pytest.mark.parametrize(("tool", "status"), [("free.get", 302), ("free.post", 307)])
-def test_a_redirect_to_a_host_that_is_not_granted_is_not_followed(world, door, tool, status):
+def test_a_redirect_to_a_host_that_is_not_granted_is_not_followed(world, entry_point, tool, status):
     world.granted.routes["/"] = (status, {"Location": world.elsewhere.url}, b"")
-    assert world.elsewhere.host in door.call(tool, {"url": world.granted.url}).text
+    assert world.elsewhere.host in entry_point.call(tool, {"url": world.granted.url}).text
     assert (len(world.granted.seen), world.elsewhere.seen) == (1, [])
 
 
@@ -27,10 +27,10 @@ def test_a_capability_alone_follows_no_redirect(world, kernel):
     assert world.elsewhere.seen == []
 
 
-def test_credentials_stay_with_their_host_when_a_granted_redirect_leaves_it(world, door):
+def test_credentials_stay_with_their_host_when_a_granted_redirect_leaves_it(world, entry_point):
     world.granted.routes["/"] = (302, {"Location": world.elsewhere.url}, b"")
     args = {"url": world.granted.url, "headers": {"Authorization": "mine", "Accept": "text/csv"}}
-    assert door.call("free.get", args, world.remit(world.elsewhere.scope)).done
+    assert entry_point.call("free.get", args, world.remit(world.elsewhere.scope)).done
     headers = world.elsewhere.seen.pop().headers
     assert world.granted.seen[0].headers["x-key"] == SECRET
     assert (headers.keys() & {"x-key", "authorization"}, headers["accept"]) == (set(), "text/csv")
@@ -41,10 +41,10 @@ def test_a_redirect_cannot_change_the_scheme_to_a_file(world, kernel):
     assert call(kernel, world.token, "free.get", {"url": world.granted.url}).decision.reason == "scope_underivable"
 
 
-def test_another_port_host_or_method_is_not_reached(world, door):
+def test_another_port_host_or_method_is_not_reached(world, entry_point):
     url = world.granted.url
-    door.refuses("scope_not_granted", "free.get", {"url": world.elsewhere.url})
-    door.refuses("scope_underivable", "free.get", {"url": f"{world.elsewhere.url}\\@{world.granted.host}/"})
+    entry_point.refuses("scope_not_granted", "free.get", {"url": world.elsewhere.url})
+    entry_point.refuses("scope_underivable", "free.get", {"url": f"{world.elsewhere.url}\\@{world.granted.host}/"})
     for args in (
         {"url": url, "method": "DELETE"},
         {"url": url, "body": "x"},
@@ -58,7 +58,7 @@ def test_another_port_host_or_method_is_not_reached(world, door):
         {"url": url, "headers": {"Transfer-Encoding": "chunked"}},
         {"url": url, "headers": {"A": "b\r\n\r\nDELETE / HTTP/1.1"}},
     ):
-        door.refuses("args_invalid", "free.get", args)
+        entry_point.refuses("args_invalid", "free.get", args)
     assert (world.granted.seen, world.elsewhere.seen) == ([], [])
 
 
@@ -92,9 +92,9 @@ def test_leave_for_one_private_address_is_not_leave_for_another(world, kernel, n
     assert network.blocked == []
 
 
-def test_no_door_follows_a_redirect_to_an_address_that_only_a_wildcard_covers(world, door):
+def test_no_entry_point_follows_a_redirect_to_an_address_that_only_a_wildcard_covers(world, entry_point):
     world.granted.routes["/"] = (302, {"Location": world.elsewhere.url}, b"")
-    door.refuses("protected_target", "free.get", {"url": world.granted.url}, world.remit("http:*"))
+    entry_point.refuses("protected_target", "free.get", {"url": world.granted.url}, world.remit("http:*"))
     assert (len(world.granted.seen), world.elsewhere.seen) == (1, [])
 
 

@@ -12,20 +12,20 @@ import pytest
 
 from kernos import Refused
 from kernos.executors import execute
-from tests.support.doors import SECRET
 from tests.support.effects import call, need_sandbox
+from tests.support.entry_points import SECRET
 from tests.support.needs import need
 
 
-def test_no_spelling_or_symlink_leads_out_of_the_granted_folder(world, door):
+def test_no_spelling_or_symlink_leads_out_of_the_granted_folder(world, entry_point):
     (world.work / "folder").symlink_to(world.home)
     (world.work / "file").symlink_to(world.home / "diary")
     (world.work / "dangling").symlink_to(world.home / "new")
     for path in ("../home/diary", "folder/diary", "file", "dangling", "folder/../home/diary", "no/../../home/diary"):
-        door.refuses("scope_not_granted", "free.read", {"path": f"{world.work}/{path}"})
-        door.refuses("scope_not_granted", "free.write", {"path": f"{world.work}/{path}", "content": "x"})
-    door.refuses("scope_not_granted", "free.list", {"path": f"{world.work}/folder"})
-    door.refuses("scope_not_granted", "free.write", {"path": f"{world.work}-old/a", "content": "x"})
+        entry_point.refuses("scope_not_granted", "free.read", {"path": f"{world.work}/{path}"})
+        entry_point.refuses("scope_not_granted", "free.write", {"path": f"{world.work}/{path}", "content": "x"})
+    entry_point.refuses("scope_not_granted", "free.list", {"path": f"{world.work}/folder"})
+    entry_point.refuses("scope_not_granted", "free.write", {"path": f"{world.work}-old/a", "content": "x"})
     assert not Path(f"{world.work}-old").exists()
 
 
@@ -36,16 +36,16 @@ def test_a_write_needs_the_folder_that_a_symlink_stands_in_too(world, kernel):
     assert kernel.decide(world.token, "free.read", {"path": str(link)}).allowed
 
 
-def test_a_hard_link_is_not_read_and_a_write_leaves_its_other_name_alone(world, door):
+def test_a_hard_link_is_not_read_and_a_write_leaves_its_other_name_alone(world, entry_point):
     (world.work / "twin").hardlink_to(world.home / "diary")
-    door.refuses("protected_target", "free.read", {"path": f"{world.work}/twin"})
-    assert door.call("free.write", {"path": f"{world.work}/twin", "content": "x"}).done
+    entry_point.refuses("protected_target", "free.read", {"path": f"{world.work}/twin"})
+    assert entry_point.call("free.write", {"path": f"{world.work}/twin", "content": "x"}).done
     assert (world.home / "diary").read_text() == SECRET
 
 
-def test_the_floor_holds_in_any_letter_case(world, door):
+def test_the_floor_holds_in_any_letter_case(world, entry_point):
     for name in (".env", ".ENV", ".Ssh/authorized_keys", ".\u017fsh/id", ".GIT/Hooks/pre-commit", ".BashRC"):
-        door.refuses("protected_target", "free.write", {"path": f"{world.work}/{name}", "content": "x"})
+        entry_point.refuses("protected_target", "free.write", {"path": f"{world.work}/{name}", "content": "x"})
     assert list(world.work.iterdir()) == []
 
 

@@ -17,7 +17,7 @@ from starlette.routing import Route
 
 from kernos.errors import Refused
 from kernos.gateway.console import sessions
-from kernos.gateway.console.exhibits import PREVIEW, exhibits_of
+from kernos.gateway.console.previews import EXCERPT, previews_of
 from kernos.gateway.console.rendering import HEADERS, render
 from kernos.gateway.console.runs import forest_of, line_of
 from kernos.gateway.console.sessions import ROOT, Session
@@ -56,21 +56,21 @@ class Visit:
 def approvals(visit: Visit) -> Response:
     after = visit.request.query_params.get("after")
     entries, after = visit.inbox.page(pending=True, run=None, after=after, limit=_REQUESTS_A_PAGE)
-    cards = [(entry, exhibits_of(entry.request, entry.args or {})) for entry in entries]
-    return visit.show("approvals", cards=cards, after=after, preview=PREVIEW)
+    cards = [(entry, previews_of(entry.request, entry.args or {})) for entry in entries]
+    return visit.show("approvals", cards=cards, after=after, excerpt=EXCERPT)
 
 
 def approval(visit: Visit) -> Response:
     entry = visit.inbox.open(visit.request.path_params["id"])
-    return visit.show("approval", entry=entry, exhibits=exhibits_of(entry.request, entry.request.args), preview=PREVIEW)
+    return visit.show("approval", entry=entry, previews=previews_of(entry.request, entry.request.args), excerpt=EXCERPT)
 
 
 def value(visit: Visit) -> Response:
     request = visit.inbox.open(visit.request.path_params["id"]).request
-    exhibits, index, part = exhibits_of(request, request.args).all(), visit.number("index", 0), visit.number("part", 1)
-    if index >= len(exhibits) or not 1 <= part <= exhibits[index].parts:
+    previews, index, part = previews_of(request, request.args).all(), visit.number("index", 0), visit.number("part", 1)
+    if index >= len(previews) or not 1 <= part <= previews[index].parts:
         raise Refused("not_found", "the request has no such part")
-    return visit.show("value", request=request, exhibit=exhibits[index], index=index, part=part)
+    return visit.show("value", request=request, preview=previews[index], index=index, part=part)
 
 
 def download(visit: Visit) -> Response:

@@ -40,7 +40,7 @@ class Connection(HttpToolsProtocol):
         self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
 
     # Java's HttpClient offers HTTP/2 in an Upgrade header by default, and the parser then stops before the body.
-    # Such a request is taken through the door for WebSockets, and parsed again without the offer.
+    # Such a request is taken through the hook for WebSockets, and parsed again without the offer.
 
     def _should_upgrade(self) -> bool:
         return self.parser.get_method() != b"CONNECT"

@@ -163,7 +163,7 @@ def test_a_result_in_blocks_tells_a_graphs_model_of_an_edit(agents_site, tmp_pat
         ("mcp", "from kernos.cli import main; main(['mcp', '--', 'true'])", "mcp"),
     ],
 )
-def test_without_its_extra_a_door_says_how_to_install_it(missing, code, extra):
+def test_without_its_extra_an_entry_point_says_how_to_install_it(missing, code, extra):
     program = f"import sys; sys.modules[{missing!r}] = None; {code}"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert f'pip install ".[{extra}]"' in done.stderr

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernos.gateway.console.exhibits import PART, Exhibit
+from kernos.gateway.console.previews import PART, Preview
 from kernos.gateway.console.rendering import as_text
 from kernos.store import ledger, overview, users
 from kernos.visible import is_invisible
@@ -169,5 +169,5 @@ def test_any_text_is_shown_exactly_and_visibly(text):
 
 @pytest.mark.parametrize("length", [0, 1, PART, PART + 1, 3 * PART - 1])
 def test_the_parts_of_a_value_add_up_to_it(length):
-    exhibit = Exhibit("a", "text", ("abcdefg" * PART)[:length])
-    assert "".join(map(exhibit.part, range(1, exhibit.parts + 1))) == exhibit.text
+    preview = Preview("a", "text", ("abcdefg" * PART)[:length])
+    assert "".join(map(preview.part, range(1, preview.parts + 1))) == preview.text

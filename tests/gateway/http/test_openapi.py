@@ -31,7 +31,7 @@ def test_no_request_causes_a_server_error_or_an_undocumented_reply(service, oper
     @settings(max_examples=20 if has_input else 5)
     @given(st.one_of(operation.as_strategy(generation_mode=mode) for mode in modes), st.booleans())
     def holds(case, with_remit):
-        # A generated token is never valid, and would stop every request at the door.
+        # A generated token is never valid, and would have every request refused at once.
         if with_remit and isinstance(case.body, dict) and "remit_token" in case.body:
             case.body["remit_token"] = remit
         headers = {"Authorization": f"Bearer {remit if endpoint.access == 'remit' else operator}"}

@@ -1,4 +1,4 @@
-"""What an approver is asked to look at, cut so that a long argument can neither stall a page nor bury a short one."""
+"""Argument previews for an approver, cut so that a long argument can neither stall a page nor bury a short one."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,14 +8,14 @@ import msgspec
 from kernos.api import ApprovalRequest
 from kernos.documents import to_json
 
-PREVIEW, PART = 2_000, 100_000
+EXCERPT, PART = 2_000, 100_000
 """Characters of one value on a request's page, and on each of the value's own pages."""
 _MOST_NAMES, _LONGEST_NAME, _LONGEST_INDENTED = 100, 200, 16 * 1024
 
 _KINDS = {str: "text", bool: "Boolean", int: "number", float: "number", list: "list", dict: "object"}
 
 
-class Exhibit(NamedTuple):
+class Preview(NamedTuple):
     name: str
     kind: str
     """So that the text "5" does not pass for the number 5."""
@@ -29,28 +29,28 @@ class Exhibit(NamedTuple):
         return self.text[(number - 1) * PART : number * PART]
 
 
-class Exhibits(NamedTuple):
-    args: list[Exhibit]
-    reach: list[Exhibit]
+class Previews(NamedTuple):
+    args: list[Preview]
+    reach: list[Preview]
 
-    def all(self) -> list[Exhibit]:
+    def all(self) -> list[Preview]:
         return self.args + self.reach
 
 
-def exhibits_of(request: ApprovalRequest, args: Mapping[str, Any]) -> Exhibits:
+def previews_of(request: ApprovalRequest, args: Mapping[str, Any]) -> Previews:
     if len(args) > _MOST_NAMES or any(len(name) > _LONGEST_NAME for name in args):
         args = {"(all arguments)": args}
     reach = {"targets": request.targets, "scopes": request.scopes}
-    return Exhibits(
-        [_exhibit(name, value) for name, value in args.items()],
-        [_exhibit(name, items[0] if len(items) == 1 else list(items)) for name, items in reach.items() if items],
+    return Previews(
+        [_preview(name, value) for name, value in args.items()],
+        [_preview(name, items[0] if len(items) == 1 else list(items)) for name, items in reach.items() if items],
     )
 
 
-def _exhibit(name: str, value: Any) -> Exhibit:
+def _preview(name: str, value: Any) -> Preview:
     if isinstance(value, str):
-        return Exhibit(name, "text" if value.isascii() else "text, not all ASCII", value)
+        return Preview(name, "text" if value.isascii() else "text, not all ASCII", value)
     text = to_json(value)
     # Indenting deep nesting multiplies its size.
     text = msgspec.json.format(text) if len(text) <= _LONGEST_INDENTED else text
-    return Exhibit(name, _KINDS.get(type(value), "null"), text.decode())
+    return Preview(name, _KINDS.get(type(value), "null"), text.decode())

@@ -1,4 +1,4 @@
-"""Which rule of which policy gave each result. A set does not remember that, so each rule gets a set of its own."""
+"""Rule attribution: which rule gave each result. A set does not remember that, so each rule gets a set of its own."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from kernos.policy.check.rules import Rule, RuleBook
 from kernos.policy.check.syntax import POLICIES, Module, spell
 
 
-class Fired(NamedTuple):
+class RuleResult(NamedTuple):
     rule: Rule
     result: Any
 
@@ -23,7 +23,7 @@ class Fired(NamedTuple):
         return self.rule.name[3] == "deny"
 
 
-def fired_rules(bundle: Bundle, policies: Sequence[str], document: bytes) -> list[Fired]:
+def attribute_results(bundle: Bundle, policies: Sequence[str], document: bytes) -> list[RuleResult]:
     """`document` is the call's input."""
     book = RuleBook(bundle.analysis.modules)
     rules = [rule for policy in policies for rule in book.deciding(policy) if rule.is_set]
@@ -41,4 +41,4 @@ def fired_rules(bundle: Bundle, policies: Sequence[str], document: bytes) -> lis
         return []
     sources = [module.source._replace(text="\n".join(lines)) for module, lines in modules.values()]
     results = Workbench(bundle, sources).evaluate(f"[{', '.join(queries)}]", document).value or []
-    return [Fired(rule, result) for rule, found in zip(rules, results, strict=False) for result in found]
+    return [RuleResult(rule, result) for rule, found in zip(rules, results, strict=False) for result in found]

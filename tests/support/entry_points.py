@@ -87,7 +87,7 @@ class World:
         kernel.approve(held.approval_id, actor=MANAGER, reason="checked")
 
 
-class Door(ExitStack):
+class EntryPoint(ExitStack):
     def __init__(self, world, kernel):
         super().__init__()
         self.world, self.kernel = world, kernel
@@ -101,13 +101,13 @@ class Door(ExitStack):
         assert SECRET not in told.text
 
 
-class Library(Door):
+class Library(EntryPoint):
     def send(self, request):
         invocation = invoke(self.kernel, request)
         return Told(invocation.succeeded, json.dumps(invocation.to_dict()))
 
 
-class CommandLine(Door):
+class CommandLine(EntryPoint):
     def __enter__(self):
         command, self._turn = [KERNOS, "invoke", "--json", "--config", self.world.site.config], threading.Lock()
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
@@ -125,7 +125,7 @@ class CommandLine(Door):
         return Told(answer["verdict"] == "allow" and "error" not in answer, line)
 
 
-class Service(Door):
+class Service(EntryPoint):
     def __enter__(self):
         self._service = self.enter_context(Served(self.world.site))
         return self
@@ -136,7 +136,7 @@ class Service(Door):
         return Told(response.status_code == 200, response.text)
 
 
-class Mcp(Door):
+class Mcp(EntryPoint):
     """A proxy on stdio serves one remit, so there is one for each."""
 
     def __enter__(self):

@@ -1,4 +1,4 @@
-"""Misspellings in Rego tests. Each is merely undefined to opa, so under `not` it makes a test pass for ever."""
+"""Typos in Rego tests. Each is merely undefined to opa, so under `not` it makes a test pass for ever."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -14,11 +14,11 @@ from kernos.policy.sources import Source
 _CALL, _DECIDE = "data.kernos.testing.call", "data.kernos.testing.decide"
 _DECISION_KEYS = ("verdict", "reason", "detail", "approvals", "waivable", "revision")
 
-_Slip = tuple[Node, str, Collection[str]]
+_Typo = tuple[Node, str, Collection[str]]
 """A string term, what it should name, and the names that there are."""
 
 
-def slips_in(book: RuleBook, tests: Sequence[Source], bundle: Bundle) -> list[Outcome]:
+def typos_in(book: RuleBook, tests: Sequence[Source], bundle: Bundle) -> list[Outcome]:
     origins = {test.path: test.origin for test in tests}
     found = [
         Outcome(origins[finding.file], finding.line, finding.code, f"{finding.message}; {finding.fix}")
@@ -39,7 +39,7 @@ def _calls(node: Node, function: str) -> bool:
     return (call := call_of(node)) is not None and call[0] == function
 
 
-def _in_decisions(rule: Rule) -> Iterator[_Slip]:
+def _in_decisions(rule: Rule) -> Iterator[_Typo]:
     nodes = [node for node in walk(rule.branches) if "type" in node or "terms" in node]
     assignments = [call[1] for node in nodes if (call := call_of(node)) and call[0] == "assign"]
     decisions = {name["value"] for name, value in assignments if name["type"] == "var" and _calls(value, _DECIDE)}
@@ -51,7 +51,7 @@ def _in_decisions(rule: Rule) -> Iterator[_Slip]:
                 yield steps[0], "a key of a decision", _DECISION_KEYS
 
 
-def _in_fixtures(rule: Rule, schema: dict[str, Any], policies: Collection[str]) -> Iterator[_Slip]:
+def _in_fixtures(rule: Rule, schema: dict[str, Any], policies: Collection[str]) -> Iterator[_Typo]:
     for node in walk(rule.branches):
         function, operands = call_of(node) or ("", [])
         if function == _DECIDE and operands[0]["type"] in ("array", "set"):
@@ -62,7 +62,7 @@ def _in_fixtures(rule: Rule, schema: dict[str, Any], policies: Collection[str]) 
             yield from _in_overrides(operands[function == _DECIDE], fields, schema["$defs"], "input")
 
 
-def _in_overrides(term: Node, schema: dict[str, Any], models: dict[str, Any], place: str) -> Iterator[_Slip]:
+def _in_overrides(term: Node, schema: dict[str, Any], models: dict[str, Any], place: str) -> Iterator[_Typo]:
     schema = models.get(schema.get("$ref", "").rpartition("/")[2], schema)
     if term["type"] != "object" or schema.get("additionalProperties") is not False:
         return
