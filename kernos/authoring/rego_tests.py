@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from kernos.authoring.evaluation import Evaluation, Workbench
-from kernos.authoring.outcome import Outcome
+from kernos.authoring.results import TestResult
 from kernos.authoring.typos import typos_in
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.check.compiler import compile_or_raise, parse
@@ -20,7 +20,7 @@ from kernos.policy.sources import Source, fixture_sources
 _MOST_DETAILED = 10
 
 
-def run_rego_tests(bundle: Bundle, tests: Sequence[Source]) -> tuple[list[Outcome], Evaluation]:
+def run_rego_tests(bundle: Bundle, tests: Sequence[Source]) -> tuple[list[TestResult], Evaluation]:
     """The outcomes, and the lines that the tests ran. Tests that do not compile are a `ConfigError`."""
     more = [*fixture_sources(), *tests]
     sources = [*bundle.sources, *more]
@@ -29,7 +29,7 @@ def run_rego_tests(bundle: Bundle, tests: Sequence[Source]) -> tuple[list[Outcom
     if done.returncode and not done.stdout.startswith(b"["):
         compile_or_raise(sources)
         cause = (done.stderr + done.stdout).decode(errors="replace").strip()[:2000]
-        return [Outcome("", 0, "opa test", cause)], Evaluation(None, [], set(), set())
+        return [TestResult("", 0, "opa test", cause)], Evaluation(None, [], set(), set())
     results = (msgspec.json.decode(done.stdout) if done.stdout.strip() else None) or []
     values = _failed_values(bench, [result for result in results if result.get("fail")][:_MOST_DETAILED])
     outcomes = [_outcome(bench, result, values) for result in results]
@@ -42,7 +42,9 @@ def run_rego_tests(bundle: Bundle, tests: Sequence[Source]) -> tuple[list[Outcom
     evaluation = bench.evaluate(f"[{query}]", coverage=True)
     if evaluation.value is not None or not any("error" in result for result in results):
         advice = "an engine would deny this call with policy_error"
-        outcomes += [Outcome(at.file, at.line, "builtin_error", f"{at.message}; {advice}") for at in evaluation.faults]
+        outcomes += [
+            TestResult(at.file, at.line, "builtin_error", f"{at.message}; {advice}") for at in evaluation.faults
+        ]
     return sorted(outcomes, key=lambda outcome: (outcome.file, outcome.line)), evaluation
 
 
@@ -50,7 +52,7 @@ def _is_test(name: Sequence[str], head: dict[str, Any]) -> bool:
     return any(step.startswith("test_") for step in name) and not head.get("args")
 
 
-def _outcome(bench: Workbench, result: dict[str, Any], values: dict[str, str]) -> Outcome:
+def _outcome(bench: Workbench, result: dict[str, Any], values: dict[str, str]) -> TestResult:
     failure = None
     if error := result.get("error"):
         fault = bench.fault(error if isinstance(error, dict) else {"message": str(error)})
@@ -62,7 +64,7 @@ def _outcome(bench: Workbench, result: dict[str, Any], values: dict[str, str]) -
         printed = base64.b64decode(result.get("output", "")).decode(errors="replace").rstrip()
         parts = ["failed" + (f" for {', '.join(cases)}" if cases else ""), values.get(_full_name(result)), printed]
         failure = "\n".join(filter(None, parts))
-    return Outcome(bench.origin(result["location"]["file"]), result["location"]["row"], result["name"], failure)
+    return TestResult(bench.origin(result["location"]["file"]), result["location"]["row"], result["name"], failure)
 
 
 def _failed_values(bench: Workbench, failed: list[dict[str, Any]]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from pydantic import AwareDatetime, Field, model_validator
 from kernos.api import Decision, Verdict
 from kernos.authoring.cases import Case, Recorded
 from kernos.authoring.evaluation import whole_input
-from kernos.authoring.outcome import Outcome
+from kernos.authoring.results import TestResult
 from kernos.authoring.subject import Subject
 from kernos.authoring.throwaway import throwaway_kernel
 from kernos.decision.request import read_arguments
@@ -26,7 +26,7 @@ from kernos.policy.sources import files_under
 from kernos.settings import Duration, Settings
 
 
-class Call(Settings):
+class ScriptedCall(Settings):
     tool: str
     args: dict[str, Any] = Field(default_factory=dict)
     run_id: str | None = None
@@ -42,7 +42,7 @@ class Scenario(Settings):
     name: str
     remit: dict[str, Any] = Field(default_factory=dict)
     at: AwareDatetime | None = None
-    calls: Annotated[list[Call], Field(min_length=1)]
+    calls: Annotated[list[ScriptedCall], Field(min_length=1)]
 
     @model_validator(mode="before")
     @classmethod
@@ -91,7 +91,7 @@ class _Clock:
         return self.now
 
 
-def run_scenarios(subject: Subject, scenarios: Sequence[Written]) -> tuple[list[Outcome], list[bytes]]:
+def run_scenarios(subject: Subject, scenarios: Sequence[Written]) -> tuple[list[TestResult], list[bytes]]:
     """The outcomes, and the input of each decision that Rego made."""
     clock, started = _Clock(), time.time()
     outcomes, inputs = [], []
@@ -103,7 +103,7 @@ def run_scenarios(subject: Subject, scenarios: Sequence[Written]) -> tuple[list[
                 failure = play.through(claims, scenario.calls)
             except Refused as refusal:
                 failure = str(refusal)
-            outcomes.append(Outcome(file, line, scenario.name, failure))
+            outcomes.append(TestResult(file, line, scenario.name, failure))
             inputs += play.inputs
     return outcomes, inputs
 
@@ -113,7 +113,7 @@ class _Play:
         self._kernel, self._clock = kernel, clock
         self.inputs: list[bytes] = []
 
-    def through(self, claims: dict[str, Any], calls: Sequence[Call]) -> str | None:
+    def through(self, claims: dict[str, Any], calls: Sequence[ScriptedCall]) -> str | None:
         """What went otherwise than expected, if anything did."""
         if "rid" in claims:
             return "leave out `rid`: remits with the same one would share their usage"
@@ -132,7 +132,7 @@ class _Play:
                 return f"{f'call {number}: ' if len(calls) > 1 else ''}expected {expected}, got {_told(decision)}"
         return None
 
-    def _decide(self, token: str, call: Call, run: str | None) -> Decision:
+    def _decide(self, token: str, call: ScriptedCall, run: str | None) -> Decision:
         decision = self._kernel.decide(token, call.tool, call.args, run_id=run, unattended=call.unattended)
         if decision.policy_revision:
             case = Recorded(self._kernel.database).named(decision.decision_id)
@@ -142,7 +142,7 @@ class _Play:
         return decision
 
 
-def _unmet(call: Call, decision: Decision) -> str | None:
+def _unmet(call: ScriptedCall, decision: Decision) -> str | None:
     if call.expect != decision.reason:
         return call.expect
     if call.verdict not in (None, decision.verdict):

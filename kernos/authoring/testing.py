@@ -6,8 +6,8 @@ from itertools import groupby
 import msgspec
 
 from kernos.authoring.evaluation import Evaluation, Workbench
-from kernos.authoring.outcome import Outcome
 from kernos.authoring.rego_tests import run_rego_tests
+from kernos.authoring.results import TestResult
 from kernos.authoring.scenarios import read_scenarios, run_scenarios
 from kernos.authoring.subject import Subject
 from kernos.errors import ConfigError, KernosError
@@ -29,11 +29,11 @@ class FileCoverage(msgspec.Struct):
 
 
 class Results(msgspec.Struct):
-    outcomes: list[Outcome]
+    outcomes: list[TestResult]
     coverage: list[FileCoverage]
 
     @property
-    def failed(self) -> list[Outcome]:
+    def failed(self) -> list[TestResult]:
         return [outcome for outcome in self.outcomes if outcome.failure]
 
     @property
@@ -45,7 +45,7 @@ class Results(msgspec.Struct):
 def run_tests(subject: Subject) -> Results:
     """A policy or test that cannot be loaded is a `ConfigError`."""
     bundle, evaluations = subject.bundle, []
-    outcomes: list[Outcome] = []
+    outcomes: list[TestResult] = []
     tests, scenarios = read_tests(subject.folders), read_scenarios(subject.folders)
     if tests:
         outcomes, evaluation = run_rego_tests(bundle, tests)

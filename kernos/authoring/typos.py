@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from kernos.authoring.outcome import Outcome
+from kernos.authoring.results import TestResult
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.check import input_schema, references
 from kernos.policy.check.rules import Rule, RuleBook
@@ -18,10 +18,10 @@ _Typo = tuple[Node, str, Collection[str]]
 """A string term, what it should name, and the names that there are."""
 
 
-def typos_in(book: RuleBook, tests: Sequence[Source], bundle: Bundle) -> list[Outcome]:
+def typos_in(book: RuleBook, tests: Sequence[Source], bundle: Bundle) -> list[TestResult]:
     origins = {test.path: test.origin for test in tests}
     found = [
-        Outcome(origins[finding.file], finding.line, finding.code, f"{finding.message}; {finding.fix}")
+        TestResult(origins[finding.file], finding.line, finding.code, f"{finding.message}; {finding.fix}")
         for finding in references.check(book, bundle.documents)
         if finding.file in origins
     ]
@@ -31,7 +31,9 @@ def typos_in(book: RuleBook, tests: Sequence[Source], bundle: Bundle) -> list[Ou
             for term, what, known in [*_in_decisions(rule), *_in_fixtures(rule, schema, bundle.label.policies)]:
                 fix = suggestion(term["value"], known, f"use one of: {', '.join(list(known)[:30])}")
                 message = f"`{term['value']}` is not {what}; {fix}"
-                found.append(Outcome(rule.module.source.origin, line_of(term) or rule.line, "misspelt_name", message))
+                found.append(
+                    TestResult(rule.module.source.origin, line_of(term) or rule.line, "misspelt_name", message)
+                )
     return found
 
 

@@ -25,7 +25,7 @@ _closed = with_config(ConfigDict(extra="forbid"))
 
 
 @_closed
-class Call(TypedDict):
+class ProposedCall(TypedDict):
     tool: Annotated[str, Field(description="The tool's id")]
     args: Annotated[dict[str, Any], Field(description="The arguments, as the model wrote them")]
     run_id: Annotated[str | None, Field(description="The run that the caller named")]
@@ -118,7 +118,7 @@ class CallInput(TypedDict):
         GetPydanticSchema(lambda _, schema_of: schema_of(Claims)),
         Field(description="The verified claims"),
     ]
-    call: Annotated[Call, Field(description="What the model proposes")]
+    call: Annotated[ProposedCall, Field(description="What the model proposes")]
     scopes: Annotated[Sequence[str], Field(description="The scopes derived from the arguments")]
     write_scopes: Annotated[Sequence[str], Field(description="Those of `scopes` that are written")]
     targets: Annotated[Sequence[str], Field(description="Canonical paths and URLs")]

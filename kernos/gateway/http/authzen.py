@@ -11,7 +11,7 @@ from starlette.responses import Response
 from kernos.decision.request import MAX_REQUEST
 from kernos.documents import to_json
 from kernos.errors import Refused
-from kernos.gateway.http.endpoint import Call, Endpoints, shaped
+from kernos.gateway.http.endpoint import Endpoints, Incoming, schema_name, shaped
 from kernos.gateway.http.wire import json_response, status_of
 from kernos.masking import mask_text
 
@@ -62,7 +62,8 @@ class Batch(PartialEvaluation):
     options: Options | None = None
 
 
-class Outcome(msgspec.Struct):
+@schema_name("Outcome")
+class Evaluated(msgspec.Struct):
     decision: bool
     context: dict[str, Any]
 
@@ -70,7 +71,7 @@ class Outcome(msgspec.Struct):
 class Outcomes(msgspec.Struct, omit_defaults=True):
     """A request without `evaluations` is answered as a single evaluation."""
 
-    evaluations: list[Outcome] | None = None
+    evaluations: list[Evaluated] | None = None
     decision: bool | None = None
     context: dict[str, Any] | None = None
 
@@ -89,14 +90,14 @@ _ERRORS = {400: str, 413: str}
 
 
 @endpoints.add("POST", "/access/v1/evaluation", replies=_ERRORS, refuse=_error_string)
-def evaluation(call: Call, body: Evaluation) -> Outcome:
+def evaluation(call: Incoming, body: Evaluation) -> Evaluated:
     """Decide one call. On `true` its capability is consumed, unless `context.dry_run` is true."""
     _require_json(call)
     return _evaluate(call, body)
 
 
 @endpoints.add("POST", "/access/v1/evaluations", replies=_ERRORS, refuse=_error_string)
-def evaluations(call: Call, body: Batch) -> Outcomes:
+def evaluations(call: Incoming, body: Batch) -> Outcomes:
     """Decide several calls, in order."""
     _require_json(call)
     if not body.evaluations:
@@ -116,20 +117,20 @@ def evaluations(call: Call, body: Batch) -> Outcomes:
         try:
             outcomes.append(_evaluate(call, shaped(item, Evaluation)))
         except Refused as refusal:
-            outcomes.append(Outcome(False, {"error": {"status": 400, "message": mask_text(refusal.detail)}}))
+            outcomes.append(Evaluated(False, {"error": {"status": 400, "message": mask_text(refusal.detail)}}))
         if outcomes[-1].decision is stop:
             break
     return Outcomes(outcomes)
 
 
 @endpoints.add("GET", "/.well-known/authzen-configuration")
-def metadata(call: Call) -> Metadata:
+def metadata(call: Incoming) -> Metadata:
     """Where this decision point's AuthZEN endpoints are."""
     base = call.service.origins.base_url(call.request)
     return Metadata(base, f"{base}/access/v1/evaluation", f"{base}/access/v1/evaluations")
 
 
-def _require_json(call: Call) -> None:
+def _require_json(call: Incoming) -> None:
     stated = call.request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if stated not in ("application/json", *_UNSTATED):
         raise Refused("request_invalid", "the Content-Type must be application/json")
@@ -141,12 +142,12 @@ def _completed(item: PartialEvaluation, defaults: PartialEvaluation) -> dict[str
     return {name: value for name, value in stated if value is not None}
 
 
-def _evaluate(call: Call, asked: Evaluation) -> Outcome:
+def _evaluate(call: Incoming, asked: Evaluation) -> Evaluated:
     service = call.service
     if (asked.action.name, asked.resource.type) != ("call", "tool"):
         service.metrics.refused("request_invalid")
         detail = 'Kernos decides the action "call" on a resource of type "tool"'
-        return Outcome(False, {"verdict": "deny", "reason": "request_invalid", "detail": detail})
+        return Evaluated(False, {"verdict": "deny", "reason": "request_invalid", "detail": detail})
     tool, args, context = asked.resource.id, asked.resource.properties or {}, asked.context or {}
     token = (asked.subject.properties or {}).get("remit_token", asked.subject.id)
     options = {name: context[name] for name in _OPTIONS if name in context}
@@ -157,5 +158,5 @@ def _evaluate(call: Call, asked: Evaluation) -> Outcome:
             service.kernel.consume(decision.capability, tool, args)
         except Refused as refusal:
             service.metrics.refused(refusal.reason)
-            return Outcome(False, told | {"verdict": "deny", "reason": refusal.reason, "detail": refusal.detail})
-    return Outcome(decision.allowed, told)
+            return Evaluated(False, told | {"verdict": "deny", "reason": refusal.reason, "detail": refusal.detail})
+    return Evaluated(decision.allowed, told)

@@ -13,7 +13,7 @@ from kernos.api import Decision, Ending, Receipt, Request
 from kernos.documents import to_json
 from kernos.errors import Refused
 from kernos.executors import invoke
-from kernos.gateway.http.endpoint import Call, Endpoints, Strict
+from kernos.gateway.http.endpoint import Endpoints, Incoming, Strict, schema_name
 from kernos.gateway.http.service import Service
 from kernos.gateway.http.wire import json_response, read_body, refusal_response
 
@@ -29,7 +29,8 @@ class Consumption(Strict):
     audience: str | None = None
 
 
-class Intent(msgspec.Struct):
+@schema_name("Intent")
+class Consumed(msgspec.Struct):
     """The effect may now happen, once, on exactly these arguments."""
 
     decision_id: str
@@ -82,7 +83,7 @@ async def decide(service: Service, scope: Scope, receive: Receive, send: Send) -
 
 
 @endpoints.add("POST", "/v1/tools/call", takes=Request, replies={200: Called, 403: Called, 422: Called}, threads=64)
-def call_tool(call: Call) -> Response:
+def call_tool(call: Incoming) -> Response:
     """Decide a call and carry it out. The status is 403 if it was refused or held, and 422 if the tool failed."""
     invocation = invoke(call.service.kernel, call.raw, since=call.arrived)
     call.service.metrics.decided(invocation.decision, None)
@@ -94,23 +95,23 @@ def call_tool(call: Call) -> Response:
 
 
 @endpoints.add("POST", "/v1/capabilities/consume")
-def consume(call: Call, body: Consumption) -> Intent:
+def consume(call: Incoming, body: Consumption) -> Consumed:
     """Use up a capability, just before the effect."""
     used = call.service.kernel.consume(body.capability, body.tool, body.args, audience=body.audience)
-    return Intent(
+    return Consumed(
         used.decision_id, used.tool, used.args, used.reach.scopes, used.reach.targets, used.run_id, used.writes
     )
 
 
 @endpoints.add("POST", "/v1/receipts", status=201)
-def complete(call: Call, body: Completion) -> Receipt:
+def complete(call: Incoming, body: Completion) -> Receipt:
     """Record how a consumed capability's effect ended."""
     kernel = call.service.kernel
     return kernel.complete(body.capability, body.result, outcome=body.outcome, error=body.error, rollback=body.rollback)
 
 
 @endpoints.add("GET", "/v1/receipts/{decision_id}", "operator")
-def receipt(call: Call, decision_id: str) -> Receipt:
+def receipt(call: Incoming, decision_id: str) -> Receipt:
     """What became of an allowed call."""
     if found := call.service.kernel.receipt(decision_id):
         return found

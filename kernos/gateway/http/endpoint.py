@@ -30,8 +30,18 @@ class Strict(msgspec.Struct, forbid_unknown_fields=True):
     """An unknown key may be a limit that the caller believes in, so it is refused."""
 
 
+def schema_name(name: str) -> Callable[[type[Shape]], type[Shape]]:
+    """The OpenAPI document's name for a shape, where that word means something else in the code."""
+
+    def rename(shape: type[Shape]) -> type[Shape]:
+        shape.__name__ = name
+        return shape
+
+    return rename
+
+
 @dataclass(repr=False)
-class Call:
+class Incoming:
     """A handler's first parameter. It may also take `body`, `query` and the parts of its path."""
 
     service: Service
@@ -75,7 +85,7 @@ class Endpoint:
     def route(self, service: Service) -> Route:
         types, limiter = self.types, CapacityLimiter(self.threads) if self.threads else None
 
-        def handle(call: Call) -> Response:
+        def handle(call: Incoming) -> Response:
             given = dict(call.request.path_params)
             if "body" in types:
                 given["body"] = shaped(parse_json(call.raw), types["body"])
@@ -88,7 +98,7 @@ class Endpoint:
             response: Response
             try:
                 person = await self._identify(service, request)
-                call = Call(
+                call = Incoming(
                     service, request, await read_body(request.receive) if self.method == "POST" else b"", person
                 )
                 if inspect.iscoroutinefunction(self.handler):

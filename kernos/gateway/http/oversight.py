@@ -7,7 +7,7 @@ import msgspec
 
 from kernos.api import ApprovalRequest
 from kernos.errors import Refused
-from kernos.gateway.http.endpoint import Call, Endpoints, Strict
+from kernos.gateway.http.endpoint import Endpoints, Incoming, Strict
 from kernos.gateway.http.inbox import Entry, Inbox
 
 endpoints = Endpoints()
@@ -54,7 +54,7 @@ class Events(msgspec.Struct):
 
 
 @endpoints.add("GET", "/v1/approvals", "person")
-def approvals(call: Call, query: ApprovalFilter) -> Approvals:
+def approvals(call: Incoming, query: ApprovalFilter) -> Approvals:
     """The requests that the caller may see, oldest first. While `next` is not null, pass it as `after`."""
     entries, after = _inbox(call).page(
         pending=query.state == "pending", run=query.run, after=query.after, limit=query.limit
@@ -63,25 +63,25 @@ def approvals(call: Call, query: ApprovalFilter) -> Approvals:
 
 
 @endpoints.add("GET", "/v1/approvals/{approval_id}", "person")
-def approval(call: Call, approval_id: str) -> Approval:
+def approval(call: Incoming, approval_id: str) -> Approval:
     """One request, with its exact arguments."""
     return _described(_inbox(call).open(approval_id))
 
 
 @endpoints.add("POST", "/v1/approvals/{approval_id}/approve", "person")
-def approve(call: Call, approval_id: str, body: Comment) -> ApprovalRequest:
+def approve(call: Incoming, approval_id: str, body: Comment) -> ApprovalRequest:
     """Give every approval that the caller can."""
     return _inbox(call).answer(approval_id, True, body.reason)
 
 
 @endpoints.add("POST", "/v1/approvals/{approval_id}/reject", "person")
-def reject(call: Call, approval_id: str, body: Comment) -> ApprovalRequest:
+def reject(call: Incoming, approval_id: str, body: Comment) -> ApprovalRequest:
     """Say no. That stands for as long as the remit does."""
     return _inbox(call).answer(approval_id, False, body.reason)
 
 
 @endpoints.add("GET", "/v1/runs/{run:path}/events", "operator")
-def events(call: Call, run: str, query: EventFilter) -> Events:
+def events(call: Incoming, run: str, query: EventFilter) -> Events:
     """A run's events, in order. While `next` is not null, pass it as `after`."""
     store, kinds = call.service.kernel.operations, [query.kind] if query.kind else []
     found = list(islice(store.events(run=run, reason=query.reason, kinds=kinds, after=query.after), query.limit + 1))
@@ -91,7 +91,7 @@ def events(call: Call, run: str, query: EventFilter) -> Events:
     return Events([event.document() for event in page], page[-1].seq if len(found) > len(page) else None)
 
 
-def _inbox(call: Call) -> Inbox:
+def _inbox(call: Incoming) -> Inbox:
     return Inbox(call.service.kernel, call.person)
 
 

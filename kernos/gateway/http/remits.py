@@ -9,7 +9,7 @@ from starlette.responses import Response
 from kernos.api import Usage
 from kernos.documents import from_json
 from kernos.errors import Refused
-from kernos.gateway.http.endpoint import Call, Endpoints, Strict
+from kernos.gateway.http.endpoint import Endpoints, Incoming, Strict
 from kernos.gateway.http.wire import Refusal, json_response
 from kernos.gateway.listening import bearer
 from kernos.network import direct_session
@@ -79,7 +79,7 @@ class Keys(Key):
 
 
 @endpoints.add("POST", "/v1/remits", "operator", status=201)
-def issue(call: Call, body: Root) -> Signed:
+def issue(call: Incoming, body: Root) -> Signed:
     """Issue a remit."""
     kernel = call.service.kernel
     if kernel.signing_key is None:
@@ -88,7 +88,7 @@ def issue(call: Call, body: Root) -> Signed:
 
 
 @endpoints.add("POST", "/v1/remits/derive", replies={201: Signed}, threads=16)
-def derive(call: Call, body: Child) -> Response:
+def derive(call: Incoming, body: Child) -> Response:
     """Derive a narrower remit. What is left out is inherited."""
     kernel, claims = call.service.kernel, msgspec.structs.asdict(body)
     parent = claims.pop("remit_token")
@@ -98,7 +98,7 @@ def derive(call: Call, body: Child) -> Response:
     return _forward(call)
 
 
-def _forward(call: Call) -> Response:
+def _forward(call: Incoming) -> Response:
     issuer = call.service.settings.issuer
     if issuer is None or FORWARDED in call.request.headers:
         raise Refused("not_an_issuer", "this gateway holds no signing key; service.issuer must name one that does")
@@ -115,7 +115,7 @@ def _forward(call: Call) -> Response:
 
 
 @endpoints.add("POST", "/v1/remits/revoke", "operator")
-def revoke(call: Call, body: Revocation) -> Revoked:
+def revoke(call: Incoming, body: Revocation) -> Revoked:
     """Revoke a remit with its descendants. It holds even for one that the store has not seen yet."""
     kernel = call.service.kernel
     if (body.rid is None) == (body.remit_token is None):
@@ -126,13 +126,13 @@ def revoke(call: Call, body: Revocation) -> Revoked:
 
 
 @endpoints.add("GET", "/v1/remits/{rid:path}/usage", "operator")
-def usage_by_rid(call: Call, rid: str) -> Usage:
+def usage_by_rid(call: Incoming, rid: str) -> Usage:
     """What a remit and its descendants have used."""
     return call.service.kernel.usage(rid)
 
 
 @endpoints.add("GET", "/v1/usage", "remit")
-def own_usage(call: Call) -> Usage:
+def own_usage(call: Incoming) -> Usage:
     """What the bearer's remit and its descendants have used."""
     kernel, token = call.service.kernel, bearer(call.request.headers)
     if not token:
@@ -143,13 +143,13 @@ def own_usage(call: Call) -> Usage:
 
 
 @endpoints.add("POST", "/v1/usage")
-def charge(call: Call, body: Charge) -> Usage:
+def charge(call: Incoming, body: Charge) -> Usage:
     """Report model usage, against a remit and, as far as its own ceilings go, every ancestor."""
     return call.service.kernel.charge(body.remit_token, tokens=body.tokens, usd=body.usd, trusted=False)
 
 
 @endpoints.add("GET", "/v1/keys")
-def keys(call: Call) -> Keys:
+def keys(call: Incoming) -> Keys:
     """The public keys that verify remits."""
     kernel = call.service.kernel
     own = [kernel.signing_key.public] if kernel.signing_key else []

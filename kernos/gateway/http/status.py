@@ -4,7 +4,7 @@ import msgspec
 from anyio import to_thread
 from starlette.responses import Response
 
-from kernos.gateway.http.endpoint import Call, Endpoints
+from kernos.gateway.http.endpoint import Endpoints, Incoming
 from kernos.gateway.http.wire import PRIVATE, json_response
 
 endpoints = Endpoints()
@@ -19,7 +19,7 @@ class Readiness(msgspec.Struct):
 
 
 @endpoints.add("GET", "/v1/health", replies={200: Readiness, 503: Readiness})
-async def health(call: Call) -> Response:
+async def health(call: Incoming) -> Response:
     """Whether the engine, bundle, store and keys are ready."""
     found = await call.service.health.findings()
     return json_response(
@@ -28,7 +28,7 @@ async def health(call: Call) -> Response:
 
 
 @endpoints.add("GET", "/v1/metrics", replies={200: bytes})
-async def metrics(call: Call) -> Response:
+async def metrics(call: Incoming) -> Response:
     """Prometheus metrics, summed over the workers."""
     text = await to_thread.run_sync(call.service.metrics.exposition, await call.service.health.findings())
     return Response(text, headers=PRIVATE, media_type="text/plain; version=0.0.4")

@@ -108,9 +108,10 @@ def input_schema() -> dict[str, Any]:
     del schema["properties"]["core"]
     schema["required"].remove("core")
     models = schema["$defs"]
-    schema["$defs"] = {name: models[name] for name in ("Ancestor", "Call", "Claims", "Requester", "Spend", "TreeUsage")}
+    readable = ("Ancestor", "ProposedCall", "Claims", "Requester", "Spend", "TreeUsage")
+    schema["$defs"] = {name: models[name] for name in readable}
     for model in schema["$defs"].values():
-        if model["title"] not in ("Call", "TreeUsage"):
+        if model["title"] not in ("ProposedCall", "TreeUsage"):
             _as_sent(model)
     return schema
 

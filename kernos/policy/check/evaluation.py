@@ -27,7 +27,7 @@ from kernos.policy.check.values import (
 )
 from kernos.policy.input import ToolShape
 
-Outcome = tuple[Value, Trace]
+Traced = tuple[Value, Trace]
 
 
 class Evaluation:
@@ -39,9 +39,9 @@ class Evaluation:
         self.notes = notes
         self._book = book
         self._data = data
-        self._known: dict[Any, Outcome] = {}
+        self._known: dict[Any, Traced] = {}
 
-    def definition(self, rule: Rule, operands: Sequence[Value] = ()) -> list[Outcome]:
+    def definition(self, rule: Rule, operands: Sequence[Value] = ()) -> list[Traced]:
         """The value and the body of each branch that can hold."""
         outcomes = []
         for branch in rule.branches:
@@ -100,7 +100,7 @@ class Evaluation:
         trace.include(needed)
         return value
 
-    def _evaluate(self, rules: list[Rule], operands: Sequence[Value], whole: Trace) -> Outcome:
+    def _evaluate(self, rules: list[Rule], operands: Sequence[Value], whole: Trace) -> Traced:
         defaults = [rule for rule in rules if rule.branches[0].get("default")]
         outcomes = [outcome for rule in rules if rule not in defaults for outcome in self.definition(rule, operands)]
         if not any(trace.truth for _, trace in outcomes):
@@ -111,7 +111,7 @@ class Evaluation:
         return _single(outcomes, whole), whole
 
 
-def _collection(outcomes: list[Outcome], is_set: bool, whole: Trace) -> Value:
+def _collection(outcomes: list[Traced], is_set: bool, whole: Trace) -> Value:
     for _, trace in outcomes:
         whole.doubts += trace.unsettled(trace.doubts)
         whole.opaque |= trace.opaque
@@ -122,7 +122,7 @@ def _collection(outcomes: list[Outcome], is_set: bool, whole: Trace) -> Value:
     return Value(of_type("set"), element=one_of([value for value, _ in outcomes]))
 
 
-def _single(outcomes: list[Outcome], whole: Trace) -> Value:
+def _single(outcomes: list[Traced], whole: Trace) -> Value:
     if not outcomes:
         whole.require(False)
         return UNKNOWN

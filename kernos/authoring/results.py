@@ -3,7 +3,7 @@
 import msgspec
 
 
-class Outcome(msgspec.Struct, frozen=True):
+class TestResult(msgspec.Struct, frozen=True):
     file: str
     line: int
     name: str
