@@ -4,13 +4,13 @@ import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from time import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakSet
 
 from kernos.deadline import about_to_block
 from kernos.engine.evaluator import Evaluator
 from kernos.engine.interface import Engine
-from kernos.errors import ConfigError, Refused
+from kernos.errors import ConfigError
 from kernos.forks import watch_forks
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.input import ToolShape
@@ -20,6 +20,7 @@ from kernos.policy.settings import PolicySettings, RemoteOpa
 from kernos.policy.sources import CORE
 
 if TYPE_CHECKING:
+    from kernos.engine.remote import RemoteEngine
     from kernos.policy.bundle.subscription import Subscription
 
 
@@ -28,8 +29,7 @@ def start_engine(bundle: Bundle, kind: str = "sidecar", deadline: float = 5.0) -
     if kind == "wasm":
         from kernos.engine.wasm import WasmEngine
 
-        engine: Engine = WasmEngine(bundle, deadline)
-        return engine
+        return WasmEngine(bundle, deadline)
     from kernos.engine.sidecar import SidecarEngine
 
     return SidecarEngine(bundle, deadline)
@@ -115,24 +115,12 @@ class ActivePolicy:
         engine, bundle, now = self.engine, self.bundle, time()
         status: dict[str, Any] = {"refused": None, "unreachable": None}
         if bundle is None:
-            return {"engine": "remote", "bundle": None, **status, **self._remote_status(engine)}
+            return {"engine": "remote", "bundle": None, **status, **cast("RemoteEngine", engine).status()}
         summary = {**bundle.summary(now), "signed": self._subscription is not None, "age": None}
         if self._subscription:
             summary["age"] = max(0.0, now - (bundle.built_at or self._subscription.accepted_at))
             status = {"refused": self._subscription.refused, "unreachable": self._subscription.unreachable}
         return {"engine": self._settings.engine, "revision": bundle.revision, "bundle": summary, **status}
-
-    @staticmethod
-    def _remote_status(engine: Engine) -> dict[str, Any]:
-        from kernos.engine.remote import RemoteEngine
-
-        assert isinstance(engine, RemoteEngine)
-        try:
-            revision = engine.check()
-        except Refused as refusal:
-            return {"revision": None, "healthy": False, "unreachable": {"at": time(), "why": str(refusal)}}
-        why = engine.failed_update()
-        return {"revision": revision, "healthy": engine.healthy(), "refused": why and {"at": time(), "why": why}}
 
     def after_fork(self) -> None:
         self._changing = threading.RLock()

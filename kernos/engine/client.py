@@ -23,27 +23,6 @@ if TYPE_CHECKING:
 POOL_SIZE = 64
 
 
-class Server(ABC):
-    """One OPA server, as far as connections need to know it."""
-
-    forms: dict[Entry, bytes]
-    tls: "ssl.SSLContext | None" = None
-    hostname: str | None = None
-    attempts = 2
-    """A kept-alive connection may have gone stale. Rules are pure, so asking again is harmless."""
-
-    @abstractmethod
-    def connect(self, ends: float) -> socket.socket:
-        """A new connection, before TLS, by the monotonic time `ends`."""
-
-    @abstractmethod
-    def missed_deadline(self) -> None:
-        """Hear, without blocking, that a request timed out."""
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-
 def time_left(ends: float) -> float:
     left = ends - monotonic()
     if left <= 0:
@@ -76,23 +55,55 @@ class Connection:
             self.socket.settimeout(self._timeout)
 
 
-class _Pool:
-    """All that an engine must let go of. It does not refer to the engine, whose end can therefore close it."""
+class Server(ABC):
+    """One OPA server and the connections to it. It does not refer to the engine, whose end can therefore close it."""
 
-    def __init__(self, server: Server) -> None:
-        self.server = server
+    tls: "ssl.SSLContext | None" = None
+    hostname: str | None = None
+    attempts = 2
+    """A kept-alive connection may have gone stale. Rules are pure, so asking again is harmless."""
+
+    def __init__(self, forms: dict[Entry, bytes]) -> None:
+        self.forms = forms
         self.idle: deque[Connection] = deque()
         self.closed = False
         watch_forks(self)
 
+    @abstractmethod
+    def connect(self, ends: float) -> socket.socket:
+        """A new connection, before TLS, by the monotonic time `ends`."""
+
+    @abstractmethod
+    def missed_deadline(self) -> None:
+        """Hear, without blocking, that a request timed out."""
+
     def open(self, ends: float) -> Connection:
-        server = self.server
-        connected = server.connect(ends)
-        if server.tls:
+        if self.closed:
+            raise Refused("policy_unavailable", "the engine is closed")
+        connected = self.connect(ends)
+        if self.tls:
             with connected as plain:
                 plain.settimeout(time_left(ends))
-                connected = server.tls.wrap_socket(plain, server_hostname=server.hostname)
+                connected = self.tls.wrap_socket(plain, server_hostname=self.hostname)
         return Connection(connected)
+
+    def exchange(self, request: bytes, ends: float, *, reuse: bool) -> tuple[int, bytes]:
+        try:
+            connection = self.idle.pop() if reuse else None
+        except IndexError:
+            connection = None
+        connection = connection or self.open(ends)
+        try:
+            reply = connection.exchange(request, ends)
+        except BaseException:
+            # This cancels the evaluation, and a late reply can never be taken for the next request's.
+            connection.socket.close()
+            raise
+        if self.closed or len(self.idle) >= POOL_SIZE:
+            connection.socket.close()
+        else:
+            self.idle.append(connection)
+        return reply
 
     def drop_idle(self) -> None:
         with suppress(IndexError):
@@ -105,62 +116,32 @@ class _Pool:
     def close(self) -> None:
         self.closed = True
         self.drop_idle()
-        self.server.close()
 
 
 class ServerEngine(Engine):
     """An engine behind OPA's Data API. It closes itself once nothing refers to it."""
 
     def __init__(self, server: Server, patience: float) -> None:
-        self._pool = _Pool(server)
-        self._forms = server.forms
+        self._server = server
         self._deadline = patience
-        self._finalize = weakref.finalize(self, self._pool.close)
+        self._finalize = weakref.finalize(self, server.close)
         # At exit other threads and handlers may still be deciding; the system frees everything right after.
         self._finalize.atexit = False
 
     def ask(self, entry: Entry, document: bytes) -> Answer:
-        ends = deadline.ends(self._deadline)
-        request = self._forms[entry] % (len(document) + ENVELOPE, document)
-        pool = self._pool
-        attempt = 1
-        while True:
+        server, ends = self._server, deadline.ends(self._deadline)
+        request = server.forms[entry] % (len(document) + ENVELOPE, document)
+        for attempt in range(server.attempts):
+            if attempt:
+                server.drop_idle()
             try:
-                status, body = self._exchange(pool, request, ends, attempt)
+                return read_answer(*server.exchange(request, ends, reuse=not attempt))
+            except TimeoutError:
+                server.missed_deadline()
+                raise Refused("policy_unavailable", f"OPA did not answer within {self._deadline:g} s") from None
             except OSError as error:
-                self._give_up_unless_retrying(error, attempt)
-                pool.drop_idle()
-                attempt += 1
-            else:
-                return read_answer(status, body)
-
-    def _exchange(self, pool: _Pool, request: bytes, ends: float, attempt: int) -> tuple[int, bytes]:
-        try:
-            connection = pool.idle.pop() if attempt == 1 else None
-        except IndexError:
-            connection = None
-        if connection is None:
-            if pool.closed:
-                raise Refused("policy_unavailable", "the engine is closed")
-            connection = pool.open(ends)
-        try:
-            reply = connection.exchange(request, ends)
-        except BaseException:
-            # This cancels the evaluation, and a late reply can never be taken for the next request's.
-            connection.socket.close()
-            raise
-        if pool.closed or len(pool.idle) >= POOL_SIZE:
-            connection.socket.close()
-        else:
-            pool.idle.append(connection)
-        return reply
-
-    def _give_up_unless_retrying(self, error: OSError, attempt: int) -> None:
-        if isinstance(error, TimeoutError):
-            self._pool.server.missed_deadline()
-            raise Refused("policy_unavailable", f"OPA did not answer within {self._deadline:g} s") from None
-        if attempt >= self._pool.server.attempts:
-            raise Refused("policy_unavailable", f"OPA cannot be reached: {error.strerror or error}") from None
+                cause = error.strerror or str(error)
+        raise Refused("policy_unavailable", f"OPA cannot be reached: {cause}")
 
     def check(self) -> str:
         now = int(time())

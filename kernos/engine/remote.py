@@ -2,12 +2,14 @@
 
 import socket
 from functools import partial
+from time import time
 from typing import Any
 from urllib.parse import urlsplit
 
 from kernos.deadline import in_thread
 from kernos.engine.client import Server, ServerEngine, time_left
 from kernos.engine.wire import request_forms
+from kernos.errors import Refused
 from kernos.policy.settings import RemoteOpa
 
 
@@ -17,7 +19,7 @@ class _Remote(Server):
         self.hostname = url.hostname
         self.port = url.port or (443 if url.scheme == "https" else 80)
         headers = {"Content-Type": "application/json", **settings.headers()}
-        self.forms = request_forms(url.netloc, url.path.rstrip("/"), headers)
+        super().__init__(request_forms(url.netloc, url.path.rstrip("/"), headers))
         if url.scheme == "https":
             from kernos.policy.web import tls_context
 
@@ -53,9 +55,6 @@ class _Remote(Server):
     def missed_deadline(self) -> None:
         """Looking after this server is the team's job."""
 
-    def close(self) -> None:
-        """Nothing is held but connections."""
-
 
 class RemoteEngine(ServerEngine):
     """Its bundle can change at any moment, so `reads` stays unknown. It may be down when Kernos starts."""
@@ -63,6 +62,14 @@ class RemoteEngine(ServerEngine):
     def __init__(self, settings: RemoteOpa, deadline: float) -> None:
         super().__init__(_Remote(settings), deadline)
         self._settings = settings
+
+    def status(self) -> dict[str, Any]:
+        try:
+            revision = self.check()
+        except Refused as refusal:
+            return {"revision": None, "healthy": False, "unreachable": {"at": time(), "why": str(refusal)}}
+        why = self.failed_update()
+        return {"revision": revision, "healthy": self.healthy(), "refused": why and {"at": time(), "why": why}}
 
     def healthy(self) -> bool:
         with self._client() as client:

@@ -12,7 +12,6 @@ from kernos.engine.client import Connection, Server, ServerEngine, time_left
 from kernos.engine.process import OpaProcess, socket_home
 from kernos.engine.wire import request_forms
 from kernos.errors import ConfigError, Refused
-from kernos.forks import watch_forks
 from kernos.policy.bundle.archive import pack
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.program import find_opa
@@ -31,15 +30,14 @@ class _Sidecar(Server):
     """A dying process can still accept the second connection."""
 
     def __init__(self, program: Path, home: Path, bundle: Bundle) -> None:
-        self.forms = request_forms("opa", "", {})
+        super().__init__(request_forms("opa", "", {}))
         self._program, self._home, self._bundle = program, home, bundle
         self._archive = b""
-        self._closed = False
         self.after_fork()
-        watch_forks(self)
 
     def after_fork(self) -> None:
         """A child starts its own OPA when it first asks, since the parent's ends with the parent."""
+        super().after_fork()
         self.process: OpaProcess | None = None
         self._changing = threading.RLock()
         self._examining = threading.Lock()
@@ -62,7 +60,7 @@ class _Sidecar(Server):
 
     def _running(self) -> OpaProcess:
         with self._changing:
-            if self._closed:
+            if self.closed:
                 raise Refused("policy_unavailable", "the engine is closed")
             if self.process is None and monotonic() >= self._paused_until:
                 try:
@@ -112,8 +110,8 @@ class _Sidecar(Server):
             self._examining.release()
 
     def close(self) -> None:
+        super().close()
         with self._changing:
-            self._closed = True
             if self.process:
                 self._discard(self.process)
 
@@ -140,7 +138,7 @@ class SidecarEngine(StandbySidecar):
     def __init__(self, bundle: Bundle, deadline: float) -> None:
         super().__init__(bundle, deadline)
         try:
-            self._pool.idle.append(self._pool.open(monotonic() + _START_LIMIT))
+            self._sidecar.idle.append(self._sidecar.open(monotonic() + _START_LIMIT))
         except Refused as refusal:
             self.close()
             raise ConfigError(refusal.detail) from None

@@ -121,7 +121,7 @@ def test_a_death_fails_no_decision(engine):
 def test_a_cleaner_of_temporary_files_fails_no_decision(engine):
     old = engine.process
     shutil.rmtree(old.folder)
-    engine._pool.drop_idle()
+    engine._server.drop_idle()
     assert ask(engine, call()).verdict == "allow"
     assert not running(old.pid)
 
