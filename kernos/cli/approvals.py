@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kernos.cli.shell import config_option, emit, fields, json_option, table, when
+import kernos
+from kernos.cli.shell import common_options, emit, fields, run_option, table, when
 from kernos.cli.store import opened_store
 
 if TYPE_CHECKING:
@@ -20,9 +21,8 @@ def command() -> None:
 
 @command.command("list")
 @click.option("--all", "everything", is_flag=True, help="Also those that are no longer pending.")
-@click.option("--run", help="Only this run.")
-@config_option
-@json_option
+@run_option
+@common_options
 def list_requests(everything: bool, run: str | None, config: Path, as_json: bool) -> None:
     """List pending requests, oldest first."""
     from kernos.store import approvals
@@ -41,8 +41,7 @@ def list_requests(everything: bool, run: str | None, config: Path, as_json: bool
 
 @command.command()
 @click.argument("approval_id")
-@config_option
-@json_option
+@common_options
 def show(approval_id: str, config: Path, as_json: bool) -> None:
     """Show a request with its exact arguments."""
     from kernos.approvals import answers
@@ -57,12 +56,9 @@ def _answering(name: str, summary: str) -> None:
     @click.option("--as", "actor", required=True, help="The approver's id.")
     @click.option("--role", "roles", multiple=True, help="A role that they hold. Repeatable.")
     @click.option("--reason", required=True, help="Why, for the receipt.")
-    @config_option
-    @json_option
+    @common_options
     def answer(approval_id: str, actor: str, roles: tuple[str, ...], reason: str, config: Path, as_json: bool) -> None:
-        from kernos.kernel import Kernel
-
-        with Kernel.from_config(config) as kernel:
+        with kernos.Kernel.from_config(config) as kernel:
             reply = kernel.approve if name == "approve" else kernel.reject
             _print(reply(approval_id, actor={"id": actor, "roles": roles}, reason=reason), as_json)
 

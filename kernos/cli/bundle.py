@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from kernos.cli.shell import config_option, emit, fields, json_option, say, when
+from kernos.cli.shell import PATH, common_options, emit, fields, json_option, say, when
 from kernos.errors import ConfigError, KernosError
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -45,8 +45,7 @@ def keygen(name: str, as_json: bool) -> None:
 @click.option("--output", "-o", type=_FILE, help=f"Default: {_PUBLISHED}/NAME.tar.gz.")
 @_version
 @_after
-@config_option
-@json_option
+@common_options
 def build(
     definition: Path,
     key: Path,
@@ -147,7 +146,7 @@ def inspect(archive: str, as_json: bool) -> None:
 
 
 @command.command()
-@click.argument("place", type=click.Path(path_type=Path), default=_PUBLISHED)
+@click.argument("place", type=PATH, default=_PUBLISHED)
 @click.option("--host", default="127.0.0.1", show_default=True)
 @click.option("--port", type=click.IntRange(0, 65535), default=8282, show_default=True, help="0 takes a free one.")
 @json_option

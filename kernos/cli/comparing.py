@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, TextIO, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
 import click
 
 from kernos.cli.decide import request_lines
-from kernos.cli.shell import DURATION, config_option, emit, json_option, say, shown
+from kernos.cli.shell import DURATION, PATH, common_options, emit, say, shown
 from kernos.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -25,24 +25,23 @@ def _ago(_context: click.Context, _option: click.Parameter, seconds: float | Non
     return None if seconds is None else time.time() - seconds
 
 
-_PATH = click.Path(path_type=Path)
+policy_argument = click.argument("named", metavar="[POLICY]...", type=PATH, nargs=-1)
 _since = click.option("--since", type=DURATION, callback=_ago, help="Only what is this recent, such as 7d.")
 _examples = click.option("--examples", type=click.IntRange(0), default=3, show_default=True, help="For each group.")
 
 
 @click.command()
-@click.argument("named", metavar="[POLICY]...", type=_PATH, nargs=-1)
+@policy_argument
 @click.option(
     "--corpus", type=click.File("rb"), help="JSON Lines of exported events or requests, in place of the store."
 )
-@click.option("--base", type=_PATH, multiple=True, help="Compare with this policy. Default: the record, if any.")
+@click.option("--base", type=PATH, multiple=True, help="Compare with this policy. Default: the record, if any.")
 @click.option("--run", help="Only this run's decisions.")
 @_since
 @_examples
 @click.option("--flips", type=click.File("x", "utf-8"), help="Write every flip to this new file, as JSON Lines.")
 @click.option("--strict", is_flag=True, help="Also fail if a record cannot be replayed faithfully.")
-@config_option
-@json_option
+@common_options
 def diff(
     named: tuple[Path, ...],
     corpus: BinaryIO | None,
@@ -93,8 +92,7 @@ def diff(
 @click.option("--all", "every", is_flag=True, help="Every candidate there has been. Default: the latest.")
 @_since
 @_examples
-@config_option
-@json_option
+@common_options
 def shadow(every: bool, since: float | None, examples: int, config: Path, as_json: bool) -> None:
     """Show where the `shadow` policy differed from the enforced one. Exits 1 if it was looser, or did not load."""
     from kernos.authoring.cases import existing_store
@@ -115,24 +113,9 @@ def shadow(every: bool, since: float | None, examples: int, config: Path, as_jso
 
 
 def _read(file: BinaryIO, corpus: "Corpus") -> Iterator["Case | Unasked"]:
-    lines = _Counted(file)
-    for line in request_lines(cast(BinaryIO, lines)):
-        if case := corpus.read(f"line {lines.number}", line):
+    for number, line in request_lines(file):
+        if case := corpus.read(f"line {number}", line):
             yield case
-
-
-class _Counted:
-    """A file that knows which line was read last, blank ones included."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._ended = file, True
-        self.isatty, self.number = file.isatty, 0
-
-    def readline(self, limit: int) -> bytes:
-        part = self._file.readline(limit)
-        self.number += bool(part) and self._ended
-        self._ended = part.endswith(b"\n")
-        return part
 
 
 def _progress() -> Callable[[int], None]:

@@ -7,49 +7,49 @@ from typing import BinaryIO
 
 import click
 
-from kernos.cli.shell import config_option, emit, json_option, say, table
+import kernos
+from kernos.cli.shell import common_options, emit, say, table
 from kernos.errors import ConfigError
 
 requests_argument = click.argument("requests", type=click.File("rb"), default="-")
 
 
-def request_lines(file: BinaryIO) -> Iterator[bytes]:
-    """Each line that is not blank. One over the size limit is cut just past it, and so refused without being held."""
+def request_lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
+    """Each line that is not blank, with its number.
+
+    One over the size limit is cut just past it, and so refused without being held.
+    """
     from kernos.decision.request import MAX_REQUEST
 
     if file.isatty():
         say('Reading one request a line: {"remit_token": …, "tool": …, "args": {…}}. Ctrl-D ends.', err=True)
-    for number, line in enumerate(iter(lambda: file.readline(MAX_REQUEST + 3), b"")):
-        if number == 0 and line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    for number, line in enumerate(iter(lambda: file.readline(MAX_REQUEST + 3), b""), 1):
+        if number == 1 and line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise ConfigError("the requests are saved as UTF-16; save them as UTF-8")
         rest = line
         while rest and not rest.endswith(b"\n"):
             rest = file.readline(MAX_REQUEST)
         if line.removeprefix(codecs.BOM_UTF8).strip():
-            yield line.rstrip(b"\r\n")
+            yield number, line.rstrip(b"\r\n")
 
 
 @click.command("decide")
 @requests_argument
-@config_option
-@json_option
+@common_options
 def command(requests: BinaryIO, config: Path, as_json: bool) -> None:
     """Decide the requests in a JSON Lines file, or on standard input, in order.
 
     Exits 0 if all were allowed, 1 if not, and 2 for a wrong call or configuration.
     """
-    from kernos.api import Decision
-    from kernos.kernel import Kernel
-
     verdicts = set()
 
-    def decisions(kernel: Kernel) -> Iterator[Decision]:
-        for line in request_lines(requests):
+    def decisions(kernel: kernos.Kernel) -> Iterator[kernos.Decision]:
+        for _, line in request_lines(requests):
             decision = kernel.decide_request(line)
             verdicts.add(decision.verdict)
             yield decision
 
-    with Kernel.from_config(config) as kernel:
+    with kernos.Kernel.from_config(config) as kernel:
         if as_json:
             for decision in decisions(kernel):
                 emit(decision)

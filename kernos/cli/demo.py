@@ -4,16 +4,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
+import kernos
 from kernos.cli.init import lay_out
 from kernos.cli.shell import emit, json_option, painted, say
 from kernos.errors import Refused
-
-if TYPE_CHECKING:
-    from kernos.kernel import Kernel
 
 
 class Step(NamedTuple):
@@ -27,12 +25,10 @@ class Step(NamedTuple):
 @json_option
 def command(as_json: bool) -> None:
     """Watch an agent be allowed, refused, held for approval, and delegate."""
-    from kernos.kernel import Kernel
-
     with TemporaryDirectory() as scratch:
         top = Path(scratch).resolve()
         lay_out(top / "kernos")
-        with Kernel.from_config(top / "kernos/kernos.yaml") as kernel:
+        with kernos.Kernel.from_config(top / "kernos/kernos.yaml") as kernel:
             for step in _Morning(kernel, top).steps():
                 if isinstance(step, Step):
                     emit(step._asdict()) if as_json else _print(step)
@@ -49,7 +45,7 @@ def _print(step: Step) -> None:
 
 
 class _Morning:
-    def __init__(self, kernel: "Kernel", top: Path) -> None:
+    def __init__(self, kernel: "kernos.Kernel", top: Path) -> None:
         self._kernel, self._top = kernel, top
         self._token = kernel.issue(
             tools=["ledger.*", "http.get", "fs.read", "payments.issue"],

@@ -8,19 +8,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kernos.cli.shell import config_option, emit, json_option, table
+import kernos
+from kernos.cli.shell import common_options, emit, table
 from kernos.errors import KernosError
 
 if TYPE_CHECKING:
     from kernos.config import Config
-    from kernos.kernel import Kernel
 
 Check = tuple[str, bool, str]
 
 
 @click.command("doctor")
-@config_option
-@json_option
+@common_options
 def command(config: Path, as_json: bool) -> None:
     """Check everything that a decision depends on. Exits 1 if anything fails."""
     from kernos.config import load
@@ -35,8 +34,6 @@ def command(config: Path, as_json: bool) -> None:
 
 
 def _examine(config: "Config") -> Iterator[Check]:
-    from kernos.kernel import Kernel
-
     yield "configuration", True, f"{config.file}, with {len(config.tools)} tools"
     yield (keys := _attempt("keys", partial(_keys, config)))
     yield _attempt("store", partial(_store, config))
@@ -45,7 +42,7 @@ def _examine(config: "Config") -> Iterator[Check]:
     if not keys[1]:
         return
     try:
-        kernel = Kernel(config)
+        kernel = kernos.Kernel(config)
     except KernosError as error:
         yield "policy", False, str(error)
         return
@@ -93,7 +90,7 @@ def _opa() -> str:
     return f"{find_opa()}, {run_opa('version').stdout.decode().splitlines()[0].lower()}"
 
 
-def _policy(kernel: "Kernel") -> Iterator[Check]:
+def _policy(kernel: "kernos.Kernel") -> Iterator[Check]:
     status, bundle = kernel.policy.status(), kernel.policy.bundle
     if bundle:
         always = ", ".join(dict.fromkeys([*kernel.config.always, *bundle.reads.always])) or "none"

@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kernos.cli.shell import DURATION, config_option, emit, fields, json_option, say, table
+from kernos.cli.shell import DURATION, PATH, common_options, emit, fields, run_option, say, table
 from kernos.cli.store import opened_store
 from kernos.errors import ConfigError, KernosError
 
 if TYPE_CHECKING:
     from kernos.store.checkpoint import Checkpoint
-
-run_option = click.option("--run", help="Only this run.")
 
 
 @click.group("events", invoke_without_command=True)
@@ -23,8 +21,7 @@ run_option = click.option("--run", help="Only this run.")
 @click.option("--kind", "kinds", multiple=True, help="Only this kind, such as tool.refused.")
 @click.option("--since", type=DURATION, help="Only this recent, such as 2h.")
 @click.option("--last", type=click.IntRange(1, 10**9), help="Only so many of the newest.")
-@config_option
-@json_option
+@common_options
 @click.pass_context
 def command(
     ctx: click.Context,
@@ -58,8 +55,7 @@ def command(
 
 @command.command()
 @click.argument("event_id")
-@config_option
-@json_option
+@common_options
 def show(event_id: str, config: Path, as_json: bool) -> None:
     """Tell one decision's story: what was tried, who allowed it and why, and how it ended."""
     from kernos.effects.stories import History
@@ -75,9 +71,8 @@ def show(event_id: str, config: Path, as_json: bool) -> None:
 
 @command.command()
 @run_option
-@click.option("--checkpoint", type=click.Path(path_type=Path), help="A file from `kernos events checkpoint`.")
-@config_option
-@json_option
+@click.option("--checkpoint", type=PATH, help="A file from `kernos events checkpoint`.")
+@common_options
 def verify(run: str | None, checkpoint: Path | None, config: Path, as_json: bool) -> None:
     """Find edited or removed events and, against a checkpoint, a cut tail. Exits 1 on a fault."""
     from kernos.remit.keyring import Keyring
@@ -98,8 +93,7 @@ def verify(run: str | None, checkpoint: Path | None, config: Path, as_json: bool
 
 
 @command.command()
-@config_option
-@json_option
+@common_options
 def checkpoint(config: Path, as_json: bool) -> None:
     """Print a signed checkpoint, which is JSON. Keep it where the store's writers cannot reach."""
     from kernos.remit.keys import PrivateKey

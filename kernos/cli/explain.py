@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kernos.cli.shell import config_option, emit, fields, json_option, say, shown
+from kernos.cli.shell import common_options, emit, fields, say, shown
 from kernos.cli.suggest import policy_option
 from kernos.errors import ConfigError
 
@@ -22,8 +22,7 @@ _COLOURS = {"passed": "green", "approved": "green", "failed": "red", "needs appr
 @click.command("explain")
 @click.argument("call", metavar="DECISION_ID|REQUEST|FILE", default="-")
 @policy_option
-@config_option
-@json_option
+@common_options
 def command(call: str, named: tuple[Path, ...], config: Path, as_json: bool) -> None:
     """Say how each step of a decision went, and the smallest change to the remit that would admit the call.
 

@@ -5,25 +5,24 @@ from typing import BinaryIO
 
 import click
 
+import kernos
 from kernos.cli.decide import request_lines, requests_argument
-from kernos.cli.shell import config_option, emit, fields, json_option, say
+from kernos.cli.shell import common_options, emit, fields, say
 
 
 @click.command("invoke")
 @requests_argument
-@config_option
-@json_option
+@common_options
 def command(requests: BinaryIO, config: Path, as_json: bool) -> None:
     """Decide the requests in a JSON Lines file, or on standard input, and carry out those that are allowed.
 
     Exits 0 if all were carried out, 1 if not, and 2 for a wrong call or configuration.
     """
     from kernos.executors import invoke
-    from kernos.kernel import Kernel
 
     succeeded = True
-    with Kernel.from_config(config) as kernel:
-        for number, line in enumerate(request_lines(requests)):
+    with kernos.Kernel.from_config(config) as kernel:
+        for number, (_, line) in enumerate(request_lines(requests)):
             invocation = invoke(kernel, line)
             succeeded &= invocation.succeeded
             if as_json:

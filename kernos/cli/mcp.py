@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
-from kernos.cli.shell import config_option, emit, json_option
+import kernos
+from kernos.cli.shell import PATH, config_option, emit, json_option
 from kernos.errors import missing_extra
 
 T = TypeVar("T")
@@ -61,7 +62,6 @@ def command(config: Path, server: tuple[str, ...], **options: Any) -> None:
     from kernos.gateway.mcp.catalogue import Catalogue
     from kernos.gateway.mcp.link import connect, passed_environment
     from kernos.gateway.mcp.proxy import Proxy
-    from kernos.kernel import Kernel
 
     environment = passed_environment(options["env"])
     if options["listen"]:
@@ -83,7 +83,7 @@ def command(config: Path, server: tuple[str, ...], **options: Any) -> None:
             proxy = Proxy(gate, catalogue, link, options["wait"], options["run_id"], options["unattended"])
             await serve(proxy)
 
-    with Kernel.from_config(config) as kernel:
+    with kernos.Kernel.from_config(config) as kernel:
         _run(stand_between(Gate(kernel, options["audit_only"])))
 
 
@@ -92,9 +92,7 @@ def command(config: Path, server: tuple[str, ...], **options: Any) -> None:
     "--preset", metavar="NAME", help="filesystem, git, fetch, sqlite or none.  [default: by the server's name]"
 )
 @click.option("--connector", help="The first part of each tool id.  [default: the preset's, else the server's name]")
-@click.option(
-    "--root", type=click.Path(path_type=Path), help="Where relative paths start; without it they are refused."
-)
+@click.option("--root", type=PATH, help="Where relative paths start; without it they are refused.")
 @_env_option
 @json_option
 @click.argument("server", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")

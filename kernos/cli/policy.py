@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kernos.cli.comparing import diff, shadow
-from kernos.cli.shell import config_option, emit, fields, json_option, say, shown, table
+from kernos.cli.comparing import diff, policy_argument, shadow
+from kernos.cli.shell import common_options, emit, fields, json_option, say, shown, table
 from kernos.errors import ConfigError, KernosError
 
 if TYPE_CHECKING:
     from kernos.authoring.subject import Subject
     from kernos.engine.wasm.build import SidecarUse
 
-_named = click.argument("named", metavar="[POLICY]...", type=click.Path(path_type=Path), nargs=-1)
 _watch = click.option("--watch", is_flag=True, help="Run again whenever a file is saved.")
 
 
@@ -31,8 +30,7 @@ def command() -> None:
 @command.command()
 @click.argument("name")
 @click.option("--folder", type=click.Path(file_okay=False, path_type=Path), help="Default: the first of `policies`.")
-@config_option
-@json_option
+@common_options
 def new(name: str, folder: Path | None, config: Path, as_json: bool) -> None:
     """Write a policy and its test."""
     from kernos.authoring.scaffold import write_policy
@@ -56,21 +54,19 @@ def new(name: str, folder: Path | None, config: Path, as_json: bool) -> None:
 
 
 @command.command()
-@_named
+@policy_argument
 @_watch
-@config_option
-@json_option
+@common_options
 def check(named: tuple[Path, ...], watch: bool, config: Path, as_json: bool) -> None:
     """Find the faults that would let a rule be skipped, and list when each policy applies. Exits 1 on findings."""
     _run(lambda subject: _check(subject, as_json), named, config, watch, as_json)
 
 
 @command.command()
-@_named
+@policy_argument
 @click.option("--min-coverage", type=click.FloatRange(0, 100), default=0, help="Fail below this percentage of lines.")
 @_watch
-@config_option
-@json_option
+@common_options
 def test(named: tuple[Path, ...], min_coverage: float, watch: bool, config: Path, as_json: bool) -> None:
     """Run the *_test.rego tests and the *_test.yaml scenarios. Exits 1 if any fails, or if there is none."""
     _run(lambda subject: _test(subject, min_coverage, as_json), named, config, watch, as_json)

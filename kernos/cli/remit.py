@@ -9,15 +9,16 @@ from typing import Any
 
 import click
 
+import kernos
 from kernos.cli import suggest
-from kernos.cli.shell import config_option, emit, fields, json_option, say, when
+from kernos.cli.shell import PATH, common_options, emit, fields, say, when
 from kernos.cli.store import opened_store
 from kernos.errors import ConfigError, Refused
 
 token_argument = click.argument("token", required=False)
 
 _CLAIM_OPTIONS = [
-    click.option("--file", "-f", type=click.Path(path_type=Path), help="Claims as YAML. Flags override them."),
+    click.option("--file", "-f", type=PATH, help="Claims as YAML. Flags override them."),
     click.option("--tool", "tools", multiple=True, help="A tool id, or connector.*. Repeatable."),
     click.option("--scope", "scopes", multiple=True, help="A scope pattern. Repeatable."),
     click.option("--grant", "grants", multiple=True, help="A data class. Repeatable."),
@@ -90,29 +91,23 @@ command.add_command(suggest.command, "suggest")
 @click.option("--requested-by", "by_id", help="The id of the person that the run acts for.")
 @click.option("--role", "by_role", help="Their role.")
 @click.option("--manager", "by_manager", help="The id of their manager, who approves writes.")
-@config_option
-@json_option
+@common_options
 def issue(file: Path | None, config: Path, as_json: bool, **flags: Any) -> None:
     """Print a new remit. Unless you say otherwise, it lasts an hour and can only observe."""
-    from kernos.kernel import Kernel
-
     claims = _claims(file, flags)
-    with Kernel.from_config(config) as kernel:
+    with kernos.Kernel.from_config(config) as kernel:
         _print_token(lambda: kernel.issue(**claims), as_json)
 
 
 @command.command()
 @token_argument
 @_claim_options
-@config_option
-@json_option
+@common_options
 def derive(token: str | None, file: Path | None, config: Path, as_json: bool, **flags: Any) -> None:
     """Print a narrower remit. What you leave out is inherited, and --policy adds to the parent's."""
-    from kernos.kernel import Kernel
-
     parent, added = read_token(token), flags.pop("policy_set")
     claims = _claims(file, flags)
-    with Kernel.from_config(config) as kernel:
+    with kernos.Kernel.from_config(config) as kernel:
         if added:
             kept = claims.get("policy_set") or kernel.verify(parent).claims.policy_set
             claims["policy_set"] = list(dict.fromkeys([*kept, *added]))
@@ -121,14 +116,11 @@ def derive(token: str | None, file: Path | None, config: Path, as_json: bool, **
 
 @command.command()
 @token_argument
-@config_option
-@json_option
+@common_options
 def show(token: str | None, config: Path, as_json: bool) -> None:
     """Verify a remit and show its claims. Exits 1 if it does not hold now."""
-    from kernos.kernel import Kernel
-
     token = read_token(token)
-    with Kernel.from_config(config) as kernel:
+    with kernos.Kernel.from_config(config) as kernel:
         claims, status = kernel.verify(token).claims.model_dump(exclude_none=True), "valid"
         try:
             kernel.offer(token)
@@ -145,8 +137,7 @@ def show(token: str | None, config: Path, as_json: bool) -> None:
 @command.command()
 @click.argument("token_or_rid", required=False)
 @click.option("--reason", default="", help="Why, for the ledger.")
-@config_option
-@json_option
+@common_options
 def revoke(token_or_rid: str | None, reason: str, config: Path, as_json: bool) -> None:
     """Stop a remit, its descendants and their unused capabilities, on every gateway that shares the store."""
     from kernos import delegation
@@ -166,13 +157,10 @@ def revoke(token_or_rid: str | None, reason: str, config: Path, as_json: bool) -
 
 @command.command()
 @click.argument("token_or_rid", required=False)
-@config_option
-@json_option
+@common_options
 def usage(token_or_rid: str | None, config: Path, as_json: bool) -> None:
     """Show what a remit and its descendants have used, beside its ceilings."""
-    from kernos.kernel import Kernel
-
-    with Kernel.from_config(config) as kernel:
+    with kernos.Kernel.from_config(config) as kernel:
         used = kernel.usage(read_token(token_or_rid))
     if as_json:
         emit(used)

@@ -3,15 +3,13 @@
 import os
 import signal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from kernos.cli.shell import config_option, json_option, say
+import kernos
+from kernos.cli.shell import common_options, say
 from kernos.errors import ConfigError, Refused
-
-if TYPE_CHECKING:
-    from kernos.kernel import Kernel
 
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGWINCH)
 
@@ -23,8 +21,7 @@ _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, sign
 @click.option("--run", "run_id", metavar="ID", help="The run.  [default: the one that the remit is bound to]")
 @click.option("--cwd", metavar="FOLDER", help="Where the command starts.  [default: here, if the remit allows it]")
 @click.option("--env", "variables", metavar="NAME", multiple=True, help="Pass on this environment variable.")
-@config_option
-@json_option
+@common_options
 def command(
     argv: tuple[str, ...],
     remit: str | None,
@@ -43,7 +40,6 @@ def command(
     from kernos.api import Intent
     from kernos.executors import Invocation
     from kernos.executors.dispatch import carried_out
-    from kernos.kernel import Kernel
     from kernos.tools.shell.deriver import shell_deriver
     from kernos.tools.shell.executor import confined
     from kernos.tools.shell.settings import ShellRun
@@ -54,7 +50,7 @@ def command(
         raise ConfigError(f"--env takes the name of a variable that is set, which {unset[0]} is not")
     env = {name: os.environ[name] for name in (*variables, "TERM") if name in os.environ}
 
-    with Kernel.from_config(config) as kernel:
+    with kernos.Kernel.from_config(config) as kernel:
         token = remit.strip()
         tool = tool or _only_shell_tool(kernel, token)
         run = kernel.tools[tool].spec.run if tool in kernel.tools else None
@@ -82,7 +78,7 @@ def command(
     raise SystemExit(invocation.result["exit_code"] if invocation.succeeded else 1)
 
 
-def _only_shell_tool(kernel: "Kernel", token: str) -> str:
+def _only_shell_tool(kernel: "kernos.Kernel", token: str) -> str:
     tools = [id for id, tool in kernel.tools.items() if tool.spec.run and tool.spec.run.run == "shell"]
     if not tools:
         raise ConfigError("no tool has `run: shell`; under `tools`, add `shell.run: {run: shell, writes: true}`")
@@ -96,16 +92,16 @@ def _only_shell_tool(kernel: "Kernel", token: str) -> str:
     return tools[0]
 
 
-def _bound_run(kernel: "Kernel", token: str) -> str | None:
+def _bound_run(kernel: "kernos.Kernel", token: str) -> str | None:
     try:
         return kernel.verify(token).claims.run
     except Refused:
         return None
 
 
-def _start(kernel: "Kernel", token: str, cwd: str | None) -> dict[str, str]:
+def _start(kernel: "kernos.Kernel", token: str, cwd: str | None) -> dict[str, str]:
     """Only a default is chosen here. Whether the remit covers the folder is decided with the call."""
-    from kernos.tools.files.deriver import within
+    from kernos.tools.files.mounts import within
     from kernos.tools.shell.deriver import folders_of
 
     if cwd is not None:

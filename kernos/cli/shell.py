@@ -1,7 +1,7 @@
 """What the commands share: their common options, and output in which an argument's text stays text."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -9,15 +9,23 @@ from typing import Any
 
 import click
 
+PATH = click.Path(path_type=Path)
+
 config_option = click.option(
     "--config",
     "-c",
-    type=click.Path(path_type=Path),
+    type=PATH,
     default="kernos.yaml",
     envvar="KERNOS_CONFIG",
     help="The configuration file.  [default: $KERNOS_CONFIG, else kernos.yaml]",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one value a line.")
+run_option = click.option("--run", help="Only this run.")
+
+
+def common_options(command: Callable[..., None]) -> Callable[..., None]:
+    """`--config` and `--json`."""
+    return config_option(json_option(command))
 
 
 class _Duration(click.ParamType[float]):

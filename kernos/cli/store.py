@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kernos.cli.shell import DURATION, config_option, emit, json_option, say
+from kernos.cli.shell import DURATION, common_options, emit, say
 
 if TYPE_CHECKING:
     from kernos.config import Config
@@ -34,8 +34,7 @@ def command() -> None:
 @command.command()
 @click.option("--older-than", type=DURATION, required=True, help="How long a run must have been quiet, such as 90d.")
 @click.option("--dry-run", is_flag=True, help="Only count.")
-@config_option
-@json_option
+@common_options
 def prune(older_than: float, dry_run: bool, config: Path, as_json: bool) -> None:
     """Drop old runs whose remits have all expired. Export them first with `kernos events --json`."""
     from kernos.remit.keys import PrivateKey
@@ -45,8 +44,8 @@ def prune(older_than: float, dry_run: bool, config: Path, as_json: bool) -> None
         key = PrivateKey.read(settings.signing_key) if settings.signing_key else None
         pruned = prune(database, time(), older_than, key, dry_run)
     if as_json:
-        return emit(pruned)
+        emit(pruned)
+        return
     say(f"{'Would drop' if dry_run else 'Dropped'} {pruned.runs} runs with {pruned.events} events.")
     if pruned.runs and key is None:
         say("There is no signing_key to sign that with, so older checkpoints will report these runs as cut.")
-    return None

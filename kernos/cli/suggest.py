@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
-from kernos.cli.shell import config_option, emit, json_option, say
+from kernos.cli.shell import PATH, common_options, emit, say
 
 policy_option = click.option(
     "--policy",
     "named",
-    type=click.Path(path_type=Path),
+    type=PATH,
     multiple=True,
     help="A policy folder, bundle definition or bundle to use in the place of the configured policy.",
 )
@@ -19,8 +19,7 @@ policy_option = click.option(
 @click.command("suggest")
 @click.option("--run", "runs", metavar="ID", multiple=True, required=True, help="The run. Repeat it for sub-runs.")
 @policy_option
-@config_option
-@json_option
+@common_options
 def command(runs: tuple[str, ...], named: tuple[Path, ...], config: Path, as_json: bool) -> None:
     """Print the least remit that covers what a run did, as a file for `kernos remit issue`.
 

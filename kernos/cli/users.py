@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kernos.cli.shell import DURATION, config_option, emit, json_option, say, table
+from kernos.cli.shell import DURATION, common_options, emit, say, table
 from kernos.cli.store import opened_store
 
 if TYPE_CHECKING:
@@ -28,8 +28,7 @@ def command() -> None:
 @click.option("--role", "roles", multiple=True, help="A role that approvals may ask for. Repeat it for more.")
 @click.option("--operator", is_flag=True, help="May also issue and revoke remits, and read every event and approval.")
 @click.option("--ttl", type=DURATION, help="How long the token lasts, such as 90d.  [default: until removed]")
-@config_option
-@json_option
+@common_options
 def add(id: str, roles: tuple[str, ...], operator: bool, ttl: float | None, config: Path, as_json: bool) -> None:
     """Add a person and print their token, once. ID is as remits and policies name them."""
     from kernos.approvals.answers import os_user
@@ -46,8 +45,7 @@ def add(id: str, roles: tuple[str, ...], operator: bool, ttl: float | None, conf
 
 
 @command.command("list")
-@config_option
-@json_option
+@common_options
 def list_(config: Path, as_json: bool) -> None:
     """List the people who have a token."""
     from kernos.store import users
@@ -57,11 +55,9 @@ def list_(config: Path, as_json: bool) -> None:
     if as_json:
         for person in people:
             emit(_document(person))
-    elif people:
-        rows = ((p.id, "yes" if p.operator else "no", _end(p.expires_at), p.roles) for p in people)
-        table(["id", "operator", "expires", "roles"], rows)
     else:
-        say("Nobody yet; `kernos users add ID` adds a person.")
+        rows = ((p.id, "yes" if p.operator else "no", _end(p.expires_at), p.roles) for p in people)
+        table(["id", "operator", "expires", "roles"], rows, empty="Nobody yet; `kernos users add ID` adds a person.")
 
 
 def _end(at: float | None) -> str:
@@ -70,8 +66,7 @@ def _end(at: float | None) -> str:
 
 @command.command("remove")
 @click.argument("id")
-@config_option
-@json_option
+@common_options
 def remove(id: str, config: Path, as_json: bool) -> None:
     """End a person's token and console sessions, on every replica at once."""
     from kernos.approvals.answers import os_user

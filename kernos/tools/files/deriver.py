@@ -13,8 +13,7 @@ from pydantic import Field, ValidationInfo, field_validator
 from kernos.api import Place, Reach
 from kernos.settings import beside_file
 from kernos.tools.deriver import ArgumentDeriver, Underivable
-from kernos.tools.files.mounts import aliases
-from kernos.tools.files.mounts import within as within
+from kernos.tools.files.mounts import aliases, within
 
 PATH_SCOPE = "fs:path:"
 MAX_PATH, MAX_LINKS = 4096, 40
