@@ -19,7 +19,6 @@ from kernos.tools.kinds import deriver_from, run_from
 from kernos.tools.run import Run
 from kernos.tools.schema import compile_schema
 from kernos.tools.sql.deriver import SqlDeriver
-from kernos.tools.upstream import Upstream
 
 
 class Cost(Settings):
@@ -27,6 +26,15 @@ class Cost(Settings):
 
     usd: Decimal = Field(Decimal(0), ge=0, lt=10**12, allow_inf_nan=False)
     tokens: int = Field(0, ge=0, lt=10**12)
+
+
+class Upstream(Settings):
+    """Which tool of an MCP server it stands for."""
+
+    name: Annotated[str, StringConstraints(min_length=1)] | None = None
+    """What the server calls it. The default is the tool id: without its connector, whole, or with `_` for the dot."""
+    pin: Annotated[str, StringConstraints(pattern=r"^sha256:[0-9a-f]{64}$")] | None = None
+    """The digest of the definition that a person reviewed."""
 
 
 class ToolSpec(Settings):

@@ -49,8 +49,8 @@ class Visit:
         text = self.request.query_params.get(name, "")
         return int(text) if text.isascii() and text.isdigit() and len(text) < 16 else default
 
-    def show(self, template: str, status: int = 200, /, **facts: Any) -> Response:
-        return render(template, status, session=self.session, now=self.service.kernel.clock(), **facts)
+    def show(self, template: str, /, **facts: Any) -> Response:
+        return render(template, session=self.session, now=self.service.kernel.clock(), **facts)
 
 
 def approvals(visit: Visit) -> Response:

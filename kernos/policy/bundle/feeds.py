@@ -1,6 +1,9 @@
-"""Getting the newest archive from a file or a web server. Nothing here is trusted."""
+"""Getting the newest archive from a file or a web server. Nothing here is trusted.
 
-from abc import ABC, abstractmethod
+A feed's `fetch` gives the archive, or None if it is known to be unchanged; a failure is `OSError`. Its `place` is fit
+to be shown, and its `pause` is the seconds to wait before asking again.
+"""
+
 from pathlib import Path
 from time import monotonic
 
@@ -21,18 +24,7 @@ def read_archive(file: Path) -> bytes:
         return handle.read(min(file.stat().st_size or LARGEST, LARGEST) + 1)
 
 
-class Feed(ABC):
-    place: str
-    """Where it comes from, fit to be shown."""
-    pause: float
-    """Seconds to wait before asking again."""
-
-    @abstractmethod
-    def fetch(self) -> bytes | None:
-        """The archive, or None if it is known to be unchanged. A failure is `OSError`."""
-
-
-class FileFeed(Feed):
+class FileFeed:
     def __init__(self, file: Path, poll: float | None) -> None:
         self.place = str(file)
         self.pause = poll or 1.0
@@ -49,7 +41,7 @@ class FileFeed(Feed):
         return archive
 
 
-class UrlFeed(Feed):
+class UrlFeed:
     """OPA's bundle protocol, of which a static file server's plain GET is a part."""
 
     def __init__(self, url: str, access: Access, poll: float | None = None) -> None:
@@ -101,5 +93,5 @@ class UrlFeed(Feed):
             return bytes(archive)
 
 
-def open_feed(source: BundleSource) -> Feed:
+def open_feed(source: BundleSource) -> FileFeed | UrlFeed:
     return FileFeed(source.file, source.poll) if source.file else UrlFeed(str(source.url), source, source.poll)

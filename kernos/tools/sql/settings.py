@@ -2,10 +2,12 @@
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import parse_qsl, unquote
 
 from pydantic import PlainValidator, SecretStr, ValidationInfo
 
 from kernos.api import Reach
+from kernos.network import is_loopback
 from kernos.remit.claims import Claims
 from kernos.settings import beside_file
 from kernos.tools.deriver import Deriver, combined
@@ -67,10 +69,6 @@ class SqlRun(Run):
 
 
 def _address(url: SecretStr) -> tuple[str, ...]:
-    from urllib.parse import parse_qsl, unquote
-
-    from kernos.network import is_loopback
-
     rest, _, query = url.get_secret_value().partition("://")[2].partition("?")
     authority, _, name = rest.partition("/")
     user, _, server = authority.rpartition("@")
