@@ -223,8 +223,9 @@ class Kernel:
         self, capability: str | None, tool: str, args: dict[str, Any], *, audience: str | None = None
     ) -> Intent:
         """7. Use up the capability for exactly this call, and commit the intent. `audience` is your connector."""
-        held = capabilities.look_up(self.database, capability)
-        intent = self._consume(held, tool, args, audience)
+        with Deadline(time.monotonic() + self.config.decision_deadline):
+            held = capabilities.look_up(self.database, capability)
+            intent = self._consume(held, tool, args, audience)
         # `complete` then needs nothing from the store, and so can wait for one that is down.
         self._consumed.put(_key(capability), held.without_arguments())
         return intent
@@ -263,9 +264,10 @@ class Kernel:
 
     def begin(self, capability: str, tool: str, args: dict[str, Any]) -> Effect | Performed:
         """The first part of `carry_out`. A retry under an idempotency key gets the stored result instead."""
-        held = capabilities.look_up(self.database, capability)
         try:
-            intent = self._consume(held, tool, args)
+            with Deadline(time.monotonic() + self.config.decision_deadline):
+                held = capabilities.look_up(self.database, capability)
+                intent = self._consume(held, tool, args)
         except Refused as refusal:
             if refusal.reason == "capability_used" and (before := carrying.repeated(self.database, held, tool, args)):
                 return before

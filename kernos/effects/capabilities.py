@@ -87,7 +87,8 @@ def under_policy(
         return refusal
     if answer.verdict == "allow":
         return intent
-    why = f"the policy has changed since the call was allowed, and now gives {answer.reason}"
+    reasons = " and ".join(need.reason for need in answer.approvals) or answer.reason
+    why = f"the policy has changed since the call was allowed, and now gives {reasons}"
     with suppress(Moved):
         database.commit(voiding.withdrawal(database.read, held.allow, why))
     return _mismatch(why)

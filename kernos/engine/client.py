@@ -138,7 +138,7 @@ class ServerEngine(Engine):
                 return read_answer(*server.exchange(request, ends, reuse=not attempt))
             except TimeoutError:
                 server.missed_deadline()
-                raise Refused("policy_unavailable", f"OPA did not answer within {self._deadline:g} s") from None
+                raise Refused("policy_unavailable", "OPA did not answer in time") from None
             except OSError as error:
                 cause = error.strerror or str(error)
         raise Refused("policy_unavailable", f"OPA cannot be reached: {cause}")

@@ -12,8 +12,9 @@ from time import monotonic, sleep
 from weakref import WeakSet
 
 from kernos.errors import ConfigError
+from kernos.folders import private_folder
 from kernos.forks import no_fork, watch_forks
-from kernos.policy.program import cache_folder, private_folder
+from kernos.policy.program import cache_folder
 
 # Only the parent holds the other end of stdin, so `read` returns however the parent ends. OPA joins the watchdog's
 # process group, which `kill 0` ends. Linux's PDEATHSIG would fire when the starting *thread* ends, and macOS has none.

@@ -1,6 +1,5 @@
 """Finding, fetching and running the `opa` program."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -9,11 +8,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from kernos.errors import ConfigError
+from kernos.folders import locked, private_folder
 
 PINNED = "1.17.0"
 OLDEST = (1, 4, 0)
@@ -37,30 +35,6 @@ def cache_folder() -> Path:
             raise
         # Services and containers often have no home that they can write to.
         return private_folder(Path(tempfile.gettempdir(), f"kernos-cache-{os.getuid()}"))
-
-
-def private_folder(folder: Path) -> Path:
-    """Create `folder` for this user alone, and refuse one that somebody else could change."""
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        found, link = folder.stat(), folder.lstat()
-    except OSError as error:
-        raise ConfigError(f"cannot create the folder {folder}: {error.strerror}") from error
-    if found.st_uid != os.geteuid() or link.st_uid not in (0, os.geteuid()) or found.st_mode & 0o022:
-        raise ConfigError(f"other users can change {folder}; make it yours and run `chmod 700 {folder}`")
-    return folder
-
-
-@contextmanager
-def locked(file: Path) -> Iterator[None]:
-    """Take turns with other threads and processes."""
-    with file.open("ab") as handle:
-        fcntl.flock(handle, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            # Closing is not enough: a child forked meanwhile shares the lock.
-            fcntl.flock(handle, fcntl.LOCK_UN)
 
 
 def find_opa() -> Path:

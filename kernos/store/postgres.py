@@ -108,7 +108,7 @@ class PostgresDatabase(Database):
         except _Unanswered:
             if not change.events:
                 raise
-            with suppress(StoreUnavailable):
+            with suppress(StoreUnavailable), deadline.Deadline(ends):
                 if name := self._find(change):
                     return name
             if change.if_unanswered:

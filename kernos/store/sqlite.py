@@ -17,12 +17,9 @@ from kernos.forks import keep_from_forks
 from kernos.store import schema
 from kernos.store.counters import exact
 from kernos.store.database import PATIENCE, Change, Database, Moved, StoreUnavailable, event_name, link
-from kernos.store.disk import LOG_LIMIT, Disk
+from kernos.store.disk import Disk
 
-_PRAGMAS = (
-    *("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "temp_store=MEMORY"),
-    *("wal_autocheckpoint=0", f"journal_size_limit={LOG_LIMIT}"),
-)
+_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "temp_store=MEMORY", "wal_autocheckpoint=0")
 _DIALECT = {
     "serial": "INTEGER",
     "clustered": "WITHOUT ROWID",
@@ -117,7 +114,7 @@ class SqliteDatabase(Database):
         if copied < written:
             # A reader still needs the log.
             self._disk.look_later(0.25)
-        self._disk.keep_reserve()
+        cursor.execute(f"PRAGMA journal_size_limit={self._disk.keep_reserve()}")
 
     def close(self) -> None:
         super().close()
@@ -204,7 +201,7 @@ class SqliteDatabase(Database):
             connection.close()
             raise
         self._inode, self._durable = inode, True
-        self._disk.keep_reserve()
+        sql(f"PRAGMA journal_size_limit={self._disk.keep_reserve()}")
         return cursor
 
     def _open(self) -> sqlite3.Connection:

@@ -122,4 +122,4 @@ def test_the_deadline_covers_the_whole_reply():
         serving(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Drip)) as server,
         remote(f"http://127.0.0.1:{server.server_address[1]}", deadline=0.2) as engine,
     ):
-        assert outcome(engine) == "policy_unavailable: OPA did not answer within 0.2 s"
+        assert outcome(engine) == "policy_unavailable: OPA did not answer in time"

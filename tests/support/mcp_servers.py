@@ -7,7 +7,8 @@ import sys
 from hashlib import sha256
 from pathlib import Path
 
-from kernos.policy.program import cache_folder, conda_install, locked, private_folder
+from kernos.folders import locked, private_folder
+from kernos.policy.program import cache_folder, conda_install
 from tests.support.needs import need
 
 _CURRENT = ("mcp-server-git==2026.10.19", "mcp-server-fetch==2026.10.24", "mcp==2.4.1")

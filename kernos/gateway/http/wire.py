@@ -18,7 +18,7 @@ from kernos.masking import mask_text
 
 FAULTS = ("policy_unavailable", "policy_error", "policy_stale", "store_unavailable")
 """Reasons that say something about the service, not about the request."""
-MAX_HELD = 8 * MAX_REQUEST
+MAX_HELD = 16 * MAX_REQUEST
 PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 _STATUS = {

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from kernos.documents import digest, to_sorted_json
-from kernos.policy.program import locked, private_folder
+from kernos.folders import locked, private_folder, replace_file
 
 _TOLD = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
 
@@ -24,6 +24,5 @@ def first_seen(state_folder: Path, tool: str, pin: str) -> str:
     file = folder / digest(tool.encode())
     with locked(folder / "lock"):
         if not file.exists():
-            (draft := folder / "draft").write_text(pin)
-            draft.replace(file)
+            replace_file(file, pin.encode())
         return file.read_text()

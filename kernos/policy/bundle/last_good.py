@@ -1,7 +1,5 @@
 """The newest bundle that was accepted, kept across restarts and shared by the processes of one gateway."""
 
-import os
-import tempfile
 from collections.abc import Collection
 from pathlib import Path
 from time import time
@@ -9,29 +7,10 @@ from time import time
 import msgspec
 
 from kernos.errors import ConfigError
+from kernos.folders import locked, private_folder, replace_file
 from kernos.policy.bundle.archive import BadBundle
 from kernos.policy.bundle.contents import Label
 from kernos.policy.bundle.signing import Verified
-from kernos.policy.program import locked, private_folder
-
-
-def replace_file(file: Path, content: bytes, mode: int = 0o600) -> None:
-    """Readers see the old content or the new, and so does whoever starts after a power cut."""
-    descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=".draft-")
-    try:
-        with os.fdopen(descriptor, "wb") as handle:
-            os.fchmod(descriptor, mode)
-            handle.write(content)
-            handle.flush()
-            os.fsync(descriptor)
-        Path(draft).replace(file)
-    finally:
-        Path(draft).unlink(missing_ok=True)
-    folder = os.open(file.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
 
 
 class Mark(msgspec.Struct, frozen=True):

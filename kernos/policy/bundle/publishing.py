@@ -9,14 +9,13 @@ from time import time
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey, RSAPublicKey
 
 from kernos.errors import ConfigError
+from kernos.folders import locked, replace_file
 from kernos.network import check_url
 from kernos.policy.bundle.archive import BadBundle, unpack
 from kernos.policy.bundle.contents import API_RULE, DATA, Bundle
 from kernos.policy.bundle.feeds import UrlFeed, read_archive
-from kernos.policy.bundle.last_good import replace_file
 from kernos.policy.bundle.signing import sign, verify
 from kernos.policy.bundle.stock_opa import api_rule
-from kernos.policy.program import locked
 from kernos.policy.settings import Access
 
 

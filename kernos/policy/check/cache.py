@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from kernos.policy.program import cache_folder, private_folder
+from kernos.folders import private_folder
+from kernos.policy.program import cache_folder
 
 _T = TypeVar("_T")
 _KEPT_SECONDS = 30 * 86400

@@ -47,7 +47,7 @@ def hasty(bundle):
 
 def test_an_endless_rule_is_stopped_and_the_next_call_is_decided(hasty):
     refusal = outcome(hasty, "call", ENDLESS)
-    assert (refusal.reason, refusal.detail) == ("policy_unavailable", "OPA did not answer within 0.2 s")
+    assert (refusal.reason, refusal.detail) == ("policy_unavailable", "OPA did not answer in time")
     assert outcome(hasty, "call", PLAIN).verdict == "allow"
 
 

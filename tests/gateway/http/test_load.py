@@ -32,7 +32,7 @@ def test_large_bodies_are_turned_away_while_too_many_are_held_and_small_ones_are
     with ExitStack() as uploads:
         for _ in range(MAX_HELD // MAX_REQUEST):
             uploads.enter_context(sending(service, b" " * (MAX_REQUEST - 1), MAX_REQUEST))
-        eventually(lambda: service.post("/v1/decide", large).status_code != 200)
+        time.sleep(1)  # A request that overtook the uploads' last bytes would get one of them turned away.
         assert refusal(service.post("/v1/decide", large)) == (503, "gateway_busy")
         assert service.decide(service.site.token())["verdict"] == "allow"
     eventually(lambda: service.post("/v1/decide", large).json().get("verdict") == "allow")
