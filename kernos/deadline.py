@@ -24,6 +24,10 @@ class WouldWait(BaseException):
     """The work is on an event loop, and would have held it up. It is no failure, so no `except Exception` takes it."""
 
 
+class Busy(WouldWait):
+    """Only a lock is in the way, which its holder will soon let go of."""
+
+
 class Deadline:
     """`with Deadline(at):` nothing in the block waits past that monotonic time."""
 
@@ -64,6 +68,10 @@ def about_to_block() -> None:
     """Call it before touching a file or doing long work."""
     if _on_loop.get():
         raise WouldWait
+
+
+def on_loop() -> bool:
+    return _on_loop.get()
 
 
 def without_blocking(work: Callable[[], Result]) -> Result:

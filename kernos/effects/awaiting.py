@@ -12,17 +12,23 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from kernos.api import Api, Decision, EffectFailed, Intent, Performed, RawRequest, Underway
-from kernos.deadline import WouldWait, in_thread, without_blocking
+from kernos.deadline import Busy, WouldWait, in_thread, without_blocking
 
 Result = TypeVar("Result")
+
+_PAUSES = (0.001, 0.002, 0.004, 0.008, 0.016, 0)
 
 
 async def soon(step: Callable[[], Result], unreceived: Callable[[Result], None] = lambda _: None) -> Result:
     """A step runs to its end even if the caller is cancelled. `unreceived` then gets its result."""
-    with suppress(WouldWait):
-        return without_blocking(step)
     import asyncio
 
+    with suppress(WouldWait):
+        # A step that went to a thread whenever the store is busy would keep it busy for the next, and so for all.
+        for pause in _PAUSES:
+            with suppress(Busy):
+                return without_blocking(step)
+            await asyncio.sleep(pause)
     running = asyncio.get_running_loop().run_in_executor(None, copy_context().run, step)
 
     def hand_over(_: object) -> None:

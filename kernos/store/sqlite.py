@@ -135,7 +135,7 @@ class SqliteDatabase(Database):
             yield
 
     def _take_turn(self) -> None:
-        if not (self._lock.acquire(False) or self._lock.acquire(timeout=max(0, deadline.ends(PATIENCE) - monotonic()))):
+        if not (self._lock.acquire(False) or self._lock.acquire(timeout=max(0, _ends() - monotonic()))):
             raise StoreUnavailable("the store stayed busy for too long")
 
     def _failed(self, error: Exception) -> StoreUnavailable:
@@ -225,6 +225,12 @@ def _apply(cursor: sqlite3.Cursor, change: Change) -> str:
     return name
 
 
+def _ends() -> float:
+    if deadline.on_loop():
+        raise deadline.Busy
+    return deadline.ends(PATIENCE)
+
+
 def _patiently(cursor: sqlite3.Cursor, statement: str, parameters: Sequence[Any] = ()) -> sqlite3.Cursor:
     """SQLite's own busy handler sleeps for up to 100 ms, which starves a process among busy neighbours."""
     ends, pause = None, 0.00005
@@ -234,7 +240,7 @@ def _patiently(cursor: sqlite3.Cursor, statement: str, parameters: Sequence[Any]
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                 raise
-            if monotonic() > (ends := ends or deadline.ends(PATIENCE)):
+            if monotonic() > (ends := ends or _ends()):
                 raise
         sleep(pause * (0.5 + random()))
         pause = min(2 * pause, 0.002)

@@ -6,7 +6,7 @@ from time import monotonic, time
 import msgspec
 import wasmtime
 
-from kernos.deadline import Deadline, ends
+from kernos.deadline import Deadline, ends, on_loop
 from kernos.engine.interface import Answer, Engine
 from kernos.engine.sidecar import StandbySidecar
 from kernos.engine.wasm.compiled import Compiled, Program, load
@@ -20,6 +20,7 @@ from kernos.policy.input import Entry
 from kernos.policy.program import cache_folder
 
 _MOST_IDLE = 8
+_SECONDS_ON_A_LOOP = 0.002
 _SHARE_OF_TIME = 0.25
 """The interpreter skips work that Wasm does, so a call that Wasm cannot finish must leave it time."""
 _FAILURES = (Doubt, wasmtime.Trap, wasmtime.WasmtimeError, msgspec.DecodeError, UnicodeError, RecursionError)
@@ -65,6 +66,9 @@ class WasmEngine(Engine):
         self._program, self._idle = None, []
 
     def ask(self, entry: Entry, document: bytes) -> Answer:
+        # Nearly every evaluation is shorter than a hop to a thread. One that is not starts again there.
+        if on_loop() and self._idle and (answer := self.ask_wasm(entry, document, _SECONDS_ON_A_LOOP)):
+            return answer
         at = ends(self._deadline)
         if answer := self.ask_wasm(entry, document, max(0.0, at - monotonic()) * _SHARE_OF_TIME):
             return answer
