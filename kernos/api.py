@@ -243,6 +243,7 @@ class Usage(msgspec.Struct):
     tokens: int
     usd: Decimal
     amounts: dict[str, Decimal]
+    """By kind. A kind with several currencies has an entry for each, such as `payment.issue EUR`."""
     spend: dict[str, Any]
     """Its ceilings, if the store has seen the remit."""
     digested: int = 0

@@ -1,7 +1,7 @@
 """Issuing, deriving and revoking remits, and charging them."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
@@ -111,8 +111,8 @@ def _close_requests(database: Database, rid: str, now: float) -> None:
     """This only tidies the inbox. Once the remit is revoked, none of its requests can be opened, answered or used."""
     change = Change(rid, durable=False)
     for request in approvals.unfinished(database.read, now):
-        if rid in request.rids:
-            approvals.update(change, msgspec.structs.replace(request, state="revoked"))
+        if rid in request.rids and (whole := approvals.by_id(database.read, request.id, now)):
+            approvals.update(change, msgspec.structs.replace(whole, state="revoked"), with_args=True)
     if change.writes:
         database.commit(change)
 
@@ -169,7 +169,15 @@ def usage_of(sql: Sql, rid: str, remit: Remit | None = None) -> Usage:
         calls=int(calls),
         tokens=int(tokens),
         usd=Decimal(usd),
-        amounts=counters.amounts(seen, rid),
+        amounts=dict(_sums(counters.amounts(seen, rid))),
         spend=claims.spend.model_dump(exclude_none=True) if claims and claims.spend else {},
         digested=int(digested),
     )
+
+
+def _sums(paid: Mapping[str, Mapping[str, Decimal]]) -> Iterator[tuple[str, Decimal]]:
+    for kind, by_currency in paid.items():
+        if (total := counters.total(by_currency)) is not None:
+            yield kind, total
+        else:
+            yield from ((f"{kind} {currency}".rstrip(), part) for currency, part in by_currency.items())

@@ -15,8 +15,6 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, Self
 
-import msgspec
-
 from kernos import deadline, delegation
 from kernos.api import (
     ApprovalRequest,
@@ -44,7 +42,6 @@ from kernos.decision.records import turned_away
 from kernos.decision.request import Arguments, read_arguments, read_if_small, read_request
 from kernos.decision.shadow import Shadow
 from kernos.decision.turns import Turn
-from kernos.documents import digest, to_json
 from kernos.effects import capabilities, carrying, receipts
 from kernos.effects.carrying import Effect
 from kernos.effects.decorator import Function, guard
@@ -168,8 +165,10 @@ class Kernel:
         except (StoreUnavailable, ConfigError) as fault:
             return Decision.unrecorded(fault)
 
-        if opened and self._announcer:
-            self._announcer.announce(opened)
+        if opened:
+            self.database.postpone(partial(approvals.close_expired, self.database, state.now))
+            if self._announcer:
+                self._announcer.announce(opened)
         if self.shadow:
             self.shadow.submit(decision.decision_id, call, outcome)
         return decision
@@ -283,16 +282,8 @@ class Kernel:
         return Floor(self.policy.engine, self.own_files, int(self.clock()))
 
     def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note:
-        """Read or change what an adapter keeps about one tool call, under a key that takes the remit's token."""
-        remit = self.verify(context.remit_token)
-        key = digest(remit.secret + to_json(("note", context.run_id, call_id)))
-        decode = msgspec.json.Decoder(Note).decode
-        if change is None:
-            return decode(notes.read(self.database.read, key) or "{}")
-        run = ledger.run_of(remit, remit.document.get("run"), context.run_id)
-        return decode(
-            notes.revise(self.database, key, run, lambda text: to_json(change(decode(text or "{}"))).decode())
-        )
+        """Read or change what an adapter keeps about one tool call."""
+        return notes.revise(self.database, self.verify(context.remit_token), context.run_id, call_id, change)
 
     # Tools
 

@@ -67,6 +67,7 @@ class Operations:
             checks["bundle"] = "policy_stale" if policy["bundle"]["expired"] else "ok"
         try:
             probe(self._database)
+            self._database.postpone(partial(approvals.close_expired, self._database, self._clock()))
             pending = approvals.count_pending(self._database.read, self._clock())
             checks["store"] = "ok"
         except (Refused, ConfigError):

@@ -5,7 +5,9 @@ import pwd
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
+from unicodedata import normalize
 
 import msgspec
 
@@ -67,21 +69,23 @@ def answer(
         change.append(request.run, "approval.given" if given.approved else "approval.rejected", body, tree=tree)
         counters.require_room(change, request.rids)
         approvals.require_unchanged(change, request.id, as_stored)
-        approvals.update(change, request)
+        approvals.update(change, request, with_args=request.state != "pending")
         change.time_left = lambda ends=open_until: ends - clock()  # type: ignore[misc]
         with suppress(Moved):
             database.commit(change)
-            return request
+            database.postpone(partial(approvals.close_expired, database, given.at))
+            return approvals.as_kept(request)
 
 
 def ruling(engine: Engine, request: ApprovalRequest, actor: Actor, now: float) -> tuple[int, ...] | Refused:
     """The positions of the needs that this person may answer now, or why there are none."""
     if request.state == "revoked":
         return Refused("remit_revoked", "the remit that asked has been revoked")
+    requester = request.requested_by.get("id")
     facts = ApprovalInput(
         now=whole(now),
         actor=actor,
-        requester=request.requested_by.get("id"),
+        requester=actor["id"] if _is_same_person(actor["id"], requester) else requester,
         opened_at=whole(request.opened_at),
         expires_at=whole(request.expires_at),
         closed=request.state in ("rejected", "used") or all(need.given for need in request.needs),
@@ -93,6 +97,12 @@ def ruling(engine: Engine, request: ApprovalRequest, actor: Actor, now: float) -
     )
     said = engine.ask("approval", to_json(facts))
     return said.satisfies if said.verdict == "allow" else Refused(said.reason, said.detail)
+
+
+def _is_same_person(one: str, other: str | None) -> bool:
+    """Directories and identity providers differ in how they spell one id."""
+    folded = {"".join(filter(str.isprintable, normalize("NFKC", id))).casefold().strip() for id in (one, other or "")}
+    return len(folded) == 1
 
 
 def _apply(engine: Engine, request: ApprovalRequest, reply: Reply, unused_ttl: float) -> Refused | None:

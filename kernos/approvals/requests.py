@@ -35,18 +35,29 @@ def new_request(
 
 
 def revise(request: ApprovalRequest, needed: Sequence[Approval], now: float) -> bool:
-    """Make the request list what the policy asks for now, keeping each yes. Returns whether that changed it."""
-    listed = {(need.reason, *need.approver.items()): need for need in request.needs}
-    asked = {(need.reason, *need.approver.items()): need for need in needed}
-    if listed.keys() == asked.keys():
-        return False
+    """Make the request list what the policy asks for now, keeping each yes. Returns whether that changed it.
+
+    Results with one reason and approver are one need, which tells the approver of them all.
+    """
+    listed: dict[tuple[object, ...], Need] = {(need.reason, *need.approver.items()): need for need in request.needs}
+    asked: dict[tuple[object, ...], list[Approval]] = {}
+    for each in needed:
+        asked.setdefault((each.reason, *each.approver.items()), []).append(each)
+    before = request.needs
     request.needs = [
-        listed.get(key) or Need(need.reason, need.approver, need.detail, need.escalate_to)
-        for key, need in asked.items()
+        listed[key] if key in listed and listed[key].given else _merged(alike) for key, alike in asked.items()
     ]
+    if listed.keys() == asked.keys():
+        return request.needs != before
     request.state, request.opened_at = "pending", now
     request.expires_at = min(now + min(map(_sla, needed)), request.remit_expires_at)
     return True
+
+
+def _merged(alike: Sequence[Approval]) -> Need:
+    first, details = alike[0], dict.fromkeys(each.detail for each in alike if each.detail)
+    agreed = all(each.escalate_to == first.escalate_to for each in alike)
+    return Need(first.reason, first.approver, "; ".join(details) or None, first.escalate_to if agreed else None)
 
 
 def _sla(need: Approval) -> float:

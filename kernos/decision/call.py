@@ -12,7 +12,7 @@ from kernos.documents import digest, to_json
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
 from kernos.remit.token import Remit
-from kernos.store.counters import AMOUNT, Charge, Number
+from kernos.store.counters import Charge, Number, amount_name
 from kernos.store.ledger import run_of
 from kernos.tools.files.own import OwnFiles
 from kernos.tools.files.versions import file_versions
@@ -31,6 +31,7 @@ class CallFacts(msgspec.Struct, omit_defaults=True):
     """Why the call's reach is not known. Where that ranks among the reasons is for Rego to say."""
     kind: str | None = None
     amount: int | float | None = None
+    currency: str | None = None
     writes: bool = False
     read_only: bool = False
     system_of_record: bool = False
@@ -85,12 +86,13 @@ def derive(request: Request, arguments: Arguments, remit: Remit, tool: Tool | Re
         facts.kind, facts.system_of_record = spec.kind, tool.system_of_record
         facts.writes, facts.read_only = spec.writes, not spec.writes
         reach = tool.reach(facts.args, cast("Claims", _LazyClaims(remit)))
+        if tool.money:
+            facts.amount, facts.currency = tool.money.amount(facts.args), tool.money.currency(facts.args)
         facts.scopes, facts.write_scopes, facts.targets, facts.places, facts.link_scopes = reach
     except Refused as refusal:
         facts.problem = {"reason": refusal.reason, "detail": refusal.detail}
     else:
         facts.writes = facts.writes or bool(facts.write_scopes)
-        facts.amount = None if spec.amount is None else facts.args[spec.amount]
         facts.own_files = own_files.reached_by(facts.places) if facts.places else ()
     claims = remit.document
     return Call(
@@ -115,7 +117,9 @@ def unread(request: Request, remit: Remit, refusal: Refused, own_files: OwnFiles
 
 
 def charge_of(facts: CallFacts, cost: Mapping[str, Number]) -> Charge:
-    amount = {AMOUNT + facts.kind: Decimal(repr(facts.amount))} if facts.kind and facts.amount else {}
+    amount = (
+        {amount_name(facts.kind, facts.currency): Decimal(repr(facts.amount))} if facts.kind and facts.amount else {}
+    )
     return {"calls": 1, **cost, **amount}
 
 

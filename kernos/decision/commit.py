@@ -101,10 +101,11 @@ def _require_same_state(
             limits.append((rid, name, most, call.charge.get(name, 0)))
     counters.require_room(change, rids, limits)
     if outcome.read:
-        kind = call.facts.kind
-        names = {"amounts": AMOUNT, "running_total": kind and AMOUNT + kind}
-        for field in outcome.state.usage if outcome.read.usage is None else outcome.read.usage:
-            if start := names.get(field, field):
+        of_kind = call.facts.kind and counters.amount_name(call.facts.kind)
+        names = {"amounts": AMOUNT, "running_total": of_kind, "totals": of_kind}
+        fields = outcome.state.usage if outcome.read.usage is None else outcome.read.usage
+        for start in {names.get(field, field) for field in fields}:
+            if start:
                 counters.require_unchanged(change, state.counters, rids[0], start)
     if request:
         approvals.require_unchanged(change, request.id, state.request_as_stored)
@@ -135,9 +136,10 @@ def _allow(change: Change, call: Call, request: ApprovalRequest | None, secret: 
     if request:
         terms.expires_at = min(terms.expires_at, request.expires_at)
         terms.versions, terms.approved_by = call.versions, request.replies
+        terms.freed = request_size(call.arguments.size)
         if request.state != "used":
             approvals.update(change, replace(request, state="used"))
-            counters.add(change, call.remit.rids[:1], {quota.REQUESTS: -request_size(call.arguments.size)})
+            counters.add(change, call.remit.rids[:1], {quota.REQUESTS: -terms.freed})
     return terms
 
 
@@ -154,10 +156,11 @@ def _hold(
         counters.add(change, tree, {quota.REQUESTS: size})
         approvals.insert(change, call.approval_key, request, max_pending)
     elif revise(request, outcome.answer.approvals, state.now):
-        approvals.update(change, request)
+        request = replace(request, args=facts.args, scopes=facts.scopes, targets=facts.targets)
+        approvals.update(change, request, with_args=True)
     else:
         return request, None
-    return request, replace(request, args=facts.args)
+    return request, request
 
 
 def _record(

@@ -4,23 +4,21 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from kernos.decision.call import Call
+from kernos.decision.call import Call, CallFacts
 from kernos.decision.records import StateFacts
 from kernos.decision.state import State
 from kernos.documents import whole
 from kernos.store import counters, quota
-from kernos.store.counters import AMOUNT, Counters, Number, exact, value
+from kernos.store.counters import Counters, Number, exact, value
+from kernos.tools.money import MAX_AMOUNT
 
 _CEILINGS = ("calls", "tokens", "usd")
 
 
 def state_facts(call: Call, state: State, max_pending: int) -> StateFacts:
     used, tree, charge = _less_lapsed(state), call.remit.rids[0], call.charge
-    kind = f"{AMOUNT}{call.facts.kind}"
     usage: dict[str, Any] = {name: whole(value(used, tree, name)) for name in _CEILINGS}
-    usage["amounts"] = {kind: whole(total) for kind, total in counters.amounts(used, tree).items()}
-    before = value(used, tree, kind) if call.facts.kind else 0
-    usage["running_total"] = _sum(before, Decimal(repr(call.facts.amount)) if call.facts.amount else 0)
+    usage |= _money(call.facts, counters.amounts(used, tree))
 
     tightest: dict[str, tuple[Number, str, Number, Number]] = {}
     for rid, name, ceiling in ceilings(call.claims):
@@ -47,6 +45,23 @@ def ceilings(claims: Mapping[str, Any]) -> list[tuple[str, str, Number]]:
 def request_size(args_size: int) -> int:
     """What a request for approval counts against its tree's quota, until it is used."""
     return args_size + 4 * quota.OVERHEAD
+
+
+def _money(call: CallFacts, paid: dict[str, dict[str, Decimal]]) -> dict[str, Any]:
+    with_call = dict(paid.get(call.kind or "", {}))
+    if call.amount is not None:
+        currency = call.currency or ""
+        with_call[currency] = exact.add(with_call.get(currency, 0), Decimal(repr(call.amount)))
+    facts = {"amounts": {kind: _total(sums) for kind, sums in paid.items()}, "running_total": _total(with_call)}
+    totals = {currency: whole(total) for currency, total in with_call.items() if currency}
+    return {**facts, "totals": totals} if totals else facts
+
+
+def _total(by_currency: Mapping[str, Decimal]) -> Number:
+    """Several currencies have no sum. The largest figure then makes every rule with a threshold fire."""
+    if not by_currency:
+        return 0
+    return MAX_AMOUNT if (total := counters.total(by_currency)) is None else whole(total)
 
 
 def _approval(call: Call, state: State, max_pending: int) -> dict[str, Any] | None:

@@ -44,6 +44,8 @@ class Terms(msgspec.Struct, omit_defaults=True):
     cost: dict[str, Decimal] = {}
     """The tool's, in `tokens` and `usd`."""
     approved_by: list[Reply] = []
+    freed: int = 0
+    """The bytes of quota that using the approval gave back."""
 
 
 class DecisionRecord(msgspec.Struct, omit_defaults=True):

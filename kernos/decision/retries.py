@@ -12,6 +12,7 @@ from kernos.documents import digest, to_json
 from kernos.store import effects
 from kernos.store.database import Change
 from kernos.store.ledger import LATEST, id_in
+from kernos.store.sealed import seal, unseal
 
 QUERIES = (
     "SELECT 'retry', call, nonce, decision FROM retries WHERE key = ?",
@@ -49,7 +50,10 @@ def _what(call: Call) -> str:
 def read(call: Call, retry: Sequence[str], event: Sequence[str]) -> Earlier:
     """From the rows of `QUERIES`. The nonce gives the capability again, with the remit's token and only with it."""
     (what, nonce, text), (name, use, body) = retry, event
-    decision, allow = msgspec.structs.replace(msgspec.json.decode(text, type=Decision), decision_id=name), None
+    decision, allow = (
+        msgspec.structs.replace(msgspec.json.decode(unseal(call.remit.secret, text), type=Decision), decision_id=name),
+        None,
+    )
     if decision.allowed and use != "voided":
         allow = Allow(name, call.run, decision.reason, call.remit.rids, decode_record(body))
         capability = capability_of(name, secret_for(call.remit, bytes.fromhex(nonce)))
@@ -63,7 +67,15 @@ def write(change: Change, key: str, call: Call, earlier: Earlier | None, decisio
     replace = "nonce = excluded.nonce, decision = excluded.decision, event = excluded.event, repeated = 0"
     change.write(
         f"INSERT INTO retries VALUES (?,?,?,?,?,{LATEST},0) ON CONFLICT (key) DO UPDATE SET {replace}",
-        *(key, call.run, _what(call), nonce.hex(), to_json(decision).decode(), call.run, KINDS[decision.verdict]),
+        *(
+            key,
+            call.run,
+            _what(call),
+            nonce.hex(),
+            seal(call.remit.secret, to_json(decision)),
+            call.run,
+            KINDS[decision.verdict],
+        ),
     )
 
 

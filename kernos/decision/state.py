@@ -66,7 +66,7 @@ def _query(depth: int, keyed: bool) -> str:
         approvals.PENDING_IN_TREE,
         "FROM turns WHERE tree = ? AND ticket < ? AND until > ?",
     )
-    states = "state <> 'revoked'" if keyed else approvals.STANDING
+    states = "state NOT IN ('revoked', 'expired')" if keyed else approvals.STANDING
     parts = [
         f"SELECT 'counter', rid, name, value FROM counters WHERE rid IN ({marks(depth)})",
         "SELECT 'counts', " + ", ".join(f"(SELECT CAST(count(*) AS TEXT) {rows})" for rows in counts),

@@ -5,9 +5,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from kernos.decision import retries
-from kernos.decision.facts import request_size
 from kernos.decision.records import Allow, decision_in
-from kernos.documents import to_json
 from kernos.store import approvals, counters, effects, ledger, quota, remits
 from kernos.store.database import Change, Database, Moved, Sql
 
@@ -25,7 +23,7 @@ def withdrawal(sql: Sql, allow: Allow, why: str) -> Change:
     void(change, allow, why)
     if allow.record.approval_id and (request := approvals.by_id(sql, allow.record.approval_id, 0)):
         approvals.update(change, replace(request, state="approved"))
-        counters.add(change, allow.rids[:1], {quota.REQUESTS: request_size(len(to_json(request.args)))})
+        counters.add(change, allow.rids[:1], {quota.REQUESTS: allow.terms.freed})
     return change
 
 

@@ -1,11 +1,9 @@
 """What became of an allowed call. A receipt is read from the events of its decision, intent and outcome."""
 
 from contextlib import suppress
-from hashlib import sha256
 from typing import Any, NamedTuple, get_args
 
 import msgspec
-from nacl.secret import SecretBox
 
 from kernos.api import Ending, Receipt
 from kernos.decision.call import CallFacts
@@ -14,10 +12,10 @@ from kernos.documents import digest
 from kernos.errors import Refused
 from kernos.masking import mask_text
 from kernos.remit.claims import Claims
-from kernos.remit.keys import decode, encode
 from kernos.store import approvals, effects, ledger
 from kernos.store.database import Change, Database, Moved, Sql, StoreUnavailable
 from kernos.store.ledger import Event
+from kernos.store.sealed import seal, unseal
 
 
 class Held(NamedTuple):
@@ -26,6 +24,10 @@ class Held(NamedTuple):
     allow: Allow
     claims: Claims
     secret: str
+
+    @property
+    def result_secret(self) -> bytes:
+        return b"result:" + self.secret.encode()
 
     def without_arguments(self) -> "Held":
         """All that a receipt needs, at a size that can be kept."""
@@ -61,17 +63,12 @@ def _note(text: object) -> str | None:
     return None if text is None else mask_text(str(text))
 
 
-def _box(held: Held) -> SecretBox:
-    """A kept result can be read only with the capability, which the store does not have."""
-    return SecretBox(sha256(b"result:" + held.secret.encode()).digest())
-
-
 def report(held: Held, result: Any, outcome: Ending, error: str | None, rollback: str | None) -> Report:
     if outcome not in get_args(Ending):
         raise Refused("request_invalid", f"an outcome is one of {', '.join(get_args(Ending))}")
     encoded = _encoded(result)
     receipt = held.allow.receipt(outcome, result_digest=digest(encoded), error=_note(error), rollback=_note(rollback))
-    return Report(receipt, encode(_box(held).encrypt(encoded)) if held.allow.terms.retryable else None)
+    return Report(receipt, seal(held.result_secret, encoded) if held.allow.terms.retryable else None)
 
 
 def complete(database: Database, held: Held, ended: Report) -> Receipt:
@@ -126,7 +123,7 @@ def kept_result(sql: Sql, held: Held) -> tuple[Any, Receipt] | None:
     effect = effects.read(sql, held.allow.id)
     if not (effect and effect.result and effect.outcome and (ended := ledger.by_id(sql, effect.outcome))):
         return None
-    return msgspec.json.decode(_box(held).decrypt(decode(effect.result))), msgspec.json.decode(ended.body, type=Receipt)
+    return msgspec.json.decode(unseal(held.result_secret, effect.result)), msgspec.json.decode(ended.body, type=Receipt)
 
 
 def _with_approvers(sql: Sql, allow: Allow, receipt: Receipt) -> Receipt:

@@ -31,6 +31,7 @@ class ProposedCall(TypedDict):
     run_id: Annotated[str | None, Field(description="The run that the caller named")]
     kind: Annotated[str | None, Field(description="The tool's `kind`")]
     amount: Annotated[float | None, Field(description="The argument that the tool names as its `amount`")]
+    currency: Annotated[str | None, Field(description="The currency that the call names, in upper case")]
     writes: Annotated[bool, Field(description="Whether the tool or the arguments write")]
     system_of_record: Annotated[bool, Field(description="Whether the tool writes to a system of record")]
 
@@ -40,8 +41,17 @@ class TreeUsage(TypedDict):
     calls: Annotated[int, Field(description="Calls allowed so far")]
     tokens: Annotated[int, Field(description="Model tokens charged so far")]
     usd: Annotated[float, Field(description="US dollars charged so far")]
-    amounts: Annotated[dict[str, float], Field(description="The sum of allowed amounts, by kind")]
-    running_total: Annotated[float, Field(description="The exact sum for this call's kind, this call included")]
+    amounts: Annotated[
+        dict[str, float],
+        Field(description="The sum of allowed amounts, by kind. It is 10^30 for a kind with several currencies"),
+    ]
+    running_total: Annotated[
+        float,
+        Field(
+            description="The exact sum for this call's kind, this call included. It is 10^30 with several currencies"
+        ),
+    ]
+    totals: Annotated[dict[str, float], Field(description="That sum for each currency that a call has named")]
 
 
 ProblemReason = Literal["tool_unknown", "args_invalid", "scope_underivable"]

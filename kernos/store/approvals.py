@@ -1,13 +1,16 @@
-"""Requests for approval. Each is for one exact call."""
+"""Requests for approval. Each is for one exact call, which is kept unmasked only while somebody has to answer it."""
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from kernos.api import ApprovalRequest
 from kernos.documents import to_json
-from kernos.store.database import Change, Database, Sql
+from kernos.masking import mask_args, mask_text
+from kernos.store.database import Change, Database, Moved, Sql
 
 STANDING = "state IN ('pending', 'approved', 'rejected')"
 """A request in one of these states bears on its call until it expires."""
@@ -27,9 +30,33 @@ def insert(change: Change, call: str, request: ApprovalRequest, most_pending: in
     )
 
 
-def update(change: Change, request: ApprovalRequest) -> None:
+def update(change: Change, request: ApprovalRequest, *, with_args: bool = False) -> None:
+    """`with_args` says that the request holds its arguments, and that they are to be stored again."""
+    request = as_kept(request)
     values = (request.state, request.expires_at, _body(request), request.id)
     change.write("UPDATE approvals SET state = ?, expires_at = ?, body = ? WHERE id = ?", *values)
+    if with_args:
+        change.write("UPDATE approvals SET args = ? WHERE id = ?", to_json(request.args).decode(), request.id)
+
+
+def as_kept(request: ApprovalRequest) -> ApprovalRequest:
+    """Masked as an event is, unless it is pending."""
+    if request.state == "pending":
+        return request
+    scopes, targets = (tuple(map(mask_text, texts)) for texts in (request.scopes, request.targets))
+    needs = [replace(need, detail=need.detail and mask_text(need.detail)) for need in request.needs]
+    return replace(request, args=mask_args(request.args), scopes=scopes, targets=targets, needs=needs)
+
+
+def close_expired(database: Database, now: float) -> None:
+    """Mask the requests that nobody answered in time."""
+    for (id,) in database.read("SELECT id FROM approvals WHERE state = 'pending' AND expires_at <= ?", (now,)):
+        if (found := with_body(database.read, id, now)) and found[0].state == "expired":
+            change = Change(*found[0].rids, durable=False)
+            require_unchanged(change, id, found[1])
+            update(change, found[0], with_args=True)
+            with suppress(Moved):
+                database.commit(change)
 
 
 def require_unchanged(change: Change, id: str, body: str) -> None:
@@ -58,7 +85,7 @@ def with_body(sql: Sql, id: str, now: float) -> tuple[ApprovalRequest, str] | No
         return None
     request = as_of(rows[0][0], now)
     request.args = msgspec.json.decode(rows[0][1])
-    return request, rows[0][0]
+    return as_kept(request) if request.state == "expired" else request, rows[0][0]
 
 
 def as_of(body: str, now: float) -> ApprovalRequest:
@@ -81,4 +108,4 @@ def listed(database: Database, now: float, *, pending: bool, run: str | None) ->
 
 
 def _body(request: ApprovalRequest) -> str:
-    return to_json(msgspec.structs.replace(request, args={})).decode()
+    return to_json(replace(request, args={})).decode()

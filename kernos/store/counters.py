@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Context, Decimal
+from functools import reduce
 
 from kernos.store.database import Change, Sql, marks
 
@@ -10,8 +11,8 @@ exact = Context(prec=400)
 
 REVOKED = "revoked"
 """A remit that has this counter is revoked."""
-AMOUNT = "amount:"
-"""With a kind after it, the sum of that kind's amounts. `calls`, `tokens` and `usd` go by their own names."""
+AMOUNT, _IN = "amount:", "\x1f"
+"""How the name of a sum of amounts starts. `calls`, `tokens` and `usd` go by their own names."""
 
 Number = int | Decimal
 Counters = dict[tuple[str, str], str]
@@ -30,9 +31,23 @@ def value(counters: Counters, rid: str, name: str) -> Number:
     return int(text) if text.isdigit() else Decimal(text)
 
 
-def amounts(counters: Counters, rid: str) -> dict[str, Decimal]:
-    sums = ((name, Decimal(text)) for (of, name), text in counters.items() if of == rid and name.startswith(AMOUNT))
-    return {name.removeprefix(AMOUNT): total for name, total in sums if total}
+def amount_name(kind: str, currency: str | None = None) -> str:
+    return f"{AMOUNT}{kind}{_IN}{currency}" if currency else AMOUNT + kind
+
+
+def amounts(counters: Counters, rid: str) -> dict[str, dict[str, Decimal]]:
+    """By kind and currency. Amounts that named no currency are under the empty text."""
+    sums: dict[str, dict[str, Decimal]] = {}
+    for (of, name), text in counters.items():
+        if of == rid and name.startswith(AMOUNT) and (total := Decimal(text)):
+            kind, _, currency = name.removeprefix(AMOUNT).partition(_IN)
+            sums.setdefault(kind, {})[currency] = total
+    return sums
+
+
+def total(by_currency: Mapping[str, Decimal]) -> Decimal | None:
+    """None if there are several currencies. An amount that named none is taken to be in that of the others."""
+    return None if len(by_currency.keys() - {""}) > 1 else reduce(exact.add, by_currency.values(), Decimal(0))
 
 
 def any_revoked(counters: Counters) -> bool:

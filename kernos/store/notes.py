@@ -1,14 +1,16 @@
-"""Small texts that belong to a run, and are pruned with it."""
+"""What an adapter keeps about a paused run. It is sealed under the remit's token, and pruned with the run."""
 
 from collections.abc import Callable
 from contextlib import suppress
 
-from kernos.store.database import Change, Database, Moved, Sql
+import msgspec
 
-
-def read(sql: Sql, key: str) -> str | None:
-    rows = sql("SELECT body FROM notes WHERE key = ?", (key,))
-    return rows[0][0] if rows else None
+from kernos.api import Note
+from kernos.documents import digest, to_json
+from kernos.remit.token import Remit
+from kernos.store.database import Change, Database, Moved
+from kernos.store.ledger import run_of
+from kernos.store.sealed import seal, unseal
 
 
 def write(change: Change, key: str, run: str, body: str) -> None:
@@ -17,11 +19,22 @@ def write(change: Change, key: str, run: str, body: str) -> None:
     )
 
 
-def revise(database: Database, key: str, run: str, how: Callable[[str | None], str]) -> str:
+def revise(
+    database: Database, remit: Remit, run_id: str | None, call_id: str, how: Callable[[Note], Note] | None
+) -> Note:
+    """Without `how`, it is only read."""
+    key, run = (
+        digest(remit.secret + to_json(("note", run_id, call_id))),
+        run_of(remit, remit.document.get("run"), run_id),
+    )
     while True:
-        before, change = read(database.read, key), Change(run)
-        change.unless("SELECT 1 FROM notes WHERE key = ? AND body <> ?", key, before or "")
-        write(change, key, run, after := how(before))
+        stored = next((body for (body,) in database.read("SELECT body FROM notes WHERE key = ?", (key,))), "{}")
+        note = msgspec.json.decode(unseal(remit.secret, stored), type=Note)
+        if how is None:
+            return note
+        change = Change(run)
+        change.unless("SELECT 1 FROM notes WHERE key = ? AND body <> ?", key, stored)
+        write(change, key, run, seal(remit.secret, to_json(note := how(note))))
         with suppress(Moved):
             database.commit(change)
-            return after
+            return note

@@ -7,7 +7,7 @@ from itertools import islice
 import msgspec
 
 from kernos.remit.keys import PrivateKey
-from kernos.store import ledger
+from kernos.store import approvals, ledger
 from kernos.store.checkpoint import Checkpoint
 from kernos.store.counters import REVOKED
 from kernos.store.database import Change, Database, Moved, Sql
@@ -38,6 +38,7 @@ def prune(database: Database, now: float, older_than: float, key: PrivateKey | N
                     _drop(database, head)
                     dropped.append(head.seq)
         _forget_remits(database, before, now)
+        approvals.close_expired(database, now)
     return _counted(dropped)
 
 

@@ -6,7 +6,8 @@ from decimal import Decimal
 import msgspec
 
 from kernos.errors import ConfigError
-from kernos.store.database import Sql
+from kernos.store import approvals
+from kernos.store.database import Change, Sql
 
 
 def _move_amounts(sql: Sql) -> None:
@@ -14,6 +15,14 @@ def _move_amounts(sql: Sql) -> None:
     for rid, amounts in sql("SELECT rid, amounts FROM usage WHERE amounts <> '{}'", ()):
         for kind, total in msgspec.json.decode(amounts, type=dict[str, Decimal]).items():
             sql("INSERT INTO counters VALUES (?,?,?)", (rid, f"amount:{kind}", str(total)))
+
+
+def _mask_answered(sql: Sql) -> None:
+    for (id,) in sql("SELECT id FROM approvals WHERE state <> 'pending'", ()):
+        if request := approvals.by_id(sql, id, 0):
+            approvals.update(change := Change(), request, with_args=True)
+            for write in change.writes:
+                sql(*write)
 
 
 _STEPS: tuple[tuple[str | Callable[[Sql], None], ...], ...] = (
@@ -62,6 +71,7 @@ _STEPS: tuple[tuple[str | Callable[[Sql], None], ...], ...] = (
         ),
         _move_amounts,
         "DROP TABLE usage",
+        _mask_answered,
         "CREATE TABLE notes (key TEXT PRIMARY KEY, run TEXT NOT NULL, body TEXT NOT NULL)",
         "CREATE INDEX notes_by_run ON notes (run)",
         "INSERT INTO notes SELECT key, run, decision FROM retries WHERE call = ''",

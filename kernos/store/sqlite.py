@@ -19,7 +19,14 @@ from kernos.store.counters import exact
 from kernos.store.database import PATIENCE, Change, Database, Moved, StoreUnavailable, event_name, link
 from kernos.store.disk import Disk
 
-_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "temp_store=MEMORY", "wal_autocheckpoint=0")
+_PRAGMAS = (
+    "journal_mode=WAL",
+    "synchronous=FULL",
+    "fullfsync=ON",
+    "temp_store=MEMORY",
+    "wal_autocheckpoint=0",
+    "secure_delete=ON",
+)
 _DIALECT = {
     "serial": "INTEGER",
     "clustered": "WITHOUT ROWID",
@@ -79,7 +86,7 @@ class SqliteDatabase(Database):
     @contextmanager
     def reclaiming(self) -> Iterator[None]:
         with self._disk.reserve_released():
-            # Some builds write zeros over every page that is freed, which takes as much room as is being made.
+            # Writing zeros over every page that is freed takes as much room as is being made.
             self.read("PRAGMA secure_delete=FAST")
             yield
             ((free,),), ((pages,),) = self.read("PRAGMA freelist_count"), self.read("PRAGMA page_count")

@@ -1,5 +1,6 @@
 """A tool as `kernos.yaml` describes it."""
 
+import re
 from decimal import Decimal
 from typing import Annotated, Any, Self
 
@@ -44,6 +45,7 @@ class ToolSpec(Settings):
     system_of_record: bool | None = None
     kind: Annotated[str, StringConstraints(min_length=1)] | None = None
     amount: str | None = None
+    currency: str | None = None
     args: dict[str, Any] | None = None
     cost: Cost = Field(default_factory=Cost)
     redact: dict[str, list[str]] = Field(default_factory=dict)
@@ -79,6 +81,20 @@ class ToolSpec(Settings):
         if schema is not None:
             compile_schema(schema)
         return schema
+
+    @model_validator(mode="after")
+    def _currency_is_of_an_amount(self) -> Self:
+        if self.currency and self.amount is None:
+            raise ValueError("`currency` names the argument that holds the currency of `amount`, so it needs `amount`")
+        if (
+            self.currency
+            and re.fullmatch("[A-Z]{3}", self.currency)
+            and self.currency not in (self.args or {}).get("properties", ())
+        ):
+            raise ValueError(
+                "`currency` names an argument; for a fixed currency, give that argument a `default` in `args`"
+            )
+        return self
 
     @model_validator(mode="after")
     def _can_be_redacted(self) -> Self:

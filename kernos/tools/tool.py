@@ -10,10 +10,9 @@ from kernos.errors import Refused
 from kernos.remit.claims import Claims
 from kernos.tools.deriver import Underivable, check_count, combined
 from kernos.tools.kinds import ARGUMENTS_ONLY
+from kernos.tools.money import Money
 from kernos.tools.schema import compile_schema
 from kernos.tools.spec import ToolSpec
-
-MAX_AMOUNT = 10**30
 
 
 def tool_id(text: str) -> str:
@@ -35,6 +34,7 @@ class Tool:
         self._derivers = sorted(spec.scopes, key=lambda deriver: not run.fits(deriver)) if run else spec.scopes
         self._may_block = bool(run) or not all(type(deriver) in ARGUMENTS_ONLY for deriver in spec.scopes)
         self.cost = {name: figure for name, figure in spec.cost if figure}
+        self.money = None if spec.amount is None else Money(spec.amount, spec.currency, spec.args)
         own_scope = (f"{self.connector}:tool:{name}",)
         self._own_reach = Reach(own_scope, own_scope if spec.writes else ())
 
@@ -44,10 +44,8 @@ class Tool:
             about_to_block()
         for check in self._checks:
             check(args)
-        if self.spec.amount is not None:
-            amount = args.get(self.spec.amount)
-            if type(amount) not in (int, float) or not 0 <= args[self.spec.amount] < MAX_AMOUNT:
-                raise Refused("args_invalid", f"the argument {self.spec.amount!r} must be a number, zero or more")
+        if self.money:
+            self.money.amount(args)
 
         reaches, faults = [], []
         for deriver in self._derivers:
@@ -74,8 +72,8 @@ class Tool:
         needs: dict[str, Mapping[str, Any]] = {}
         for deriver in self.spec.scopes:
             needs |= deriver.needs()
-        if self.spec.amount is not None:
-            needs[self.spec.amount] = {"type": "number"}
+        if self.spec.amount is not None and self.money:
+            needs[self.spec.amount] = {"type": ["number", "string"] if self.money.may_be_text else "number"}
         schema = {"type": "object", **(self.spec.args or {})}
         if self.spec.run:
             own = self.spec.run.arguments()
@@ -86,5 +84,5 @@ class Tool:
         for name, needed in needs.items():
             stated = properties.get(name)
             typed = isinstance(stated, dict) and stated.keys() & {"type", "enum", "const", "$ref", "anyOf", "oneOf"}
-            properties[name] = stated if typed and name != self.spec.amount else needed
+            properties[name] = stated if typed and (name != self.spec.amount or "string" in needed["type"]) else needed
         return {**schema, "properties": properties, "required": sorted({*schema.get("required", []), *needs})}

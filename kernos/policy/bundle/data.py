@@ -43,8 +43,16 @@ def compose(from_files: Mapping[str, Any], inline: Mapping[str, Any]) -> dict[st
     ours = data.pop("kernos", {})
     if "system" in data:
         raise ConfigError("data.system belongs to OPA; give your data another name")
-    if not isinstance(ours, dict) or ours.keys() - {"floor"} or not isinstance(ours.get("floor", {}), dict):
-        raise ConfigError("under data.kernos only the mapping `floor` may be set; give your data another name")
+    known = {"floor", "payment_thresholds"}
+    if not isinstance(ours, dict) or not all(key in known and isinstance(ours[key], dict) for key in ours):
+        raise ConfigError(
+            "under data.kernos only `floor` and `payment_thresholds` may be set; give your data another name"
+        )
+    for currency, threshold in ours.get("payment_thresholds", {}).items():
+        if type(threshold) not in (int, float) or threshold < 0:
+            raise ConfigError(f"data.kernos.payment_thresholds.{currency}: expected a number, such as 5000")
+    if thresholds := ours.get("payment_thresholds"):
+        ours = {**ours, "payment_thresholds": {name.strip().upper(): figure for name, figure in thresholds.items()}}
     floor = load_yaml(_FLOOR)
     for key, value in ours.get("floor", {}).items():
         # The floor's rules would skip what they cannot read, and so protect less.
@@ -53,7 +61,7 @@ def compose(from_files: Mapping[str, Any], inline: Mapping[str, Any]) -> dict[st
         if not isinstance(value, list) or not all(isinstance(item, str) and item for item in value):
             raise ConfigError(f"data.kernos.floor.{key}: expected a list of strings")
         floor[key] = value
-    return {**data, "kernos": {"floor": floor}}
+    return {**data, "kernos": {**ours, "floor": floor}}
 
 
 def _as_json(document: Mapping[str, Any], origin: str) -> dict[str, Any]:

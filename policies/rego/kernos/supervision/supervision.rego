@@ -14,7 +14,12 @@ manager := {"user": input.remit.requested_by.manager} if {
 	not _self_managed
 }
 
-_self_managed if input.remit.requested_by.manager == input.remit.requested_by.id
+_self_managed if {
+	is_string(input.remit.requested_by.id)
+	_folded(input.remit.requested_by.manager) == _folded(input.remit.requested_by.id)
+}
+
+_folded(id) := lower(trim_space(id))
 
 # METADATA
 # title: A supervised write needs the manager

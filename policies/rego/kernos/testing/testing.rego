@@ -34,13 +34,13 @@ call(overrides) := object.union(
 		"remit": remit,
 		"call": {
 			"tool": "example.read", "args": {}, "run_id": null, "kind": null,
-			"amount": null, "writes": false, "system_of_record": false,
+			"amount": null, "currency": null, "writes": false, "system_of_record": false,
 		},
 		"scopes": ["example:tool:read"],
 		"write_scopes": [],
 		"targets": [],
 		"usage": {
-			"calls": 0, "tokens": 0, "usd": 0, "amounts": {},
+			"calls": 0, "tokens": 0, "usd": 0, "amounts": {}, "totals": {},
 			"running_total": max([0, object.get(overrides, ["call", "amount"], 0)]),
 		},
 		"core": {

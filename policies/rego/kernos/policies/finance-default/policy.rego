@@ -11,17 +11,68 @@ require_approval contains supervision.write_approval
 # scope: rule
 # title: A large payment needs a finance admin
 # description: |
-#   Under the policy `finance-default`, a payment of 5,000 or more, one that takes the delegation tree's
-#   total to 5,000 or more, or one whose tool names no `amount`.
+#   Under the policy `finance-default`, a payment at or above its currency's threshold (5,000 for USD), one that takes
+#   the delegation tree's total there, or one whose tool names no `amount`.
 # custom:
 #   reason: large_payment
 #   verdict: approval_required
-require_approval contains {"reason": "large_payment", "approver": {"role": "finance_admin"}, "detail": _why} if {
+require_approval contains _ask("large_payment", _why) if {
 	input.call.kind == "payment.issue"
+	not _mixed
+	not _unpriced
 	not _small
 }
 
-_threshold := 5000
+# METADATA
+# scope: rule
+# title: The payment's currency has no threshold
+# description: Under the policy `finance-default`. Set one in `data.kernos.payment_thresholds`.
+# custom:
+#   reason: currency_without_threshold
+#   verdict: approval_required
+require_approval contains _ask("currency_without_threshold", why) if {
+	input.call.kind == "payment.issue"
+	_unpriced
+	why := concat("", ["no threshold is set for payments in ", _currency])
+}
+
+# METADATA
+# scope: rule
+# title: The delegation tree pays in more than one currency
+# description: Under the policy `finance-default`. Amounts in different currencies have no total.
+# custom:
+#   reason: second_currency
+#   verdict: approval_required
+require_approval contains _ask("second_currency", why) if {
+	input.call.kind == "payment.issue"
+	_mixed
+	why := concat("", ["the delegation tree's payments would be in ", concat(" and ", _currencies)])
+}
+
+_ask(reason, why) := {"reason": reason, "approver": {"role": "finance_admin"}, "detail": why}
+
+_currencies := sort(object.keys(input.usage.totals))
+
+_mixed if count(_currencies) > 1
+
+# A payment that names no currency is in that of the tree's other payments, or else in dollars.
+_currency := _currencies[0] if {
+	count(_currencies) == 1
+} else := "USD" if {
+	_currencies == []
+}
+
+# regal ignore:unresolved-reference
+_threshold := data.kernos.payment_thresholds[_currency] if {
+	true
+} else := 5000 if {
+	_currency == "USD"
+}
+
+_unpriced if {
+	is_string(_currency)
+	not _threshold
+}
 
 _small if {
 	_below_threshold(input.call.amount)
@@ -33,10 +84,12 @@ _below_threshold(amount) if {
 	amount < _threshold
 }
 
+_figure := concat(" ", [json.marshal(_threshold), _currency, "or more"])
+
 default _why := "the payment's amount is not known; name the argument that holds it as the tool's `amount`"
 
-_why := "the payment takes the delegation tree's total to 5,000 or more" if {
+_why := concat("", ["the payment takes the delegation tree's total to ", _figure]) if {
 	_below_threshold(input.call.amount)
-} else := "the payment is 5,000 or more" if {
+} else := concat("", ["the payment is ", _figure]) if {
 	is_number(input.call.amount)
 }

@@ -10,7 +10,7 @@ _pay(amount, total) := testing.decide(["finance-default"], {
 test_a_small_payment_is_allowed if _pay(4999.99, 4999.99).verdict == "allow"
 
 test_a_finance_admin_is_needed[why] if {
-	some why, [amount, total] in {"is 5,000 or more": [5000, 0], "total": [1, 5000], "not known": [null, 0]}
+	some why, [amount, total] in {"is 5000 USD or more": [5000, 0], "total": [1, 5000], "not known": [null, 0]}
 	decision := _pay(amount, total)
 	decision.reason == "large_payment"
 	[need.approver | some need in decision.approvals] == [{"role": "finance_admin"}]
@@ -27,3 +27,17 @@ test_both_reference_policies_together_ask_the_manager_once if {
 		[need.reason | some need in testing.decide(policies, write).approvals] == ["supervised_write"]
 	}
 }
+
+_pay_in(amount, totals) := testing.decide(["finance-default"], {
+	"call": {"kind": "payment.issue", "amount": amount, "writes": true},
+	"usage": {"totals": totals},
+})
+
+test_a_currency_needs_a_threshold_of_its_own if {
+	_pay_in(4000, {"USD": 4000}).verdict == "allow"
+	_pay_in(2, {"BTC": 2}).reason == "currency_without_threshold"
+	_pay_in(1499, {"KWD": 1499}).verdict == "allow" with data.kernos.payment_thresholds as {"KWD": 1500}
+	_pay_in(1500, {"KWD": 1500}).reason == "large_payment" with data.kernos.payment_thresholds as {"KWD": 1500}
+}
+
+test_a_second_currency_is_held if _pay_in(1, {"EUR": 1, "USD": 1}).reason == "second_currency"
