@@ -4,7 +4,8 @@ Every value is the caller's own. Changing one changes nothing that Kernos keeps,
 This module loads no engine, store or parser.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from decimal import Decimal
 from secrets import token_hex
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, NoReturn, Protocol, Self
@@ -269,6 +270,8 @@ class Underway(Protocol):
 
     def screened(self, returned: Any) -> Done: ...
 
+    def abandon(self) -> None: ...
+
     def succeed(self, done: Done) -> Performed: ...
 
     def fail(self, error: Exception) -> None: ...
@@ -284,9 +287,7 @@ class Api(Protocol):
 
     def offer(self, remit_token: str) -> list[str]: ...
 
-    def decide_request(
-        self, raw: RawRequest, /, *, audit_only: bool = False, since: float | None = None
-    ) -> Decision: ...
+    def decide_request(self, raw: RawRequest, /, *, audit_only: bool = False) -> Decision: ...
 
     def withdraw(self, decision: Decision) -> None: ...
 
@@ -307,3 +308,15 @@ class Api(Protocol):
     ) -> ApprovalRequest: ...
 
     def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note: ...
+
+
+@contextmanager
+def spending(kernel: Api, decision: Decision) -> Iterator[str]:
+    """The capability, for a block that alone will ever hold it. If the block cannot consume it, it is withdrawn."""
+    capability = decision.require()
+    try:
+        yield capability
+    except BaseException as error:
+        if isinstance(error, Refused) or not isinstance(error, Exception):
+            kernel.withdraw(decision)
+        raise

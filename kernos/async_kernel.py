@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Coroutine
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from kernos.api import Decision, Intent, Performed, RawRequest, Request
@@ -21,6 +21,16 @@ def _in_thread(
     @wraps(method)
     async def awaitable(self: "AsyncKernel", /, *args: P.args, **kwargs: P.kwargs) -> R:
         return await asyncio.to_thread(method, self.kernel, *args, **kwargs)
+
+    return awaitable
+
+
+def _soon(
+    method: Callable[Concatenate[Kernel, P], R],
+) -> Callable[Concatenate["AsyncKernel", P], Coroutine[Any, Any, R]]:
+    @wraps(method)
+    async def awaitable(self: "AsyncKernel", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await awaiting.soon(partial(method, self.kernel, *args, **kwargs))
 
     return awaitable
 
@@ -66,8 +76,8 @@ class AsyncKernel:
         return self.kernel.tool(tool, **description)
 
     offer = _in_thread(Kernel.offer)
-    consume = _in_thread(Kernel.consume)
-    complete = _in_thread(Kernel.complete)
+    consume = _soon(Kernel.consume)
+    complete = _soon(Kernel.complete)
     receipt = _in_thread(Kernel.receipt)
     issue = _in_thread(Kernel.issue)
     derive = _in_thread(Kernel.derive)

@@ -7,7 +7,8 @@ has been written, and the caller does the same work again in a thread.
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from functools import partial
 from math import inf
 from time import monotonic
 from typing import TypeVar
@@ -17,6 +18,7 @@ from kernos.errors import Refused
 Result = TypeVar("Result")
 
 _ends: ContextVar[float] = ContextVar("kernos_deadline", default=inf)
+_queued_at: ContextVar[float | None] = ContextVar("kernos_queued_at", default=None)
 _on_loop: ContextVar[bool] = ContextVar("kernos_on_loop", default=False)
 
 
@@ -31,16 +33,28 @@ class Busy(WouldWait):
 class Deadline:
     """`with Deadline(at):` nothing in the block waits past that monotonic time."""
 
-    __slots__ = ("_at", "_before")
+    __slots__ = ("_before", "at")
 
     def __init__(self, at: float) -> None:
-        self._at = at
+        self.at = at
 
     def __enter__(self) -> None:
-        self._before = _ends.set(self._at)
+        self._before = _ends.set(self.at)
 
     def __exit__(self, *_: object) -> None:
         _ends.reset(self._before)
+
+
+def within(seconds: float, since: float | None = None) -> Deadline:
+    """Counted from `since`, or else from when the work was queued, or else from now."""
+    return Deadline((since or _queued_at.get() or monotonic()) + seconds)
+
+
+def queued(work: Callable[[], Result]) -> Callable[[], Result]:
+    """The work, to be done later or in another thread, with its deadlines running from now."""
+    context = copy_context()
+    context.run(_queued_at.set, monotonic())
+    return partial(context.run, work)
 
 
 def ends(patience: float) -> float:

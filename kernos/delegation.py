@@ -58,7 +58,11 @@ def derive(
             quota.append(change, seen, run_of(parent, inherited.run), "remit.refused", body, answer.reason, tree)
             database.commit(change)
             raise Refused(answer.reason, answer.detail, answer.field)
+        size = len(child.text) + 2 * quota.OVERHEAD
+        if counters.value(seen, tree, quota.REMITS) + size > quota.BYTES[quota.REMITS]:
+            raise Refused("request_too_large", "the delegation tree has used up its quota of derived remits")
         change = _announcing("remit.derived", child, claims, None)
+        counters.add(change, [tree], {quota.REMITS: size})
         remits.remember(change, parent)
         counters.require_room(change, parent.rids)
         if new_run:
@@ -139,13 +143,19 @@ def charge(database: Database, remit: Remit, tokens: object, usd: object, truste
                     room = counters.exact.subtract(most, counters.value(seen, rid, name))
                     passed[name] = min(Decimal(more), max(Decimal(0), room))
                     within += [(rid, name, most, passed[name])] if passed[name] else []
-        if not trusted:
+        event = (run_of(remit, claims.get("run")), "usage.charged", {"rid": rids[-1], **spent}, "", rids[0])
+        if trusted:
+            change.append(*event)
+        else:
             counters.require_room(change, rids, within)
-        change.append(run_of(remit, claims.get("run")), "usage.charged", {"rid": rids[-1], **spent}, tree=rids[0])
+            quota.append(change, seen, *event, quota.REPORTS)
         remits.remember(change, remit)
         with suppress(Moved):
             database.commit(change)
-            return usage_of(database.read, rids[-1], remit)
+            # Not read again: an error now would invite the caller to report the same cost twice.
+            for name, more in spent.items():
+                seen[rids[-1], name] = str(counters.exact.add(counters.value(seen, rids[-1], name), more))
+            return _usage(rids[-1], remit.claims, seen)
 
 
 def _money(usd: object) -> Decimal:
@@ -160,6 +170,10 @@ def usage_of(sql: Sql, rid: str, remit: Remit | None = None) -> Usage:
     seen = counters.read(sql, [link.rid for link in claims.lineage()] if claims else [rid])
     if claims is None and not seen:
         raise Refused("request_invalid", "the store has never seen a remit with this rid")
+    return _usage(rid, claims, seen)
+
+
+def _usage(rid: str, claims: Claims | None, seen: counters.Counters) -> Usage:
     calls, tokens, usd, digested = (
         counters.value(seen, rid, name) for name in ("calls", "tokens", "usd", quota.DIGESTED)
     )

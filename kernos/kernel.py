@@ -4,7 +4,8 @@
                                     ▲                        │
                                     └──── state has moved ───┘
 
-`Kernel.decide_request` is steps 1 to 6. `consume` and `complete` are 7 and 8.
+`Kernel.decide_request` is steps 1 to 6. `consume` and `complete` are 7 and 8. On an event loop, a step that would
+block raises `WouldWait` before anything is written, and `kernos.effects.awaiting` starts again in a thread.
 """
 
 import os
@@ -124,12 +125,12 @@ class Kernel:
         With `audit_only`, some refusals come back `waived`. With `to_execute`, only a tool that Kernos can carry out is
         known. `since` is the monotonic time at which the request arrived, if it has been waiting.
         """
-        ends = (since or time.monotonic()) + self.config.decision_deadline
+        in_time = deadline.within(self.config.decision_deadline, since)
         # The end of the time is kept for recording a deny.
-        stops_judging = ends - min(1.0, self.config.decision_deadline / 5)
+        stops_judging = in_time.at - min(1.0, self.config.decision_deadline / 5)
         request = arguments = None
         try:
-            with Deadline(ends), ExitStack() as held:
+            with in_time, ExitStack() as in_line:
                 try:
                     # 1. Read the request. Large arguments wait until step 3.
                     request = read_request(raw)
@@ -141,10 +142,10 @@ class Kernel:
 
                 # 3. Derive what the call would touch and cost.
                 with Deadline(stops_judging):
-                    call = self._derive(request, arguments, remit, self._tool(request.tool, to_execute), held)
+                    call = self._derive(request, arguments, remit, self._tool(request.tool, to_execute), in_line)
                 call.audit_only = audit_only
 
-                turn = Turn(self.database, remit.rids[0], held)
+                turn = Turn(self.database, remit.rids[0], in_line)
                 while True:
                     # 4. Load the state that bears on the call.
                     state = states.load(self.database.read, call, self.clock, turn.ticket)
@@ -161,6 +162,7 @@ class Kernel:
                         )
                         break
                     except Moved:
+                        call.searched = call.searched or outcome.searched
                         turn.lose()
         except (StoreUnavailable, ConfigError) as fault:
             return Decision.unrecorded(fault)
@@ -180,13 +182,13 @@ class Kernel:
         return registry.unknown(id, to_execute)
 
     def _derive(
-        self, request: Request, arguments: Arguments | None, remit: Remit, tool: Tool | Refused, held: ExitStack
+        self, request: Request, arguments: Arguments | None, remit: Remit, tool: Tool | Refused, in_line: ExitStack
     ) -> Call:
         """Large arguments are read only for a remit that holds, and only a few at a time."""
         if arguments is None:
             try:
                 self._offer(remit, ())
-                held.enter_context(self._large_calls.enter("", deadline.ends(self.config.decision_deadline)))
+                in_line.enter_context(self._large_calls.enter("", deadline.ends(self.config.decision_deadline)))
                 arguments = read_arguments(request.args)
             except TimeoutError:
                 return unread(request, remit, deadline.exceeded(), self.own_files)
@@ -222,7 +224,7 @@ class Kernel:
         self, capability: str | None, tool: str, args: dict[str, Any], *, audience: str | None = None
     ) -> Intent:
         """7. Use up the capability for exactly this call, and commit the intent. `audience` is your connector."""
-        with Deadline(time.monotonic() + self.config.decision_deadline):
+        with deadline.within(self.config.decision_deadline):
             held = capabilities.look_up(self.database, capability)
             intent = self._consume(held, tool, args, audience)
         # `complete` then needs nothing from the store, and so can wait for one that is down.
@@ -247,8 +249,9 @@ class Kernel:
     ) -> Receipt:
         """8. Record how a consumed capability's effect ended, once. `rollback` is a hint for undoing it."""
         outcome = outcome or ("succeeded" if error is None else "failed")
-        held = self._consumed.get(_key(capability)) or capabilities.look_up(self.database, capability)
-        return receipts.complete(self.database, held, receipts.report(held, result, outcome, error, rollback))
+        with deadline.within(self.config.decision_deadline):
+            held = self._consumed.get(_key(capability)) or capabilities.look_up(self.database, capability)
+            return receipts.complete(self.database, held, receipts.report(held, result, outcome, error, rollback))
 
     def carry_out(self, capability: str, tool: str, args: dict[str, Any], action: Callable[[Intent], Any]) -> Performed:
         """`consume`, the action, redaction and `complete`."""
@@ -264,14 +267,14 @@ class Kernel:
     def begin(self, capability: str, tool: str, args: dict[str, Any]) -> Effect | Performed:
         """The first part of `carry_out`. A retry under an idempotency key gets the stored result instead."""
         try:
-            with Deadline(time.monotonic() + self.config.decision_deadline):
+            with deadline.within(self.config.decision_deadline):
                 held = capabilities.look_up(self.database, capability)
                 intent = self._consume(held, tool, args)
         except Refused as refusal:
             if refusal.reason == "capability_used" and (before := carrying.repeated(self.database, held, tool, args)):
                 return before
             raise
-        return Effect(self.database, held, self.tools[tool], intent)
+        return Effect(self.database, held, self.tools[tool], intent, self.config.decision_deadline)
 
     def receipt(self, decision_id: str) -> Receipt | None:
         event = ledger.by_name(self.database.read, str(decision_id))

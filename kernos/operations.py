@@ -8,6 +8,7 @@ from typing import Any
 from kernos import delegation
 from kernos.api import ApprovalRequest
 from kernos.approvals import answers
+from kernos.effects import capabilities
 from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError, Refused
 from kernos.policy.input import Actor
@@ -42,6 +43,9 @@ class Operations:
         self.remits_of_tree = partial(overview.some_remits, read)
         self.claims = partial(remits.by_rid, read)
         self.usage = partial(delegation.usage_of, read)
+
+    def require_capability(self, capability: str) -> None:
+        capabilities.look_up(self._database, capability)
 
     def refuse_credential(self, refusal: Refused) -> None:
         """Recorded in the capped run, with nothing that the caller sent."""

@@ -30,7 +30,7 @@ _FROM_PYTHON = {
     "capability_used": ("The capability was used before", "Each is good for one call."),
     "capability_mismatch": (
         "The capability is for another call",
-        "The tool, the arguments, what they reach or the policy has changed. Decide the call again.",
+        "The tool, the arguments or what they reach has changed, or the allow was voided. Decide the call again.",
     ),
     "approval_not_found": ("No request for approval has this id", "`kernos approvals list` shows those that are open."),
     "decision_not_found": ("No such decision is recorded", "`kernos events` lists what is."),

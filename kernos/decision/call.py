@@ -59,6 +59,8 @@ class Call(msgspec.Struct):
     refusal: Refused | None = None
     """Why its arguments were not even read."""
     audit_only: bool = False
+    searched: CallFacts | None = None
+    """`facts` with what its trees hold, once they are walked. That is not done again when the state has moved."""
 
     @property
     def approval_key(self) -> str:

@@ -26,13 +26,17 @@ class Outcome(msgspec.Struct):
     call: CallFacts
     """With any protected file that was found inside a tree."""
     state: StateFacts
-    read: Projection | None = None
+    projection: Projection | None = None
     """What the rules could read, and so what the answer rests on. None if the call was not put to them."""
     policy_ends: int | None = None
+    searched: CallFacts | None = None
+    """`call`, if its trees have been walked."""
+    repeats: bool = False
+    """The allow under the call's idempotency key is to be given again."""
 
 
 def evaluate(call: Call, state: State, evaluator: Evaluator, config: Config) -> Outcome:
-    facts = msgspec.structs.replace(call.facts, now=int(state.now))
+    facts = msgspec.structs.replace(call.searched or call.facts, now=int(state.now))
     known, earlier = state_facts(call, state, config.approvals.max_pending), state.earlier
     try:
         deadline.check()
@@ -42,8 +46,11 @@ def evaluate(call: Call, state: State, evaluator: Evaluator, config: Config) -> 
             raise Refused("idempotency_conflict", "this idempotency_key was used for a different call")
         if earlier and earlier.allow and not state.lapsed:
             # It is the same decision, and stands for as long as the remit does.
-            return Outcome(standing(evaluator.engine, call.claims, known.revoked, facts.now), facts, known)
-        return judge(call.claims, facts, known, evaluator, config, audit_only=call.audit_only)
+            answer = standing(evaluator.engine, call.claims, known.revoked, facts.now)
+            return Outcome(answer, facts, known, repeats=answer.verdict == "allow")
+        return judge(
+            call.claims, facts, known, evaluator, config, audit_only=call.audit_only, on_disk=not call.searched
+        )
     except Refused as refusal:
         return Outcome(failure(refusal), facts, known)
 
@@ -62,13 +69,15 @@ def judge(
     if call.problem and call.problem["reason"] not in PROBLEMS:
         raise Refused(call.problem["reason"], call.problem["detail"])
     whole = input_of(claims, call, state, config)
-    read = evaluator.projection(whole)
-    answer = evaluator.answer(whole, read)
+    projection = evaluator.projection(whole)
+    outcome = Outcome(evaluator.answer(whole, projection), call, state, projection, evaluator.expires_at)
     # A call that is refused anyway is not worth the walk.
-    could_run = answer.verdict != "deny" or answer.approvals or (audit_only and answer.waivable)
-    if call.places and on_disk and could_run and (found := with_trees_searched(call, evaluator.engine)) is not call:
-        call, answer = found, evaluator.answer(input_of(claims, found, state, config), read)
-    return Outcome(answer, call, state, read, evaluator.expires_at)
+    could_run = outcome.answer.verdict != "deny" or outcome.answer.approvals or (audit_only and outcome.answer.waivable)
+    if call.places and on_disk and could_run:
+        outcome.call = outcome.searched = with_trees_searched(call, evaluator.engine)
+        if outcome.call is not call:
+            outcome.answer = evaluator.answer(input_of(claims, outcome.call, state, config), projection)
+    return outcome
 
 
 def with_trees_searched(call: CallFacts, engine: Engine) -> CallFacts:

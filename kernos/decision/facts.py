@@ -65,7 +65,7 @@ def _total(by_currency: Mapping[str, Decimal]) -> Number:
 
 
 def _approval(call: Call, state: State, max_pending: int) -> dict[str, Any] | None:
-    if request := state.request:
+    if request := state.approval:
         given = [{"reason": need.reason, "approver": need.approver} for need in request.needs if need.given]
         return {"given": given, "rejected": request.state == "rejected", "queue_full": False}
     stored = value(state.counters, call.remit.rids[0], quota.REQUESTS) + request_size(call.arguments.size)

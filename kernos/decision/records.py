@@ -41,8 +41,8 @@ class Terms(msgspec.Struct, omit_defaults=True):
     versions: str | None = None
     """The state in which approvers saw the call's files."""
     retryable: bool = False
-    cost: dict[str, Decimal] = {}
-    """The tool's, in `tokens` and `usd`."""
+    cost: dict[str, Decimal] | None = None
+    """The tool's, in `tokens` and `usd`. Store format 1 did not keep it, so there the tool's present cost stands in."""
     approved_by: list[Reply] = []
     freed: int = 0
     """The bytes of quota that using the approval gave back."""
@@ -94,7 +94,12 @@ class Allow(NamedTuple):
 
     @property
     def charge(self) -> Charge:
-        return charge_of(self.record.call, self.terms.cost)
+        return charge_of(self.record.call, self.terms.cost or {})
+
+    def costing(self, charge: Charge) -> Self:
+        if self.terms.cost is None:
+            self.terms.cost = cost_in(charge)
+        return self
 
     def receipt(self, status: Any, **ending: Any) -> Receipt:
         return Receipt(
@@ -110,6 +115,10 @@ class Allow(NamedTuple):
             approved_by=self.terms.approved_by,
             **ending,
         )
+
+
+def cost_in(charge: Charge) -> dict[str, Decimal]:
+    return {name: Decimal(charge[name]) for name in ("tokens", "usd") if name in charge}
 
 
 def secret_for(remit: Remit, nonce: bytes) -> str:

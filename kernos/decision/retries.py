@@ -35,6 +35,12 @@ class Earlier(NamedTuple):
         unused = self.allow and self.is_same_call and self.use == "unused"
         return self.allow if unused and self.allow and now >= self.allow.terms.expires_at else None
 
+    def is_refusal_like(self, decision: Decision) -> bool:
+        """A call that is not allowed gets the same decision again, for as long as it would come out the same."""
+        parts = ("verdict", "reason", "approvals", "approval_id", "waived")
+        alike = all(getattr(self.decision, part) == getattr(decision, part) for part in parts)
+        return alike and self.is_same_call and not decision.allowed
+
 
 def key_of(call: Call) -> str | None:
     request = call.request
@@ -55,14 +61,21 @@ def read(call: Call, retry: Sequence[str], event: Sequence[str]) -> Earlier:
         None,
     )
     if decision.allowed and use != "voided":
-        allow = Allow(name, call.run, decision.reason, call.remit.rids, decode_record(body))
+        allow = Allow(name, call.run, decision.reason, call.remit.rids, decode_record(body)).costing(call.charge)
         capability = capability_of(name, secret_for(call.remit, bytes.fromhex(nonce)))
         decision = msgspec.structs.replace(decision, capability=capability)
     return Earlier(what == _what(call), decision, allow, use)
 
 
-def write(change: Change, key: str, call: Call, earlier: Earlier | None, decision: Decision, nonce: bytes) -> None:
-    """Keep the change's decision under the key, unless another has been made under it since `earlier`."""
+def keep(
+    change: Change, call: Call, earlier: Earlier | None, decision: Decision, nonce: bytes, takes_over: bool
+) -> None:
+    """Keep the change's decision under the call's key, unless another has been made under it since `earlier`.
+
+    A key stays with the first call that was made under it, and with an allow until a decision `takes_over` from it.
+    """
+    if (key := key_of(call)) is None or (earlier and (not earlier.is_same_call or (earlier.allow and not takes_over))):
+        return
     _unless_replaced(change, key, earlier)
     replace = "nonce = excluded.nonce, decision = excluded.decision, event = excluded.event, repeated = 0"
     change.write(
@@ -79,16 +92,21 @@ def write(change: Change, key: str, call: Call, earlier: Earlier | None, decisio
     )
 
 
-def repeat(change: Change, key: str, earlier: Earlier) -> None:
-    """Note that an allow was given again, so that it is not withdrawn as one that nobody received."""
-    _unless_replaced(change, key, earlier)
+def repeat(change: Change, call: Call, earlier: Earlier) -> None:
+    """Count that an allow was given again, so that it is withdrawn only if none of its callers received it."""
+    _unless_replaced(change, key := key_of(call) or "", earlier)
     voided = f"SELECT 1 FROM effects WHERE decision = ? AND {effects.IS_VOID}"
     change.unless(voided, id_in(earlier.decision.decision_id))
-    change.write("UPDATE retries SET repeated = 1 WHERE key = ?", key)
+    change.write("UPDATE retries SET repeated = repeated + 1 WHERE key = ?", key)
 
 
 def unless_repeated(change: Change, allow: Allow) -> None:
-    change.unless("SELECT 1 FROM retries WHERE run = ? AND event = ? AND repeated = 1", allow.run, allow.id)
+    change.unless("SELECT 1 FROM retries WHERE run = ? AND event = ? AND repeated > 0", allow.run, allow.id)
+
+
+def forget_a_repeat(change: Change, allow: Allow) -> None:
+    change.unless("SELECT 1 FROM retries WHERE run = ? AND event = ? AND repeated = 0", allow.run, allow.id)
+    change.write("UPDATE retries SET repeated = repeated - 1 WHERE run = ? AND event = ?", allow.run, allow.id)
 
 
 def _unless_replaced(change: Change, key: str, earlier: Earlier | None) -> None:

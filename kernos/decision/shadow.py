@@ -75,7 +75,7 @@ class Shadow:
         self._counting, self._recording = threading.Lock(), threading.Lock()
 
     def submit(self, decision_id: str, call: Call, outcome: Outcome) -> None:
-        if outcome.read is None:
+        if outcome.projection is None:
             return
         is_wanted = self.policy is not None and call.arguments.size <= MAX_ARGS
         if not (is_wanted and self._background.submit(_Decided(decision_id, call, outcome))):

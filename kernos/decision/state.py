@@ -23,9 +23,9 @@ class State(msgspec.Struct):
     remit_is_stored: bool = False
     pending: int = 0
     """How many requests for approval the tree has open."""
-    request: ApprovalRequest | None = None
-    """The one that bears on this call, without its arguments."""
-    request_as_stored: str = ""
+    approval: ApprovalRequest | None = None
+    """The request for approval that bears on this call, without its arguments."""
+    approval_as_stored: str = ""
     earlier: Earlier | None = None
     """What was decided before under the call's idempotency key."""
     lapsed: Allow | None = None
@@ -36,31 +36,39 @@ class State(msgspec.Struct):
 
 def load(sql: Sql, call: Call, clock: Callable[[], float], ticket: int = 0) -> State:
     rids, key, now = call.remit.rids, retries.key_of(call), clock()
-    tree = rids[0]
-    parameters = [*rids, call.remit.digest, tree, now, tree, ticket, time_ns() // 1000, call.approval_key, now]
-    rows = sql(_query(len(rids), key is not None), [*parameters, key, key] if key else parameters)
+    parameters = [
+        *rids,
+        call.remit.digest,
+        *(rids[0], now),  # pending requests
+        *(rids[0], ticket, time_ns() // 1000),  # older tickets
+        *(call.approval_key, now),
+        *((key, key) if key else ()),
+    ]
+    rows = sql(_query(len(rids), key is not None), parameters)
 
     state, requests, parts = State(clock(), {}), [], {}
-    for part, first, second, third in rows:
-        if part == "counter":
-            state.counters[first, second] = third
-        elif part == "counts":
-            state.remit_is_stored, state.pending, state.ahead = first != "0", int(second), int(third)
-        elif part == "request":
-            requests.append((approvals.decode(first), first))
-        else:
-            parts[part] = (first, second, third)
+    for row in rows:
+        match row:
+            case "counter", rid, name, value:
+                state.counters[rid, name] = value
+            case "counts", remits, pending, ahead:
+                state.remit_is_stored, state.pending, state.ahead = remits != "0", int(pending), int(ahead)
+            case "request", body, _, _:
+                requests.append((approvals.decode(body), body))
+            case part, *columns:
+                parts[part] = columns
     if "retry" in parts and "event" in parts:
         state.earlier = retries.read(call, parts["retry"], parts["event"])
         state.lapsed = state.earlier.lapsed_by(state.now)
     for request, text in sorted(requests, key=lambda found: found[0].opened_at):
         if request.state != "used" or (state.lapsed and state.lapsed.record.approval_id == request.id):
-            state.request, state.request_as_stored = request, text
+            state.approval, state.approval_as_stored = request, text
     return state
 
 
 @lru_cache
 def _query(depth: int, keyed: bool) -> str:
+    """Each row is the name of its part, and three texts. `+` and `IS TRUE` keep SQLite to the index by call."""
     counts = (
         "FROM remits WHERE digest = ?",
         approvals.PENDING_IN_TREE,

@@ -16,10 +16,10 @@ _one_at_a_time = Lanes(1)
 
 
 class Turn:
-    """One call's place in line. `held` gets all that must be let go of when the call is decided."""
+    """One call's place in line. `in_line` gets all that must be let go of when the call is decided."""
 
-    def __init__(self, database: Database, tree: str, held: ExitStack) -> None:
-        self._database, self._tree, self._held = database, tree, held
+    def __init__(self, database: Database, tree: str, in_line: ExitStack) -> None:
+        self._database, self._tree, self._in_line = database, tree, in_line
         self.ticket = time_ns() // 1000
         self._losses, self._last_loss = 0, 0.0
 
@@ -31,10 +31,10 @@ class Turn:
         self._losses += 1
         if self._losses == 1:
             with suppress(TimeoutError):
-                self._held.enter_context(_one_at_a_time.enter(self._tree, deadline.ends(PATIENCE)))
+                self._in_line.enter_context(_one_at_a_time.enter(self._tree, deadline.ends(PATIENCE)))
         elif self._losses >= _LOSSES_BEFORE_A_TICKET:
             if self._losses == _LOSSES_BEFORE_A_TICKET:
-                self._held.callback(self._leave)
+                self._in_line.callback(self._leave)
             lease = _LEASE + 2 * (monotonic() - self._last_loss)
             change = Change(self._tree, durable=False)
             renew = "ON CONFLICT (tree, ticket) DO UPDATE SET until = excluded.until"

@@ -10,17 +10,17 @@ from kernos.store import approvals, counters, effects, ledger, quota, remits
 from kernos.store.database import Change, Database, Moved, Sql
 
 
-def void(change: Change, allow: Allow, why: str) -> None:
-    """Give the charge back, unless the capability is used up by then."""
+def void(change: Change, allow: Allow, why: str, consumed: bool = False) -> None:
+    """Give the charge back, unless the capability is used up by then. Only who has `consumed` it knows nothing ran."""
     change.append(allow.run, effects.VOIDED, allow.receipt("voided", error=why), "voided", allow.rids[0])
-    effects.void(change, allow.id, allow.run)
+    effects.void(change, allow.id, allow.run, consumed)
     counters.add(change, allow.rids, {name: counters.exact.minus(cost) for name, cost in allow.charge.items()})
 
 
-def withdrawal(sql: Sql, allow: Allow, why: str) -> Change:
+def withdrawal(sql: Sql, allow: Allow, why: str, consumed: bool = False) -> Change:
     """`void`, and the approval can be used again for the time that it has left."""
     change = Change(*allow.rids)
-    void(change, allow, why)
+    void(change, allow, why, consumed)
     if allow.record.approval_id and (request := approvals.by_id(sql, allow.record.approval_id, 0)):
         approvals.update(change, replace(request, state="approved"))
         counters.add(change, allow.rids[:1], {quota.REQUESTS: allow.terms.freed})
@@ -28,12 +28,22 @@ def withdrawal(sql: Sql, allow: Allow, why: str) -> Change:
 
 
 def withdraw_unreceived(database: Database, decision_id: str) -> None:
-    """For an allow that did not reach its caller. It stands if a retry under its idempotency key has got it."""
+    """For an allow that did not reach its caller. It stands while a retry under its key may have got it."""
     event = ledger.by_name(database.read, decision_id)
     record = event and decision_in(event)
     if event and record and record.capability and (claims := remits.by_digest(database.read, record.remit)):
         allow = Allow.of(event, record, claims)
         change = withdrawal(database.read, allow, "the allow did not reach its caller")
         retries.unless_repeated(change, allow)
-        with suppress(Moved):
+        try:
             database.commit(change)
+        except Moved:
+            retries.forget_a_repeat(change := Change(*allow.rids, durable=False), allow)
+            with suppress(Moved):
+                database.commit(change)
+
+
+def withdraw_unstarted(database: Database, allow: Allow) -> None:
+    """For an allow that this process has consumed, and whose effect it knows that nobody will start."""
+    with suppress(Moved):
+        database.commit(withdrawal(database.read, allow, "its effect was never started", consumed=True))

@@ -4,18 +4,21 @@ A step is tried on the event loop. At the first thing that could block (a file, 
 store, a sync to disk) it stops, having changed nothing, and is done again in a thread.
 """
 
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from contextvars import copy_context
-from functools import partial
-from time import monotonic
-from typing import Any, TypeVar
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from kernos.api import Api, Decision, EffectFailed, Intent, Performed, RawRequest, Underway
-from kernos.deadline import Busy, WouldWait, in_thread, without_blocking
+from kernos.api import Api, Decision, Intent, Performed, RawRequest, Underway
+from kernos.deadline import Busy, WouldWait, queued, without_blocking
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
 
 Result = TypeVar("Result")
 
+_THREADS = 32
 _PAUSES = (0.001, 0.002, 0.004, 0.008, 0.016, 0)
 
 
@@ -23,27 +26,35 @@ async def soon(step: Callable[[], Result], unreceived: Callable[[Result], None] 
     """A step runs to its end even if the caller is cancelled. `unreceived` then gets its result."""
     import asyncio
 
-    with suppress(WouldWait):
-        # A step that went to a thread whenever the store is busy would keep it busy for the next, and so for all.
-        for pause in _PAUSES:
-            with suppress(Busy):
-                return without_blocking(step)
-            await asyncio.sleep(pause)
-    running = asyncio.get_running_loop().run_in_executor(None, copy_context().run, step)
+    def hand_over(done: "Future[Result]") -> None:
+        if done.exception() is None:
+            unreceived(done.result())
 
-    def hand_over(_: object) -> None:
-        if not running.cancelled() and running.exception() is None:
-            unreceived(running.result())
-
+    in_thread, running = queued(step), None
     try:
-        return await asyncio.shield(running)
+        with suppress(WouldWait):
+            # A step that went to a thread whenever the store is busy would keep it busy for the next, and so for all.
+            for pause in _PAUSES:
+                with suppress(Busy):
+                    return without_blocking(step)
+                await asyncio.sleep(pause)
+        running = _threads(os.getpid()).submit(in_thread)
+        return await asyncio.shield(asyncio.wrap_future(running))
     except asyncio.CancelledError:
-        running.add_done_callback(hand_over)
+        (running or _threads(os.getpid()).submit(in_thread)).add_done_callback(hand_over)
         raise
 
 
+@cache
+def _threads(pid: int) -> "ThreadPoolExecutor":
+    """Not the loop's own, where a step could wait behind work that has no deadline. A forked child gets new ones."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(_THREADS, "kernos-step")
+
+
 async def decide_request(kernel: Api, raw: RawRequest, *, audit_only: bool = False) -> Decision:
-    return await soon(partial(kernel.decide_request, raw, audit_only=audit_only, since=monotonic()), kernel.withdraw)
+    return await soon(partial(kernel.decide_request, raw, audit_only=audit_only), kernel.withdraw)
 
 
 async def carry_out(
@@ -51,7 +62,7 @@ async def carry_out(
 ) -> Performed:
     def never_ran(effect: Underway | Performed) -> None:
         if not isinstance(effect, Performed):
-            in_thread("kernos-receipt", partial(effect.fail, EffectFailed("the caller left before the effect began")))
+            effect.abandon()
 
     if isinstance(effect := await soon(partial(kernel.begin, capability, tool, args), never_ran), Performed):
         return effect

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
 from hmac import compare_digest
 from typing import Any
 
@@ -17,7 +16,6 @@ from kernos.decision.evaluate import judge
 from kernos.decision.records import Allow, decision_in
 from kernos.decision.request import read_arguments
 from kernos.documents import digest
-from kernos.effects import receipts
 from kernos.effects.receipts import Held
 from kernos.engine.evaluator import Evaluator
 from kernos.errors import Refused
@@ -54,6 +52,7 @@ def same_call(held: Held, tool: Tool | None, args: Mapping[str, Any], audience: 
         return _mismatch(f"the capability is for the connector {connector}")
     if tool is None or tool.id != call.tool:
         return _mismatch(f"the capability is for the tool {call.tool}")
+    held.allow.costing(tool.cost)
     try:
         arguments = read_arguments(args)
         if arguments.digest != held.allow.record.args_digest:
@@ -104,7 +103,7 @@ def consume(database: Database, held: Held, intent: Intent | Refused, clock: Cal
         change.append(allow.run, effects.INTENDED, body, tree=allow.rids[0])
         effects.begin(change, allow.id, allow.run)
         change.time_left = lambda: min(allow.terms.expires_at - clock(), deadline.left())
-        change.if_unanswered = partial(_never_began, database, held)
+        change.if_unanswered = lambda _: voiding.withdraw_unstarted(database, allow)
         with suppress(Moved):
             database.commit(change)
             return intent
@@ -126,11 +125,6 @@ def consume(database: Database, held: Held, intent: Intent | Refused, clock: Cal
     quota.append(change, seen, allow.run, "capability.refused", body, refusal.reason, allow.rids[0])
     database.commit(change)
     raise refusal
-
-
-def _never_began(database: Database, held: Held, _: str) -> None:
-    error = "the store's answer was lost, so the effect was not started"
-    receipts.complete_later(database, held, receipts.report(held, None, "failed", error, None))
 
 
 def _mismatch(detail: str) -> Refused:

@@ -1,11 +1,14 @@
 """Carrying out an allowed call: consume, act, redact, complete. Every entry point that causes an effect uses this."""
 
 import logging
+from functools import partial
 from inspect import iscoroutine
 from typing import Any
 
+from kernos import deadline
 from kernos.api import Done, EffectFailed, Ending, Intent, Performed, Receipt
 from kernos.decision.request import read_arguments
+from kernos.decision.voiding import withdraw_unstarted
 from kernos.effects import receipts
 from kernos.effects.receipts import Held
 from kernos.effects.redaction import hidden_fields, redacted
@@ -19,7 +22,8 @@ log = logging.getLogger("kernos")
 class Effect:
     """An effect that has begun. The sync and the async Kernel run the action, and then call the rest."""
 
-    def __init__(self, database: Database, held: Held, tool: Tool, intent: Intent) -> None:
+    def __init__(self, database: Database, held: Held, tool: Tool, intent: Intent, patience: float) -> None:
+        self._patience = patience
         self._database, self._held, self.intent = database, held, intent
         self._hidden = hidden_fields(tool.spec.redact, intent.remit.grants)
 
@@ -31,6 +35,10 @@ class Effect:
             raise EffectFailed("the function returned a coroutine, which would act later; await it in `async def`")
         return Done(redacted(result, self._hidden), rollback)
 
+    def abandon(self) -> None:
+        """The action will not be run after all, so the allow is voided."""
+        self._database.postpone(partial(withdraw_unstarted, self._database, self._held.allow))
+
     def succeed(self, done: Done) -> Performed:
         return Performed(done.result, self._complete(done.result, "succeeded", None, done.rollback))
 
@@ -41,10 +49,10 @@ class Effect:
             self._complete(None, "failed", str(error) if isinstance(error, KernosError) else type(error).__name__, None)
 
     def _complete(self, result: Any, outcome: Ending, error: str | None, rollback: str | None) -> Receipt | None:
+        report = receipts.report(self._held, result, outcome, error, rollback)
         try:
-            return receipts.complete(
-                self._database, self._held, receipts.report(self._held, result, outcome, error, rollback)
-            )
+            with deadline.within(self._patience):
+                return receipts.complete(self._database, self._held, report)
         except StoreUnavailable as fault:
             # Raising would tell the caller that nothing happened, and invite a second effect.
             log.error("%s: %s", self._held.allow.name, fault)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
-from kernos.api import Api, Request
+from kernos.api import Api, Request, spending
 from kernos.effects import awaiting
 from kernos.errors import ConfigError, Refused
 
@@ -51,16 +51,17 @@ def guard(kernel: Api, tool: str, function: Function) -> Function:
     @wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         request, bound = prepare(args, kwargs)
-        capability = kernel.decide_request(request).require()
-        return kernel.carry_out(capability, tool, request.args, lambda _: function(*bound.args, **bound.kwargs)).result
+        with spending(kernel, kernel.decide_request(request)) as capability:
+            done = kernel.carry_out(capability, tool, request.args, lambda _: function(*bound.args, **bound.kwargs))
+        return done.result
 
     @wraps(function)
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
         request, bound = prepare(args, kwargs)
-        capability = (await awaiting.decide_request(kernel, request)).require()
-        done = await awaiting.carry_out(
-            kernel, capability, tool, request.args, lambda _: function(*bound.args, **bound.kwargs)
-        )
+        with spending(kernel, await awaiting.decide_request(kernel, request)) as capability:
+            done = await awaiting.carry_out(
+                kernel, capability, tool, request.args, lambda _: function(*bound.args, **bound.kwargs)
+            )
         return done.result
 
     awaited = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))

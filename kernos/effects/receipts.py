@@ -1,6 +1,7 @@
 """What became of an allowed call. A receipt is read from the events of its decision, intent and outcome."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, get_args
 
 import msgspec
@@ -76,20 +77,17 @@ def complete(database: Database, held: Held, ended: Report) -> Receipt:
     try:
         return _write(database, held.allow, ended)
     except StoreUnavailable as fault:
-        complete_later(database, held, ended)
+        database.postpone(partial(_write_late, database, held.allow, ended))
         raise StoreUnavailable(f"{fault.detail}; the outcome will be written when the store is back") from None
 
 
-def complete_later(database: Database, held: Held, ended: Report) -> None:
-    def write() -> None:
-        try:
-            _write(database, held.allow, ended)
-        except Refused as refusal:
-            # Any other refusal means that an earlier attempt has got through.
-            if isinstance(refusal, StoreUnavailable):
-                raise
-
-    database.postpone(write)
+def _write_late(database: Database, allow: Allow, ended: Report) -> None:
+    try:
+        _write(database, allow, ended)
+    except Refused as refusal:
+        # Any other refusal means that an earlier attempt has got through.
+        if isinstance(refusal, StoreUnavailable):
+            raise
 
 
 def _write(database: Database, allow: Allow, ended: Report) -> Receipt:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import msgspec
 
-from kernos.api import Decision, EffectFailed, Performed, RawRequest, Receipt, Request
+from kernos.api import Decision, EffectFailed, Performed, RawRequest, Receipt, Request, spending
 from kernos.decision.request import read_request
 from kernos.errors import KernosError, Refused
 from kernos.executors.dispatch import execute
@@ -37,7 +37,8 @@ class Invocation(NamedTuple):
         if decision.capability is None:
             return cls(decision)
         try:
-            performed = perform(decision.capability)
+            with spending(kernel, decision) as capability:
+                performed = perform(capability)
         except EffectFailed as failure:
             return cls(decision, None, failure.receipt, str(failure))
         except KernosError as error:

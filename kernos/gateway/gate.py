@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from kernos.api import Api, Decision, EffectFailed, Request
+from kernos.api import Api, Decision, EffectFailed, Request, spending
 from kernos.async_kernel import AsyncKernel
 from kernos.decision.request import read_arguments
 from kernos.documents import from_json
@@ -66,7 +66,8 @@ class Gate:
         """Run `action` on the arguments that were decided and give its result redacted, or raise `Refused`."""
         if decision.waived:
             return redacted(action(self._waive(request, decision)), self.hidden(request.remit_token, request.tool))
-        return self.kernel.carry_out(decision.require(), request.tool, request.args, lambda it: action(it.args)).result
+        with spending(self.kernel, decision) as capability:
+            return self.kernel.carry_out(capability, request.tool, request.args, lambda it: action(it.args)).result
 
     async def carry_out_async(
         self, request: Request, decision: Decision, action: Callable[[dict[str, Any]], Awaitable[Any]]
@@ -74,9 +75,10 @@ class Gate:
         if decision.waived:
             result = await action(self._waive(request, decision))
             return redacted(result, await awaiting.soon(partial(self.hidden, request.remit_token, request.tool)))
-        done = await awaiting.carry_out(
-            self.kernel, decision.require(), request.tool, request.args, lambda it: action(it.args)
-        )
+        with spending(self.kernel, decision) as capability:
+            done = await awaiting.carry_out(
+                self.kernel, capability, request.tool, request.args, lambda it: action(it.args)
+            )
         return done.result
 
     def _waive(self, request: Request, decision: Decision) -> dict[str, Any]:

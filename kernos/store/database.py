@@ -128,12 +128,16 @@ class Database(ABC):
         self._closed = True
 
     def _keep_trying(self, work: Callable[[], object]) -> None:
-        while not self._closed:
+        for _ in range(75):
+            if self._closed:
+                logging.getLogger("kernos").error("the store was not back before Kernos closed, so a record is dropped")
+                return
             with suppress(StoreUnavailable):
                 work()
                 return
             sleep(0.2)
-        logging.getLogger("kernos").error("the store was not back before Kernos closed, so a record is dropped")
+        # To the back, in case it is this piece that the store will not take.
+        self.postpone(work)
 
 
 def open_database(location: Path | str) -> Database:

@@ -8,6 +8,7 @@ from kernos.store.ledger import LATEST
 INTENDED, COMPLETED, VOIDED = "effect.intended", "effect.completed", "capability.voided"
 IS_VOID = "intent = outcome"
 """A capability that was withdrawn has one event for both."""
+_NOT_UNDERWAY = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM effects WHERE decision = ? AND outcome IS NULL)"
 
 
 class EffectRow(NamedTuple):
@@ -32,14 +33,18 @@ def begin(change: Change, decision: int, run: str, kind: str = INTENDED) -> None
     change.write(f"INSERT INTO effects (decision, intent) VALUES (?, {LATEST})", decision, run, kind)
 
 
-def void(change: Change, decision: int, run: str) -> None:
-    begin(change, decision, run, VOIDED)
+def void(change: Change, decision: int, run: str, consumed: bool) -> None:
+    if consumed:
+        change.unless(_NOT_UNDERWAY, decision)
+        change.write(f"UPDATE effects SET intent = {LATEST} WHERE decision = ?", run, VOIDED, decision)
+    else:
+        begin(change, decision, run, VOIDED)
     change.write("UPDATE effects SET outcome = intent WHERE decision = ?", decision)
 
 
 def finish(change: Change, decision: int, run: str, result: str | None) -> None:
     """Unless the capability is not consumed, or has an outcome."""
-    change.unless("SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM effects WHERE decision = ? AND outcome IS NULL)", decision)
+    change.unless(_NOT_UNDERWAY, decision)
     change.write(
         f"UPDATE effects SET outcome = {LATEST}, result = ? WHERE decision = ?", run, COMPLETED, result, decision
     )

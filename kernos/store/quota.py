@@ -1,4 +1,4 @@
-"""How much a delegation tree may store for calls that are not allowed, so that no one tree can fill the disk.
+"""How much a delegation tree may store besides its allowed calls, so that no one tree can fill the disk.
 
 Past its quota a tree's events go, as digests, to a run that keeps only its newest. The tree's own run gets a count.
 """
@@ -10,9 +10,11 @@ from kernos.store import counters, ledger
 from kernos.store.counters import Counters
 from kernos.store.database import Change
 
-REFUSALS, DRY_RUNS, REQUESTS, DIGESTED = "stored:refusals", "stored:dry_runs", "stored:requests", "digested"
+DIGESTED = "digested"
+REFUSALS, DRY_RUNS, REQUESTS = "stored:refusals", "stored:dry_runs", "stored:requests"
+REPORTS, REMITS = "stored:reports", "stored:remits"
 """Counters of a tree's root. Each has a quota of its own, so that refusals cannot use up the room for approvals."""
-BYTES = {REFUSALS: 16 * 2**20, DRY_RUNS: 16 * 2**20, REQUESTS: 32 * 2**20}
+BYTES = {REFUSALS: 16 * 2**20, DRY_RUNS: 16 * 2**20, REQUESTS: 32 * 2**20, REPORTS: 64 * 2**20, REMITS: 256 * 2**20}
 OVERHEAD = 512
 """About what the rest of an event's row, its indexes and its idempotency key take."""
 

@@ -157,3 +157,13 @@ def test_an_agents_own_report_takes_no_more_from_its_ancestors_than_its_ceilings
         kernel.charge(second, tokens=1, trusted=False)
     assert kernel.charge(second, usd=20).usd == 1020
     assert kernel.decide(root, "clock.now", {}).reason == "budget_exceeded"
+
+
+def test_deriving_and_reporting_have_quotas_too(kernel, small_quota):
+    root, before = kernel.issue(**CLAIMS), stored(kernel)
+    with pytest.raises(Refused, match=r"request_too_large: .*quota"):
+        for _ in range(100):
+            kernel.derive(root)
+    for _ in range(200):
+        used = kernel.charge(root, tokens=1, trusted=False)
+    assert (used.tokens, stored(kernel) - before < 30_000) == (200, True)

@@ -102,3 +102,30 @@ def test_a_caller_that_is_cancelled_is_charged_nothing(site, kernel):
 
     asyncio.run(leave())
     assert (ran, kernel.usage(token).calls) == ([], 0)
+
+
+def test_a_finished_effect_gets_its_receipt_though_its_task_is_cancelled(site, kernel):
+    locks = []
+
+    @kernel.tool("clock.now")
+    async def now():
+        locks.append(locked(site.folder / "state.db").thing)
+        asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
+
+    with acting(site.token()), pytest.raises(asyncio.CancelledError):
+        asyncio.run(now())
+    locks[0].close()
+    eventually(lambda: list(kernel.events(reason="succeeded")))
+
+
+def test_calls_in_a_queue_are_all_answered_while_the_store_stays_locked(new_site):
+    site = new_site(decision_deadline=0.5)
+    with site.kernel() as kernel:
+        twin, capabilities = AsyncKernel(kernel), [kernel.decide(site.token(), *NOW).capability for _ in range(200)]
+
+        async def crowd():
+            calls = [twin.consume(capability, *NOW) for capability in capabilities]
+            return await asyncio.gather(*calls, return_exceptions=True)
+
+        with locked(site.folder / "state.db"):
+            assert {refusal.reason for refusal in asyncio.run(crowd())} == {"store_unavailable"}

@@ -144,3 +144,10 @@ def test_one_that_a_retry_has_received_stands(site):
         kernel.withdraw(decision)
     with site.kernel() as kernel:
         assert (kernel.receipt(decision.decision_id).status, charged(kernel, token)) == ("unused", ONCE)
+
+
+def test_it_is_withdrawn_once_neither_the_try_nor_its_retry_has_received_it(site, kernel):
+    token = site.token()
+    for decision in [kernel.decide(token, *LARGE, idempotency_key="k") for _ in range(2)]:
+        kernel.withdraw(decision)
+    eventually(lambda: charged(kernel, token) == NEVER)

@@ -18,6 +18,7 @@ RULES = {
     "third": "input.usage.calls >= 3",
     "counted": "input.usage.calls < 0",
     "spent": "input.usage.usd > 0.25",
+    "closed": "input.now >= input.remit.exp - 100",
     "sums": "count(input.usage.amounts) > 0",
 }
 
@@ -66,6 +67,7 @@ MOVES = {
     "tokens": ({"spend": {"tokens": 50}}, lambda kernel, root: kernel.charge(root, tokens=41), "budget_exceeded"),
     "usage read": ({"policy_set": ["spent"]}, lambda kernel, root: kernel.charge(root, usd=1), "no_spent"),
     "a new kind": ({"policy_set": ["sums"]}, lambda kernel, root: kernel.decide(root, *LARGE), "no_sums"),
+    "the hour": ({"ttl": 200, "policy_set": ["closed"]}, lambda kernel, _: kernel.clock.skip(101), "no_closed"),
     "expired": ({"ttl": 60}, lambda kernel, _: kernel.clock.skip(61), "remit_expired"),
 }
 
@@ -157,3 +159,9 @@ def test_a_request_can_be_answered_whatever_the_digits_of_its_times(new_site, en
     with site.kernel(lambda: 1_800_000_000.0) as kernel:
         held = kernel.decide(site.token(policy_set=["finance-default"], exp=1_800_000_100), *LARGE)
         assert kernel.approve(held.approval_id, actor=FINANCE, reason="ok").state == "approved"
+
+
+def test_a_slow_walk_is_not_repeated_for_a_rule_that_reads_the_time(site, kernel, clock, monkeypatch):
+    monkeypatch.setattr("kernos.decision.evaluate.first_protected_within", lambda *_: clock.skip(2) or ())
+    token = kernel.issue(**CLAIMS | {"scopes": ["fs:*"]}, policy_set=["closed"])
+    assert (kernel.decide(token, "fs.walk", {"path": str(site.files)}).reason, clock.skipped) == ("within_remit", 2)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from kernos import Refused
+from kernos import Refused, acting
 from kernos.store import audit
 from tests.support.engines import eventually, free_port
 from tests.support.pgbouncer import PgBouncer
@@ -116,14 +116,18 @@ def test_a_commit_that_stalls_until_the_remit_has_expired_allows_nothing(relayed
     eventually(lambda: direct.usage(token).calls == 0)
 
 
-def test_an_intent_whose_caller_was_refused_ends_as_failed(relayed):
+@pytest.mark.parametrize("key", [None, "k"])
+@pytest.mark.parametrize("fault", ["hold_requests", "hold_replies"])
+def test_a_guarded_call_that_could_not_start_gives_back_its_charge_and_approval(relayed, fault, key):
     relay, kernel, direct = relayed
-    decision = kernel.decide(direct.issue(**CLAIMS), *NOW)
-    relay.hold_replies(nth=2)
-    with pytest.raises(Refused, match="store_unavailable"):
-        kernel.carry_out(decision.capability, *NOW, lambda _: pytest.fail("it ran"))
-    relay.release()
-    eventually(lambda: direct.receipt(decision.decision_id).status == "failed")
+    token, pay = with_approval(direct), kernel.tool("payments.issue")(lambda account, amount: "paid")
+    getattr(relay, fault)(nth=4)
+    with acting(token, idempotency_key=key):
+        with pytest.raises(Refused, match="store_unavailable"):
+            pay(**LARGE[1])
+        relay.release()
+        eventually(lambda: direct.usage(token).calls == 0)
+        assert (pay(**LARGE[1]), direct.usage(token).calls) == ("paid", 1)
 
 
 @pytest.mark.parametrize("fault", ["hold_requests", "hold_replies"])

@@ -1,8 +1,6 @@
 """The ASGI application. `/v1/decide` is answered ahead of routing, since gateways ask on every call."""
 
-import asyncio
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import cache
 
@@ -21,8 +19,6 @@ from kernos.gateway.http.wire import Bodies, json_response, refusal_response
 from kernos.kernel import Kernel
 
 ENDPOINTS = [endpoint for part in (calls, remits, oversight, authzen, status) for endpoint in part.endpoints]
-
-_DECIDING_THREADS = 16
 
 
 class Application:
@@ -58,8 +54,6 @@ class Application:
 
     @asynccontextmanager
     async def _life(self, _: Starlette) -> AsyncIterator[None]:
-        # The default is sized for computing, and these threads wait for the store.
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_DECIDING_THREADS, "kernos-decide"))
         yield
         await self.service.async_kernel.close()
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 from starlette.responses import Response
 
+from kernos.api import EffectFailed, Performed, spending
 from kernos.decision.request import MAX_REQUEST
 from kernos.documents import to_json
 from kernos.errors import Refused
@@ -155,8 +156,12 @@ def _evaluate(call: Incoming, asked: Evaluation) -> Evaluated:
     told = decision.to_dict()
     if told.pop("capability", None):
         try:
-            service.kernel.consume(decision.capability, tool, args)
-        except Refused as refusal:
+            with spending(service.kernel, decision) as capability:
+                if isinstance(effect := service.kernel.begin(capability, tool, args), Performed):
+                    raise Refused("capability_used", "this call has been carried out under its idempotency_key")
+            call.if_unreceived.append(effect.abandon)
+        except (Refused, EffectFailed) as error:
+            refusal = error if isinstance(error, Refused) else Refused("capability_used", str(error))
             service.metrics.refused(refusal.reason)
             return Evaluated(False, told | {"verdict": "deny", "reason": refusal.reason, "detail": refusal.detail})
     return Evaluated(decision.allowed, told)

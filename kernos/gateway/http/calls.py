@@ -1,6 +1,6 @@
 """Endpoints along the path of one call: decide, consume, receipt."""
 
-from time import perf_counter
+from time import monotonic
 from typing import Any
 
 import msgspec
@@ -15,11 +15,9 @@ from kernos.errors import Refused
 from kernos.executors import invoke
 from kernos.gateway.http.endpoint import Endpoints, Incoming, Strict, schema_name
 from kernos.gateway.http.service import Service
-from kernos.gateway.http.wire import json_response, read_body, refusal_response
+from kernos.gateway.http.wire import has_left, json_response, read_body, refusal_response
 
 endpoints = Endpoints()
-
-_LONG_ENOUGH_TO_LEAVE = 0.02
 
 
 class Consumption(Strict):
@@ -65,10 +63,10 @@ async def decide(service: Service, scope: Scope, receive: Receive, send: Send) -
     # Plain ASGI, which the application calls ahead of routing: gateways ask on every call.
     try:
         raw = await read_body(receive)
-        began = perf_counter()
+        began = monotonic()
         decision = await service.async_kernel.decide_request(raw)
-        service.metrics.decided(decision, took := perf_counter() - began)
-        if took > _LONG_ENOUGH_TO_LEAVE and await HttpRequest(scope, receive).is_disconnected():
+        service.metrics.decided(decision, monotonic() - began)
+        if await has_left(HttpRequest(scope, receive), began):
             service.kernel.withdraw(decision)
             return
         body = to_json(decision)

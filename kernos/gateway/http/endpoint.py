@@ -12,11 +12,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from kernos.decision.request import LARGE, parse_json
+from kernos.decision.request import LARGE, MAX_REQUEST, parse_json
 from kernos.errors import Refused
+from kernos.gateway.http.bulk import require_credential
 from kernos.gateway.http.people import require_operator
 from kernos.gateway.http.service import Service
-from kernos.gateway.http.wire import json_response, read_body, refusal_response
+from kernos.gateway.http.wire import has_left, json_response, read_body, refusal_response
 from kernos.gateway.listening import bearer
 from kernos.operations import Person
 
@@ -49,6 +50,8 @@ class Incoming:
     raw: bytes
     identified: Person | None
     arrived: float = field(default_factory=monotonic)
+    if_unreceived: list[Callable[[], None]] = field(default_factory=list)
+    """Called if the client has gone before its answer."""
 
     @property
     def person(self) -> Person:
@@ -88,6 +91,8 @@ class Endpoint:
         def handle(call: Incoming) -> Response:
             given = dict(call.request.path_params)
             if "body" in types:
+                if LARGE < len(call.raw) <= MAX_REQUEST and call.identified is None:
+                    require_credential(service.kernel, call.raw)
                 given["body"] = shaped(parse_json(call.raw), types["body"])
             if "query" in types:
                 given["query"] = shaped(dict(call.request.query_params), types["query"], strict=False)
@@ -106,6 +111,9 @@ class Endpoint:
                 else:
                     is_costly = len(call.raw) > LARGE and "body" in types
                     response = await to_thread.run_sync(handle, call, limiter=service.parsing if is_costly else limiter)
+                if call.if_unreceived and await has_left(request, call.arrived):
+                    for undo in call.if_unreceived:
+                        undo()
             except ClientDisconnect:
                 raise
             except Exception as error:  # noqa: BLE001 - every failure becomes a refusal

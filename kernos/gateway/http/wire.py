@@ -5,9 +5,10 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from time import monotonic
 
 import msgspec
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Message, Receive
 
@@ -85,6 +86,11 @@ async def read_body(receive: Receive, limit: int = MAX_REQUEST) -> bytes:
         body += chunk
         if len(body) > limit or not message.get("more_body"):
             return bytes(body)
+
+
+async def has_left(request: Request, arrived: float) -> bool:
+    """Asking takes a turn of the loop, so it is spared where the answer came at once."""
+    return monotonic() - arrived > 0.02 and await request.is_disconnected()
 
 
 def json_response(value: object, status: int = 200) -> Response:

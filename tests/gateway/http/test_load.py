@@ -21,9 +21,9 @@ def service(new_site):
         yield service
 
 
-def sending(service, body, length):
+def sending(service, body, length, path=b"/v1/decide"):
     connection = socket.create_connection(("127.0.0.1", service.port))
-    connection.sendall(b"POST /v1/decide HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: %d\r\n\r\n%b" % (length, body))
+    connection.sendall(b"POST %b HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: %d\r\n\r\n%b" % (path, length, body))
     return connection
 
 
@@ -38,15 +38,45 @@ def test_large_bodies_are_turned_away_while_too_many_are_held_and_small_ones_are
     eventually(lambda: service.post("/v1/decide", large).json().get("verdict") == "allow")
 
 
-def test_a_caller_who_has_left_is_not_charged(service):
-    body = json.dumps({"remit_token": (token := service.site.token(run=None)), **READ, "run_id": "run_left"}).encode()
+def evaluation(token, args, **context):
+    resource = {"type": "tool", "id": READ["tool"], "properties": args}
+    return {
+        "subject": {"type": "agent", "id": token},
+        "action": {"name": "call"},
+        "resource": resource,
+        "context": context,
+    }
+
+
+def test_a_large_body_needs_a_genuine_credential_on_every_route(service):
+    args = {**READ["args"], "text": "x" * 100_000}
+    for path, body, reason in [
+        ("/v1/capabilities/consume", {"capability": "kcap1.x.y", "tool": "a.b", "args": args}, "capability_invalid"),
+        ("/v1/receipts", {"capability": "", "result": args}, "capability_invalid"),
+        ("/v1/remits/derive", {"remit_token": "junk", "requested_by": args}, "token_malformed"),
+        ("/access/v1/evaluations", {"evaluations": [evaluation("junk", args)]}, "token_malformed"),
+    ]:
+        assert reason in (response := service.post(path, body)).text
+        assert response.status_code == 403
+    batch = {"evaluations": [evaluation(token, args) for token in ("junk", service.site.token())]}
+    assert [each["decision"] for each in service.post("/access/v1/evaluations", batch).json()["evaluations"]] == [
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize("path", ["/v1/decide", "/access/v1/evaluation"])
+def test_a_caller_who_has_left_is_not_charged(service, path):
+    token = service.site.token()
+    request = {"remit_token": token, **READ, "run_id": path}
+    body = json.dumps(request if path == "/v1/decide" else evaluation(token, READ["args"], run_id=path)).encode()
     with service.site.kernel() as kernel, closing(sqlite3.connect(service.site.folder / "state.db")) as lock:
         lock.execute("BEGIN IMMEDIATE")
-        with sending(service, body, len(body)):
+        with sending(service, body, len(body), path.encode()):
             time.sleep(0.3)
         time.sleep(0.1)
         lock.rollback()
-        eventually(lambda: list(kernel.events(run="run_left", kinds=["capability.voided"])))
+        eventually(lambda: list(kernel.events(run=path, kinds=["capability.voided"])))
         assert kernel.usage(token).calls == 0
 
 
