@@ -11,7 +11,7 @@ import msgspec
 
 from kernos.api import Usage
 from kernos.approvals.answers import os_user
-from kernos.decision.facts import ceilings
+from kernos.decision.usage import ceilings
 from kernos.documents import to_json
 from kernos.engine.interface import Engine
 from kernos.errors import Refused

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from kernos.config import Config
 from kernos.decision.call import Call, CallFacts, derive
-from kernos.decision.facts import state_facts
+from kernos.decision.usage import state_facts
 from kernos.decision.records import KINDS, DecisionRecord, StateFacts, decision_in
 from kernos.decision.request import parse_json, read_arguments, read_request
 from kernos.decision.ruling import Ruling

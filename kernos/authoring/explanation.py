@@ -11,7 +11,7 @@ from kernos.authoring.evaluation import Workbench, whole_input
 from kernos.authoring.judge import Judge
 from kernos.authoring.reasons import PYTHON_REASONS, Reason, declared_reasons
 from kernos.authoring.remedy import Change, admitted, allowed, smallest
-from kernos.decision.facts import state_facts
+from kernos.decision.usage import state_facts
 from kernos.decision.ruling import Ruling
 from kernos.decision.state import State
 from kernos.engine.interface import Answer

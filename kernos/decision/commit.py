@@ -20,7 +20,7 @@ from kernos.config import ApprovalSettings
 from kernos.decision import retries, voiding
 from kernos.decision.call import Call
 from kernos.decision.evaluate import Outcome
-from kernos.decision.facts import ceilings, request_size
+from kernos.decision.usage import ceilings, request_size
 from kernos.decision.records import KINDS, DecisionRecord, Terms, capability_of, cost_in, masked, secret_for
 from kernos.decision.state import State
 from kernos.documents import digest

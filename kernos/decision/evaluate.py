@@ -8,7 +8,7 @@ import msgspec
 from kernos import deadline
 from kernos.config import Config
 from kernos.decision.call import Call, CallFacts
-from kernos.decision.facts import state_facts
+from kernos.decision.usage import state_facts
 from kernos.decision.input import input_of
 from kernos.decision.records import StateFacts
 from kernos.decision.state import State

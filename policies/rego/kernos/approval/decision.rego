@@ -32,6 +32,7 @@ _outcome := _already_decided if {
 	input.now >= input.expires_at
 } else := _not_the_approver if {
 	input.actor.id == input.requester
+	count(_matched) == 0
 } else := _may_answer if {
 	count(_open) > 0
 } else := _already_decided if {
@@ -57,9 +58,20 @@ _matched contains position if {
 	_is_actor(need.escalate_to)
 }
 
-_is_actor(approver) if approver.user == input.actor.id
+_is_actor(approver) if {
+	input.actor.id != input.requester
+	approver.user == input.actor.id
+}
 
-_is_actor(approver) if approver.role in input.actor.roles
+_is_actor(approver) if {
+	input.actor.id != input.requester
+	approver.role in input.actor.roles
+}
+
+_is_actor(approver) if {
+	approver.requester == true
+	input.actor.id == input.confirmer
+}
 
 _open := sort([position | some position in _matched; input.needs[position].given == false])
 
@@ -100,7 +112,7 @@ _expired := {"reason": "approval_expired", "detail": "this request has expired; 
 # METADATA
 # title: This person cannot answer the request
 # description: |
-#   Only a listed user or role may answer, and never the requester.
+#   Only a listed user or role may answer. The requester may only confirm what asks for the requester.
 #   Halfway to its expiry a request also opens to `escalate_to`.
 # custom:
 #   reason: not_the_approver
@@ -116,4 +128,11 @@ _awaited contains concat(" ", [kind, name]) if {
 	some need in input.needs
 	need.given == false
 	some kind, name in need.approver
+	is_string(name)
+}
+
+_awaited contains "the requester" if {
+	some need in input.needs
+	need.given == false
+	need.approver.requester == true
 }

@@ -40,6 +40,7 @@ _given(need) if {
 	some given in input.core.approval.given
 	given.reason == need.reason
 	given.approver == need.approver
+	object.get(given, "count", 1) >= object.get(need, "count", 1)
 }
 
 _approval_outcome := _rejected if {
@@ -80,7 +81,8 @@ _rejected := {"reason": "approval_rejected", "detail": "an approver rejected thi
 
 # METADATA
 # title: The call needs an approval that cannot be asked for
-# description: The request is `unattended`, or its delegation tree may open no more requests.
+# description: |
+#   The request is `unattended`, or has no requester to confirm it, or its delegation tree may open no more requests.
 # custom:
 #   reason: approval_unavailable
 #   verdict: deny
@@ -92,6 +94,12 @@ _unavailable := {
 
 _obstacle := "the run is unattended" if {
 	input.core.unattended == true
+} else := "the remit names no requester who could confirm it" if {
+	some need in _waiting
+	need.approver.requester
+	not _has_requester
 } else := "its delegation tree has too many requests pending, or too many that were never used" if {
 	input.core.approval.queue_full == true
 }
+
+_has_requester if trim_space(input.remit.requested_by.id) != ""

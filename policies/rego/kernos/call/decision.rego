@@ -20,11 +20,12 @@ import data.kernos.protection
 decision := {
 	"verdict": "allow",
 	"reason": "within_remit",
-	"detail": "the call is within the remit",
+	"detail": _within_remit,
 	"revision": data.kernos.bundle.revision,
 } if {
 	_decidable
 	_core_clear
+	input.core.unavailable == null
 	_said == []
 	not _writes_record
 } else := freshness.answer(_outcome) if {
@@ -34,6 +35,8 @@ decision := {
 } else := freshness.answer(freshness.stale(input.now)) if {
 	true
 } else := freshness.undecided
+
+_within_remit := "the call is within the remit"
 
 # The core checks. The first that fails is the answer.
 order := [
@@ -52,11 +55,24 @@ _failed := [reason | some reason in order; not reason in clear_of]
 
 _outcome := _policy_outcome if {
 	_core_clear
+	input.core.unavailable == null
+} else := _fact_unavailable if {
+	_core_clear
 } else := protection.unusable if {
 	_failed[0] == "protected_target"
 	input.core.own_files == []
 	not protection.usable
 } else := {"reason": _failed[0], "detail": detail_of[_failed[0]], "waivable": _waivable}
+
+# METADATA
+# title: A fact that policies need cannot be established
+# description: Its look-up or function failed or was late, or the value broke its `schema` or a size limit.
+# custom:
+#   reason: fact_unavailable
+#   verdict: deny
+_fact_unavailable := {"reason": "fact_unavailable", "detail": input.core.unavailable, "waivable": true} if {
+	is_string(input.core.unavailable)
+}
 
 # An audit-only rollout still holds these, whichever reason comes first.
 _never_waived := {"remit_not_yet_valid", "remit_expired", "remit_revoked", "remit_run_mismatch", "protected_target"}

@@ -25,7 +25,14 @@ detail_of["policy_not_found"] := concat("", ["the bundle holds no policy named "
 _bundled(name) if data.kernos.bundle.policies[name] == true
 
 # Each rule is named in full: a lookup that stops at the package would evaluate all of it, and fails in Wasm.
-_said := array.concat(
+_said := array.concat(_objections, [{"policy": name, "rule": "warn", "value": value} |
+	some name in _active
+	value := data.kernos.policies[name].warn
+	value != set()
+	value != []
+])
+
+_objections := array.concat(
 	[{"policy": name, "rule": "deny", "value": value} |
 		some name in _active
 		value := data.kernos.policies[name].deny
@@ -47,10 +54,22 @@ _faults contains concat("", ["`", said.rule, "` of policy ", said.policy, " ", f
 
 _policy_outcome := {"reason": "policy_error", "detail": min(_faults)} if {
 	count(_faults) > 0
-} else := object.union(_explained(_results("deny")[0], " refuses this call"), {"waivable": true}) if {
+} else := object.union(_verdict, {"warnings": _warnings, "controls": sort(_controls)})
+
+_verdict := object.union(_explained(_results("deny")[0], " refuses this call"), {"waivable": true}) if {
 	true
+} else := {"verdict": "allow", "reason": "within_remit", "detail": _within_remit} if {
+	_objections == []
+	not _writes_record
 } else := object.union(_approval_outcome, {"approvals": _needs}) if {
 	_results("deny") == []
+}
+
+_warnings := [_explained(entry, " warns of this call") | some entry in _results("warn")]
+
+_controls contains result.control if {
+	some said in _said
+	some result in said.value
 }
 
 # By policy, then by content. Wasm walks a set in another order, but sorts alike.
@@ -63,7 +82,7 @@ _results(rule) := [by_key[key] | some key in sort(object.keys(by_key))] if {
 }
 
 _sort_key(result) := [object.get(result, key, null) |
-	some key in ["reason", "approver", "sla", "escalate_to", "detail"]
+	some key in ["reason", "approver", "sla", "escalate_to", "count", "control", "detail"]
 ]
 
 _explained(entry, action) := entry.result if {

@@ -1,6 +1,6 @@
 # METADATA
 # title: The shape of a policy's results
-# description: What `deny` and `require_approval` may hold.
+# description: What `deny`, `require_approval` and `warn` may hold.
 package kernos.results
 
 # METADATA
@@ -8,7 +8,8 @@ package kernos.results
 core_reasons := {
 	"already_decided", "approval_expired", "approval_rejected", "approval_required", "approval_unavailable",
 	"approved", "args_invalid", "autonomy_too_low", "budget_exceeded", "capability_expired", "capability_invalid",
-	"capability_mismatch", "capability_used", "grant_missing", "idempotency_conflict", "may_answer",
+	"capability_mismatch", "capability_used", "fact_unavailable", "grant_missing", "idempotency_conflict",
+	"may_answer",
 	"not_the_approver", "policy_error", "policy_not_found", "policy_stale", "policy_unavailable",
 	"protected_target", "remit_expired", "remit_not_yet_valid", "remit_revoked", "remit_run_mismatch",
 	"remit_widens", "request_invalid", "request_too_large", "scope_not_granted", "scope_underivable",
@@ -17,14 +18,15 @@ core_reasons := {
 }
 
 # METADATA
-# description: What is wrong with the value of a policy's `deny` or `require_approval`; empty if nothing is.
+# description: What is wrong with the value of a policy's `deny`, `require_approval` or `warn`; empty if nothing is.
 faults(rule, value) := {_fault(rule, result) | some result in value} if {
 	type_name(value) in {"set", "array"}
 } else := {"is not a set; write it with `contains`"}
 
 _keys := {
-	"deny": {"reason", "detail"},
-	"require_approval": {"reason", "detail", "approver", "sla", "escalate_to"},
+	"deny": {"reason", "detail", "control"},
+	"warn": {"reason", "detail", "control"},
+	"require_approval": {"reason", "detail", "control", "approver", "count", "sla", "escalate_to"},
 }
 
 _fault(rule, result) := "holds a result that is not an object" if {
@@ -38,9 +40,19 @@ _fault(rule, result) := "holds a result that is not an object" if {
 	result.reason in core_reasons
 } else := "holds a `detail` that is not a string" if {
 	not is_string(object.get(result, "detail", ""))
-} else := `needs an approver that is either {"user": id} or {"role": name}` if {
+} else := "holds a `control` that is not a string of 1 to 128 characters" if {
+	control := result.control
+	not _control(control)
+} else := `needs an approver that is {"user": id}, {"role": name} or {"requester": true}` if {
 	rule == "require_approval"
 	not _approver(object.get(result, "approver", null))
+	object.get(result, "approver", null) != {"requester": true}
+} else := "holds a `count` that is not a whole number from 1 to 10" if {
+	people := result.count
+	not people in {1, 2, 3, 4, 5, 6, 7, 8, 9, 10}
+} else := "asks one person for several approvals; a `count` above 1 needs a role" if {
+	result.count > 1
+	not "role" in object.keys(result.approver)
 } else := `holds an escalate_to that is neither {"user": id} nor {"role": name}` if {
 	escalate_to := result.escalate_to
 	not _approver(escalate_to)
@@ -63,6 +75,12 @@ _approver(approver) if {
 	key in {"user", "role"}
 	is_string(name)
 	trim_space(name) != ""
+}
+
+_control(id) if {
+	is_string(id)
+	id != ""
+	count(id) <= 128
 }
 
 _duration(text) if {

@@ -35,17 +35,19 @@ call(overrides) := object.union(
 		"call": {
 			"tool": "example.read", "args": {}, "run_id": null, "kind": null,
 			"amount": null, "currency": null, "writes": false, "system_of_record": false,
+			"labels": [], "sql": [], "commands": [], "http": null,
 		},
 		"scopes": ["example:tool:read"],
 		"write_scopes": [],
 		"targets": [],
+		"facts": {},
 		"usage": {
-			"calls": 0, "tokens": 0, "usd": 0, "amounts": {}, "totals": {},
+			"calls": 0, "tokens": 0, "usd": 0, "amounts": {}, "totals": {}, "labels": [], "tools": {},
 			"running_total": max([0, object.get(overrides, ["call", "amount"], 0)]),
 		},
 		"core": {
 			"contract": 1, "revoked": false, "problem": null, "read_only": false, "places": [], "own_files": [],
-			"data_classes": {}, "always": [], "budgets": [], "unattended": false,
+			"data_classes": {}, "always": [], "budgets": [], "unattended": false, "unavailable": null,
 			"approval": {"given": [], "rejected": false, "queue_full": false},
 		},
 	},

@@ -1,0 +1,121 @@
+"""The `facts` section of `kernos.yaml`."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
+
+from kernos.settings import Duration, Settings
+from kernos.tools.schema import compile_schema
+from kernos.tools.tool import tool_id
+
+PLACEHOLDER = re.compile(r"\{((?:args|remit|facts)(?:\.[^.{}\s]+)+)\}")
+_IN_URL = re.compile(r"https?://[^/?#{}]+[/?](?:[^{}]|(?<=[/=])\{[^{}]*\}(?![^/?&]))*")
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[a-z_][a-z0-9_]{0,63}", text):
+        raise ValueError("a fact's name is in snake_case, such as recent_mail")
+    return text
+
+
+def _pattern(text: str) -> str:
+    if text != "*":
+        tool_id(text.removesuffix("*") + "x" if text.endswith(".*") else text)
+    return text
+
+
+def _kept(text: str) -> str:
+    if not re.fullmatch(r"(args|result)(\.[^.]+)*", text):
+        raise ValueError("expected `args`, `result`, or a field of one, such as result.status")
+    return text
+
+
+FactName = Annotated[str, AfterValidator(_name)]
+Patterns = Annotated[tuple[Annotated[str, AfterValidator(_pattern)], ...], Field(min_length=1)]
+
+
+def covers(patterns: Iterable[str], tool: str) -> bool:
+    return any(each == tool or (each.endswith("*") and tool.startswith(each[:-1])) for each in patterns)
+
+
+class History(Settings):
+    tools: Patterns
+    per: Literal["tree", "requester", "all"] = "tree"
+    same: tuple[Annotated[str, StringConstraints(pattern=r"^[^.]+(\.[^.]+)*$")], ...] = ()
+    within: Duration | None = None
+    keep: tuple[Annotated[str, AfterValidator(_kept)], ...] = ()
+
+    def kept_of(self, part: str) -> list[list[str]]:
+        """The paths that are kept of `args` or of `result`. An empty one is the whole."""
+        return [path[1:] for path in (each.split(".") for each in self.keep) if path[0] == part]
+
+
+class Lookup(Settings):
+    tool: Annotated[str, AfterValidator(tool_id)]
+    args: dict[str, Any] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _placeholders_are_whole_values(self) -> Self:
+        for name, value in self.args.items():
+            for text in _texts(value):
+                if not PLACEHOLDER.search(text):
+                    if re.fullmatch(r"\{[\w. ]+\}", text):
+                        raise ValueError(f"{text} is no placeholder; start with args., remit. or facts.")
+                elif name == "query":
+                    raise ValueError("a placeholder cannot stand in SQL; write :name there, and give it under `params`")
+                elif name == "url" and not _IN_URL.fullmatch(text):
+                    raise ValueError("in a URL, a placeholder is a whole name of the path or a whole value of the query")
+                elif name != "url" and not PLACEHOLDER.fullmatch(text):
+                    raise ValueError(f"in {name}, a placeholder must be the whole value")
+        return self
+
+    def placeholders(self) -> list[list[str]]:
+        return [found.split(".") for text in _texts(self.args) for found in PLACEHOLDER.findall(text)]
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+class Fact(Settings):
+    before: Patterns
+    history: History | None = None
+    lookup: Lookup | None = None
+    function: Annotated[str, StringConstraints(pattern=r"^[\w.]+:[\w.]+$")] | None = None
+    shape: dict[str, Any] | None = Field(None, alias="schema")
+
+    @field_validator("shape")
+    @classmethod
+    def _is_a_schema(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
+        if schema is not None:
+            compile_schema(schema)
+        return schema
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if [self.history, self.lookup, self.function].count(None) != 2:
+            raise ValueError("give one of `history`, `lookup` and `function`")
+        return self
+
+
+def in_order(facts: dict[str, Fact]) -> dict[str, Fact]:
+    """Facts are established from top to bottom, so each can use only those above it."""
+    above: dict[str, Fact] = {}
+    for name, fact in facts.items():
+        for source, other, *_ in fact.lookup.placeholders() if fact.lookup else ():
+            if source == "facts" and other not in above:
+                raise ValueError(f"{name} uses the fact {other}, which must be declared above it")
+            if source == "facts" and not all(covers(above[other].before, tool) for tool in fact.before):
+                raise ValueError(f"{name} uses the fact {other}, whose `before` must cover the same tools")
+        above[name] = fact
+    return facts
+
+
+def established_for(facts: Mapping[str, Fact], tool: str) -> dict[str, Fact]:
+    return {name: fact for name, fact in facts.items() if covers(fact.before, tool)}

@@ -1,0 +1,1 @@
+"""What a policy can know beyond the call itself: earlier calls, look-ups and functions."""

@@ -1,0 +1,179 @@
+"""The facts that a Kernel declares, and establishing them for one call.
+
+A fact is whole, valid and on time, or it is `Unavailable`. Nothing here runs inside a transaction.
+"""
+
+import inspect
+import threading
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from functools import lru_cache, partial
+from pathlib import Path
+from time import monotonic
+from typing import Any, NamedTuple
+
+from kernos import deadline
+from kernos.config import Config
+from kernos.config.facts import Fact, covers, established_for
+from kernos.decision.request import read_value
+from kernos.errors import KernosError, Refused
+from kernos.facts import backlog, functions, lookups
+from kernos.facts.series import Series
+from kernos.facts.values import MAX_BYTES, Unavailable
+from kernos.forks import watch_forks
+from kernos.masking import mask_text
+from kernos.store import history
+from kernos.store.database import Database, StoreUnavailable
+from kernos.store.history import Entry
+from kernos.tools.runner import Runner
+from kernos.tools.schema import compile_schema
+
+MAX_UNDERWAY = 64
+"""Look-ups or function calls of one fact, those that were given up on included."""
+_UPKEEP = 60.0
+
+
+class Plan(NamedTuple):
+    """What the declared facts mean for one call."""
+
+    facts: Mapping[str, Fact] = {}
+    """Those to establish, in order."""
+    windows: Mapping[str, tuple[Series, str | None]] = {}
+    """For each of them that is a history, its series and this call's key."""
+    entries: tuple[Entry, ...] = ()
+    """The rows that an allow adds."""
+
+    def keys(self) -> list[str]:
+        return sorted({*(key for _, key in self.windows.values() if key), *(entry.key for entry in self.entries)})
+
+
+NO_FACTS = Plan()
+
+
+class Facts:
+    def __init__(self, config: Config, kernel: Runner, database: Database) -> None:
+        self._declared, self._kernel, self._database = config.facts, kernel, database
+        self._settling = _UPKEEP + config.decision_deadline
+        self.series = {name: Series(fact.history) for name, fact in config.facts.items() if fact.history}
+        self.given: dict[str, Any] = {}
+        """Values that stand in for facts, as a scenario's fixtures do."""
+        self.files: list[Path] = []
+        """Those that hold a fact's function."""
+        self._checks = {name: compile_schema(fact.shape) for name, fact in config.facts.items() if fact.shape}
+        self._live = {name: self._source(name, fact, config) for name, fact in config.facts.items() if not fact.history}
+        self._of_tool = lru_cache(1024)(self._for_tool)
+        self._is_caught_up, self._next_upkeep = not self.series, 0.0
+        self.after_fork()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        self._underway = {name: threading.Semaphore(MAX_UNDERWAY) for name in self._live}
+
+    def _source(self, name: str, fact: Fact, config: Config) -> Callable[[dict[str, Any], float], Any]:
+        if fact.lookup:
+            tool = lookups.tool_for(name, fact.lookup, self._kernel.tools)
+            return partial(lookups.look_up, self._kernel, tool, fact.lookup)
+        function, file = functions.load(name, fact.function or "", config.file and config.file.parent)
+        self.files += filter(None, [file])
+        return lambda known, _: function(functions.FactCall(tool=known["tool"], args=known["args"], remit=known["remit"]), known["facts"])
+
+    # History
+
+    def start(self) -> None:
+        """Count what the ledger has that the histories lack. If the store is down, that is done when it is back."""
+        try:
+            self._keep_up()
+        except StoreUnavailable:
+            self._database.postpone(self._keep_up)
+
+    def _keep_up(self) -> None:
+        self._next_upkeep = monotonic() + _UPKEEP
+        for series in self.series.values():
+            backlog.catch_up(self._database, series, self._kernel.clock(), self._settling)
+        self._is_caught_up = True
+        if self.series:
+            history.sweep(self._database, self._kernel.clock())
+
+    def recording(self, tool: str) -> list[Series]:
+        return self._of_tool(tool)[1]
+
+    def _for_tool(self, tool: str) -> tuple[dict[str, Fact], list[Series]]:
+        distinct = {series.id: series for series in self.series.values() if covers(series.settings.tools, tool)}
+        return established_for(self._declared, tool), list(distinct.values())
+
+    def plan(self, tool: str, args: Mapping[str, Any], claims: Mapping[str, Any], tree: str) -> Plan:
+        if self.series and self._is_caught_up and monotonic() > self._next_upkeep:
+            self._next_upkeep = monotonic() + _UPKEEP
+            self._database.postpone(self._keep_up)
+        facts, recorded = self._of_tool(tool)
+        if not (facts or recorded):
+            return NO_FACTS
+        read = {name: self.series[name] for name in facts if name in self.series}
+        keys = {series.id: series.key(args, claims, tree) for series in {*read.values(), *recorded}}
+        entries = tuple(series.entry(key, tool, args, tree) for series in recorded if (key := keys[series.id]))
+        return Plan(facts, {name: (series, keys[series.id]) for name, series in read.items()}, entries)
+
+    # Establishing
+
+    def is_live(self, plan: Plan) -> bool:
+        """Whether establishing the facts reaches outside Kernos."""
+        return len(plan.facts) > len(plan.windows)
+
+    def establish(self, plan: Plan, of_history: Callable[[Series, str], Any], known: dict[str, Any]) -> dict[str, Any]:
+        """`known` has `tool`, `args` and `remit`."""
+        values: dict[str, Any] = {}
+        for name in plan.facts:
+            try:
+                if name in self.given:
+                    value = self.given[name]
+                elif name in plan.windows:
+                    value = self._history(*plan.windows[name], of_history)
+                else:
+                    value = self._fetch(name, deepcopy({**known, "facts": values}))
+                values[name] = self._checked(name, value)
+            except Unavailable as fault:
+                raise Unavailable(f"the fact {name} cannot be established: {fault}") from None
+        return values
+
+    def _history(self, series: Series, key: str | None, of_history: Callable[[Series, str], Any]) -> Any:
+        if not self._is_caught_up:
+            raise Unavailable("the ledger's earlier calls are still being counted")
+        if key is None:
+            raise Unavailable("it is kept per requester, and the remit has no requested_by.id")
+        return of_history(series, key)
+
+    def _fetch(self, name: str, known: dict[str, Any]) -> Any:
+        """In a thread that can be left behind."""
+        seconds, loop, underway = deadline.ends(3600) - monotonic(), deadline.origin(), self._underway[name]
+        # Rego still has to be asked afterwards.
+        seconds -= min(0.25, seconds / 5)
+        if not underway.acquire(blocking=False):
+            raise Unavailable(f"{MAX_UNDERWAY} earlier tries are still under way")
+
+        def fetch() -> Any:
+            try:
+                value = self._live[name](known, seconds)
+                return read_value(functions.awaited(value, loop, seconds) if inspect.isawaitable(value) else value, MAX_BYTES)
+            finally:
+                underway.release()
+
+        fetching = deadline.in_thread("kernos-fact", fetch)
+        try:
+            fault = fetching.exception(max(0.0, seconds))
+        except TimeoutError as late:
+            fault = late
+        if fault is None:
+            return fetching.result()
+        if isinstance(fault, TimeoutError):
+            raise Unavailable("it did not come in time")
+        # Another error's text may hold a credential, and this one is shown to the agent.
+        is_ours = isinstance(fault, Unavailable | KernosError)
+        raise Unavailable(mask_text(getattr(fault, "detail", str(fault))) if is_ours else f"it failed with {type(fault).__name__}")
+
+    def _checked(self, name: str, value: Any) -> Any:
+        try:
+            if check := self._checks.get(name):
+                check(value)
+        except Refused as refusal:
+            raise Unavailable(f"it does not fit its `schema`:{refusal.detail.partition('schema:')[2]}") from None
+        return value
