@@ -16,6 +16,7 @@ from kernos.remit.claims import Claims
 
 if TYPE_CHECKING:
     from kernos.remit.token import Remit
+    from kernos.tools.files.floor import Floor
     from kernos.tools.tool import Tool
 
 Verdict = Literal["allow", "approval_required", "deny"]
@@ -109,7 +110,7 @@ class Place(NamedTuple):
     """A file or folder that a call touches."""
 
     path: str
-    """With every symlink resolved, unless it is on another machine."""
+    """A target's first place has every symlink resolved, unless it is on another machine. The rest are other names."""
     tree: bool
     """Whether all that lies below it is touched too."""
     writes: bool
@@ -282,6 +283,8 @@ class Api(Protocol):
     def verify(self, remit_token: str) -> "Remit": ...
 
     def offer(self, remit_token: str) -> list[str]: ...
+
+    def floor(self) -> "Floor": ...
 
     def decide_request(
         self, raw: RawRequest, /, *, audit_only: bool = False, since: float | None = None

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from decimal import Decimal
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import msgspec
@@ -60,8 +61,9 @@ from kernos.remit.keys import PrivateKey
 from kernos.remit.token import Remit, Verifier
 from kernos.store import approvals, counters, ledger, notes
 from kernos.store.database import Moved, StoreUnavailable, open_database
-from kernos.tools import registry
+from kernos.tools import locations, registry
 from kernos.tools.files.floor import Floor
+from kernos.tools.files.links import Links
 from kernos.tools.files.own import OwnFiles
 from kernos.tools.tool import Tool
 
@@ -86,6 +88,7 @@ class Kernel:
         self.policy = ActivePolicy(config, shapes, config.state_folder, partial(ledger.report, self.database))
         self.shadow = Shadow(config.shadow, config, shapes, self.database) if config.shadow else None
         self.own_files = OwnFiles([*config.own_files(), *self.database.own_files], self.policy.own_files)
+        self.protect()
         self.operations = Operations(self.database, self.policy, self.keyring, clock)
 
     @classmethod
@@ -190,10 +193,10 @@ class Kernel:
                 held.enter_context(self._large_calls.enter("", deadline.ends(self.config.decision_deadline)))
                 arguments = read_arguments(request.args)
             except TimeoutError:
-                return unread(request, remit, deadline.exceeded(), self.own_files)
+                return unread(request, remit, deadline.exceeded(), self.floor)
             except Refused as refusal:
-                return unread(request, remit, refusal, self.own_files)
-        return derive(request, arguments, remit, tool, self.own_files)
+                return unread(request, remit, refusal, self.floor)
+        return derive(request, arguments, remit, tool, self.floor)
 
     def _turn_away(self, refusal: Refused, request: Request | None, arguments: Arguments | None) -> Decision:
         refusal = Refused(refusal.reason, mask_text(refusal.detail))
@@ -280,7 +283,13 @@ class Kernel:
 
     def floor(self) -> Floor:
         """The protected paths as they are now, for an executor to keep to."""
-        return Floor(self.policy.engine, self.own_files, int(self.clock()))
+        return Floor(self.policy.engine, self.own_files, self._reserved, self._links, int(self.clock()))
+
+    def protect(self, *files: Path) -> None:
+        """Bring the floor up to date with the tools, and count these among Kernos's own files."""
+        self.own_files = self.own_files.plus(files)
+        self._reserved = self.own_files.plus(locations.sqlite_files(self.tools.values()))
+        self._links = Links(locations.roots(self.tools.values()))
 
     def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note:
         """Read or change what an adapter keeps about one tool call, under a key that takes the remit's token."""
@@ -303,6 +312,7 @@ class Kernel:
         tools = {**self.tools, tool: registry.described_tool(tool, description, self.config)}
         self.policy.admit(registry.shapes(tools))
         self.tools = tools
+        self.protect()
 
     def tool(self, tool: str, **description: Any) -> Callable[[Function], Function]:
         """A decorator that guards a sync or async function as this tool, described here or in the configuration."""

@@ -158,7 +158,7 @@ class Corpus(ExitStack):
         except Refused as refusal:
             return _turned_away(name, refusal)
         tool = kernel.tools.get(request.tool) or unknown(request.tool, to_execute=False)
-        call = derive(request, arguments, remit, tool, kernel.own_files)
+        call = derive(request, arguments, remit, tool, kernel.floor)
         unused = state_facts(call, State(self._now), self._config.approvals.max_pending)
         return Case(name, call.claims, msgspec.structs.replace(call.facts, now=self._now), unused, live=call)
 

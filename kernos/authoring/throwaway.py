@@ -10,7 +10,6 @@ from kernos.config import Config
 from kernos.kernel import Kernel
 from kernos.remit.keys import PrivateKey
 from kernos.store.database import open_database
-from kernos.tools.files.own import OwnFiles
 
 
 @contextmanager
@@ -31,5 +30,5 @@ def throwaway_kernel(config: Config, clock: Callable[[], float], **changes: Any)
         with Kernel(config.model_copy(update=own | changes), clock=clock) as kernel:
             # The real key and store are as far out of a call's reach as they would be in earnest.
             store = open_database(config.store).own_files if isinstance(config.store, Path) else ()
-            kernel.own_files = OwnFiles([*kernel.own_files.paths, *config.own_files(), *store])
+            kernel.protect(*config.own_files(), *store)
             yield kernel

@@ -1,6 +1,6 @@
 """A call: a request whose token is verified, with all that its arguments show. Nothing here depends on the store."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any, cast
 
@@ -14,7 +14,7 @@ from kernos.remit.claims import Claims
 from kernos.remit.token import Remit
 from kernos.store.counters import AMOUNT, Charge, Number
 from kernos.store.ledger import run_of
-from kernos.tools.files.own import OwnFiles
+from kernos.tools.files.floor import Floor
 from kernos.tools.files.versions import file_versions
 from kernos.tools.tool import Tool
 
@@ -74,10 +74,13 @@ class _LazyClaims:
         return getattr(self._remit.claims, name)
 
 
-def derive(request: Request, arguments: Arguments, remit: Remit, tool: Tool | Refused, own_files: OwnFiles) -> Call:
+def derive(
+    request: Request, arguments: Arguments, remit: Remit, tool: Tool | Refused, floor: Callable[[], Floor]
+) -> Call:
     """`tool` may be the reason why there is none. The time is set when the call is evaluated."""
     facts = CallFacts(0, request.tool, arguments.value, request.run_id, bool(request.unattended))
     cost: Mapping[str, Number] = {}
+    linked: list[tuple[Place, Place]] = []
     try:
         if isinstance(tool, Refused):
             raise tool
@@ -85,15 +88,17 @@ def derive(request: Request, arguments: Arguments, remit: Remit, tool: Tool | Re
         facts.kind, facts.system_of_record = spec.kind, tool.system_of_record
         facts.writes, facts.read_only = spec.writes, not spec.writes
         reach = tool.reach(facts.args, cast("Claims", _LazyClaims(remit)))
+        if reach.places:
+            protected = floor()
+            linked, facts.own_files = protected.linked(reach.places), protected.reserved.reached_by(reach.places)
         facts.scopes, facts.write_scopes, facts.targets, facts.places, facts.link_scopes = reach
     except Refused as refusal:
         facts.problem = {"reason": refusal.reason, "detail": refusal.detail}
     else:
         facts.writes = facts.writes or bool(facts.write_scopes)
         facts.amount = None if spec.amount is None else facts.args[spec.amount]
-        facts.own_files = own_files.reached_by(facts.places) if facts.places else ()
     claims = remit.document
-    return Call(
+    call = Call(
         request=request,
         arguments=arguments,
         remit=remit,
@@ -104,12 +109,16 @@ def derive(request: Request, arguments: Arguments, remit: Remit, tool: Tool | Re
         digest=call_digest(request.tool, arguments.digest, facts),
         versions=file_versions(facts.places),
     )
+    # Rego is told of these, but they are no part of what a capability or an approval is for.
+    if linked:
+        facts.places = tuple(dict.fromkeys([*facts.places, *(name for _, name in linked)]))
+    return call
 
 
-def unread(request: Request, remit: Remit, refusal: Refused, own_files: OwnFiles) -> Call:
+def unread(request: Request, remit: Remit, refusal: Refused, floor: Callable[[], Floor]) -> Call:
     """A call that is refused before any work is spent on its arguments."""
     bare = msgspec.structs.replace(request, idempotency_key=None)
-    call = derive(bare, read_arguments({"*": "[cut: not read]"}), remit, refusal, own_files)
+    call = derive(bare, read_arguments({"*": "[cut: not read]"}), remit, refusal, floor)
     call.refusal = refusal
     return call
 

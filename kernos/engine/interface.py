@@ -32,6 +32,8 @@ class Answer(msgspec.Struct, frozen=True):
     """floor_check: the positions of the places that no remit reaches."""
     names: tuple[str, ...] = ()
     """floor_check: how the lower-cased names of protected files start, for whoever walks a tree."""
+    by_name: tuple[str, ...] = ()
+    """floor_check: the lower-cased entries that match in any folder, such as `.git/hooks/` and `.env.`."""
     telling: tuple[str, ...] | None = None
     """floor_check: the floor treats alike all files in one folder whose lower-cased names start with none of these."""
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from kernos.api import Reach
+from kernos.api import Api, Place, Reach
 from kernos.deadline import about_to_block
 from kernos.errors import Refused
 from kernos.tools.deriver import MAX_VALUES, Underivable
@@ -21,29 +21,31 @@ def usual_names(tool: str) -> tuple[str, str, str]:
     return tool.partition(".")[2], tool, tool.replace(".", "_")
 
 
-def anchored(spec: ToolSpec, args: dict[str, Any]) -> dict[str, Any]:
+def anchored(kernel: Api, spec: ToolSpec, args: dict[str, Any]) -> dict[str, Any]:
     """The arguments with each path absolute and resolved, to be decided and forwarded in that form.
 
-    A tool has its own idea of where a relative path starts and of what `link/..` means. What cannot be resolved is
-    left for the decision to refuse.
+    A tool has its own idea of where a relative path starts and of what `link/..` means. What cannot be resolved, or
+    would lose a protected name by it, is left for the decision to refuse.
     """
     for deriver in spec.scopes:
         if isinstance(deriver, PathDeriver):
             value = args.get(deriver.arg, deriver.default)
             if isinstance(value, str):
-                args = {**args, deriver.arg: _resolved(deriver, value, spec.writes)}
+                args = {**args, deriver.arg: _resolved(kernel, deriver, value, spec.writes)}
             elif isinstance(value, list) and len(value) <= MAX_VALUES:
-                args = {**args, deriver.arg: [_resolved(deriver, item, spec.writes) for item in value]}
+                args = {**args, deriver.arg: [_resolved(kernel, deriver, item, spec.writes) for item in value]}
     return args
 
 
-def _resolved(deriver: PathDeriver, path: Any, writes: bool) -> Any:
+def _resolved(kernel: Api, deriver: PathDeriver, path: Any, writes: bool) -> Any:
     if isinstance(path, str):
         with suppress(Refused):
             if not deriver.resolve:
                 return deriver.reach(path, writes).targets[0]
             about_to_block()
             found = resolve(deriver.absolute(path))
+            if found.spellings and kernel.floor().among([Place(name, False, writes) for name in found.spellings]):
+                return deriver.absolute(path)
             # Told to delete or rename a symlink, a tool must not be handed its target.
             return found.link if found.link and writes and deriver.extent != "directory" else found.path
     return path

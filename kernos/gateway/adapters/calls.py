@@ -102,7 +102,7 @@ class ToolCalls:
             name: value for name, value in args.items() if value is not None or defaults.get(name, ...) is not None
         }
         closed_check({**schema, "required": []}, spec)(stated)
-        return anchored(spec, defaults | args)
+        return anchored(self.kernel, spec, defaults | args)
 
     def pending(self, call_id: str) -> ApprovalRequest:
         approval_id = self.kernel.note(_context(), call_id).approval_id

@@ -63,7 +63,7 @@ class Proxy:
         fronted = tool if isinstance(tool, FrontedTool) else None
         if fronted:
             await self.catalogue.refresh(0 if fronted.spec.writes else FRESH)
-            args = await soon(partial(anchored, fronted.spec, args))
+            args = await soon(partial(anchored, self.gate.kernel, fronted.spec, args))
         run_id = await soon(partial(self._run, remit_token))
         request = Request(remit_token, tool.id if tool else name, args, run_id, key, self.unattended)
         try:

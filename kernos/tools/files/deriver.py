@@ -1,12 +1,10 @@
 """`from: path`: the folder that a path really leads to."""
 
 import os
-import stat
-import sys
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -14,16 +12,10 @@ from kernos.api import Place, Reach
 from kernos.settings import beside_file
 from kernos.tools.deriver import ArgumentDeriver, Underivable
 from kernos.tools.files.mounts import aliases, within
+from kernos.tools.files.way import Resolved, Unfollowable, follow
 
 PATH_SCOPE = "fs:path:"
-MAX_PATH, MAX_LINKS = 4096, 40
-
-
-class Resolved(NamedTuple):
-    path: str
-    is_folder: bool = False
-    link: str | None = None
-    """Where the last name stands, if it is a symlink: deleting or renaming acts there."""
+MAX_PATH = 4096
 
 
 class PathDeriver(ArgumentDeriver):
@@ -62,8 +54,8 @@ class PathDeriver(ArgumentDeriver):
         if tree:
             scopes += (f"{PATH_SCOPE}{name.rstrip('/')}/*",)
         places = with_aliases(Place(found.path, tree, writes, self.resolve))
-        if found.link:
-            places += (Place(found.link, False, writes),)
+        if found.spellings:
+            places += tuple(Place(spelling, tree, writes) for spelling in found.spellings)
         link_scopes: tuple[str, ...] = ()
         if found.link and writes and self.extent != "directory":
             link_scopes = (PATH_SCOPE + (self._respelled(found.link).rpartition("/")[0] or "/"),)
@@ -95,58 +87,10 @@ def with_aliases(place: Place) -> tuple[Place, ...]:
 
 
 def resolve(path: str, passed: set[str] | None = None) -> Resolved:
-    """Follow an absolute path as the OS would. A name that does not exist counts as a folder yet to be made.
-
-    `os.path.realpath` will not do: at a loop or a folder it cannot enter, it returns the rest unresolved.
-    Every name on the way is added to `passed`.
-    """
-    pending = [name for name in reversed(path.split("/")) if name not in ("", ".")]
-    here, mode, links, link = "", stat.S_IFDIR, 0, None
-    while pending:
-        name = pending.pop()
-        if name == "..":
-            here, mode = here.rpartition("/")[0], stat.S_IFDIR
-            continue
-        step = f"{here}/{name}"
-        if passed is not None:
-            passed.add(step)
-        try:
-            mode = os.lstat(step).st_mode
-            target = os.readlink(step) if stat.S_ISLNK(mode) else None  # noqa: PTH115 - Path would rewrite the target
-        except (FileNotFoundError, NotADirectoryError):
-            mode, target = 0, None
-        except OSError as error:
-            raise Underivable(f"the path cannot be followed: {error.strerror}") from None
-        if target is None:
-            here = step
-            continue
-        if (links := links + 1) > MAX_LINKS:
-            raise Underivable("the path's symlinks form a loop")
-        if here.startswith("/proc/") or here == "/proc":
-            raise Underivable("the path goes through a link in /proc, which leads elsewhere for every process")
-        if target != os.fsencode(target).decode(errors="replace"):
-            raise Underivable("a symlink on the path leads to a name that is not UTF-8")
-        link = link or (None if pending else step)
-        here, mode = "" if target.startswith("/") else here, stat.S_IFDIR
-        pending += [name for name in reversed(target.split("/")) if name not in ("", ".")]
-    return Resolved(_as_on_disk(here or "/"), stat.S_ISDIR(mode), link)
-
-
-def _as_on_disk(path: str) -> str:
-    """macOS ignores letter case and accent forms, so one file has many spellings. Take the stored one."""
-    if sys.platform == "darwin":
-        import fcntl
-
-        try:
-            descriptor = os.open(path, os.O_EVTONLY | os.O_NONBLOCK | os.O_SYMLINK)
-        except OSError:
-            folder, _, name = path.rpartition("/")
-            return f"{_as_on_disk(folder)}/{name}" if folder else path
-        try:
-            return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
-        finally:
-            os.close(descriptor)
-    return path
+    try:
+        return follow(path, passed)
+    except Unfollowable as fault:
+        raise Underivable(str(fault)) from None
 
 
 def _as_written(path: str) -> Resolved:

@@ -19,6 +19,7 @@ from kernos.errors import Refused
 from kernos.tools.files.deriver import with_aliases
 from kernos.tools.files.settings import ListRun, ReadRun, WriteRun, content_of
 from kernos.tools.files.versions import file_versions
+from kernos.tools.files.way import readable
 from kernos.tools.runner import Runner
 
 _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
@@ -78,13 +79,13 @@ def _hidden(kernel: Runner, folder: str, names: list[str]) -> set[str]:
         names = [name for name in names if name.casefold().startswith(starts)]
     places = {Place(f"{folder}/{name}", False, False): name for name in names}
     # By name only: listing a hard link gives nothing away, and tracing one is slow.
-    own = [p for p in places if floor.own_files.reached_by(name._replace(local=False) for name in with_aliases(p))]
+    own = [p for p in places if floor.reserved.reached_by(name._replace(local=False) for name in with_aliases(p))]
     return {places[place] for place in (*own, *floor.among(list(places)))}
 
 
 def _described(entry: os.DirEntry[str]) -> dict[str, Any]:
     status = entry.stat(follow_symlinks=False)
-    name, kind = os.fsencode(entry.name).decode(errors="replace"), _KINDS.get(stat.S_IFMT(status.st_mode), "other")
+    name, kind = readable(entry.name), _KINDS.get(stat.S_IFMT(status.st_mode), "other")
     return {"name": name, "type": kind, "size": status.st_size if kind == "file" else None}
 
 
@@ -177,7 +178,7 @@ def _regular(status: os.stat_result) -> os.stat_result:
 
 def _as_decided(kernel: Runner, intent: Intent) -> None:
     """A hard link or a mount changes what a path leads to and leaves its spelling alone."""
-    if kernel.floor().own_files.reached_by(intent.reach.places):
+    if kernel.floor().reserved.reached_by(intent.reach.places):
         raise Refused("protected_target", "the path now leads to one of Kernos's own files")
     if kernel.tools[intent.tool].reach(intent.args, intent.remit) != intent.reach:
         raise _swapped()

@@ -2,7 +2,10 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from math import inf
+from time import monotonic
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from kernos import deadline
 from kernos.api import Place
@@ -12,12 +15,15 @@ from kernos.errors import Refused
 from kernos.policy.input import FloorInput, PlaceFact
 from kernos.tools.deriver import Underivable
 from kernos.tools.files.deriver import with_aliases
+from kernos.tools.files.links import LOOK_AGAIN, Links
 from kernos.tools.files.mounts import points_below
 from kernos.tools.files.own import OwnFiles
+from kernos.tools.files.way import readable
 
 MAX_ENTRIES = 500_000
 """In all the trees of one call."""
 _BATCH = 1000
+_by_name: WeakKeyDictionary[Engine, tuple[float, tuple[str, ...]]] = WeakKeyDictionary()
 
 
 class Floor(NamedTuple):
@@ -25,17 +31,30 @@ class Floor(NamedTuple):
 
     engine: Engine
     own_files: OwnFiles
+    reserved: OwnFiles
+    """`own_files`, and the SQLite files that only their own tools may open."""
+    links: Links
     now: int
 
     def protects(self, place: Place) -> bool:
         """A tree is not walked, but one with a mount inside is never clear as a whole."""
-        if self.own_files.reached_by(with_aliases(place)) or (place.tree and _mounted_below(place)):
+        if self.reserved.reached_by(with_aliases(place)) or (place.tree and _mounted_below(place)):
             return True
         return bool(self.among([place]))
 
     def among(self, places: Sequence[Place]) -> list[Place]:
-        """Those that the lists protect, under their own name or one that a mount gives them."""
-        return _among(self.engine, places, self.now)
+        """Those that the lists protect, under their own name or one that a mount or a symlink gives them."""
+        return _among(self.engine, places, self.now, self.linked(places))
+
+    def linked(self, places: Sequence[Place]) -> list[tuple[Place, Place]]:
+        """Each place with a name that a symlink gives it, and that the lists might protect."""
+        until, by_name = _by_name.get(self.engine, (0, ()))
+        if monotonic() >= until:
+            answer = _ask(self.engine, [], self.now)
+            # A bundle that was built before `by_name` still gives the first name of each entry.
+            by_name = tuple(entry.casefold() for entry in answer.by_name or answer.names)
+            _by_name[self.engine] = (monotonic() + LOOK_AGAIN if self.engine.reads is None else inf, by_name)
+        return self.links.names_for(places, by_name)
 
     def names(self) -> tuple[str, ...]:
         """Inside a tree that is clear, all that is protected has a name whose `casefold` starts with one of these."""
@@ -47,6 +66,8 @@ def first_protected_within(engine: Engine, trees: Sequence[Place], now: int) -> 
     if not trees:
         return ()
     starts, candidates = _names(engine, now), [mounted for tree in trees for mounted in _mounted_below(tree)]
+    # Through a symlink a tree holds the same files again. Their names can differ in a way that counts: `.config/gh`.
+    trees = [tree for tree in trees if os.path.realpath(tree.path) == tree.path or _has_name(tree.path, starts)]
     entries = ((tree, entry) for tree in trees for entry in _walk(tree.path))
     for seen, (tree, entry) in enumerate(entries):
         if seen >= MAX_ENTRIES:
@@ -60,8 +81,14 @@ def place_facts(places: Iterable[Place]) -> list[PlaceFact]:
     return [{"path": place.path, "tree": place.tree, "writes": place.writes} for place in places]
 
 
-def _among(engine: Engine, places: Sequence[Place], now: int) -> list[Place]:
-    named = [(place, name) for place in places for name in with_aliases(place)]
+def _has_name(path: str, starts: tuple[str, ...]) -> bool:
+    return any(name.startswith(starts) for name in path.casefold().split("/"))
+
+
+def _among(
+    engine: Engine, places: Sequence[Place], now: int, linked: Iterable[tuple[Place, Place]] = ()
+) -> list[Place]:
+    named = [*((place, name) for place in places for name in with_aliases(place)), *linked]
     found = []
     for start in range(0, len(named), _BATCH):
         batch = named[start : start + _BATCH]
@@ -85,8 +112,7 @@ def _ask(engine: Engine, places: Sequence[Place], now: int) -> Answer:
 
 
 def _readable(place: Place) -> Place:
-    """A name on disk need not be UTF-8, and JSON must be."""
-    return place._replace(path=os.fsencode(place.path).decode(errors="replace"))
+    return place._replace(path=readable(place.path))
 
 
 def _walk(top: str) -> Iterator[os.DirEntry[str]]:

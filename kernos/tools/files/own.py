@@ -16,14 +16,18 @@ class OwnFiles:
         named = {Path(file).absolute() for file in files}
         # A policy folder may link to files elsewhere, and a file may be named through a link that could be replaced.
         linked = {entry for path in named for entry in _below(path) if entry.is_symlink()}
+        self._files, self._unsearched = named.copy(), tuple(unsearched)
         self._searched = {path.resolve() for path in named | linked}
-        named |= {Path(file).absolute() for file in unsearched}
+        named |= {Path(file).absolute() for file in self._unsearched}
         self.paths = sorted(self._searched | {path.resolve() for path in named} | {*map(_unresolved, named)})
         self._inside = {_folded(str(path)): path.name for path in self.paths}
         self._above = {_folded(str(folder)): path.name for path in self.paths for folder in path.parents}
         self._prefixes = tuple(f"{path}/" for path in self._inside)
         self._known = {_identity(folder): str(folder) for path in self.paths for folder in (path, *path.parents)}
         self._known.pop(None, None)
+
+    def plus(self, files: Iterable[str | Path]) -> "OwnFiles":
+        return OwnFiles([*self._files, *more], self._unsearched) if (more := list(files)) else self
 
     def reached_by(self, places: Iterable[Place]) -> tuple[str, ...]:
         """Their names, for the refusal's detail."""

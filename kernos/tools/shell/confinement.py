@@ -12,13 +12,13 @@ import ada_url
 from kernos.api import Intent
 from kernos.errors import KernosError
 from kernos.tools.deriver import Underivable
-from kernos.tools.files.deriver import PathDeriver, resolve
+from kernos.tools.files.deriver import resolve
 from kernos.tools.files.mounts import aliases, moved, within
 from kernos.tools.http.addresses import Address, not_public_except, pinned
+from kernos.tools.locations import roots, sqlite_files
 from kernos.tools.runner import Runner
-from kernos.tools.shell.deriver import Folder, ShellDeriver, folders_of, hosts_of, shell_deriver
+from kernos.tools.shell.deriver import Folder, folders_of, hosts_of, shell_deriver
 from kernos.tools.shell.settings import ShellRun
-from kernos.tools.sql.settings import SqlRun
 
 _SYSTEM = """
     /bin /sbin /lib /lib32 /lib64 /usr/bin /usr/sbin /usr/lib /usr/lib32 /usr/lib64 /usr/libexec /usr/include /usr/share
@@ -70,13 +70,9 @@ def _on_disk(folders: list[Folder], linked: Path | None) -> list[Folder]:
 
 def _anchors(kernel: Runner) -> list[str]:
     """The names on the way to what tools are configured with. A symlink there would take a tool somewhere else."""
-    configured: list[str | Path] = []
-    for spec in (tool.spec for tool in kernel.tools.values()):
-        configured += [each.root for each in spec.scopes if isinstance(each, PathDeriver | ShellDeriver) and each.root]
-        if isinstance(spec.run, ShellRun):
-            configured += spec.run.system_paths
-        elif isinstance(spec.run, SqlRun) and isinstance(spec.run.database, Path):
-            configured.append(spec.run.database)
+    tools = kernel.tools.values()
+    programs = [path for tool in tools if isinstance(tool.spec.run, ShellRun) for path in tool.spec.run.system_paths]
+    configured = [*roots(tools), *programs, *sqlite_files(tools)]
     passed: set[str] = set()
     for spelling in {*map(str, configured), *map(os.path.normpath, configured)}:
         with suppress(Underivable):

@@ -5,7 +5,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -31,6 +31,7 @@ class Access:
         self._folders, self._scratch = set(plan["folders"]), _prefixes([plan["scratch"]])
         self._names, self._writes = tuple(plan["names"]), plan["writes"]
         self._protected = lru_cache(maxsize=65536)(protected)
+        self._holds_name = lru_cache(maxsize=65536)(self._lists_name)
         self._anchors = set(plan["anchors"])
         self._hard_links: bool = plan["hard_links"]
 
@@ -59,7 +60,14 @@ class Access:
         inside = _below(path, self._trees) or (not tree and os.path.dirname(path) in self._folders)
         if not self._writes or not inside or self.is_system(path):
             return False
-        return self._clear(path, True) and not (tree and self._protected(path, True, True))
+        return self.may_pass([path], True, tree)
+
+    def may_pass(self, names: Iterable[str], writes: bool, tree: bool = False) -> bool:
+        """Whether the floor leaves a file open under each of these names."""
+        return all(
+            self.is_scratch(name) or (self._clear(name, writes) and not (tree and self._protected(name, True, True)))
+            for name in names
+        )
 
     def may_redirect(self, path: str) -> bool:
         """Whether a symlink may be made here, or anything moved here, which could be or hold one."""
@@ -70,7 +78,8 @@ class Access:
             return False
         # Below a folder that is clear as a whole, only an entry that matches by name can apply.
         top = next((folder for folder in self._trees + self._system if path.startswith(folder)), None)
-        for folder in (top, os.path.dirname(path).rstrip("/") + "/"):
+        inner = os.path.dirname(path).rstrip("/") + "/"
+        for folder in (top and self._nearest_with_name(top, inner), inner):
             if (
                 folder
                 and not self._has_name(path[len(folder) :])
@@ -78,6 +87,20 @@ class Access:
             ):
                 return True
         return not self._protected(path, False, writes)
+
+    def _nearest_with_name(self, top: str, folder: str) -> str:
+        """Such a name may be a symlink, and Kernos sees it only when it is asked about that folder or a lower one."""
+        if self.is_system(top):
+            return top
+        while len(folder) > len(top) and not self._holds_name(folder):
+            folder = os.path.dirname(folder[:-1]).rstrip("/") + "/"
+        return folder
+
+    def _lists_name(self, folder: str) -> bool:
+        try:
+            return self._has_name("/".join(os.listdir(folder)))  # noqa: PTH208
+        except OSError:
+            return True
 
     def _has_name(self, path: str) -> bool:
         return any(name.startswith(self._names) for name in path.casefold().split("/"))

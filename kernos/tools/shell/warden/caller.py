@@ -8,9 +8,11 @@ import errno
 import os
 import re
 import stat
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
+
+from kernos.tools.files import way
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -42,6 +44,8 @@ class Entry(NamedTuple):
     name: str
     path: str
     status: os.stat_result | None
+    spellings: tuple[str, ...] = ()
+    """The path as it read at each symlink on the way here."""
 
     @property
     def kind(self) -> int:
@@ -100,10 +104,11 @@ class Caller(ExitStack):
         """The kernel follows the folders, and says where they led. The last name is followed here."""
         if not path:
             raise failure(errno.ENOENT)
-        start, base = signed(start), None
+        start, base, written = signed(start), None, path
         if not path.startswith("/"):
             where = "cwd" if start == AT_FDCWD else f"fd/{start}"
             base = self.hold(os.open(f"/proc/{self.thread}/{where}", os.O_PATH))
+            written = f"{os.readlink(f'/proc/self/fd/{base}')}/{path}"
         for _ in range(_MAX_LINKS):
             if own := _SELF.match(path):
                 path = f"/proc/{self.process()}{path[own.end() :]}"
@@ -111,7 +116,7 @@ class Caller(ExitStack):
             if not follow or entry.kind != stat.S_IFLNK:
                 if path.endswith("/") and entry.kind not in (0, stat.S_IFDIR):
                     raise failure(errno.ENOTDIR)
-                return entry
+                return entry if written == entry.path else entry._replace(spellings=_spellings(written, follow))
             base, path = entry.folder, os.readlink(entry.name, dir_fd=entry.folder)
         raise failure(errno.ELOOP)
 
@@ -130,3 +135,11 @@ class Caller(ExitStack):
         except FileNotFoundError:
             status = None
         return Entry(folder, name, real if name == "." else f"{real.rstrip('/')}/{name}", status)
+
+
+def _spellings(path: str, follow: bool) -> tuple[str, ...]:
+    folder, _, name = (path, "", "") if follow else path.rstrip("/").rpartition("/")
+    # The kernel has found the way, so what stops this is a link in /proc. That is judged by where it led.
+    with suppress(way.Unfollowable):
+        return tuple(os.path.normpath(f"{spelling}/{name}") for spelling in way.follow(folder).spellings)
+    return ()

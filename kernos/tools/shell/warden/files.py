@@ -91,9 +91,10 @@ class Files:
             raise failure(errno.EEXIST if exclusive else errno.ELOOP)
         changes, device = bool(flags & _CHANGING) or entry.status is None, entry.path in DEVICES
         if changes and not device:
-            _require(self._access.may_change(entry.path))
+            _require(self._may_change(entry))
         else:
             _require(self._access.may_read(entry.path, entry.kind == stat.S_IFDIR, caller.process))
+            _require(device or self._access.may_pass(entry.spellings, False))
         _require(device or entry.kind in (0, stat.S_IFREG, stat.S_IFDIR))
 
         # Nothing is cut, and nothing waited for, until it is known what was opened.
@@ -112,11 +113,14 @@ class Files:
         os.set_blocking(descriptor, not flags & os.O_NONBLOCK)
         return os.dup(descriptor)
 
+    def _may_change(self, entry: Entry, tree: bool = False) -> bool:
+        return self._access.may_change(entry.path, tree) and self._access.may_pass(entry.spellings, True, tree)
+
     def _new(self, caller: Caller, start: int, address: int, tree: bool) -> Entry:
         entry = caller.locate(start, caller.text(address), False)
         if entry.status:
             raise failure(errno.EEXIST)
-        _require(self._access.may_change(entry.path, tree))
+        _require(self._may_change(entry, tree))
         return entry
 
     def _mkdir(self, caller: Caller, start: int, address: int, mode: int) -> None:
@@ -135,7 +139,7 @@ class Files:
     def _remove(self, caller: Caller, start: int, address: int, flags: int) -> None:
         entry = caller.locate(start, caller.text(address), False)
         entry.existing()
-        _require(self._access.may_change(entry.path))
+        _require(self._may_change(entry))
         (os.rmdir if flags & _REMOVEDIR else os.unlink)(entry.name, dir_fd=entry.folder)
 
     def _rename(self, caller: Caller, old_start: int, old_at: int, new_start: int, new_at: int, flags: int) -> None:
@@ -148,7 +152,7 @@ class Files:
         if self._access.is_scratch(old.path) != self._access.is_scratch(new.path):
             raise failure(errno.EXDEV)
         tree = not {old.kind, new.kind}.isdisjoint((stat.S_IFDIR, stat.S_IFLNK))
-        _require(self._access.may_change(old.path, tree) and self._access.may_change(new.path, tree))
+        _require(self._may_change(old, tree) and self._may_change(new, tree))
         _require(self._access.may_redirect(new.path) and (not flags & _EXCHANGE or self._access.may_redirect(old.path)))
         checked(libc.renameat2(old.folder, os.fsencode(old.name), new.folder, os.fsencode(new.name), signed(flags)))
 
@@ -160,7 +164,7 @@ class Files:
         else:
             entry = caller.locate(start, path, not flags & _NOFOLLOW)
         status = entry.existing()
-        _require(self._access.may_change(entry.path) and (entry.kind == stat.S_IFDIR or status.st_nlink == 1))
+        _require(self._may_change(entry) and (entry.kind == stat.S_IFDIR or status.st_nlink == 1))
         held = caller.hold(os.open(entry.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=entry.folder))
         _require(os.path.samestat(os.fstat(held), status))
         return held

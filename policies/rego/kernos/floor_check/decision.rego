@@ -23,6 +23,7 @@ _outcome := protection.unusable if {
 	"detail": "the places were checked against the floor",
 	"protected": [position | some position, place in input.places; not protection.clear(place)],
 	"names": sort(protection.names),
+	"by_name": sort(protection.by_name),
 	"telling": sort(protection.telling),
 } if {
 	is_array(input.places)

@@ -50,6 +50,13 @@ names contains name if {
 }
 
 # METADATA
+# description: The entries that match in any folder, to look for symlinks by. A whole name ends in a slash.
+by_name contains trim_prefix(entry, "/") if {
+	some entry in _barred(true)
+	not startswith(entry, "//")
+}
+
+# METADATA
 # description: |
 #   Every name in any list. Entries match whole names or their starts, so below the top two levels, where `/proc/*`
 #   stands, a file's name has no bearing on `clear` unless it starts with one of these.

@@ -18,6 +18,7 @@ test_names_are_the_ends_of_the_by_name_entries if {
 		"system": ["/usr"], "exceptions": [],
 	}
 	_check([]).names == [".env.", ".git", ".ssh", "a", "c"] with data.kernos.floor as lists
+	_check([]).by_name == [".env.", ".git/./", ".ssh/", "a/b/c/"] with data.kernos.floor as lists
 }
 
 test_a_missing_floor_is_an_error if _check([]).reason == "policy_error" with data.kernos.floor as {}
