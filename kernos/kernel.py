@@ -76,12 +76,12 @@ class Kernel:
 
     def __init__(self, config: Config, *, clock: Callable[[], float] = time.time) -> None:
         self.config, self.clock = config, clock
-        self.keyring = Keyring(config.keys)
+        self.keyring = Keyring(config.keys, config.proxy)
         self.signing_key = PrivateKey.read(config.signing_key) if config.signing_key else None
         self.tools = registry.configured_tools(config)
         self._verifier, self._large_calls = Verifier(self.keyring.get), Lanes(MAX_LARGE_CALLS)
         self._consumed = Recent[Held](2048, lambda _: 1)
-        self._announcer = Announcer(config.approvals.webhook) if config.approvals.webhook else None
+        self._announcer = Announcer(config.approvals.webhook, config.proxy) if config.approvals.webhook else None
         self.database = open_database(config.store_location())
         self.database.connect()
         shapes = registry.shapes(self.tools)

@@ -1,5 +1,6 @@
 """Keeping secrets and bulk out of events, errors and announcements."""
 
+import os
 import re
 from typing import Any
 
@@ -49,6 +50,19 @@ _HINTS = re.compile(
     rb"|krt1|kcap1|kusr1|eyj|[sr]k[-_]|gh[pousr]_|github_pat|glpat|xox|whsec|aiza|a[ks]ia| -u | --user "
 )
 _ALPHANUMERIC = bytes(ord("a") if chr(byte).isascii() and chr(byte).isalnum() else ord(" ") for byte in range(256))
+
+# PEM, JSON, a token, or bytes in base64 or hex. A long path has a dot, starts with a slash, or is in one letter case.
+_NO_NAME = re.compile(
+    r"""\n|-----|\{\s*["']|\b(?:krt1\.|kcap1\.|kusr1\.|eyJ)[\w.=-]{16}"""
+    r"|^(?!/[^+=]*$)(?=.*[a-z])(?=.*[A-Z])[\w+/= -]{40,}$|^[0-9A-Fa-f]{40,}$"
+)
+
+
+def file_name(name: str) -> str:
+    """Errors quote a file's name. A key in its place, as CI systems give them, is a `ValueError` that does not."""
+    if _NO_NAME.search(name) and not os.path.lexists(name):
+        raise ValueError("expected a file's name, and this looks like a key or token; save it in a file, and name that")
+    return name
 
 
 def looks_harmless(encoded: bytes) -> bool:

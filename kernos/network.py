@@ -2,11 +2,17 @@
 
 import os
 import re
+from base64 import b64encode
+from contextlib import suppress
 from ipaddress import ip_address
-from typing import TYPE_CHECKING, Annotated
-from urllib.parse import SplitResult, urlsplit
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import SplitResult, unquote, urlsplit
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, SecretStr, StrictBool, field_validator, model_validator
+
+from kernos.errors import ConfigError
+from kernos.masking import file_name
+from kernos.settings import Settings
 
 if TYPE_CHECKING:
     import requests
@@ -54,6 +60,53 @@ def shown(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
+def _domain(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9_.-]+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*", plain := name.lower().strip("*.[]")):
+        raise ValueError("expected a host name or an address, without a scheme or port")
+    return plain
+
+
+class Proxy(Settings):
+    """The way out for HTTP tools, keys and the webhook."""
+
+    url: SecretStr
+    direct: tuple[Annotated[str, AfterValidator(_domain)], ...] = ()
+    """Hosts that are reached without it, each with its subdomains."""
+    resolves: StrictBool = False
+    """HTTP tools give it names and not checked addresses, so it must keep them from private ones itself."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_a_url(cls, proxy: Any) -> Any:
+        return {"url": proxy} if isinstance(proxy, str) else proxy
+
+    @field_validator("url")
+    @classmethod
+    def _names_a_server(cls, url: SecretStr) -> SecretStr:
+        text = url.get_secret_value().strip()
+        # urlsplit's own errors quote what they cannot read, which may be a part of the password.
+        with suppress(ValueError):
+            if re.fullmatch(r"(?i:http)://(?:[^/?#@\s]*@)?[^/?#@\s]+/?", text) and _split(text):
+                return SecretStr(text)
+        raise ValueError("expected http://host:port, or http://user:password@host:port with those percent-encoded")
+
+    @property
+    def address(self) -> tuple[str, int]:
+        parts = urlsplit(self.url.get_secret_value())
+        return parts.hostname or "", parts.port or 80
+
+    def headers(self) -> dict[str, str]:
+        parts = urlsplit(self.url.get_secret_value())
+        login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
+        return {"Proxy-Authorization": f"Basic {b64encode(login.encode()).decode()}"} if parts.username else {}
+
+    def serves(self, host: str) -> bool:
+        """To a proxy on another machine, loopback would mean that machine."""
+        if is_loopback(host) and not is_loopback(self.address[0]):
+            return False
+        return not f".{host.rstrip('.')}".endswith(tuple(f".{name}" for name in self.direct))
+
+
 def direct_session() -> "requests.Session":
     """A session that ignores the environment's proxies and .netrc, but trusts its certificate authorities."""
     import requests
@@ -61,4 +114,17 @@ def direct_session() -> "requests.Session":
     session = requests.Session()
     session.trust_env = False
     session.verify = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE") or True
+    return session
+
+
+def session_to(url: str, proxy: Proxy | None) -> "requests.Session":
+    """For a request to this URL, with no redirect followed."""
+    session, parts = direct_session(), urlsplit(url)
+    if proxy and proxy.serves(parts.hostname or ""):
+        session.proxies = {parts.scheme: proxy.url.get_secret_value()}
+    if parts.scheme == "https" and isinstance(session.verify, str):
+        try:
+            file_name(session.verify)
+        except ValueError as error:
+            raise ConfigError(f"REQUESTS_CA_BUNDLE or SSL_CERT_FILE: {error}") from None
     return session

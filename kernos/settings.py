@@ -1,11 +1,14 @@
 """What every section of `kernos.yaml` is made of."""
 
+import os
 import re
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
+
+from kernos.masking import file_name
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -37,5 +40,14 @@ def beside_file(path: Path, info: ValidationInfo) -> Path:
     return folder / path.expanduser()
 
 
+def key_file(path: Path, info: ValidationInfo) -> Path:
+    found = beside_file(path, info)
+    if not os.path.lexists(found):
+        file_name(str(path))
+    return found
+
+
 Duration = Annotated[float, BeforeValidator(seconds)]
 LocalPath = Annotated[Path, AfterValidator(beside_file)]
+KeyFile = Annotated[Path, AfterValidator(key_file)]
+"""The file of a key or certificate, which people are apt to give in its place."""

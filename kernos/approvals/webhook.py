@@ -12,7 +12,7 @@ from kernos.config import Webhook
 from kernos.documents import to_json
 from kernos.errors import ConfigError
 from kernos.masking import mask_args, mask_text
-from kernos.network import direct_session
+from kernos.network import Proxy, session_to
 
 _PAUSES, _TIMEOUT = (0, 1, 5), 5
 log = logging.getLogger("kernos")
@@ -21,12 +21,8 @@ log = logging.getLogger("kernos")
 class Announcer:
     """Best effort: a request is durable and listed whether or not its announcement arrives."""
 
-    def __init__(self, settings: Webhook) -> None:
-        self._url, secret = settings.url, settings.secret.get_secret_value()
-        try:
-            self._key = b64decode(secret[6:], validate=True) if secret.startswith("whsec_") else secret.encode()
-        except ValueError:
-            raise ConfigError("approvals.webhook.secret: what follows whsec_ must be base64") from None
+    def __init__(self, settings: Webhook, proxy: Proxy | None) -> None:
+        self._url, self._keys, self._proxy = settings.url, _keys(settings.secret.get_secret_value()), proxy
         self._background = Background("kernos-webhook", self._deliver, 1000)
 
     def announce(self, request: ApprovalRequest) -> None:
@@ -57,9 +53,10 @@ class Announcer:
         for pause in _PAUSES:
             sleep(pause)
             stamp = str(int(time()))
-            signature = b64encode(hmac.digest(self._key, f"{id}.{stamp}.".encode() + body, "sha256")).decode()
-            headers = {"webhook-id": id, "webhook-timestamp": stamp, "webhook-signature": f"v1,{signature}"}
-            with suppress(requests.RequestException), direct_session() as session:
+            macs = [hmac.digest(key, f"{id}.{stamp}.".encode() + body, "sha256") for key in self._keys]
+            signatures = " ".join(f"v1,{b64encode(mac).decode()}" for mac in macs)
+            headers = {"webhook-id": id, "webhook-timestamp": stamp, "webhook-signature": signatures}
+            with suppress(requests.RequestException), session_to(self._url, self._proxy) as session:
                 session.headers.update(headers | {"content-type": "application/json"})
                 if (
                     session.post(self._url, body, timeout=_TIMEOUT, allow_redirects=False, stream=True).status_code
@@ -67,3 +64,26 @@ class Announcer:
                 ):
                     return
         log.warning("the webhook did not accept the announcement %s", id)
+
+
+def _keys(secret: str) -> list[bytes]:
+    """The standard's libraries take any secret for base64, and a receiver of one's own may take it as text.
+
+    Where both are possible, both sign. The standard has receivers accept any one of several signatures.
+    """
+    encoded = secret.removeprefix("whsec_").strip().rstrip("=")
+    try:
+        decoded = b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+    except ValueError:
+        decoded = b""
+    if secret.startswith("whsec_"):
+        if not decoded:
+            raise ConfigError("approvals.webhook.secret: what follows whsec_ must be base64")
+        return [decoded]
+    if not decoded:
+        return [secret.encode()]
+    log.warning(
+        "approvals.webhook.secret reads as text and as base64, so announcements carry a signature for each; "
+        "for one signature, write whsec_ and then the base64 of the receiver's key"
+    )
+    return [secret.encode(), decoded]

@@ -64,6 +64,14 @@ class _Kernos(click.Group):
         except KernosError as error:
             _report(error, as_json)
             ctx.exit(2 if isinstance(error, ConfigError) else 1)
+        except click.UsageError as error:
+            from kernos.masking import mask_text
+
+            # click quotes the word that it cannot place, and that may be a key or a token.
+            told, is_help = error.format_message(), isinstance(error, click.exceptions.NoArgsIsHelpError)
+            if not is_help and (masked := mask_text(told)) != told:
+                raise click.UsageError(masked, error.ctx) from None
+            raise
         except UnicodeEncodeError:
             _report(ConfigError("an argument is not UTF-8 text"), as_json)
             ctx.exit(2)

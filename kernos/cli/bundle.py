@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
-from kernos.cli.shell import PATH, common_options, emit, fields, json_option, say, when
+from kernos.cli.shell import PATH, NamedPath, common_options, emit, fields, json_option, say, when
 from kernos.errors import ConfigError, KernosError
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
+_FILE = NamedPath(dir_okay=False)
 _PUBLISHED = Path("dist/bundles")
 
 _signing_key = click.option(
@@ -176,7 +176,9 @@ def opa_config(
 
     token = os.environ.get(token_env, "").strip() if token_env else None
     if token == "":
-        raise ConfigError(f"the environment variable {token_env} is empty or not set; put the token in it")
+        raise ConfigError(
+            "--token-env takes the name of a variable that holds the token, and that one is empty or not set"
+        )
     (public,) = read_public_keys([key]).values()
     config = configuration(url, public, name=name, token=token, persist=persist)
     if as_json:

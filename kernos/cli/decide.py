@@ -9,7 +9,7 @@ import click
 
 import kernos
 from kernos.cli.shell import common_options, emit, say, table
-from kernos.errors import ConfigError
+from kernos.errors import ConfigError, KernosError
 
 requests_argument = click.argument("requests", type=click.File("rb"), default="-")
 
@@ -17,12 +17,14 @@ requests_argument = click.argument("requests", type=click.File("rb"), default="-
 def request_lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
     """Each line that is not blank, with its number.
 
-    One over the size limit is cut just past it, and so refused without being held.
+    One over the size limit is cut just past it, and so refused without being held. No line at all is an error, or
+    `producer | kernos decide && act` would act when the producer fails.
     """
     from kernos.decision.request import MAX_REQUEST
 
     if file.isatty():
         say('Reading one request a line: {"remit_token": …, "tool": …, "args": {…}}. Ctrl-D ends.', err=True)
+    empty = True
     for number, line in enumerate(iter(lambda: file.readline(MAX_REQUEST + 3), b""), 1):
         if number == 1 and line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise ConfigError("the requests are saved as UTF-16; save them as UTF-8")
@@ -30,7 +32,10 @@ def request_lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
         while rest and not rest.endswith(b"\n"):
             rest = file.readline(MAX_REQUEST)
         if line.removeprefix(codecs.BOM_UTF8).strip():
+            empty = False
             yield number, line.rstrip(b"\r\n")
+    if empty:
+        raise KernosError("there were no requests, so nothing was allowed")
 
 
 @click.command("decide")
@@ -39,7 +44,7 @@ def request_lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
 def command(requests: BinaryIO, config: Path, as_json: bool) -> None:
     """Decide the requests in a JSON Lines file, or on standard input, in order.
 
-    Exits 0 if all were allowed, 1 if not, and 2 for a wrong call or configuration.
+    Exits 0 if all were allowed, 1 if not or if there were none, and 2 for a wrong call or configuration.
     """
     verdicts = set()
 
@@ -66,5 +71,5 @@ def command(requests: BinaryIO, config: Path, as_json: bool) -> None:
             )
             # Somebody who types a request wants its answer before the next.
             for page in ([row] for row in rows) if requests.isatty() else [rows]:
-                table(["#", "verdict", "reason", "decision", "detail"], page, empty="There were no requests.")
+                table(["#", "verdict", "reason", "decision", "detail"], page)
     raise SystemExit(0 if verdicts <= {"allow"} else 1)

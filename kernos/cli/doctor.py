@@ -64,7 +64,7 @@ def _keys(config: "Config") -> str:
     from kernos.remit.keyring import Keyring
     from kernos.remit.keys import PrivateKey
 
-    trusted = Keyring(config.keys).keys()
+    trusted = Keyring(config.keys, config.proxy).keys()
     signer = PrivateKey.read(config.signing_key) if config.signing_key else None
     if signer and signer.public not in trusted:
         raise KernosError(f"remits signed with {signer.key_id} would be refused here; list its .pub file under `keys`")

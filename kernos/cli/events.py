@@ -80,7 +80,9 @@ def verify(run: str | None, checkpoint: Path | None, config: Path, as_json: bool
 
     with opened_store(config) as (settings, database):
         if checkpoint:
-            report = audit.verify_against(database, _read_checkpoint(checkpoint), Keyring(settings.keys).get, run)
+            report = audit.verify_against(
+                database, _read_checkpoint(checkpoint), Keyring(settings.keys, settings.proxy).get, run
+            )
         else:
             report = audit.verify(database, run)
     if run and not report.events and not report.faults:

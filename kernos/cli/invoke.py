@@ -16,7 +16,7 @@ from kernos.cli.shell import common_options, emit, fields, say
 def command(requests: BinaryIO, config: Path, as_json: bool) -> None:
     """Decide the requests in a JSON Lines file, or on standard input, and carry out those that are allowed.
 
-    Exits 0 if all were carried out, 1 if not, and 2 for a wrong call or configuration.
+    Exits 0 if all were carried out, 1 if not or if there were none, and 2 for a wrong call or configuration.
     """
     from kernos.executors import invoke
 

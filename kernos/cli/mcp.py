@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 import click
 
 import kernos
-from kernos.cli.shell import PATH, config_option, emit, json_option
+from kernos.cli.shell import PATH, NamedPath, config_option, emit, json_option
 from kernos.errors import missing_extra
 
 T = TypeVar("T")
 
 _SERVER_FOLLOWS = {"allow_interspersed_args": False}
-_file = click.Path(exists=True, dir_okay=False, path_type=Path)
+_file = NamedPath(exists=True, dir_okay=False)
 _env_option = click.option(
     "--env", "-e", multiple=True, metavar="NAME[=VALUE]", help="Give the server this variable. Repeat for more."
 )

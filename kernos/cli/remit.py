@@ -146,7 +146,7 @@ def revoke(token_or_rid: str | None, reason: str, config: Path, as_json: bool) -
 
     with opened_store(config) as (settings, database):
         rid, remit = delegation.identify(
-            read_token(token_or_rid), lambda text: verify(text, Keyring(settings.keys).get)
+            read_token(token_or_rid), lambda text: verify(text, Keyring(settings.keys, settings.proxy).get)
         )
         known = delegation.revoke(database, rid, remit, reason, None, time())
     if as_json:

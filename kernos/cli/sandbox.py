@@ -40,6 +40,7 @@ def command(
     from kernos.api import Intent
     from kernos.executors import Invocation
     from kernos.executors.dispatch import carried_out
+    from kernos.masking import mask_text
     from kernos.tools.shell.deriver import shell_deriver
     from kernos.tools.shell.executor import confined
     from kernos.tools.shell.settings import ShellRun
@@ -47,7 +48,7 @@ def command(
     if not remit:
         raise ConfigError("no remit is given; set KERNOS_REMIT, or use --remit")
     if unset := [name.partition("=")[0] for name in variables if name not in os.environ]:
-        raise ConfigError(f"--env takes the name of a variable that is set, which {unset[0]} is not")
+        raise ConfigError(f"--env takes the name of a variable that is set, which {mask_text(unset[0])} is not")
     env = {name: os.environ[name] for name in (*variables, "TERM") if name in os.environ}
 
     with kernos.Kernel.from_config(config) as kernel:

@@ -9,13 +9,29 @@ from typing import Any
 
 import click
 
-PATH = click.Path(path_type=Path)
+
+class NamedPath(click.Path):
+    """A path that errors may quote: a key or a token in its place is refused unseen."""
+
+    def __init__(self, **checks: Any) -> None:
+        super().__init__(path_type=Path, **checks)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from kernos.masking import file_name
+
+        try:
+            return super().convert(file_name(value) if isinstance(value, str) else value, param, ctx)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+PATH = NamedPath()
 
 config_option = click.option(
     "--config",
     "-c",
     type=PATH,
-    default="kernos.yaml",
+    default=Path("kernos.yaml"),
     envvar="KERNOS_CONFIG",
     help="The configuration file.  [default: $KERNOS_CONFIG, else kernos.yaml]",
 )

@@ -9,10 +9,10 @@ from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, SecretS
 from kernos.config.service import ServiceSettings
 from kernos.documents import read_yaml
 from kernos.errors import ConfigError
-from kernos.network import ProtectedUrl, protected_url
+from kernos.network import ProtectedUrl, Proxy, protected_url
 from kernos.policy.settings import PolicySettings
 from kernos.remit.patterns import checked_pattern
-from kernos.settings import Duration, LocalPath, Settings, beside_file
+from kernos.settings import Duration, KeyFile, LocalPath, Settings, key_file
 from kernos.tools.spec import ToolSpec
 from kernos.tools.sql.settings import database_location
 from kernos.tools.tool import tool_id
@@ -21,7 +21,7 @@ from kernos.tools.tool import tool_id
 def _key_source(value: Any, info: ValidationInfo) -> Path | str:
     if not isinstance(value, str | Path):
         raise ValueError("expected a public key file, or the URL of an issuer's /v1/keys")
-    return protected_url(str(value)) if "://" in str(value) else beside_file(Path(value), info)
+    return protected_url(str(value)) if "://" in str(value) else key_file(Path(value), info)
 
 
 class Webhook(Settings):
@@ -37,7 +37,7 @@ class ApprovalSettings(Settings):
 
 class Config(PolicySettings):
     keys: tuple[Annotated[Path | str, PlainValidator(_key_source)], ...] = Field(min_length=1)
-    signing_key: LocalPath | None = None
+    signing_key: KeyFile | None = None
     store: Annotated[Path | SecretStr, PlainValidator(database_location)] = Field(
         Path("state.db"), validate_default=True
     )
@@ -45,6 +45,7 @@ class Config(PolicySettings):
     data_classes: dict[str, list[Annotated[str, AfterValidator(checked_pattern)]]] = Field(default_factory=dict)
     tools: dict[Annotated[str, AfterValidator(tool_id)], ToolSpec] = Field(default_factory=dict)
     approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
+    proxy: Proxy | None = None
     shadow: PolicySettings | None = None
     service: ServiceSettings = Field(default_factory=ServiceSettings)
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, PlainValidator
 
 from kernos.network import ProtectedUrl, check_url
-from kernos.settings import Duration, LocalPath, Settings
+from kernos.settings import Duration, KeyFile, Settings
 
 
 class Address(NamedTuple):
@@ -50,8 +50,8 @@ _Text = Annotated[str, Field(min_length=1)]
 
 
 class Tls(Settings):
-    cert_file: LocalPath
-    key_file: LocalPath
+    cert_file: KeyFile
+    key_file: KeyFile
 
 
 class IdentityProvider(Settings):

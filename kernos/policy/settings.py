@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
 from kernos.network import check_url, protected_url
-from kernos.settings import Duration, LocalPath, Settings
+from kernos.settings import Duration, KeyFile, LocalPath, Settings
 
 
 def check_name(name: str) -> str:
@@ -25,9 +25,9 @@ class Access(Settings):
     """How Kernos recognises a server and proves itself to it."""
 
     token: SecretStr | None = None
-    ca_file: LocalPath | None = None
-    cert_file: LocalPath | None = None
-    key_file: LocalPath | None = None
+    ca_file: KeyFile | None = None
+    cert_file: KeyFile | None = None
+    key_file: KeyFile | None = None
 
     @field_validator("token")
     @classmethod
@@ -75,7 +75,7 @@ class BundleSource(Access):
 
     name: BundleName
     """One key may sign several bundles, and none of the others may stand in for this one."""
-    keys: Annotated[tuple[LocalPath, ...], Field(min_length=1)]
+    keys: Annotated[tuple[KeyFile, ...], Field(min_length=1)]
     file: LocalPath | None = None
     url: Url | None = None
     poll: Duration | None = None

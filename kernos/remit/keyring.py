@@ -12,7 +12,7 @@ from time import monotonic
 
 from kernos.deadline import about_to_block, ends
 from kernos.errors import ConfigError
-from kernos.network import direct_session, shown
+from kernos.network import Proxy, session_to, shown
 from kernos.remit.keys import PublicKey, public_keys, read_public_keys
 
 REREAD, REFETCH, REFETCH_UNKNOWN, LAPSE, FETCH_TIMEOUT = 1.0, 60.0, 5.0, 900.0, 3.0
@@ -21,9 +21,10 @@ log = logging.getLogger("kernos")
 
 
 class Keyring:
-    def __init__(self, sources: Sequence[Path | str]) -> None:
+    def __init__(self, sources: Sequence[Path | str], proxy: Proxy | None = None) -> None:
+        self._proxy = proxy
         self._files = [source for source in sources if isinstance(source, Path)]
-        self._fetched = {source: (monotonic(), _fetch(source)) for source in sources if isinstance(source, str)}
+        self._fetched = {source: (monotonic(), _fetch(source, proxy)) for source in sources if isinstance(source, str)}
         self._read_at = self._fetch_started_at = monotonic()
         self._issuers_answer = True
         keys = [key for path in self._files for key in read_public_keys(path)] + self._fetched_keys()
@@ -66,7 +67,7 @@ class Keyring:
         self._issuers_answer, answered = False, True
         for url in self._fetched:
             try:
-                self._fetched[url] = (monotonic(), _fetch(url))
+                self._fetched[url] = (monotonic(), _fetch(url, self._proxy))
             except ConfigError as error:
                 answered = False
                 log.warning("%s", error)
@@ -85,11 +86,11 @@ def _by_id(keys: Iterable[PublicKey]) -> dict[str, PublicKey]:
     return {key_id: rivals.pop() for key_id, rivals in claimed.items() if len(rivals) == 1}
 
 
-def _fetch(url: str) -> list[PublicKey]:
+def _fetch(url: str, proxy: Proxy | None) -> list[PublicKey]:
     import requests
 
     try:
-        with direct_session() as session:
+        with session_to(url, proxy) as session:
             response = session.get(url, timeout=FETCH_TIMEOUT, allow_redirects=False)
         if response.status_code != 200:
             raise ConfigError(f"keys: {shown(url)} answered {response.status_code}; name an issuer's /v1/keys")

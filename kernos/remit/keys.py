@@ -62,7 +62,9 @@ class PrivateKey:
     @classmethod
     def read(cls, path: Path) -> Self:
         key_id, seed = _parse(_load(path), "private_key", str(path))
-        if path.stat().st_mode & 0o077:
+        # A mounted secret belongs to root, and is read through a group.
+        found = path.stat()
+        if found.st_mode & (0o037 if found.st_gid in (os.getegid(), *os.getgroups()) else 0o077):
             raise ConfigError(f"{path}: other users can reach this private key; run: chmod 600 {path}")
         return cls(key_id, SigningKey(seed))
 

@@ -172,3 +172,11 @@ def test_a_file_of_the_wrong_kind_is_a_wrong_call(new_site):
     (site.folder / "deep.json").write_text("[" * 100_000)
     for command in (["decide"], ["events", "verify", "--checkpoint", "deep.json"], ["keys", "generate", "policies"]):
         assert site.run(*command).returncode == 2
+
+
+@pytest.mark.parametrize("command", ["decide", "invoke", "explain"])
+def test_no_input_is_no_success(site, command):
+    for flags, nothing in (([], b""), (["--json"], b"\xef\xbb\xbf\r\n \n")):
+        done = site.run(command, *flags, input=nothing)
+        assert (done.returncode, done.stdout) == (2 if command == "explain" else 1, b"")
+        assert command == "explain" or b"no requests" in done.stderr

@@ -1,37 +1,19 @@
 import gzip
 import json
-import ssl
 import time
 import tracemalloc
+from base64 import b64encode
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from hypothesis import given
 from hypothesis import strategies as st
 
 from kernos.tools.http.addresses import is_public, not_public_except
-from tests.support.effects import Network, WebServer, call
+from tests.support.effects import Network, WebServer, call, certificate
 
 SECRET = "open/sesame+0123456789"
-
-
-def certificate(file, name):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
-    day = timedelta(days=1)
-    builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
-    signed = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), False).sign(key, hashes.SHA256())
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    file.write_bytes(signed.public_bytes(pem) + private)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(file)
-    return context
 
 
 class Web:
@@ -79,6 +61,41 @@ def test_the_decided_url_is_fetched_with_the_hosts_credentials(web, monkeypatch)
     assert "set-cookie" not in done.result["headers"]
     (seen,) = web.plain.seen
     assert seen.headers.items() >= {"host": web.plain.host, "x-trace": "1", "authorization": f"Bearer {SECRET}"}.items()
+
+
+JAPANESE = "日本語のページ ①"
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body", "text"),
+    [
+        ("text/html; charset=Shift_JIS", JAPANESE.encode("cp932"), JAPANESE),
+        ('text/plain; charset="Windows-31J"', JAPANESE.encode("cp932"), JAPANESE),
+        ("text/html", f"<meta charset=shift_jis>{JAPANESE}".encode("cp932"), f"<meta charset=shift_jis>{JAPANESE}"),
+        (
+            "application/rss+xml",
+            b'<?xml version="1.0" encoding="latin1"?>\xe9',
+            '<?xml version="1.0" encoding="latin1"?>é',
+        ),
+        ("text/html", "café".encode() + b"\xff", "café\ufffd"),
+        ("application/problem+json", '"é'.encode() + b'\xff"', '"é\ufffd"'),
+        ("application/json", '"<meta charset=latin1>é"'.encode(), '"<meta charset=latin1>é"'),
+        ("text/csv", "é".encode("utf-16"), "é"),
+        ("text/csv", "é".encode("utf-8-sig"), "é"),
+        ("text/plain; charset=zlib", b"plain", "plain"),
+        ("text/plain; charset=utf-7", b"+AGE-", "+AGE-"),
+        ("application/octet-stream", "é\ufffd".encode(), "é\ufffd"),
+        ("application/octet-stream", "日".encode() * 4000, "日" * 3333),
+        ("application/pdf", b"%PDF-1.7 and much else that is plain \xe2\xe3", None),
+        ("image/png; charset=utf-8", b"\x89PNG and much else that is plain", None),
+        ("text/csv", JAPANESE.encode("cp932"), None),
+    ],
+    ids=lambda value: ascii(value)[:30],
+)
+def test_a_body_is_text_in_its_declared_charset_unless_that_would_spoil_it(web, content_type, body, text):
+    web.plain.routes["/"] = (200, {"Content-Type": content_type}, body)
+    result = web.call("get", "/").result
+    assert (result["body"], result.get("encoding")) == ((text, None) if text else (b64encode(body).decode(), "base64"))
 
 
 def test_a_post_sends_json_or_text(web):

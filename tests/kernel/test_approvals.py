@@ -4,6 +4,7 @@ import json
 from functools import partial
 
 import pytest
+from standardwebhooks import Webhook
 
 from kernos import Refused
 from tests.support.site import FINANCE, MANAGER
@@ -174,6 +175,22 @@ def test_the_webhook_announces_a_request_once_signed_and_masked(new_site):
         == "v1," + base64.b64encode(hmac.digest(secret.encode(), signed, "sha256")).decode()
     )
     assert ({json.loads(body)["data"]["approval_id"]}, b"hunter2" in body) == (ids, False)
+
+
+@pytest.mark.parametrize("prefix", ["whsec_", ""])
+@pytest.mark.parametrize("key", [base64.b64encode(bytes(range(32))).decode(), "a+b/" * 5 + "cQ", "0f" * 16])
+def test_the_standards_own_library_verifies_the_webhook(new_site, caplog, prefix, key):
+    received, secret = [], prefix + key
+    with answering(lambda *message: received.append(message) or (200, b"")) as url:
+        site = new_site(approvals={"webhook": {"url": url, "secret": secret}})
+        with site.kernel() as kernel:
+            kernel.decide(site.token(policy_set=["finance-default"]), "payments.issue", LARGE)
+    ((headers, body),) = received
+    assert Webhook(secret).verify(body, dict(headers))["type"] == "approval.requested"
+    if not prefix:
+        assert Webhook(secret.encode()).verify(body, dict(headers)), "a receiver that takes the secret as text"
+    assert (len(headers["webhook-signature"].split()), "whsec_" in caplog.text) == ((1, False) if prefix else (2, True))
+    assert key not in caplog.text
 
 
 def test_a_request_prints_no_arguments_and_stays_readable_whatever_via_is(site, kernel):

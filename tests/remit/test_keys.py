@@ -1,4 +1,6 @@
 import json
+import os
+from contextlib import nullcontext
 
 import pytest
 
@@ -25,6 +27,20 @@ def test_a_private_key_is_for_its_owner_alone_and_never_overwritten(tmp_path, ke
     private.chmod(0o644)
     with pytest.raises(ConfigError, match="chmod 600"):
         PrivateKey.read(private)
+
+
+@pytest.mark.parametrize(
+    ("mode", "ours", "accepted"),
+    [(0o440, True, True), (0o640, True, True), (0o440, False, False), (0o660, True, False), (0o444, True, False)],
+)
+def test_our_own_group_may_read_a_private_key(tmp_path, key, monkeypatch, mode, ours, accepted):
+    private = tmp_path / "issuer.key"
+    private.chmod(mode)
+    group = private.stat().st_gid
+    monkeypatch.setattr(os, "getegid", lambda: group + 1)
+    monkeypatch.setattr(os, "getgroups", lambda: [group] if ours else [])
+    with nullcontext() if accepted else pytest.raises(ConfigError, match="chmod 600"):
+        assert PrivateKey.read(private).public == key.public
 
 
 def test_mixing_up_the_two_files_is_named_without_showing_the_key(tmp_path, key):

@@ -45,7 +45,7 @@ class Evaluation(msgspec.Struct):
 
 
 class PartialEvaluation(msgspec.Struct):
-    """Its parts are those of an evaluation. A fault inside one makes only that evaluation false."""
+    """Its parts are those of an evaluation. One that is faulty or missing makes only that evaluation false."""
 
     subject: dict[str, Any] | None = None
     action: dict[str, Any] | None = None
@@ -107,8 +107,6 @@ def evaluations(call: Incoming, body: Batch) -> Outcomes:
         raise Refused("request_too_large", f"one request takes up to {MAX_EVALUATIONS} evaluations")
     asked, room = [_completed(item, body) for item in body.evaluations], MAX_REQUEST
     for item in asked:
-        if missing := [name for name in _PARTS[:3] if name not in item]:
-            raise Refused("request_invalid", f"an evaluation has no {missing[0]}, and the request no default for it")
         if (room := room - len(to_json(item))) < 0:
             raise Refused("request_too_large", "with their defaults filled in, the evaluations are larger than 8 MiB")
 

@@ -11,7 +11,7 @@ MAX_CREDENTIAL = 32 * 1024
 class People:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._provider = Provider(settings) if (settings := kernel.config.service.jwt) else None
+        self._provider = Provider(settings, kernel.config.proxy) if (settings := kernel.config.service.jwt) else None
 
     def identify(self, token: str) -> Person:
         if not token:

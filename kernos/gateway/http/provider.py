@@ -7,11 +7,10 @@ from time import monotonic
 from typing import Any
 
 import jwt
-import requests
 
 from kernos.config.service import IdentityProvider
-from kernos.errors import Refused
-from kernos.network import direct_session, shown
+from kernos.errors import ConfigError, Refused
+from kernos.network import Proxy, session_to, shown
 from kernos.operations import Person, is_name
 
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
@@ -30,8 +29,8 @@ log = logging.getLogger("kernos")
 
 
 class Provider:
-    def __init__(self, settings: IdentityProvider) -> None:
-        self._settings = settings
+    def __init__(self, settings: IdentityProvider, proxy: Proxy | None = None) -> None:
+        self._settings, self._proxy = settings, proxy
         self._keys: list[dict[str, Any]] = []
         self._fetched_at = self._tried_at = float("-inf")
         self._fetching = threading.Lock()
@@ -41,7 +40,7 @@ class Provider:
         id, stated = _claim(claims, settings.id_claim), _claim(claims, settings.roles_claim)
         if not is_name(id):
             raise _invalid(f"names nobody in its {settings.id_claim} claim")
-        roles = [role for role in (stated if isinstance(stated, list) else [stated]) if is_name(role)]
+        roles = list(dict.fromkeys(filter(is_name, _roles(stated))))
         ends = min(float(claims["exp"]) + CLOCK_SKEW, 2**53)
         return Person(id, roles, settings.operator_role in roles, ends, f"jwt:{settings.issuer}")
 
@@ -86,21 +85,32 @@ class Provider:
     def _fetch(self) -> None:
         url = self._settings.jwks_url
         try:
-            with direct_session() as session:
+            with session_to(url, self._proxy) as session:
                 response = session.get(url, timeout=FETCH_TIMEOUT, allow_redirects=False)
             response.raise_for_status()
             self._keys = [key for key in response.json()["keys"] if key.get("use", "sig") == "sig"]
             self._fetched_at = monotonic()
-        except (requests.RequestException, KeyError, TypeError, AttributeError) as error:
+        except (OSError, ConfigError, KeyError, TypeError, AttributeError) as error:
             log.warning("service.jwt.jwks_url: no key set came from %s (%s)", shown(url), type(error).__name__)
 
 
-def _claim(claims: dict[str, Any], name: str) -> Any:
-    """A claim's whole name, which may be a URL, or else a path such as `realm_access.roles`."""
+def _claim(claims: Any, name: str) -> Any:
+    """A claim's name, or a path such as `realm_access.roles`. Any key on it may hold dots, and the longest is meant."""
+    if not isinstance(claims, dict):
+        return None
     if name in claims:
         return claims[name]
-    first, _, rest = name.partition(".")
-    return _claim(claims[first], rest) if isinstance(claims.get(first), dict) else None
+    keys = sorted((key for key in claims if name.startswith(f"{key}.")), key=len, reverse=True)
+    return next((found for key in keys if (found := _claim(claims[key], name[len(key) + 1 :])) is not None), None)
+
+
+def _roles(stated: Any) -> list[Any]:
+    if isinstance(stated, dict):
+        return [role for role, held in stated.items() if held or isinstance(held, dict | list)]
+    if isinstance(stated, str):
+        # Some providers separate roles by spaces. Others give a lone role as a text, and its name may hold one.
+        return [*stated.split(" "), stated]
+    return stated if isinstance(stated, list) else []
 
 
 def _invalid(fault: str) -> Refused:

@@ -12,7 +12,7 @@ from kernos.errors import Refused
 from kernos.gateway.http.endpoint import Endpoints, Incoming, Strict
 from kernos.gateway.http.wire import Refusal, json_response
 from kernos.gateway.listening import bearer
-from kernos.network import direct_session
+from kernos.network import session_to
 from kernos.operations import Person
 from kernos.remit.claims import Claims
 from kernos.remit.keys import decode
@@ -103,7 +103,7 @@ def _forward(call: Incoming) -> Response:
     if issuer is None or FORWARDED in call.request.headers:
         raise Refused("not_an_issuer", "this gateway holds no signing key; service.issuer must name one that does")
     try:
-        with direct_session() as session:
+        with session_to(issuer, call.service.kernel.config.proxy) as session:
             session.headers.update({FORWARDED: "1", "content-type": "application/json"})
             reply = session.post(f"{issuer}/v1/remits/derive", call.raw, timeout=ISSUER_TIMEOUT, allow_redirects=False)
         answer = msgspec.convert(from_json(reply.content), Signed if reply.status_code == 201 else Refusal)

@@ -19,6 +19,7 @@ from pydantic import ValidationError
 
 from kernos.errors import ConfigError, KernosError
 from kernos.gateway.mcp.wire import Message, Wire
+from kernos.masking import mask_text
 
 MAX_TOOLS = 10_000
 STARTUP = 120.0
@@ -38,7 +39,7 @@ def passed_environment(entries: Sequence[str]) -> dict[str, str]:
     for entry in entries:
         name, stated, value = entry.partition("=")
         if not name or (not stated and name not in os.environ):
-            raise ConfigError(f"--env {name}: no such variable is set; set it, or write {name}=VALUE")
+            raise ConfigError(f"--env {mask_text(name)}: no such variable is set; set it, or write NAME=VALUE")
         passed[name] = value if stated else os.environ[name]
         if name == "KERNOS_REMIT" or "krt1." in passed[name]:
             raise ConfigError(f"--env {name}: a remit is never given to the server")

@@ -46,10 +46,10 @@ def read(kernel: Runner, intent: Intent, run: ReadRun) -> dict[str, Any]:
         _as_approved(intent)
     if len(content) > run.max_output:
         raise EffectFailed(f"the file is larger than the tool's max_output of {run.max_output} bytes")
-    return {"path": intent.reach.targets[0], "size": len(content), **as_text("content", content)}
+    return {"path": intent.reach.targets[0], "size": len(content), **_as_text("content", content)}
 
 
-def as_text(key: str, content: bytes) -> dict[str, str]:
+def _as_text(key: str, content: bytes) -> dict[str, str]:
     try:
         return {key: content.decode()}
     except UnicodeDecodeError:

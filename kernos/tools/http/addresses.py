@@ -49,7 +49,7 @@ def pinned(name: str, port: int, named: bool, private: Iterable[Network], patien
     address, networks = literal(name), list(private)
     if address and named:
         return [address]
-    found = [address] if address else _resolve(name, port, patience)
+    found = [address] if address else resolve(name, port, patience)
     if not all(is_public(each) or any(each in network for network in networks) for each in found):
         raise Refused(
             "protected_target",
@@ -58,7 +58,7 @@ def pinned(name: str, port: int, named: bool, private: Iterable[Network], patien
     return found
 
 
-def _resolve(name: str, port: int, patience: float) -> list[Address]:
+def resolve(name: str, port: int, patience: float) -> list[Address]:
     # Whoever owns the name decides how slowly it resolves.
     answer = in_thread("kernos-resolve", partial(socket.getaddrinfo, name, port, type=socket.SOCK_STREAM))
     try:

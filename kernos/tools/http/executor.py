@@ -1,10 +1,9 @@
 """One HTTP request, to the URL that was decided. A redirect is returned, never followed here."""
 
-import codecs
 import errno
 import re
-from contextlib import closing, suppress
-from email.message import Message
+from base64 import b64encode
+from contextlib import closing
 from time import monotonic
 from typing import Any
 from urllib.parse import quote
@@ -13,20 +12,24 @@ import ada_url
 import requests
 import urllib3
 from requests.structures import CaseInsensitiveDict
+from w3lib import encoding
 
 from kernos.api import EffectFailed, Intent
 from kernos.documents import to_json
 from kernos.masking import MASK
 from kernos.remit.patterns import HOST_SCOPE
-from kernos.tools.files.executor import as_text
-from kernos.tools.http.addresses import pinned
 from kernos.tools.http.pinning import Line, PinnedAdapter
+from kernos.tools.http.route import route
 from kernos.tools.http.settings import HttpRun
 from kernos.tools.runner import Runner
 
 _CHUNK = 64 * 1024
 _SHORTEST_SECRET = 8
 _MOST_IN_HEADERS = 128 * 1024
+_MARKUP = re.compile(r"\s*(?:$|[^;]*[/+](?:html|xml)\b)", re.IGNORECASE)
+_TEXT = re.compile(
+    r"\s*(?:text/|[^;]*[/+-](?:(?:nd)?json|xml|yaml|csv|javascript|urlencoded)\s*(?:;|$))", re.IGNORECASE
+)
 
 
 def send(kernel: Runner, intent: Intent, run: HttpRun) -> dict[str, Any]:
@@ -36,16 +39,15 @@ def send(kernel: Runner, intent: Intent, run: HttpRun) -> dict[str, Any]:
     port, scope = int(url.port or (443 if secure else 80)), HOST_SCOPE + host
     spellings = {scope, f"{scope}*", f"{HOST_SCOPE}{url.hostname}*", f"{HOST_SCOPE}{url.hostname}:*"}
     named = not spellings.isdisjoint(intent.remit.scopes)
-    addresses = pinned(name, port, named, run.private_networks(host, url.hostname), run.timeout)
+    way = route(name, port, secure, named, run.private_networks(host, url.hostname), kernel.config.proxy, run.timeout)
+    path = target if way.forwarded else target.removeprefix(url.origin)
 
-    credentials = run.credentials(url.protocol.removesuffix(":"), host, name)
+    credentials = run.credentials(url.protocol.removesuffix(":"), host, name) | (way.login if way.forwarded else {})
     request = _request(target, host, intent.args, credentials, "POST" if run.writes else "GET")
     secrets = _spellings(credentials)
-    with closing(Line(addresses, port, deadline)) as line:
+    with closing(Line(way, deadline)) as line:
         try:
-            with closing(
-                PinnedAdapter(name, port, target.removeprefix(url.origin), line, secure, run.ca_bundle)
-            ) as adapter:
+            with closing(PinnedAdapter(name, port, path, line, secure, run.ca_bundle)) as adapter:
                 response = adapter.send(request, stream=True, timeout=run.timeout)
                 with response:
                     if sum(len(key) + len(value) for key, value in response.headers.items()) > _MOST_IN_HEADERS:
@@ -110,15 +112,15 @@ def _body(response: requests.Response, most: int) -> tuple[bytes, bool]:
 
 
 def _decoded(body: bytes, content_type: str, truncated: bool) -> dict[str, str]:
-    header = Message()
-    header["content-type"] = content_type
-    with suppress(LookupError, ValueError):
-        # `bytes.decode` refuses the codecs that are not for text, such as zlib, which the incremental API would run.
-        charset = codecs.lookup(header.get_content_charset("utf-8")).name
-        if charset not in ("punycode", "idna", "unicode-escape", "raw-unicode-escape", "utf-7"):
-            b" ".decode(charset, "ignore")
-            return {"body": codecs.getincrementaldecoder(charset)().decode(body, final=not truncated)}
-    return as_text("body", body)
+    """In the charset that the answer declares, else UTF-8. What that would spoil is given exactly, in base64."""
+    inner = encoding.html_body_declared_encoding(body) if _MARKUP.match(content_type) else None
+    charset = encoding.read_bom(body)[0] or encoding.http_content_type_encoding(content_type) or inner or "utf-8"
+    text = encoding.to_unicode(body, charset).removeprefix("\ufeff").removesuffix("\ufffd" if truncated else "")
+    # A stray byte does a page no harm. Any other kind of file needs every one.
+    strays = text.count("\ufffd") - body.count("\ufffd".encode())
+    if strays > (len(text) // 10 + 1 if _TEXT.match(content_type) else 0):
+        return {"body": b64encode(body).decode(), "encoding": "base64"}
+    return {"body": text}
 
 
 def _cause(error: BaseException) -> str:

@@ -1,12 +1,13 @@
 """A transport for requests that connects to given addresses alone, and hangs up at a deadline."""
 
+import errno
 import os
 import socket
 import ssl
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import lru_cache
+from http.client import HTTPException, HTTPResponse
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -16,14 +17,14 @@ from requests.adapters import HTTPAdapter
 from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
-from kernos.tools.http.addresses import Address
+from kernos.tools.http.route import Route
 
 
 class Line:
     """The one connection of a request. Socket timeouts restart with every byte, so a timer ends a slow drip."""
 
-    def __init__(self, addresses: Sequence[Address], port: int, deadline: float) -> None:
-        self._addresses, self._port, self._deadline = addresses, port, deadline
+    def __init__(self, route: Route, deadline: float) -> None:
+        self._route, self._deadline = route, deadline
         self._twin: socket.socket | None = None
         self._timer: threading.Timer | None = None
         self.ready = False
@@ -31,24 +32,41 @@ class Line:
 
     def dial(self) -> socket.socket:
         failure = OSError("no address")
-        for tried, address in enumerate(self._addresses):
+        for tried, (address, port, tunnel) in enumerate(hops := self._route.hops):
             line = socket.socket(socket.AF_INET6 if address.version == 6 else socket.AF_INET)
             try:
-                line.settimeout(max(self._deadline - monotonic(), 0.001) / min(len(self._addresses) - tried, 3))
-                line.connect((str(address), self._port))
+                line.settimeout(max(self._deadline - monotonic(), 0.001) / min(len(hops) - tried, 3))
+                line.connect((str(address), port))
+                self._watch(line)
+                if tunnel:
+                    self._open_tunnel(line, tunnel)
             except OSError as error:
                 line.close()
+                self.close()
                 failure = error
                 continue
             line.settimeout(max(self._deadline - monotonic(), 0.001))
             line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            # TLS takes the socket over, so the timer needs a descriptor of its own.
-            self._twin = line.dup()
-            self._timer = threading.Timer(self._deadline - monotonic(), self._hang_up, [self._twin])
-            self._timer.daemon = True
-            self._timer.start()
             return line
         raise failure
+
+    def _watch(self, line: socket.socket) -> None:
+        # TLS takes the socket over, so the timer needs a descriptor of its own.
+        self._twin = line.dup()
+        self._timer = threading.Timer(self._deadline - monotonic(), self._hang_up, [self._twin])
+        self._timer.daemon = True
+        self._timer.start()
+
+    def _open_tunnel(self, line: socket.socket, to: str) -> None:
+        headers = "".join(f"{name}: {value}\r\n" for name, value in {"Host": to, **self._route.login}.items())
+        line.sendall(f"CONNECT {to} HTTP/1.1\r\n{headers}\r\n".encode())
+        with closing(HTTPResponse(line, method="CONNECT")) as answer:
+            try:
+                answer.begin()
+            except HTTPException:
+                raise OSError(errno.EPROTO, "the proxy's answer was not HTTP") from None
+        if answer.status // 100 != 2:
+            raise OSError(errno.ECONNREFUSED, f"the proxy answered {answer.status} when asked to connect to {to}")
 
     def _hang_up(self, twin: socket.socket) -> None:
         with suppress(OSError):

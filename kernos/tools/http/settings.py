@@ -13,7 +13,7 @@ from kernos.errors import Refused
 from kernos.network import is_loopback
 from kernos.remit.claims import Claims
 from kernos.remit.patterns import HOST_SCOPE
-from kernos.settings import LocalPath
+from kernos.settings import KeyFile
 from kernos.tools.deriver import Deriver, Underivable
 from kernos.tools.http.deriver import UrlDeriver
 from kernos.tools.run import TEXT, Run, only
@@ -71,7 +71,7 @@ class HttpRun(Networked):
 
     headers: dict[Origin, dict[str, SecretStr]] = Field(default_factory=dict)
     """Credentials, by the host that they are sent to."""
-    ca_bundle: LocalPath | None = None
+    ca_bundle: KeyFile | None = None
     max_redirects: int = Field(5, ge=0, le=20)
 
     @field_validator("headers")

@@ -93,11 +93,12 @@ def test_an_evaluation_with_a_faulty_part_fails_alone(service, asked):
     assert (broken["decision"], broken["context"]["error"]["status"], fine["decision"]) == (False, 400, True)
 
 
-def test_a_part_without_a_default_fails_the_batch_before_anything_is_used(service, asked):
-    asked["subject"] = {"type": "remit", "id": service.site.token(spend={"calls": 1})}
-    whole = {"resource": asked.pop("resource")}
-    assert service.post(MANY, asked | {"evaluations": [whole, {}]}).status_code == 400
-    assert service.post(ONE, asked | whole).json()["decision"]
+@pytest.mark.parametrize("part", ["subject", "action", "resource"])
+def test_an_evaluation_that_lacks_a_part_without_a_default_fails_alone(service, asked, part):
+    whole = {part: asked.pop(part)}
+    outcomes = service.post(MANY, asked | {"evaluations": [whole, {}, whole]}).json()["evaluations"]
+    assert [outcome["decision"] for outcome in outcomes] == [True, False, True]
+    assert part in outcomes[1]["context"]["error"]["message"]
 
 
 @pytest.mark.parametrize("path", [ONE, MANY])

@@ -96,6 +96,23 @@ def test_each_kind_of_key_and_a_claim_named_by_url_work(idp):
         assert (person.roles, person.operator) == (["a"], False)
 
 
+@pytest.mark.parametrize(
+    ("claim", "claims", "roles"),
+    [
+        ("roles", {"roles": {"a": {"1": "org"}, "b": True, "c": {}, "d": False, "e": None}}, ["a", "b", "c"]),
+        ("scope", {"scope": "a  b"}, ["a", "b", "a  b"]),
+        ("roles", {"roles": "a"}, ["a"]),
+        ("roles", {"roles": ["not platform"]}, ["not platform"]),
+        ("access.my.app.roles", {"access": {"my": {"x": 1}, "my.app": {"roles": ["a"]}}}, ["a"]),
+        ("https://a.example/claims.roles", {"https://a.example/claims": {"roles": ["a"]}}, ["a"]),
+        ("a.b.c", {"a.b": {}, "a": {"b.c": ["a"]}}, ["a"]),
+        ("realm.roles", {"realm": "roles"}, []),
+    ],
+)
+def test_roles_come_in_the_shapes_that_providers_give_them(idp, claim, claims, roles):
+    assert Provider(IdentityProvider(**idp.settings, roles_claim=claim)).identify(token(**claims)).roles == roles
+
+
 def test_odd_headers_are_refusals_and_cause_no_further_fetch(idp, monkeypatch):
     monkeypatch.setattr(provider, "monotonic", lambda: 0.0)
     people = Provider(IdentityProvider(**idp.settings))
