@@ -6,7 +6,7 @@ EXAMPLES := bundles examples kernos/cli/starter
 OPA = $(shell $(BIN)/python -c 'from kernos.policy.program import find_opa; print(find_opa())')
 REGAL = $(shell command -v regal || $(BIN)/python -c 'from kernos.policy.program import conda_install; print(conda_install("regal=0.39") / "regal")')
 
-.PHONY: demo test quick lint format bench soak fuzz wheel
+.PHONY: demo test quick lowest lint format bench soak fuzz wheel
 
 demo: .venv/installed
 	$(BIN)/kernos demo
@@ -17,6 +17,22 @@ test: .venv/installed-dev
 
 quick: .venv/installed-dev
 	$(BIN)/pytest -q -n auto --dist loadfile -m "not slow"
+
+# The oldest versions that pyproject.toml admits. The SDKs come second, since they need newer ones of our own dependencies.
+LOWEST := .venv/lowest
+INTO_LOWEST := $(BIN)/uv pip install --quiet --python $(LOWEST)
+OLDEST := $(INTO_LOWEST) --resolution lowest-direct --only-binary :all: --requirements pyproject.toml
+TEST_LOWEST := $(LOWEST)/bin/pytest -q -n auto --dist loadfile -m "not slow"
+
+lowest: .venv/installed-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(OLDEST) --extra postgres --extra serve --extra wasm
+	$(INTO_LOWEST) --editable . hypothesis pytest pytest-xdist standardwebhooks
+	$(TEST_LOWEST) tests/cli tests/conformance tests/remit tests/executors/test_http.py tests/executors/test_sql.py \
+		tests/gateway/http/test_api.py tests/gateway/http/test_jwt.py tests/policy/test_signing.py \
+		tests/kernel/test_requests.py tests/tools/test_url.py tests/test_documents.py
+	$(OLDEST) --extra langgraph --extra mcp --extra openai-agents "langchain>=1.7" "langgraph-checkpoint-sqlite>=3"
+	$(TEST_LOWEST) tests/gateway/adapters/test_sdks.py tests/gateway/mcp/test_http.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

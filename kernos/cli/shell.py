@@ -44,19 +44,16 @@ def common_options(command: Callable[..., None]) -> Callable[..., None]:
     return config_option(json_option(command))
 
 
-class _Duration(click.ParamType[float]):
-    name = "duration"
+def duration(value: str) -> float:
+    from kernos.settings import seconds
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        from kernos.settings import seconds
-
-        try:
-            return seconds(value)
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
+    try:
+        return seconds(value)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
-DURATION = _Duration()
+DURATION = duration
 
 
 def emit(value: object) -> None:

@@ -89,6 +89,15 @@ def test_a_jwt_that_does_not_hold_is_refused_with_the_cause(idp, changes, cause)
         Provider(IdentityProvider(**idp.settings)).identify(token(**changes))
 
 
+def test_a_jwt_with_a_critical_extension_is_refused(idp):
+    claims = jwt.decode(token(), options={"verify_signature": False})
+    header = encode(json.dumps({"alg": "RS256", "kid": "idp", "crit": ["mfa"], "mfa": True}).encode())
+    signed = f"{header}.{encode(json.dumps(claims).encode())}"
+    signature = RSAAlgorithm(RSAAlgorithm.SHA256).sign(signed.encode(), signing_key("idp"))
+    with pytest.raises(Refused, match="credential_invalid"):
+        Provider(IdentityProvider(**idp.settings)).identify(f"{signed}.{encode(signature)}")
+
+
 def test_each_kind_of_key_and_a_claim_named_by_url_work(idp):
     people = Provider(IdentityProvider(**idp.settings, roles_claim="https://a.example/roles"))
     for signed in ({"algorithm": "PS256"}, {"key": CURVE, "algorithm": "ES256", "kid": "curve"}):
