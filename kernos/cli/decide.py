@@ -17,14 +17,12 @@ requests_argument = click.argument("requests", type=click.File("rb"), default="-
 def request_lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
     """Each line that is not blank, with its number.
 
-    One over the size limit is cut just past it, and so refused without being held. No line at all is an error, or
-    `producer | kernos decide && act` would act when the producer fails.
+    One over the size limit is cut just past it, and so refused without being held.
     """
     from kernos.decision.request import MAX_REQUEST
 
     if file.isatty():
         say('Reading one request a line: {"remit_token": …, "tool": …, "args": {…}}. Ctrl-D ends.', err=True)
-    empty = True
     for number, line in enumerate(iter(lambda: file.readline(MAX_REQUEST + 3), b""), 1):
         if number == 1 and line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise ConfigError("the requests are saved as UTF-16; save them as UTF-8")
@@ -32,9 +30,15 @@ def request_lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
         while rest and not rest.endswith(b"\n"):
             rest = file.readline(MAX_REQUEST)
         if line.removeprefix(codecs.BOM_UTF8).strip():
-            empty = False
             yield number, line.rstrip(b"\r\n")
-    if empty:
+
+
+def some_requests(file: BinaryIO) -> Iterator[bytes]:
+    """None at all is an error, or `producer | kernos decide && act` would act when the producer fails."""
+    line = None
+    for _, line in request_lines(file):
+        yield line
+    if line is None:
         raise KernosError("there were no requests, so nothing was allowed")
 
 
@@ -49,7 +53,7 @@ def command(requests: BinaryIO, config: Path, as_json: bool) -> None:
     verdicts = set()
 
     def decisions(kernel: kernos.Kernel) -> Iterator[kernos.Decision]:
-        for _, line in request_lines(requests):
+        for line in some_requests(requests):
             decision = kernel.decide_request(line)
             verdicts.add(decision.verdict)
             yield decision

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import click
 
 import kernos
-from kernos.cli.decide import request_lines, requests_argument
+from kernos.cli.decide import requests_argument, some_requests
 from kernos.cli.shell import common_options, emit, fields, say
 
 
@@ -22,7 +22,7 @@ def command(requests: BinaryIO, config: Path, as_json: bool) -> None:
 
     succeeded = True
     with kernos.Kernel.from_config(config) as kernel:
-        for number, (_, line) in enumerate(request_lines(requests)):
+        for number, line in enumerate(some_requests(requests)):
             invocation = invoke(kernel, line)
             succeeded &= invocation.succeeded
             if as_json:
