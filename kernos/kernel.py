@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from decimal import Decimal
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 from kernos import deadline, delegation
@@ -58,8 +59,9 @@ from kernos.remit.keys import PrivateKey
 from kernos.remit.token import Remit, Verifier
 from kernos.store import approvals, counters, ledger, notes
 from kernos.store.database import Moved, StoreUnavailable, open_database
-from kernos.tools import registry
+from kernos.tools import locations, registry
 from kernos.tools.files.floor import Floor
+from kernos.tools.files.links import Links
 from kernos.tools.files.own import OwnFiles
 from kernos.tools.tool import Tool
 
@@ -72,18 +74,19 @@ class Kernel:
 
     def __init__(self, config: Config, *, clock: Callable[[], float] = time.time) -> None:
         self.config, self.clock = config, clock
-        self.keyring = Keyring(config.keys)
+        self.keyring = Keyring(config.keys, config.proxy)
         self.signing_key = PrivateKey.read(config.signing_key) if config.signing_key else None
         self.tools = registry.configured_tools(config)
         self._verifier, self._large_calls = Verifier(self.keyring.get), Lanes(MAX_LARGE_CALLS)
         self._consumed = Recent[Held](2048, lambda _: 1)
-        self._announcer = Announcer(config.approvals.webhook) if config.approvals.webhook else None
+        self._announcer = Announcer(config.approvals.webhook, config.proxy) if config.approvals.webhook else None
         self.database = open_database(config.store_location())
         self.database.connect()
         shapes = registry.shapes(self.tools)
         self.policy = ActivePolicy(config, shapes, config.state_folder, partial(ledger.report, self.database))
         self.shadow = Shadow(config.shadow, config, shapes, self.database) if config.shadow else None
         self.own_files = OwnFiles([*config.own_files(), *self.database.own_files], self.policy.own_files)
+        self.protect()
         self.operations = Operations(self.database, self.policy, self.keyring, clock)
 
     @classmethod
@@ -191,10 +194,10 @@ class Kernel:
                 in_line.enter_context(self._large_calls.enter("", deadline.ends(self.config.decision_deadline)))
                 arguments = read_arguments(request.args)
             except TimeoutError:
-                return unread(request, remit, deadline.exceeded(), self.own_files)
+                return unread(request, remit, deadline.exceeded(), self.floor)
             except Refused as refusal:
-                return unread(request, remit, refusal, self.own_files)
-        return derive(request, arguments, remit, tool, self.own_files)
+                return unread(request, remit, refusal, self.floor)
+        return derive(request, arguments, remit, tool, self.floor)
 
     def _turn_away(self, refusal: Refused, request: Request | None, arguments: Arguments | None) -> Decision:
         refusal = Refused(refusal.reason, mask_text(refusal.detail))
@@ -282,7 +285,13 @@ class Kernel:
 
     def floor(self) -> Floor:
         """The protected paths as they are now, for an executor to keep to."""
-        return Floor(self.policy.engine, self.own_files, int(self.clock()))
+        return Floor(self.policy.engine, self.own_files, self._reserved, self._links, int(self.clock()))
+
+    def protect(self, *files: Path) -> None:
+        """Bring the floor up to date with the tools, and count these among Kernos's own files."""
+        self.own_files = self.own_files.plus(files)
+        self._reserved = self.own_files.plus(locations.sqlite_files(self.tools.values()))
+        self._links = Links(locations.roots(self.tools.values()))
 
     def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note:
         """Read or change what an adapter keeps about one tool call."""
@@ -297,6 +306,7 @@ class Kernel:
         tools = {**self.tools, tool: registry.described_tool(tool, description, self.config)}
         self.policy.admit(registry.shapes(tools))
         self.tools = tools
+        self.protect()
 
     def tool(self, tool: str, **description: Any) -> Callable[[Function], Function]:
         """A decorator that guards a sync or async function as this tool, described here or in the configuration."""

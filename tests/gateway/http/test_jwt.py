@@ -89,11 +89,37 @@ def test_a_jwt_that_does_not_hold_is_refused_with_the_cause(idp, changes, cause)
         Provider(IdentityProvider(**idp.settings)).identify(token(**changes))
 
 
+def test_a_jwt_with_a_critical_extension_is_refused(idp):
+    claims = jwt.decode(token(), options={"verify_signature": False})
+    header = encode(json.dumps({"alg": "RS256", "kid": "idp", "crit": ["mfa"], "mfa": True}).encode())
+    signed = f"{header}.{encode(json.dumps(claims).encode())}"
+    signature = RSAAlgorithm(RSAAlgorithm.SHA256).sign(signed.encode(), signing_key("idp"))
+    with pytest.raises(Refused, match="credential_invalid"):
+        Provider(IdentityProvider(**idp.settings)).identify(f"{signed}.{encode(signature)}")
+
+
 def test_each_kind_of_key_and_a_claim_named_by_url_work(idp):
     people = Provider(IdentityProvider(**idp.settings, roles_claim="https://a.example/roles"))
     for signed in ({"algorithm": "PS256"}, {"key": CURVE, "algorithm": "ES256", "kid": "curve"}):
         person = people.identify(token(**signed, **{"https://a.example/roles": ["a", 5]}))
         assert (person.roles, person.operator) == (["a"], False)
+
+
+@pytest.mark.parametrize(
+    ("claim", "claims", "roles"),
+    [
+        ("roles", {"roles": {"a": {"1": "org"}, "b": True, "c": {}, "d": False, "e": None}}, ["a", "b", "c"]),
+        ("scope", {"scope": "a  b"}, ["a", "b", "a  b"]),
+        ("roles", {"roles": "a"}, ["a"]),
+        ("roles", {"roles": ["not platform"]}, ["not platform"]),
+        ("access.my.app.roles", {"access": {"my": {"x": 1}, "my.app": {"roles": ["a"]}}}, ["a"]),
+        ("https://a.example/claims.roles", {"https://a.example/claims": {"roles": ["a"]}}, ["a"]),
+        ("a.b.c", {"a.b": {}, "a": {"b.c": ["a"]}}, ["a"]),
+        ("realm.roles", {"realm": "roles"}, []),
+    ],
+)
+def test_roles_come_in_the_shapes_that_providers_give_them(idp, claim, claims, roles):
+    assert Provider(IdentityProvider(**idp.settings, roles_claim=claim)).identify(token(**claims)).roles == roles
 
 
 def test_odd_headers_are_refusals_and_cause_no_further_fetch(idp, monkeypatch):
