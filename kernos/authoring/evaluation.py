@@ -3,6 +3,7 @@
 import subprocess
 import tempfile
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,8 +42,7 @@ class Workbench:
     def __init__(self, bundle: Bundle, more: Iterable[Source] = ()) -> None:
         sources = {source.path: source for source in (*bundle.sources, *more)}
         self._origins = {path: source.origin for path, source in sources.items()}
-        rego = {path: source.text.encode() for path, source in sources.items()}
-        self._archive = pack({**bundle.files(), **rego}, compression=0)
+        self._archive = pack(replace(bundle, sources=tuple(sources.values())).files(for_any_opa=False), compression=0)
 
     def run(self, *arguments: str, stdin: bytes | None = None) -> subprocess.CompletedProcess[bytes]:
         with tempfile.TemporaryDirectory() as folder:

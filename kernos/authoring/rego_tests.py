@@ -24,10 +24,10 @@ def run_rego_tests(bundle: Bundle, tests: Sequence[Source]) -> tuple[list[TestRe
     """The outcomes, and the lines that the tests ran. Tests that do not compile are a `ConfigError`."""
     more = [*fixture_sources(), *tests]
     sources = [*bundle.sources, *more]
+    compile_or_raise(sources)
     bench = Workbench(bundle, more)
     done = bench.run("test", "--format=json", "--timeout=60s")
     if done.returncode and not done.stdout.startswith(b"["):
-        compile_or_raise(sources)
         cause = (done.stderr + done.stdout).decode(errors="replace").strip()[:2000]
         return [TestResult("", 0, "opa test", cause)], Evaluation(None, [], set(), set())
     results = (msgspec.json.decode(done.stdout) if done.stdout.strip() else None) or []

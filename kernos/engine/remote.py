@@ -19,7 +19,8 @@ class _Remote(Server):
         self.hostname = url.hostname
         self.port = url.port or (443 if url.scheme == "https" else 80)
         headers = {"Content-Type": "application/json", **settings.headers()}
-        super().__init__(request_forms(url.netloc, url.path.rstrip("/"), headers))
+        # Another version may stand behind the URL at any moment, so each answer must name its own.
+        super().__init__(request_forms(url.netloc, url.path.rstrip("/"), headers, with_version=True))
         if url.scheme == "https":
             from kernos.policy.web import tls_context
 

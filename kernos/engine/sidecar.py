@@ -31,8 +31,8 @@ class _Sidecar(Server):
 
     def __init__(self, program: Path, home: Path, bundle: Bundle) -> None:
         super().__init__(request_forms("opa", "", {}))
-        self._program, self._home, self._bundle = program, home, bundle
-        self._archive = b""
+        self._program, self._home = program, home
+        self._archive = pack(bundle.files(for_any_opa=False), compression=0)
         self.after_fork()
 
     def after_fork(self) -> None:
@@ -64,7 +64,6 @@ class _Sidecar(Server):
                 raise Refused("policy_unavailable", "the engine is closed")
             if self.process is None and monotonic() >= self._paused_until:
                 try:
-                    self._archive = self._archive or pack(self._bundle.files(), compression=0)
                     self.process = OpaProcess(self._program, self._home, self._archive)
                 except (OSError, ConfigError) as error:
                     self._back_off(str(error))

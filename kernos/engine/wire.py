@@ -9,18 +9,22 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from kernos.engine.interface import Answer
 from kernos.errors import Refused
 from kernos.policy.input import ENTRIES, Entry
+from kernos.policy.program import fault_of
 
 LARGEST_REPLY = 16 * 2**20
 _NO_BUNDLE = "OPA gave no decision: it has no Kernos bundle yet, or the URL is wrong"
 
 
-def request_forms(host: str, prefix: str, headers: Mapping[str, str]) -> dict[Entry, bytes]:
+def request_forms(
+    host: str, prefix: str, headers: Mapping[str, str], *, with_version: bool = False
+) -> dict[Entry, bytes]:
     """For each entry point, a whole request to fill with `% (len(document) + ENVELOPE, document)`."""
     lines = "".join(f"{name}: {value}\r\n" for name, value in {"Host": host, **headers}.items())
+    # Without strict-builtin-errors, a builtin that fails drops the `deny` that it guards.
+    query = "strict-builtin-errors=true" + ("&provenance=true" if with_version else "")
     forms = {}
     for entry in ENTRIES:
-        # Without strict-builtin-errors, a builtin that fails drops the `deny` that it guards.
-        head = f"POST {prefix}/v1/data/kernos/{entry}/decision?strict-builtin-errors=true HTTP/1.1\r\n{lines}"
+        head = f"POST {prefix}/v1/data/kernos/{entry}/decision?{query} HTTP/1.1\r\n{lines}"
         forms[entry] = head.replace("%", "%%").encode() + b'Content-Length: %d\r\n\r\n{"input":%b}'
     return forms
 
@@ -72,8 +76,13 @@ class Reader:
         return None
 
 
+class _Provenance(msgspec.Struct):
+    version: str = ""
+
+
 class _Result(msgspec.Struct):
     result: Answer | msgspec.UnsetType = msgspec.UNSET
+    provenance: _Provenance | None = None
 
 
 class _Location(msgspec.Struct):
@@ -96,12 +105,14 @@ def read_answer(status: int, body: bytes) -> Answer:
     if status != 200:
         raise _refusal(status, body)
     try:
-        answer = _decode(body).result
+        reply = _decode(body)
     except (ValueError, msgspec.DecodeError, RecursionError):
         raise Refused("policy_error", "OPA's answer is not a Kernos decision") from None
-    if answer is msgspec.UNSET:
+    if reply.provenance and (fault := fault_of(reply.provenance.version)):
+        raise Refused("policy_unavailable", f"the engine is {fault}")
+    if reply.result is msgspec.UNSET:
         raise Refused("policy_unavailable", _NO_BUNDLE)
-    return answer
+    return reply.result
 
 
 def _refusal(status: int, body: bytes) -> Refused:

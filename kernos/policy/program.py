@@ -11,11 +11,14 @@ import tempfile
 from pathlib import Path
 
 from kernos.errors import ConfigError
-from kernos.folders import locked, private_folder
+from kernos.folders import locked, private_folder, replace_file
 
 PINNED = "1.17.0"
-OLDEST = (1, 4, 0)
-"""Before this, a crafted path in the Data API could inject Rego (CVE-2025-46569)."""
+_BAD_VERSIONS = (
+    ((0, 0, 0), (1, 4, 0), "is too old: a crafted path could inject Rego (CVE-2025-46569)"),
+    ((1, 20, 0), (1, 20, 1), "crashes when it compares 0.0 with a fraction"),
+)
+"""The first version that has a fault which cannot be worked round, the first that does not, and the fault."""
 
 # Packages for other platforms are verified against the checksum in the channel's index.
 _CHECKSUMS = {("opa", PINNED, "linux-64"): "e3ce2cdba5e28141de81e466294c083f4e2266ebff2c50ebc7e9e4bd6cc235b6"}
@@ -39,6 +42,24 @@ def cache_folder() -> Path:
 
 def find_opa() -> Path:
     """`KERNOS_OPA`, else `opa` on PATH, else the pinned build, which is fetched once."""
+    return _vetted_opa()[0]
+
+
+def opa_build() -> str:
+    """What `opa version` says, without running it again."""
+    return _vetted_opa()[1]
+
+
+def fault_of(version: str) -> str | None:
+    """Why this version of OPA is refused, if it is known to be bad."""
+    if found := re.match(r"v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})", version):
+        for first, fixed, fault in _BAD_VERSIONS:
+            if first <= tuple(map(int, found.groups())) < fixed:
+                return f"opa {found[0]}, which {fault}; use opa {'.'.join(map(str, fixed))} or later"
+    return None
+
+
+def _vetted_opa() -> tuple[Path, str]:
     named = os.environ.get("KERNOS_OPA")
     found = shutil.which(str(Path(named).expanduser()) if named else "opa")
     if named and not found:
@@ -48,14 +69,13 @@ def find_opa() -> Path:
         stat = program.stat()
     except OSError:
         raise ConfigError(f"{program} is gone; delete {program.parents[1]} and Kernos fetches it again") from None
-    identity = repr((str(program), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, OLDEST))
+    identity = repr((str(program), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, _BAD_VERSIONS))
     vetted = private_folder(cache_folder() / "vetted") / hashlib.sha256(identity.encode()).hexdigest()
     if not vetted.exists():
         if not found:
             _check_unchanged(program)
-        _check_version(program)
-        vetted.touch()
-    return program
+        replace_file(vetted, _checked_build(program).encode(), 0o600)
+    return program, vetted.read_text(encoding="utf-8")
 
 
 def run_opa(
@@ -135,16 +155,18 @@ def _check_unchanged(program: Path) -> None:
     raise ConfigError(f"{program} has changed since it was fetched; delete {prefix} and Kernos fetches it again")
 
 
-def _check_version(program: Path) -> None:
-    fix = f"use opa {'.'.join(map(str, OLDEST))} or later, or take it out of KERNOS_OPA and PATH to get {PINNED}"
+def _checked_build(program: Path) -> str:
+    fix = f"take it out of KERNOS_OPA and PATH to get {PINNED}"
     try:
         done = subprocess.run(
             [program, "version"], stdin=subprocess.DEVNULL, capture_output=True, env={}, timeout=30, check=False
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ConfigError(f"{program} does not run ({error}); {fix}") from None
-    version = re.match(rb"Version: (\d+)\.(\d+)\.(\d+)", done.stdout)
+    build = done.stdout.decode(errors="replace")
+    version = re.match(r"Version: (\d+\.\d+\.\d+)", build)
     if done.returncode or not version:
         raise ConfigError(f"{program} does not answer `version` as Open Policy Agent does; {fix}")
-    if tuple(map(int, version.groups())) < OLDEST:
-        raise ConfigError(f"{program} is opa {b'.'.join(version.groups()).decode()}, which is too old; {fix}")
+    if fault := fault_of(version[1]):
+        raise ConfigError(f"{program} is {fault}, or {fix}")
+    return build

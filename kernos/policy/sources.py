@@ -7,7 +7,6 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from kernos.errors import ConfigError
-from kernos.policy.numerals import with_whole_numbers
 
 CORE = Path(__file__).parent / "rego"
 _FIXTURES = "kernos/testing"
@@ -84,7 +83,7 @@ def _user_sources(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Source]:
                 copy += 1
                 path = f"policies-{copy}/{stem}.rego"
             taken.add(path.casefold())
-            yield Source(path, with_whole_numbers(read_text(file)), str(file), False)
+            yield Source(path, read_text(file), str(file), False)
 
 
 def _is_test(source: Source) -> bool:

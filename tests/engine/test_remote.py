@@ -12,8 +12,10 @@ from kernos.engine.active import ActivePolicy
 from kernos.engine.remote import RemoteEngine
 from kernos.errors import ConfigError, Refused
 from kernos.policy.loading import bundle_from_folders
+from kernos.policy.program import conda_install
 from kernos.policy.settings import PolicySettings, RemoteOpa
-from tests.support.engines import call, free_port, serving, signing_key, stock_opa
+from tests.support import engines
+from tests.support.engines import call, free_port, gate_bundle, serving, signing_key, stock_opa
 
 
 def remote(url, deadline=30, **access):
@@ -91,6 +93,23 @@ def test_kernos_starts_while_opa_is_down_and_rides_out_its_restart(tmp_path, bun
             with stock_opa(tmp_path, bundle=bundle, port=port):
                 assert outcome(active.engine) == "allow"
                 assert active.status()["revision"] == bundle.revision
+
+
+def test_a_version_that_is_known_to_be_bad_decides_nothing(tmp_path, bundle, monkeypatch):
+    old = conda_install("opa==0.70.0") / "opa"
+    monkeypatch.setattr(engines, "find_opa", lambda: old)
+    with stock_opa(tmp_path, bundle=bundle) as port, remote(f"http://127.0.0.1:{port}") as engine:
+        assert outcome(engine).startswith("policy_unavailable: the engine is opa 0.70.0, which is too old")
+        assert "use opa 1.4.0 or later" in engine.status()["unreachable"]["why"]
+
+
+def test_a_bundle_carries_what_a_stock_opa_needs_to_compare_numbers(tmp_path):
+    rego = 'package kernos.policies.gate\n\ndeny contains {"reason": "many"} if json.unmarshal("100.0") > 1\n'
+    with (
+        stock_opa(tmp_path, bundle=gate_bundle(tmp_path, rego=rego)) as port,
+        remote(f"http://127.0.0.1:{port}") as engine,
+    ):
+        assert engine.ask("call", call()).reason == "many"
 
 
 def test_nothing_goes_through_an_environment_proxy(tmp_path, bundle, monkeypatch):

@@ -26,13 +26,24 @@ deny contains {"reason": "over_rank"} if {
 	to_number(input.call.args.rank) * 1 > 3
 	to_number(input.call.args.rank) > 3
 }
+
+deny contains {"reason": "over_quantity"} if {
+	input.call.tool == "notes.order"
+	object.get(json.unmarshal(input.call.args.rank), "qty", 0) > 1
+}
+
+deny contains {"reason": "frozen"} if {
+	input.call.tool == "notes.account"
+	to_number(input.call.args.rank) in {40817810099910004313, 20.0}
+}
 """
+NOTES = ("rank", "order", "account")
 RANK = {"type": "object", "required": ["rank"], "properties": {"rank": {"type": "string"}}}
 
 
 @pytest.fixture(scope="module", params=["sidecar", "wasm"])
 def site(new_site, request):
-    tools = TOOLS | {"notes.rank": {"writes": False, "scopes": "none", "args": RANK}}
+    tools = TOOLS | {f"notes.{name}": {"writes": False, "scopes": "none", "args": RANK} for name in NOTES}
     return new_site({"limits.rego": RULES}, always=["limits"], data={"limit": 100.0}, tools=tools, engine=request.param)
 
 
@@ -56,6 +67,21 @@ def test_so_is_a_text_that_a_policy_converts(site, kernel):
     token = site.token(tools=["notes.*"], scopes=["notes:*"])
     reasons = [kernel.decide(token, "notes.rank", {"rank": rank}).reason for rank in ("3.0", "30.0", "many")]
     assert reasons == ["within_remit", "over_rank", "policy_error"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "text", "reason"),
+    [
+        ("notes.order", '{"qty": 100.0}', "over_quantity"),
+        ("notes.order", '{"qty": 1.0}', "within_remit"),
+        ("notes.account", "40817810099910004313", "frozen"),
+        ("notes.account", "40817810099910004310", "within_remit"),
+        ("notes.account", "20", "frozen"),
+        ("notes.account", "2", "within_remit"),
+    ],
+)
+def test_so_are_a_number_in_json_and_a_long_id(site, kernel, tool, text, reason):
+    assert kernel.decide(site.token(tools=["notes.*"], scopes=["notes:*"]), tool, {"rank": text}).reason == reason
 
 
 def test_so_are_ceilings_and_charges(kernel):

@@ -32,7 +32,12 @@ def test_kernos_opa_comes_before_path(bare_machine, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("echo Version: 0.70.0", "0.70.0, which is too old"), ("echo hello", "does not answer"), ("exit 3", "does not")],
+    [
+        ("echo Version: 0.70.0", "0.70.0, which is too old"),
+        ("echo Version: 1.20.0", "use opa 1.20.1 or later"),
+        ("echo hello", "does not answer"),
+        ("exit 3", "does not"),
+    ],
 )
 def test_an_unusable_opa_is_named_even_if_a_good_one_was_there_before(bare_machine, tmp_path, text, message):
     script(tmp_path / "opa", "echo Version: 1.17.0 # good")

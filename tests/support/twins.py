@@ -13,7 +13,6 @@ from kernos.engine.active import start_engine
 from kernos.errors import Refused
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.bundle.data import compose
-from kernos.policy.numerals import with_whole_numbers
 from kernos.policy.sources import Source, core_sources
 
 NOW = 1_800_000_000
@@ -41,7 +40,7 @@ def bundle_of(policies, data=None):
     sources = [*core_sources(), Source("show.rego", _SHOW, "show.rego", True)]
     for name, rules in policies.items():
         package = f"package kernos.policies[{json.dumps(name)}]\n"
-        text = with_whole_numbers(f"{package}{rules}\n")
+        text = f"{package}{rules}\n"
         sources.append(Source(f"policies/{name}.rego", text, f"{name}.rego", False))
         if "seen :=" in rules:
             sources.append(Source(f"show/{name}.rego", package + _SHOWING, "show.rego", True))

@@ -78,8 +78,8 @@ exact(number) if {
 
 exactly(number) := number if exact(number)
 
-# It stands for `plus(0, to_number(value))`.
-converted(value) := number if {
+# The sum is spelt afresh, as `kernos.policy.numerals` has the interpreter spell it.
+guarded_to_number(value) := number if {
 	numeral(value)
 	number := to_number(value) + 0
 	plain(number)

@@ -10,6 +10,7 @@ from collections.abc import Set
 from decimal import Decimal
 from pathlib import Path
 
+from kernos.documents import whole
 from kernos.engine.wasm.doubt import NEW_LETTERS, Doubt
 from kernos.policy.check.rules import RuleBook
 from kernos.policy.check.syntax import SCALARS, Node, call_of, constant_prefix, split_ref, walk
@@ -122,10 +123,6 @@ class Body:
         if name == "assign":
             value = self.term(operands[1])
             return f"{self.bind(operands[:1])} := {value}"
-        # `kernos.policy.numerals` respells `to_number(x)` as `plus(0, to_number(x))`.
-        inner = call_of(operands[-1]) if name == "plus" and repr(operands[0].get("value")) == "0" else None
-        if inner and inner[0] == "to_number" and len(operands) == 2:
-            return f"{PACKAGE}.converted({self._list(inner[1])})"
         if name == "regex.match" and not (operands[0]["type"] == "string" and _PATTERN.fullmatch(operands[0]["value"])):
             raise Doubt("a pattern that is not written out, or that RE2 may read differently")
         function, arity = self._function(name, terms[0])
@@ -171,9 +168,9 @@ class Body:
         """The syntax tree has a decimal only as a float, and Wasm wraps an integer round at 64 bits."""
         value, row = number["value"], number.get("location", {}).get("row")
         lines = self._lines[row - 1 : row] if row else self._lines
-        if abs(value) >= 2**63 if isinstance(value, int) else any(map(_LONG_DECIMAL.search, lines)):
+        if abs(value) >= 2**63 or (isinstance(value, float) and any(map(_LONG_DECIMAL.search, lines))):
             raise Doubt("a number with more digits than Wasm is sure to keep")
-        return f"{Decimal(repr(value)):f}"
+        return f"{Decimal(repr(whole(value))):f}"
 
 
 def _variables(terms: list[Node]) -> set[str]:

@@ -14,6 +14,7 @@ from kernos.policy.bundle.archive import BadBundle
 from kernos.policy.bundle.data import canonical
 from kernos.policy.check import Analysis, analyse
 from kernos.policy.input import CONTRACT, Reads, ToolShape
+from kernos.policy.numerals import HELPERS, mended
 from kernos.policy.sources import Source
 
 MANIFEST, DATA, SIGNATURES = ".manifest", "data.json", ".signatures.json"
@@ -34,11 +35,13 @@ class Label(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     expires_at: int | None
 
 
-class _Notes(msgspec.Struct):
+class _Notes(msgspec.Struct, omit_defaults=True):
     """What Kernos keeps in the manifest's `metadata`."""
 
     builtin: list[str]
     built_at: int | None
+    written: dict[str, str] = {}
+    """The author's text of each file whose numbers are mended for a stock OPA."""
 
 
 @dataclass(frozen=True)
@@ -127,8 +130,12 @@ class Bundle:
             "expired": label.expires_at is not None and now >= label.expires_at,
         }
 
-    def files(self) -> dict[str, bytes]:
-        notes = _Notes([source.path for source in self.sources if source.builtin], self.built_at)
+    def files(self, *, for_any_opa: bool = True) -> dict[str, bytes]:
+        """For an OPA of any version, and then the same on every machine; or else for this machine's OPA alone."""
+        texts = {source.path: source.text for source in self.sources}
+        changed = mended(self.sources, for_any_opa=for_any_opa)
+        written = {path: text for path, text in texts.items() if path in changed}
+        notes = _Notes([source.path for source in self.sources if source.builtin], self.built_at, written)
         # The empty root owns everything, which makes OPA refuse every write through its API.
         manifest = {
             "revision": self.revision,
@@ -136,7 +143,7 @@ class Bundle:
             "rego_version": 1,
             "metadata": {"kernos": msgspec.to_builtins(notes)},
         }
-        rego = {source.path: source.text.encode() for source in self.sources}
+        rego = {path: text.encode() for path, text in (texts | changed).items()}
         return {MANIFEST: canonical(manifest), DATA: canonical(self.data), **rego}
 
     @classmethod
@@ -151,9 +158,9 @@ class Bundle:
             notes = msgspec.convert(manifest["metadata"]["kernos"], _Notes)
             builtin = set(notes.builtin)
             sources = tuple(
-                Source(path, files[path].decode(), path, path in builtin)
+                Source(path, notes.written.get(path, files[path].decode()), path, path in builtin)
                 for path in sorted(files)
-                if path.endswith(".rego") and path != API_RULE
+                if path.endswith(".rego") and path not in (API_RULE, HELPERS)
             )
             bundle = cls(sources, documents, label).versioned(label.version, notes.built_at, label.expires_at)
         except (LookupError, TypeError, AttributeError, ValueError, RecursionError, msgspec.ValidationError):

@@ -13,15 +13,15 @@ from typing import Any, TypeVar
 import msgspec
 
 from kernos.folders import private_folder
-from kernos.policy.program import cache_folder
+from kernos.policy.program import cache_folder, opa_build
 
 _T = TypeVar("_T")
 _KEPT_SECONDS = 30 * 86400
 
 
 def digest(*parts: Any) -> str:
-    """A key that changes with these JSON values, and with the code that checks them."""
-    return hashlib.sha256(msgspec.json.encode([_code_version(), parts], order="deterministic")).hexdigest()
+    """A key that changes with these JSON values, with the code that checks them, and with the OPA in use."""
+    return hashlib.sha256(msgspec.json.encode([_code_version(), opa_build(), parts], order="deterministic")).hexdigest()
 
 
 def recall(key: str, shape: type[_T]) -> _T | None:

@@ -168,7 +168,7 @@ def in_wasm(twins, name, a, b=0, c=0):
 
 
 def test_no_builtin_is_offered_untried():
-    offered = [*GUARDED, *NEVER_FAIL, "to_number"]
+    offered = [*GUARDED, *NEVER_FAIL]
     assert {name.replace(".", "_") for name in offered} == {name.replace(".", "_") for name in [*CALLS, "regex.match"]}
 
 

@@ -2,6 +2,7 @@ import jsonschema_rs
 import pytest
 
 from kernos.errors import ConfigError
+from kernos.policy import program
 from kernos.policy.check import analyse, compiler, input_schema
 from kernos.policy.check.syntax import call_of, line_of, walk
 from kernos.policy.sources import core_sources
@@ -37,12 +38,12 @@ def test_an_empty_file_says_what_it_lacks():
 def test_a_warm_start_runs_no_opa_and_names_the_files_where_they_now_are(monkeypatch):
     cold = analyse_files({"web": POLICY})
     (finding,) = cold.findings({})
-    monkeypatch.setenv("KERNOS_OPA", "/no/such/program")
+    monkeypatch.setattr(program.subprocess, "run", lambda *_, **__: 1 / 0)
     warm = analyse([*core_sources(), user_source("web", POLICY)._replace(origin="moved.rego")], {})
     assert warm.findings({}) == [finding._replace(file="moved.rego")]
     assert warm.reads(["no-web"]) == cold.reads(["no-web"])
     assert warm.modules[-1].rules == cold.modules[-1].rules
-    with pytest.raises(ConfigError, match="KERNOS_OPA"):
+    with pytest.raises(ZeroDivisionError):
         analyse_files({"web": POLICY + "# changed"})
 
 
