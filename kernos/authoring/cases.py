@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from kernos.kernel import Kernel
 
 _REMITS_KEPT = 256
+_PAST_QUOTA = "quota.exceeded"
 
 
 class Case(msgspec.Struct):
@@ -55,6 +56,8 @@ class Unasked(NamedTuple):
     name: str
     reason: str
     detail: str
+    lost: str | None = None
+    """What keeps it from being asked, where a policy decided it or would. Otherwise no policy has a say in it."""
 
 
 @contextmanager
@@ -78,7 +81,11 @@ class Recorded:
         self._claims = lru_cache(_REMITS_KEPT)(self._read_claims)
 
     def all(self, run: str | None = None, since: float | None = None) -> Iterator[Case | Unasked]:
-        return map(self._case, ledger.events(self._database, run=run, since=since, kinds=list(KINDS.values())))
+        kinds = [*KINDS.values(), _PAST_QUOTA]
+        yield from map(self._case, ledger.events(self._database, run=run, since=since, kinds=kinds))
+        if run not in (None, ledger.OVERFLOW_RUN):
+            digests = ledger.events(self._database, run=ledger.OVERFLOW_RUN, since=since, kinds=kinds)
+            yield from (self._case(event) for event in digests if event.details().get("claimed_run") == run)
 
     def named(self, decision_id: str) -> Case | Unasked:
         event = ledger.by_name(self._database.read, decision_id)
@@ -89,7 +96,8 @@ class Recorded:
     def _case(self, event: ledger.Event) -> Case | Unasked:
         record = decision_in(event)
         if record is None:
-            return Unasked(event.name, event.reason, str(event.details().get("detail", "")))
+            unreadable = Unasked(event.name, event.reason, "its event cannot be read", "record_unreadable")
+            return _without_record(event.name, event.kind, event.reason, event.details()) or unreadable
         return _recorded(event.name, event.reason, record, self._claims(record.remit))
 
     def _read_claims(self, digest: str) -> dict[str, Any] | None:
@@ -97,9 +105,20 @@ class Recorded:
         return rego_claims(claims) if claims else None
 
 
+def _without_record(name: str, kind: str, reason: str, body: Any) -> Unasked | None:
+    """For an event that stands for a decision and holds none. Old digests are dropped, so their count matters too."""
+    if kind == _PAST_QUOTA:
+        return Unasked(name, reason, "its run has calls of which at most a digest is kept", "quota_exceeded")
+    if not isinstance(body, dict) or "remit" in body:
+        return None
+    if "digest" in body:
+        return Unasked(name, reason, str(body.get("detail", "")), "digest_only")
+    return Unasked(name, reason, str(body.get("detail", ""))) if body.get("verdict") == "deny" else None
+
+
 def _recorded(name: str, reason: str, record: DecisionRecord, claims: dict[str, Any] | None) -> Case | Unasked:
     if claims is None:
-        return Unasked(name, "claims_missing", "the claims of its remit are no longer kept")
+        return Unasked(name, "claims_missing", "the claims of its remit are no longer kept", "claims_missing")
     ruling = Ruling.of(record.verdict, reason, record.approvals)
     return Case(name, claims, record.call, record.situation, record, ruling)
 
@@ -135,7 +154,7 @@ class Corpus(ExitStack):
             line = _Line()
         if line.kind is None:
             return self.request(name, text)
-        if line.kind not in KINDS.values():
+        if line.kind not in (*KINDS.values(), _PAST_QUOTA):
             return None
         try:
             record = _decode_record(line.body)
@@ -143,9 +162,8 @@ class Corpus(ExitStack):
         except ValidationError as error:
             raise ConfigError(f"{name}: the claims are not a remit's: {describe(error)}") from None
         except msgspec.ValidationError as error:
-            body = msgspec.json.decode(line.body)
-            if isinstance(body, dict) and body.get("verdict") == "deny" and "remit" not in body:
-                return Unasked(line.id or name, line.reason, str(body.get("detail", "")))
+            if unasked := _without_record(line.id or name, line.kind, line.reason, msgspec.json.decode(line.body)):
+                return unasked
             raise ConfigError(f"{name}: not a decision as `kernos events --json` exports it: {error}") from None
 
     def request(self, name: str, text: bytes) -> Case | Unasked:
@@ -187,4 +205,6 @@ def _exported_claims(text: bytes) -> dict[str, Any] | None:
 def _turned_away(name: str, refusal: Refused) -> Unasked:
     if refusal.reason == "request_invalid":
         raise ConfigError(f"{name}: {mask_text(refusal.detail)}")
-    return Unasked(name, refusal.reason, mask_text(refusal.detail))
+    # A gateway may trust a key that is not at hand here.
+    lost = None if refusal.reason in ("token_malformed", "request_too_large") else refusal.reason
+    return Unasked(name, refusal.reason, mask_text(refusal.detail), lost)

@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 import msgspec
 
+from kernos.authoring.cases import Unasked
 from kernos.decision.ruling import Direction, Ruling
 
 _MOST_GROUPS = 1000
@@ -36,6 +37,8 @@ class Gap(msgspec.Struct):
     cause: str
     count: int = 0
     examples: list[str] = []
+    detail: str = ""
+    """The first one's."""
 
 
 class Differences:
@@ -43,8 +46,9 @@ class Differences:
         self.compared = 0
         self.totals: dict[Direction, int] = dict.fromkeys(_DIRECTIONS, 0)
         self.unfaithful: dict[str, Gap] = {}
-        """By the masked parts that the rules read."""
+        """What may have changed unseen: by the masked parts that the rules read, or by what else is missing."""
         self.skipped: dict[str, Gap] = {}
+        """What no policy has a say in."""
         self._groups: dict[tuple[Direction, str, str], Group] = {}
         self._examples, self._on_flip = examples, on_flip
 
@@ -63,12 +67,13 @@ class Differences:
             group.examples.append(flip)
         self._on_flip(flip)
 
-    def note(self, gaps: dict[str, Gap], cause: str, name: str) -> None:
+    def note(self, call: Unasked) -> None:
+        gaps, cause = (self.unfaithful, call.lost) if call.lost else (self.skipped, call.reason)
         cause = cause if cause in gaps or len(gaps) < _MOST_GROUPS else "other"
-        gap = gaps.setdefault(cause, Gap(cause))
+        gap = gaps.setdefault(cause, Gap(cause, detail=call.detail))
         gap.count += 1
         if len(gap.examples) < self._examples:
-            gap.examples.append(name)
+            gap.examples.append(call.name)
 
     @property
     def groups(self) -> list[Group]:

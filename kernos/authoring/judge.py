@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import msgspec
 
 from kernos.authoring.cases import Case
+from kernos.authoring.reading import exact_reads
 from kernos.authoring.subject import Subject
 from kernos.decision.evaluate import failure, judge, with_trees_searched
 from kernos.documents import to_json
@@ -17,7 +18,7 @@ from kernos.engine.evaluator import Evaluator
 from kernos.engine.interface import Answer
 from kernos.errors import Refused
 from kernos.masking import MASK
-from kernos.policy.input import InputPath
+from kernos.policy.input import InputPath, Reads
 
 _MASKED_PARTS = {"places": ("core", "places")}
 _MARKS = (MASK.encode(), b"[cut: ")
@@ -59,16 +60,32 @@ class Judge:
                 )
         return case
 
-    def masked(self, case: Case) -> list[str]:
-        """The parts of a record that are not as they were, and that these rules can read."""
+    def masked(self, case: Case, answer: Answer | None = None) -> list[str]:
+        """The parts of a record that are not as they were, and that these rules can read on the way to `answer`."""
         if case.record is None or not case.record.masked:
             return []
-        paths = self._paths(tuple(case.claims["policy_set"]))
-        return [part for part in case.record.masked if any(_shows(path, part, case.call.args) for path in paths)]
+        call, paths = case.call, self.bundle.reads.core
+        if answer is None or not self._is_cores(case, answer):
+            paths |= self._paths(tuple(case.claims["policy_set"]), call.tool, call.kind, call.writes)
+        return [part for part in case.record.masked if any(_shows(path, part, call.args) for path in paths)]
 
-    def _paths_read(self, policy_set: tuple[str, ...]) -> frozenset[InputPath]:
-        reads = self.bundle.reads
-        return reads.core | reads.of((*policy_set, *self.config.always), {})
+    def _is_cores(self, case: Case, answer: Answer) -> bool:
+        """Whether a core check refused the call, so that no policy was asked. A policy may give the same reason."""
+        if answer.verdict != "deny" or answer.approvals or answer.reason.startswith("policy_"):
+            return False
+        # The last core check is for a policy that does not exist.
+        claims = {**case.claims, "policy_set": [""]}
+        return self.ask(msgspec.structs.replace(case, claims=claims)).reason == answer.reason
+
+    @cached_property
+    def _reads(self) -> Reads:
+        return exact_reads(self.bundle)
+
+    def _paths_read(
+        self, policy_set: tuple[str, ...], tool: str, kind: str | None, writes: bool
+    ) -> frozenset[InputPath]:
+        known: dict[InputPath, object] = {("call", "tool"): tool, ("call", "kind"): kind, ("call", "writes"): writes}
+        return self._reads.of((*policy_set, *self.config.always), known)
 
 
 def _shows(path: InputPath, part: str, args: Mapping[str, Any]) -> bool:

@@ -3,13 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from kernos.authoring.cases import Case, Unasked
 from kernos.authoring.flips import Differences, Flip
 from kernos.authoring.judge import Judge
+from kernos.decision.call import NOT_READ
 from kernos.decision.ruling import Ruling
 from kernos.documents import to_json
 from kernos.masking import mask_args, mask_text
@@ -21,12 +21,7 @@ Baseline = Callable[[Case], Judge | None]
 """The policy that the candidate is compared with on this case, or None for what was recorded."""
 
 
-class _Masked(NamedTuple):
-    name: str
-    parts: list[str]
-
-
-_Result = Flip | Unasked | _Masked | None
+_Result = Flip | Unasked | None
 
 
 def replay(
@@ -76,20 +71,28 @@ def _batches(cases: Iterable[Case | Unasked]) -> Iterator[list[Case | Unasked]]:
 def _compare(case: Case, candidate: Judge, base: Judge | None) -> _Result:
     if case.record and case.ruling:
         reason = case.ruling.reason
-        if reason in _NOT_THE_POLICY or (case.record.policy_revision is None and reason != "policy_error"):
+        failed = reason == "policy_error" and case.call.args != NOT_READ
+        if reason in _NOT_THE_POLICY or (case.record.policy_revision is None and not failed):
             return Unasked(case.name, reason, case.record.detail)
-        if parts := sorted({*candidate.masked(case), *(base.masked(case) if base else ())}):
-            return _Masked(case.name, parts)
     else:
         case = _within_lifetime(case)
-    before = case.ruling
+    before, revision = case.ruling, case.record and case.record.policy_revision
+    parts: set[str] = set()
     if base:
-        answer = base.ask(case)
+        answer, revision = base.ask(case), base.bundle.revision
+        parts.update(base.masked(case, answer))
         before = Ruling.of(answer.verdict, answer.reason, answer.approvals)
     assert before is not None
     answer = candidate.ask(case)
     after = Ruling.of(answer.verdict, answer.reason, answer.approvals)
-    if direction := before.turn_to(after):
+    parts.update(candidate.masked(case, answer))
+    direction = before.turn_to(after)
+    # Whatever was masked, a policy does not differ from itself.
+    if parts and (direction or revision != candidate.bundle.revision):
+        return Unasked(
+            case.name, before.reason, "the rules read this, which was masked or cut", ", ".join(sorted(parts))
+        )
+    if direction:
         args = mask_args(case.call.args) if len(to_json(case.call.args)) <= _LARGEST_EXAMPLE else None
         return Flip(case.name, direction, case.call.tool, before, after, mask_text(answer.detail), args)
     return None
@@ -105,9 +108,7 @@ def _within_lifetime(case: Case) -> Case:
 
 def _count(result: _Result, differences: Differences) -> None:
     if isinstance(result, Unasked):
-        differences.note(differences.skipped, result.reason, result.name)
-    elif isinstance(result, _Masked):
-        differences.note(differences.unfaithful, ", ".join(result.parts), result.name)
+        differences.note(result)
     else:
         differences.compared += 1
         if result:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -13,14 +13,16 @@ from kernos.authoring.remedy import Goal, admitted, allowed, changed, smallest
 from kernos.documents import to_json
 from kernos.errors import Refused
 from kernos.masking import mask_text
+from kernos.remit.claims import Autonomy
 from kernos.remit.token import MAX_TOKEN
 
 _LARGEST_CLAIMS = MAX_TOKEN * 3 // 4 - 512
 """What is left of a token after base64, the signature and the claims that issuing adds."""
+_LACKING = ("masked", "claims_missing", "record_unreadable")
 
 
 class LeftOut(msgspec.Struct):
-    """Calls to one tool that the remit does not cover, for one reason."""
+    """Calls to one tool that the remit is not shown to cover, for one reason."""
 
     tool: str
     reason: str
@@ -34,31 +36,45 @@ class Suggestion(msgspec.Struct):
     covered: int
     left_out: list[LeftOut]
     notes: list[str]
+    unconfirmed: list[LeftOut]
+    """Covered, though a policy reads what was masked in their records and so cannot be asked."""
+    complete: bool
+    """No call that went ahead is left out for what its record lacks."""
 
 
 def suggest(judge: Judge, decisions: Callable[[], Iterable[Case | Unasked]]) -> Suggestion:
     """`decisions` is read several times, so that a long run need not fit in memory."""
-    left_out = _LeftOut()
+    left_out, unconfirmed = _LeftOut(), _LeftOut()
     claims = _gating(decisions(), left_out)
     tools: set[str] = set()
     scopes: set[str] = set()
     goals: dict[str, Goal] = {}
     for case in _done(decisions()):
-        if parts := judge.masked(case):
-            left_out.add(case, "masked", f"the record's {', '.join(parts)} is not kept as it was")
+        parts = judge.masked(case)
+        lacking = f"the record's {', '.join(parts)} is not kept as it was"
+        if "scopes" in parts:
+            left_out.add(case, "masked", lacking)
             continue
         alone = _under(case, {**claims, "tools": [case.call.tool], "scopes": list(case.call.scopes)})
         for goal in (allowed, admitted) if _needed_nobody(case) else (admitted,):
             changes, answer = smallest(judge, alone, goal, keep_policies=True)
             if goal(answer):
-                widened = changed(alone, changes).claims
-                claims |= {"grants": sorted(widened["grants"]), "autonomy": widened["autonomy"]}
-                tools.add(case.call.tool)
-                scopes.update(case.call.scopes)
-                goals[case.name] = goal
+                needed = changed(alone, changes).claims
                 break
         else:
-            left_out.add(case, answer.reason, answer.detail)
+            if not (parts and case.record and case.record.verdict == "allow"):
+                left_out.add(case, *(("masked", lacking) if parts else (answer.reason, answer.detail)))
+                continue
+            # A policy may object to the mask itself. What the run's own remit had is known to be enough.
+            needed = case.claims
+        claims["grants"] = sorted({*claims["grants"], *needed["grants"]})
+        claims["autonomy"] = max(claims["autonomy"], needed["autonomy"], key=get_args(Autonomy).index)
+        tools.add(case.call.tool)
+        scopes.update(case.call.scopes)
+        if parts:
+            unconfirmed.add(case, "masked", lacking)
+        else:
+            goals[case.name] = goal
 
     claims = {"tools": sorted(tools), "scopes": sorted(scopes), **claims}
     notes = []
@@ -71,7 +87,9 @@ def suggest(judge: Judge, decisions: Callable[[], Iterable[Case | Unasked]]) -> 
                 left_out.add(case, answer.reason, answer.detail)
                 del goals[case.name]
     stated = {name: value for name, value in claims.items() if value}
-    return Suggestion(stated, len(goals), list(left_out.groups.values()), notes)
+    left, unsure = list(left_out.groups.values()), list(unconfirmed.groups.values())
+    complete = not any(group.reason in _LACKING for group in left)
+    return Suggestion(stated, len(goals) + sum(group.calls for group in unsure), left, notes, unsure, complete)
 
 
 class _LeftOut:
@@ -92,7 +110,7 @@ def _gating(decisions: Iterable[Case | Unasked], left_out: _LeftOut) -> dict[str
         done = isinstance(case, Case) and _went_ahead(case)
         seen[done] += 1
         if isinstance(case, Unasked):
-            left_out.add(case, case.reason, case.detail)
+            left_out.add(case, case.lost or case.reason, case.detail)
         elif done:
             policies.update(case.claims["policy_set"])
             requesters.add(to_json(case.claims.get("requested_by")))

@@ -40,7 +40,9 @@ _examples = click.option("--examples", type=click.IntRange(0), default=3, show_d
 @_since
 @_examples
 @click.option("--flips", type=click.File("x", "utf-8"), help="Write every flip to this new file, as JSON Lines.")
-@click.option("--strict", is_flag=True, help="Also fail if a record cannot be replayed faithfully.")
+@click.option(
+    "--strict/--no-strict", default=True, help="Whether a record that is not faithful fails. Default: it does."
+)
 @common_options
 def diff(
     named: tuple[Path, ...],
@@ -54,7 +56,7 @@ def diff(
     config: Path,
     as_json: bool,
 ) -> None:
-    """Decide recorded calls again under a candidate POLICY. Exits 1 if any is loosened."""
+    """Decide recorded calls again under a candidate POLICY. Exits 1 if any is loosened, or cannot be compared."""
     from kernos.authoring.cases import Corpus, Recorded, existing_store
     from kernos.authoring.flips import Differences
     from kernos.authoring.judge import Judge
@@ -145,9 +147,11 @@ def _report(differences: "Differences", about: dict[str, Any], as_json: bool) ->
                 say(f"    approvers: {shown(flip.before.who or 'none')} -> {shown(flip.after.who or 'none')}")
     for kind, gaps in (("not faithful", differences.unfaithful), ("not compared", differences.skipped)):
         for gap in gaps.values():
-            cause = f"the rules read what was masked: {gap.cause}" if gaps is differences.unfaithful else gap.cause
+            cause = f"{gap.cause}: {gap.detail}" if gaps is differences.unfaithful else gap.cause
             click.echo(f"{click.style(f'{kind} {gap.count:,}', bold=True)}  {shown(cause)}")
             for name in gap.examples:
                 say(f"  {shown(name)}")
     totals = ", ".join(f"{count:,} {direction}" for direction, count in differences.totals.items())
+    if unknown := sum(gap.count for gap in differences.unfaithful.values()):
+        totals += f"; {unknown:,} more could not be compared, and may have changed"
     say(f"Compared {differences.compared:,} with {about['policy_revision'] or 'the candidates'}: {totals}.")

@@ -23,7 +23,8 @@ policy_option = click.option(
 def command(runs: tuple[str, ...], named: tuple[Path, ...], config: Path, as_json: bool) -> None:
     """Print the least remit that covers what a run did, as a file for `kernos remit issue`.
 
-    That is every call that was allowed, or that an audit-only rollout let through.
+    That is every call that was allowed, or that an audit-only rollout let through. Exits 1 if the record of one lacks
+    too much to cover it.
     """
     import yaml
 
@@ -38,12 +39,16 @@ def command(runs: tuple[str, ...], named: tuple[Path, ...], config: Path, as_jso
         suggestion = suggest(judge, lambda: (case for run in dict.fromkeys(runs) for case in recorded.all(run)))
     if as_json:
         emit(suggestion)
-        return
+        raise SystemExit(not suggestion.complete)
     # Without `allow_unicode`, YAML spells out every character that a terminal could obey.
     click.echo(yaml.safe_dump(suggestion.claims, sort_keys=False), nl=False)
-    say(f"Calls covered: {suggestion.covered:,}, each confirmed by policy {judge.bundle.revision}.", err=True)
-    for group in suggestion.left_out:
-        calls = f"{group.calls:,} to {group.tool}, such as {group.example}"
-        say(f"Left out: {calls}: {group.reason}: {' '.join(group.detail.split())}", err=True)
+    confirmed = suggestion.covered - sum(group.calls for group in suggestion.unconfirmed)
+    which = f"{confirmed:,}" if suggestion.unconfirmed else "each"
+    say(f"Calls covered: {suggestion.covered:,}, {which} confirmed by policy {judge.bundle.revision}.", err=True)
+    for title, groups in (("Not confirmed", suggestion.unconfirmed), ("Left out", suggestion.left_out)):
+        for group in groups:
+            calls = f"{group.calls:,} to {group.tool}, such as {group.example}"
+            say(f"{title}: {calls}: {group.reason}: {' '.join(group.detail.split())}", err=True)
     for note in suggestion.notes:
         say(note, err=True)
+    raise SystemExit(not suggestion.complete)

@@ -18,6 +18,9 @@ from kernos.tools.files.own import OwnFiles
 from kernos.tools.files.versions import file_versions
 from kernos.tools.tool import Tool
 
+NOT_READ = {"*": "[cut: not read]"}
+"""What stands for the arguments of a call that was refused before they were read."""
+
 
 class CallFacts(msgspec.Struct, omit_defaults=True):
     """What Rego is told about a call, and what its event keeps."""
@@ -109,7 +112,7 @@ def derive(request: Request, arguments: Arguments, remit: Remit, tool: Tool | Re
 def unread(request: Request, remit: Remit, refusal: Refused, own_files: OwnFiles) -> Call:
     """A call that is refused before any work is spent on its arguments."""
     bare = msgspec.structs.replace(request, idempotency_key=None)
-    call = derive(bare, read_arguments({"*": "[cut: not read]"}), remit, refusal, own_files)
+    call = derive(bare, read_arguments(NOT_READ), remit, refusal, own_files)
     call.refusal = refusal
     return call
 

@@ -58,6 +58,7 @@ def test_waived_calls_are_covered_unless_a_policy_refuses_them_or_the_record_is_
     assert claims["scopes"] == ["payments:account:acct-1", "sql:table:customers", "sql:table:invoices"]
     assert (claims["grants"], claims["autonomy"], claims["policy_set"]) == (["pii"], "supervised", ["payments"])
     assert [group["reason"] for group in suggestion["left_out"]] == ["frozen_account", "masked"]
+    assert kernos(site, "remit", "suggest", "--run", "audit").exit_code == 1
 
 
 def test_an_unknown_run_gives_no_remit(site, kernel, kernos):
