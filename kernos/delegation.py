@@ -5,17 +5,20 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from kernos.api import Usage
 from kernos.approvals.answers import os_user
+from kernos.config import Config
 from kernos.decision.facts import ceilings
 from kernos.documents import to_json
 from kernos.engine.interface import Engine
 from kernos.errors import Refused
 from kernos.masking import mask_text
+from kernos.policy.bundle.contents import Bundle
+from kernos.policy.check.spelling import suggestion
 from kernos.policy.input import NarrowingInput
 from kernos.remit.claims import ID_PATTERN, Claims
 from kernos.remit.drafting import draft_child, draft_root
@@ -25,13 +28,50 @@ from kernos.store import approvals, counters, ledger, quota, remits
 from kernos.store.counters import Number
 from kernos.store.database import Change, Database, Moved, Sql, StoreUnavailable
 from kernos.store.ledger import run_of
+from kernos.tools.names import Names, check_slip
+from kernos.tools.tool import Tool
 
 MAX_CHARGE = 10**12
 _IN_USE = "SELECT 1 FROM events WHERE run = ? AND tree NOT IN (?, '') LIMIT 1"
 
 
-def issue(database: Database, key: PrivateKey, asked: Mapping[str, Any], now: int, via: str | None) -> str:
+class Known(NamedTuple):
+    """What an issuer knows of the names in a remit. The gateways that honour the remit may know more."""
+
+    tools: Mapping[str, Tool]
+    bundle: Bundle | None
+    config: Config
+
+    def refuse_mistakes(self, claims: Claims, parent: Claims | None = None) -> None:
+        """What a child has from its parent passes, whoever issued that."""
+        names = Names(self.tools)
+        for claim, check in (
+            ("tools", names.check_tool),
+            ("scopes", names.check_scope),
+            ("scopes", names.check_granted_table),
+            ("grants", partial(check_slip, known=self.config.data_classes, otherwise="add it to `data_classes`")),
+            ("policy_set", self._check_policy),
+        ):
+            inherited = set(getattr(parent, claim, ()))
+            for name in getattr(claims, claim):
+                try:
+                    if name not in inherited:
+                        check(name)
+                except ValueError as error:
+                    raise Refused("request_invalid", mask_text(f"{claim}: {name[:200]!r}: {error}"), claim) from None
+
+    def _check_policy(self, name: str) -> None:
+        known = self.bundle.label.policies if self.bundle else {}
+        if name not in known and (self.config.policies or self.config.bundle):
+            raise ValueError(f"no policy has this name; {suggestion(name, known, '`kernos policy check` lists them')}")
+        check_slip(name, known, "name its folder under `policies`")
+
+
+def issue(
+    database: Database, key: PrivateKey, asked: Mapping[str, Any], now: int, via: str | None, known: Known
+) -> str:
     token, remit = sign(claims := draft_root(asked, key.key_id, now), key)
+    known.refuse_mistakes(claims)
     if (claims.run or "").startswith(ledger.RESERVED):
         raise Refused("request_invalid", f"a run's id cannot start with {ledger.RESERVED}")
     database.commit(_announcing("remit.issued", remit, claims, via or os_user()))
@@ -39,7 +79,7 @@ def issue(database: Database, key: PrivateKey, asked: Mapping[str, Any], now: in
 
 
 def derive(
-    database: Database, engine: Engine, key: PrivateKey, parent: Remit, asked: Mapping[str, Any], now: int
+    database: Database, engine: Engine, key: PrivateKey, parent: Remit, asked: Mapping[str, Any], now: int, known: Known
 ) -> str:
     inherited, tree = parent.claims, parent.rids[0]
     token, child = sign(claims := draft_child(inherited, asked, key.key_id, now), key)
@@ -58,6 +98,7 @@ def derive(
             quota.append(change, seen, run_of(parent, inherited.run), "remit.refused", body, answer.reason, tree)
             database.commit(change)
             raise Refused(answer.reason, answer.detail, answer.field)
+        known.refuse_mistakes(claims, inherited)
         change = _announcing("remit.derived", child, claims, None)
         remits.remember(change, parent)
         counters.require_room(change, parent.rids)

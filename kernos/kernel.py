@@ -301,6 +301,7 @@ class Kernel:
         if tool in self.tools:
             raise ConfigError(f"tool {tool} is described already; describe it in one place")
         tools = {**self.tools, tool: registry.described_tool(tool, description, self.config)}
+        registry.check_classes(tools, self.config)
         self.policy.admit(registry.shapes(tools))
         self.tools = tools
 
@@ -320,12 +321,17 @@ class Kernel:
 
     def issue(self, /, *, via: str | None = None, **claims: Any) -> str:
         """Sign a new remit. The keywords are claim names, or `ttl`."""
-        return delegation.issue(self.database, self._signer(), claims, int(self.clock()), via)
+        return delegation.issue(self.database, self._signer(), claims, int(self.clock()), via, self._known())
 
     def derive(self, remit_token: str, /, **claims: Any) -> str:
         """Sign a narrower remit, or raise `Refused`. What is left out is inherited."""
         parent = self.verify(remit_token)
-        return delegation.derive(self.database, self.policy.engine, self._signer(), parent, claims, int(self.clock()))
+        return delegation.derive(
+            self.database, self.policy.engine, self._signer(), parent, claims, int(self.clock()), self._known()
+        )
+
+    def _known(self) -> delegation.Known:
+        return delegation.Known(self.tools, self.policy.bundle, self.config)
 
     def revoke(self, token_or_rid: str, *, reason: str = "", via: str | None = None) -> bool:
         """Stop a remit, its descendants and their unused capabilities. Returns whether the store knew of it."""

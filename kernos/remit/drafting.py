@@ -20,7 +20,12 @@ _SET_BY_KERNOS = ("parent", "ancestors", "iss", "iat")
 
 def draft_root(asked: Mapping[str, Any], key_id: str, now: int) -> Claims:
     defaults = {"nbf": now, "exp": now + DEFAULT_TTL, "autonomy": "observe"}
-    return _claims({**defaults, **_stamp(key_id, now), **_stated(asked, now, _SET_BY_KERNOS)})
+    stated = _stated(asked, now, _SET_BY_KERNOS)
+    claims = _claims({**defaults, **_stamp(key_id, now), **stated})
+    for name, ceiling in stated.get("spend", {}).items():
+        if ceiling is None:
+            raise Refused("request_invalid", f"spend.{name} is empty; give a number, or leave it out for no ceiling")
+    return claims
 
 
 def draft_child(parent: Claims, asked: Mapping[str, Any], key_id: str, now: int) -> Claims:

@@ -11,6 +11,7 @@ from kernos.errors import ConfigError, Refused, describe
 from kernos.policy.input import ToolShape
 from kernos.tools.deriver import Deriver
 from kernos.tools.files.deriver import PathDeriver
+from kernos.tools.names import Names
 from kernos.tools.spec import ToolSpec
 from kernos.tools.sql.deriver import SqlDeriver
 from kernos.tools.sql.settings import SqlRun
@@ -21,7 +22,19 @@ if TYPE_CHECKING:
 
 
 def configured_tools(config: "Config") -> dict[str, Tool]:
-    return {id: _tool(id, spec, config) for id, spec in config.tools.items()}
+    tools = {id: _tool(id, spec, config) for id, spec in config.tools.items()}
+    check_classes(tools, config)
+    return tools
+
+
+def check_classes(tools: Mapping[str, Tool], config: "Config") -> None:
+    names = Names(tools)
+    for name, patterns in config.data_classes.items():
+        for pattern in patterns:
+            try:
+                names.check_scope(pattern)
+            except ValueError as error:
+                raise ConfigError(f"data_classes.{name}: {pattern!r} would protect nothing: {error}") from None
 
 
 def described_tool(id: str, description: Mapping[str, Any], config: "Config") -> Tool:
