@@ -80,6 +80,8 @@ def under_policy(
     if record.policy_revision == evaluator.revision or now >= held.allow.terms.expires_at:
         return intent
     call = msgspec.structs.replace(record.call, now=int(now), args=intent.args, **intent.reach._asdict())
+    # The record also has the names under which links lead to these places.
+    call.places = tuple(dict.fromkeys([*call.places, *record.call.places]))
     try:
         answer = judge(rego_claims(held.claims), call, record.situation, evaluator, config).answer
     except Refused as refusal:
