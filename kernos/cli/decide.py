@@ -9,7 +9,7 @@ import click
 
 import kernos
 from kernos.cli.shell import common_options, emit, say, table
-from kernos.errors import ConfigError
+from kernos.errors import ConfigError, KernosError
 
 requests_argument = click.argument("requests", type=click.File("rb"), default="-")
 
@@ -33,18 +33,27 @@ def request_lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
             yield number, line.rstrip(b"\r\n")
 
 
+def some_requests(file: BinaryIO) -> Iterator[bytes]:
+    """None at all is an error, or `producer | kernos decide && act` would act when the producer fails."""
+    line = None
+    for _, line in request_lines(file):
+        yield line
+    if line is None:
+        raise KernosError("there were no requests, so nothing was allowed")
+
+
 @click.command("decide")
 @requests_argument
 @common_options
 def command(requests: BinaryIO, config: Path, as_json: bool) -> None:
     """Decide the requests in a JSON Lines file, or on standard input, in order.
 
-    Exits 0 if all were allowed, 1 if not, and 2 for a wrong call or configuration.
+    Exits 0 if all were allowed, 1 if not or if there were none, and 2 for a wrong call or configuration.
     """
     verdicts = set()
 
     def decisions(kernel: kernos.Kernel) -> Iterator[kernos.Decision]:
-        for _, line in request_lines(requests):
+        for line in some_requests(requests):
             decision = kernel.decide_request(line)
             verdicts.add(decision.verdict)
             yield decision
@@ -66,5 +75,5 @@ def command(requests: BinaryIO, config: Path, as_json: bool) -> None:
             )
             # Somebody who types a request wants its answer before the next.
             for page in ([row] for row in rows) if requests.isatty() else [rows]:
-                table(["#", "verdict", "reason", "decision", "detail"], page, empty="There were no requests.")
+                table(["#", "verdict", "reason", "decision", "detail"], page)
     raise SystemExit(0 if verdicts <= {"allow"} else 1)

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import click
 
 import kernos
-from kernos.cli.decide import request_lines, requests_argument
+from kernos.cli.decide import requests_argument, some_requests
 from kernos.cli.shell import common_options, emit, fields, say
 
 
@@ -16,13 +16,13 @@ from kernos.cli.shell import common_options, emit, fields, say
 def command(requests: BinaryIO, config: Path, as_json: bool) -> None:
     """Decide the requests in a JSON Lines file, or on standard input, and carry out those that are allowed.
 
-    Exits 0 if all were carried out, 1 if not, and 2 for a wrong call or configuration.
+    Exits 0 if all were carried out, 1 if not or if there were none, and 2 for a wrong call or configuration.
     """
     from kernos.executors import invoke
 
     succeeded = True
     with kernos.Kernel.from_config(config) as kernel:
-        for number, (_, line) in enumerate(request_lines(requests)):
+        for number, line in enumerate(some_requests(requests)):
             invocation = invoke(kernel, line)
             succeeded &= invocation.succeeded
             if as_json:

@@ -95,6 +95,10 @@ command.add_command(suggest.command, "suggest")
 def issue(file: Path | None, config: Path, as_json: bool, **flags: Any) -> None:
     """Print a new remit. Unless you say otherwise, it lasts an hour and can only observe."""
     claims = _claims(file, flags)
+    # In a program None is how one says "not given". In a file it is a limit that somebody forgot to fill in.
+    for name in ("spend", "ttl", "exp", "nbf", "run"):
+        if claims.get(name, "") is None:
+            raise ConfigError(f"{file}: `{name}` is empty; give it a value, or remove the line")
     with kernos.Kernel.from_config(config) as kernel:
         _print_token(lambda: kernel.issue(**claims), as_json)
 
@@ -146,7 +150,7 @@ def revoke(token_or_rid: str | None, reason: str, config: Path, as_json: bool) -
 
     with opened_store(config) as (settings, database):
         rid, remit = delegation.identify(
-            read_token(token_or_rid), lambda text: verify(text, Keyring(settings.keys).get)
+            read_token(token_or_rid), lambda text: verify(text, Keyring(settings.keys, settings.proxy).get)
         )
         known = delegation.revoke(database, rid, remit, reason, None, time())
     if as_json:
