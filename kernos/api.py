@@ -128,6 +128,8 @@ class Reach(NamedTuple):
     places: tuple[Place, ...] = ()
     link_scopes: tuple[str, ...] = ()
     """For a write that names a symlink, the link's own folder. It is needed too, but is no target of the call."""
+    name_rules: tuple[str, ...] = ()
+    """The SQL dialects by whose rules a table that the call names may be one of another name."""
 
 
 class Intent(NamedTuple):

@@ -10,7 +10,7 @@ block raises `WouldWait` before anything is written, and `kernos.effects.awaitin
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from decimal import Decimal
 from functools import partial
@@ -43,7 +43,7 @@ from kernos.decision.records import turned_away
 from kernos.decision.request import Arguments, read_arguments, read_if_small, read_request
 from kernos.decision.shadow import Shadow
 from kernos.decision.turns import Turn
-from kernos.effects import capabilities, carrying, receipts
+from kernos.effects import capabilities, carrying, grants, receipts
 from kernos.effects.carrying import Effect
 from kernos.effects.decorator import Function, guard
 from kernos.effects.receipts import Held
@@ -283,6 +283,12 @@ class Kernel:
     def floor(self) -> Floor:
         """The protected paths as they are now, for an executor to keep to."""
         return Floor(self.policy.engine, self.own_files, int(self.clock()))
+
+    def require_grants(self, intent: Intent, scopes: Collection[str]) -> None:
+        """For an executor whose call turns out to reach these too: `Refused` unless the remit has their classes."""
+        if self.config.data_classes:
+            with Deadline(time.monotonic() + self.config.decision_deadline):
+                grants.require(self.policy.engine, intent, scopes, self.config, int(self.clock()))
 
     def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note:
         """Read or change what an adapter keeps about one tool call."""

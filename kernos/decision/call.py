@@ -42,6 +42,7 @@ class CallFacts(msgspec.Struct, omit_defaults=True):
     own_files: tuple[str, ...] = ()
     link_scopes: tuple[str, ...] = ()
     """Those of `scopes` that are needed only because a symlink stands there. A decision does not list them."""
+    name_rules: tuple[str, ...] = ()
 
 
 class Call(msgspec.Struct):
@@ -90,7 +91,7 @@ def derive(request: Request, arguments: Arguments, remit: Remit, tool: Tool | Re
         reach = tool.reach(facts.args, cast("Claims", _LazyClaims(remit)))
         if tool.money:
             facts.amount, facts.currency = tool.money.amount(facts.args), tool.money.currency(facts.args)
-        facts.scopes, facts.write_scopes, facts.targets, facts.places, facts.link_scopes = reach
+        facts.scopes, facts.write_scopes, facts.targets, facts.places, facts.link_scopes, facts.name_rules = reach
     except Refused as refusal:
         facts.problem = {"reason": refusal.reason, "detail": refusal.detail}
     else:

@@ -7,6 +7,7 @@ from kernos.decision.call import CallFacts
 from kernos.decision.records import StateFacts
 from kernos.policy.input import CONTRACT, ApprovalFacts, Budget, CallInput, Problem, TreeUsage
 from kernos.tools.files.floor import place_facts
+from kernos.tools.sql.classes import as_spelt_in
 
 _NO_APPROVAL = ApprovalFacts(given=[], rejected=False, queue_full=False)
 
@@ -36,7 +37,7 @@ def input_of(claims: dict[str, Any], call: CallFacts, state: StateFacts, config:
             "read_only": call.read_only,
             "places": place_facts(call.places) if call.places else [],
             "own_files": call.own_files,
-            "data_classes": config.data_classes,
+            "data_classes": as_spelt_in(call.scopes, call.name_rules, config.data_classes),
             "always": config.always,
             "budgets": cast("list[Budget]", state.budgets),
             "unattended": call.unattended,

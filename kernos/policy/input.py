@@ -111,6 +111,7 @@ class Core(TypedDict):
     own_files: Sequence[str]
     """Those of Kernos's own files that the call would reach, under any name."""
     data_classes: dict[str, list[str]]
+    """From `kernos.yaml`, with the spellings that this call has for their tables."""
     always: Sequence[str]
     """From `kernos.yaml`; the bundle's own `always` applies as well."""
     budgets: list[Budget]

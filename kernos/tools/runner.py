@@ -1,9 +1,9 @@
 """What an executor may ask of the Kernel that runs it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Protocol
 
-from kernos.api import Usage
+from kernos.api import Intent, Usage
 from kernos.tools.files.floor import Floor
 from kernos.tools.tool import Tool
 
@@ -19,6 +19,8 @@ class Runner(Protocol):
     def tools(self) -> Mapping[str, Tool]: ...
 
     def floor(self) -> Floor: ...
+
+    def require_grants(self, intent: Intent, scopes: Collection[str]) -> None: ...
 
     @property
     def clock(self) -> Callable[[], float]: ...

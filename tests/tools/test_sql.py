@@ -133,6 +133,31 @@ select * from report(1) => report()
 select (id).close_books from a => close_books() a
 select n.close_books from unnest(array[1]) n => close_books()
 select 1 operator(hr.+) 2 => hr.+()
+select obj_description(c.oid), pg_catalog.pg_get_indexdef(1), pg_size_pretty(pg_total_relation_size(c.oid)) from pg_class c => pg_class
+select (information_schema._pg_expandarray(k)).n, (aclexplode(acl)).grantee, w.word from pg_get_keywords() w =>
+select ST_DWithin(a, b, 5), time_bucket('1h', t), similarity(a, b), extensions.unaccent(a), public.l2_distance(a, b) =>
+select d.geom, (st_dump(g)).path from a, st_dump(g) d => a
+select st_estimatedextent('b', 'g'), st_wipe(), hr.similarity(a, b), set_limit(0), pg_stat_reset() => hr.similarity() pg_stat_reset() set_limit() st_estimatedextent() st_wipe()
+select current_setting('server_version_num'), pg_catalog.current_setting('TimeZone', true) =>
+select current_setting('app.jwt_secret') => current_setting()
+select current_setting(name), hr.current_setting('timezone') => current_setting() hr.current_setting()
+select current_setting('timezone', (select true from a)) => a
+show server_version; show transaction isolation level; SHOW TIME ZONE; show search_path =>
+show all; show primary_conninfo => pg_settings
+show app.jwt_secret => current_setting()
+set local statement_timeout = '5s'; SET LOCAL lock_timeout TO 100; set local time zone 'UTC'; set local hnsw.ef_search = 9 =>
+set transaction isolation level repeatable read, read only; set constraints all deferred =>
+set transaction read write => -
+set transaction snapshot '1' => -
+set session characteristics as transaction read write => -
+set statement_timeout = 0 => -
+reset all => -
+set local search_path = hr => -
+set local role admin => -
+set local standard_conforming_strings = off => -
+set local transaction_read_only = off => -
+set local session_replication_role = replica => -
+set local app.tenant = 2 => -
 do $$ begin delete from b; end $$ => -
 set search_path = hr => -
 truncate a cascade => -
@@ -188,6 +213,12 @@ pragma hr.foreign_key_list = 'a' => hr.a
 select * from pragma_table_info('a', 'hr') => hr.a
 pragma table_list => sqlite_master
 pragma user_version =>
+pragma database_list; pragma read_uncommitted =>
+pragma quick_check => sqlite_master
+select m.name, p.name from sqlite_master m join pragma_table_info(m.name) p => sqlite_master
+select 1 from sqlite_master m, pragma_index_list(m.name) l, pragma_index_info((select 1 from a)) => a sqlite_master
+select 1 from sqlite_master m, pragma_table_info(m.name, 'hr') => -
+select 1 from sqlite_master m, pragma_optimize(m.rootpage) => -
 select load_extension('x'), "Readfile"('y') => load_extension() readfile()
 select * from pragma_table_info where arg = 'b' => -
 select * from a, pragma_table_info(a.name) => -
@@ -249,6 +280,26 @@ truncate table a => a!
 lock tables a read, b as x write; unlock tables => a! b!
 describe a; show columns from b; show create table hr.c => a b hr.c
 show tables => information_schema.tables
+SHOW TABLE STATUS; show table status from hr like 'a%'; show full tables in `hr` where Table_type = 'VIEW' => information_schema.tables
+show table status where name in (select x from b) and f(1) => f() b information_schema.tables
+show full columns from a from hr like 'x%'; show index from b where Key_name = 'PRIMARY'; show create view v => b hr.a v
+describe a x; desc b 'x%' => a b
+show create database `hr`; show schemas like %s; show triggers => information_schema.schemata information_schema.triggers
+show variables like 'sql_mode'; show session variables where Variable_name = 'version' =>
+show full processlist => information_schema.processlist
+set names utf8mb4; set transaction isolation level read committed, read only =>
+select count(*) as "Order count", sum(x) 'The sum', 1 "One", x "it's ""x"" y", case when 1 then 2 end "c" from a order by "Order count" => a
+select 1 from a as "x" join (select 1 from b) "y" => a b
+update a as "b", b as c set b.n = 1 => a! b
+show tables where 1 union select 1 from b into outfile 'x' => -
+show tables b => -
+show columns from => -
+show binlog events => -
+show engine innodb status => -
+show create user u => -
+set names gbk => -
+set transaction read write => -
+set sql_mode = '' => -
 explain format=json select * from a => a
 start transaction read only =>
 select sleep(1), load_file('x'), hr.lower(1), `count`(1) => count() hr.lower() load_file() sleep()
@@ -310,6 +361,30 @@ def test_a_pure_function_adds_no_scope_but_its_arguments_do(dialect):
 def test_a_pure_function_is_pure_only_in_its_own_schema():
     sql = "select vat(1), hr.vat(1), hr.rate(), rate()"
     assert touched("postgres", sql, pure_functions=["public.vat", "hr.rate"]) == "hr.vat() rate()"
+
+
+@pytest.mark.parametrize(
+    ("pure", "left"),
+    [
+        ("VAT_*", "hr.vat_x() query_to_xml() vat() vat_s.wipe()"),
+        ("hr.*", "query_to_xml() vat() vat_rate() vat_s.wipe()"),
+        ("public.*", "hr.vat_x() query_to_xml() vat_s.wipe()"),
+    ],
+)
+def test_a_prefix_makes_functions_pure_in_one_schema(pure, left):
+    sql = "select vat_rate(1), vat(1), hr.vat_x(), vat_s.wipe(), query_to_xml('')"
+    assert touched("postgres", sql, pure_functions=[pure]) == left
+
+
+@pytest.mark.parametrize("name", ["*", "v*t", "vat()", "vat rate", ""])
+def test_a_pure_function_that_no_call_could_have_is_an_error(name):
+    with pytest.raises(ValueError, match="a prefix such as"):
+        SqlDeriver(arg="q", dialect="postgres", pure_functions=[name])
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_the_stated_default_schema_is_dropped(dialect):
+    assert touched(dialect, "select 1 from shop.a, a, public.b", default_schema="shop") == "a public.b"
 
 
 def test_a_list_of_statements_is_one_reach_and_a_writing_tool_marks_no_table():

@@ -7,7 +7,7 @@ import psycopg
 import pytest
 from hypothesis import HealthCheck, assume, given, settings
 
-from kernos.tools.sql.harmless import POSTGRES
+from kernos.tools.sql.harmless import CONTRIB, INFORMATION_SCHEMA, POSTGRES, SHOWABLE
 from tests.support.sql import TABLES, reach, statements
 
 QUICK = settings(max_examples=250, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -99,13 +99,32 @@ def test_the_postgres_witness_sees_reads_and_writes(server):
     assert postgres_touches(server, "insert into ta select count(*) from tb") == ({"ta", "tb"}, {"ta"})
 
 
-def test_harmless_functions_are_built_in_and_only_clocks_and_dice_are_volatile(server):
+def test_harmless_functions_are_built_in_and_only_clocks_dice_and_gauges_are_volatile(server):
     rows = server.execute(
         "select proname, bool_or(provolatile = 'v') from pg_proc where proname = any(%s) group by 1", [list(POSTGRES)]
     ).fetchall()
-    since_15 = """any_value array_sample array_shuffle date_add date_subtract erf erfc json_agg_strict jsonb_agg_strict
-        pg_input_is_valid random_normal system_user to_bin to_oct uuid_extract_timestamp uuid_extract_version xmltext"""
+    since_15 = """any_value array_reverse array_sample array_shuffle array_sort casefold crc32 crc32c date_add
+        date_subtract erf erfc gamma json_agg_strict json_object_agg_strict json_object_agg_unique jsonb_agg_strict
+        jsonb_object_agg_strict jsonb_object_agg_unique lgamma pg_basetype pg_input_is_valid random_normal
+        system_user to_bin to_oct uuid_extract_timestamp uuid_extract_version uuidv4 uuidv7 xmltext"""
     volatile = """array_sample array_shuffle bernoulli clock_timestamp gen_random_uuid random random_normal system
-        timeofday"""
+        timeofday uuidv4 uuidv7 pg_database_size pg_indexes_size pg_relation_size pg_table_size pg_tablespace_size
+        pg_total_relation_size pg_partition_ancestors pg_partition_tree pg_blocking_pids pg_current_wal_lsn
+        pg_is_in_recovery pg_last_wal_receive_lsn pg_last_wal_replay_lsn pg_last_xact_replay_timestamp"""
     assert POSTGRES - {name for name, _ in rows} <= set(since_15.split())
     assert {name for name, is_volatile in rows if is_volatile} <= set(volatile.split())
+
+
+def test_harmless_functions_of_extensions_exist_and_only_dice_are_volatile(postgres):
+    extensions = "pg_trgm fuzzystrmatch unaccent citext hstore ltree intarray cube earthdistance pgcrypto uuid-ossp"
+    with psycopg.connect(postgres.new_database()) as server:
+        for name in extensions.split():
+            server.execute(f'create extension "{name}"')
+        volatile = dict(server.execute("select proname, bool_or(provolatile = 'v') from pg_proc group by 1"))
+        unknown = server.execute(
+            "select name from unnest(%s::text[]) name where current_setting(name, true) is null", [list(SHOWABLE)]
+        )
+        assert {name for (name,) in unknown if "." not in name} <= {"lc_collate", "lc_ctype"}
+    dice = """gen_random_bytes gen_salt pgp_pub_encrypt pgp_sym_encrypt uuid_generate_v1 uuid_generate_v1mc
+        uuid_generate_v4"""
+    assert {name for name in CONTRIB | INFORMATION_SCHEMA if volatile[name]} == set(dice.split())

@@ -1,9 +1,12 @@
 """Scopes of SQL text: the tables it reads or writes, and the functions that might do anything."""
 
+import re
 from collections.abc import Mapping
 from functools import lru_cache, partial
 from importlib import import_module
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
 
 from kernos.api import Reach
 from kernos.errors import Refused
@@ -17,12 +20,20 @@ _LONGEST_REMEMBERED = 8192
 _TABLE = "sql:table:"
 
 
+def _name_or_prefix(name: str) -> str:
+    if not re.fullmatch(r'(?:"[^"]*"|[^"*\s(),])+\*?', name):
+        raise ValueError("expected a function's name, or a prefix such as vat_* or hr.*")
+    return name
+
+
 class SqlDeriver(ArgumentDeriver):
     """`sql:table:<name>` for each table touched, `sql:function:<name>` for each function not known to be harmless."""
 
     dialect: Literal["postgres", "sqlite", "mysql"]
-    pure_functions: tuple[str, ...] = ()
+    pure_functions: tuple[Annotated[str, AfterValidator(_name_or_prefix)], ...] = ()
     """Your own functions that touch no table and change nothing."""
+    default_schema: str | None = Field(None, pattern=r'^[^."*\s]+$')
+    """Where the connection finds a table that is named without a schema."""
 
     def derive(self, args: Mapping[str, Any], writes: bool, remit: Claims) -> Reach:
         if isinstance(texts := args.get(self.arg), list):
@@ -33,18 +44,19 @@ class SqlDeriver(ArgumentDeriver):
         _check(value)
         outline = shape(value)
         if outline is not None and len(outline) <= _LONGEST_REMEMBERED:
-            reach = _reach_of_shape(self.dialect, self.pure_functions, outline)
+            reach = _reach_of_shape(self.dialect, self.pure_functions, outline, self.default_schema)
             if reach is not None:
                 return reach
-        return _reach(self.dialect, self.pure_functions, value)
+        return _reach(self.dialect, self.pure_functions, value, self.default_schema)
 
     def as_derived(self, pattern: str) -> str:
         """A pattern for tables, as the scope of a query that writes its name without quotes."""
         name = pattern.removeprefix(_TABLE)
-        if name == pattern or self.dialect == "mysql":
+        if name == pattern:
             return pattern
-        folded = name.encode().lower().decode()
-        return _TABLE + folded.removeprefix("main." if self.dialect == "sqlite" else "public.")
+        folded = name if self.dialect == "mysql" else name.encode().lower().decode()
+        schema = self.default_schema or {"postgres": "public", "sqlite": "main"}.get(self.dialect)
+        return _TABLE + (folded.removeprefix(f"{schema}.") if schema else folded)
 
 
 def _check(text: str) -> None:
@@ -59,10 +71,10 @@ def _check(text: str) -> None:
 
 
 @lru_cache(maxsize=2048)
-def _reach_of_shape(dialect: str, pure: tuple[str, ...], outline: str) -> Reach | None:
+def _reach_of_shape(dialect: str, pure: tuple[str, ...], outline: str, schema: str | None) -> Reach | None:
     """None where the literals matter, or where the text itself should explain its refusal."""
     try:
-        return _reach(dialect, pure, outline)
+        return _reach(dialect, pure, outline, schema)
     except Underivable:
         return None
 
@@ -73,5 +85,8 @@ def _walk(dialect: str) -> type[Walk]:
     return walk
 
 
-def _reach(dialect: str, pure: tuple[str, ...], text: str) -> Reach:
-    return with_room(len(text), partial(_walk(dialect)(text).reach, pure))
+def _reach(dialect: str, pure: tuple[str, ...], text: str, schema: str | None = None) -> Reach:
+    walk = _walk(dialect)(text, schema)
+    reach = with_room(len(text), partial(walk.reach, pure))
+    certain = dialect != "sqlite" and (schema or not walk.bare)
+    return reach if certain else reach._replace(name_rules=(dialect,))

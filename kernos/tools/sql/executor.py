@@ -1,5 +1,7 @@
 """Running SQL. A call is one transaction on a connection of its own, so nothing of it outlasts it."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +19,22 @@ def query(kernel: Runner, intent: Intent, run: SqlRun) -> dict[str, Any]:
     )
     if own_file or run.is_in(kernel.config.store):
         raise Refused("protected_target", "the tool's database is Kernos's own")
-    # A tool that may write is still held to reading when this call's statements only read.
-    writes = bool(intent.reach.write_scopes)
     if isinstance(database, Path):
         from kernos.tools.sql.on_sqlite import on_sqlite
 
         return on_sqlite(database, statements.for_sqlite(text, params), intent.reach, run)
     from kernos.tools.sql.on_postgres import on_postgres
 
-    return on_postgres(database.get_secret_value(), statements.for_postgres(text, params), writes, run)
+    check = partial(kernel.require_grants, intent)
+    sent = statements.for_postgres(text, params)
+    return on_postgres(database.get_secret_value(), sent, intent.reach, run, None if _sees_all(check) else check)
+
+
+def _sees_all(check: Callable[[list[str]], None]) -> bool:
+    try:
+        check(["sql:*"])
+    except Refused as refusal:
+        if refusal.reason != "grant_missing":
+            raise
+        return False
+    return True

@@ -1,4 +1,4 @@
-"""Built-in functions that compute from their arguments (or the clock, or chance) and touch nothing."""
+"""Functions that compute from their arguments, the catalog, the clock or chance, and settings that guard nothing."""
 
 from kernos.tools.sql.walk import words
 
@@ -60,6 +60,104 @@ POSTGRES = (_EVERYWHERE - {"coalesce", "nullif", "trim"}) | words("""
     bernoulli system current_database current_schema current_schemas format_type gen_random_uuid hashtext
     pg_collation_for pg_column_size pg_input_is_valid pg_size_bytes pg_size_pretty pg_typeof system_user
     uuid_extract_timestamp uuid_extract_version version
+    array_reverse array_sort bit bpchar casefold cidr crc32 crc32c gamma json_object_agg_strict json_object_agg_unique
+    jsonb_object_agg_strict jsonb_object_agg_unique lgamma name oid ts_debug ts_lexize ts_parse uuidv4 uuidv7
+
+    acldefault aclexplode col_description obj_description shobj_description oidvectortypes pg_describe_object
+    pg_identify_object pg_options_to_table pg_get_constraintdef pg_get_expr pg_get_function_arg_default
+    pg_get_function_arguments pg_get_function_identity_arguments pg_get_function_result pg_get_function_sqlbody
+    pg_get_functiondef pg_get_indexdef pg_get_keywords pg_get_partition_constraintdef pg_get_partkeydef
+    pg_get_replica_identity_index pg_get_ruledef pg_get_serial_sequence pg_get_statisticsobjdef
+    pg_get_statisticsobjdef_columns pg_get_statisticsobjdef_expressions pg_get_triggerdef pg_get_userbyid pg_get_viewdef
+    pg_basetype pg_column_compression pg_column_is_updatable pg_index_column_has_property pg_index_has_property
+    pg_indexam_has_property pg_partition_ancestors pg_partition_root pg_partition_tree pg_relation_filenode
+    pg_relation_filepath pg_relation_is_publishable pg_relation_is_updatable pg_tablespace_location regclass to_regclass
+    to_regcollation to_regnamespace to_regoper to_regoperator to_regproc to_regprocedure to_regrole to_regtype
+    pg_collation_is_visible pg_conversion_is_visible pg_function_is_visible pg_opclass_is_visible pg_operator_is_visible
+    pg_opfamily_is_visible pg_statistics_obj_is_visible pg_table_is_visible pg_ts_config_is_visible
+    pg_ts_dict_is_visible pg_ts_parser_is_visible pg_ts_template_is_visible pg_type_is_visible has_any_column_privilege
+    has_column_privilege has_database_privilege has_foreign_data_wrapper_privilege has_function_privilege
+    has_language_privilege has_parameter_privilege has_schema_privilege has_sequence_privilege has_server_privilege
+    has_table_privilege has_tablespace_privilege has_type_privilege pg_has_role row_security_active
+
+    pg_database_size pg_indexes_size pg_relation_size pg_table_size pg_tablespace_size pg_total_relation_size
+    pg_stat_get_dead_tuples pg_stat_get_last_analyze_time pg_stat_get_last_autoanalyze_time
+    pg_stat_get_last_autovacuum_time pg_stat_get_last_vacuum_time pg_stat_get_live_tuples pg_stat_get_numscans
+    current_user session_user get_current_ts_config getdatabaseencoding inet_client_addr inet_client_port
+    inet_server_addr inet_server_port mxid_age pg_available_extension_versions pg_available_extensions pg_backend_pid
+    pg_blocking_pids pg_char_to_encoding pg_client_encoding pg_conf_load_time pg_current_wal_lsn pg_encoding_to_char
+    pg_is_in_recovery pg_is_other_temp_schema pg_last_wal_receive_lsn pg_last_wal_replay_lsn
+    pg_last_xact_replay_timestamp pg_my_temp_schema pg_postmaster_start_time pg_wal_lsn_diff
+""")
+
+# Each name is listed, since a prefix such as `st_` also has functions that read tables or make them.
+POSTGIS = words("box2d box3d geography geometry geometrytype postgis_full_version postgis_lib_version postgis_version")
+POSTGIS |= {
+    f"st_{name}"
+    for name in words("""
+        3ddistance 3ddwithin 3dintersects 3dlength addpoint affine angle area asbinary asencodedpolyline asewkb asewkt
+        asgeojson asgml ashexewkb askml aslatlontext asmvt asmvtgeom assvg astext astwkb azimuth boundary buffer
+        buildarea centroid clipbybox2d closestpoint clusterdbscan clusterintersecting clusterkmeans clusterwithin
+        collect collectionextract concavehull contains containsproperly convexhull coorddim coveredby covers crosses
+        curvetoline delaunaytriangles dfullywithin difference dimension disjoint distance distancesphere
+        distancespheroid dump dumppoints dumprings dumpsegments dwithin endpoint envelope equals expand extent
+        exteriorring flipcoordinates force2d force3d forcepolygonccw forcepolygoncw forcerhr frechetdistance
+        generatepoints geogfromtext geogfromwkb geographyfromtext geohash geometricmedian geometryfromtext geometryn
+        geometrytype geomfromewkb geomfromewkt geomfromgeohash geomfromgeojson geomfromgml geomfromkml geomfromtext
+        geomfromwkb hausdorffdistance hexagongrid interiorringn intersection intersects isclosed iscollection isempty
+        isring issimple isvalid isvalidreason length length2d lengthspheroid linefromencodedpolyline linefromtext
+        lineinterpolatepoint lineinterpolatepoints linelocatepoint linemerge linesubstring longestline m makebox2d
+        makeenvelope makeline makepoint makepolygon makevalid maxdistance memsize minimumboundingcircle multi ndims node
+        normalize npoints nrings numgeometries numinteriorrings numpoints offsetcurve orientedenvelope overlaps
+        perimeter point pointfromgeohash pointfromtext pointn pointonsurface points pointz polygon polygonfromtext
+        polygonize project reduceprecision relate removepoint removerepeatedpoints reverse rotate scale segmentize
+        setpoint setsrid shiftlongitude shortestline simplify simplifypreservetopology simplifyvw snap snaptogrid split
+        squaregrid srid startpoint subdivide summary symdifference tileenvelope touches transform translate unaryunion
+        union voronoipolygons within x xmax xmin y ymax ymin z zmax zmin
+    """)
+}
+PGVECTOR = words("""
+    binary_quantize cosine_distance hamming_distance inner_product jaccard_distance l1_distance l2_distance l2_norm
+    l2_normalize subvector vector_dims vector_norm
+""")
+TIMESCALE = words("""
+    approx_percentile approximate_row_count chunks_detailed_size first histogram hypertable_detailed_size
+    hypertable_index_size hypertable_size interpolate last locf percentile_agg show_chunks stats_agg time_bucket
+    time_bucket_gapfill time_weight
+""")
+# pg_trgm, fuzzystrmatch, unaccent, citext, hstore, ltree, intarray, cube, earthdistance, pgcrypto and uuid-ossp.
+CONTRIB = words("""
+    show_limit show_trgm similarity strict_word_similarity word_similarity difference dmetaphone dmetaphone_alt
+    levenshtein levenshtein_less_equal metaphone soundex unaccent citext akeys avals defined each exist hstore
+    hstore_to_array hstore_to_json hstore_to_json_loose hstore_to_jsonb hstore_to_jsonb_loose skeys slice svals lca
+    ltree2text nlevel subltree subpath text2ltree icount idx sort sort_asc sort_desc subarray uniq cube cube_distance
+    earth_box earth_distance latitude ll_to_earth longitude armor crypt dearmor decrypt digest encrypt gen_random_bytes
+    gen_salt hmac pgp_pub_decrypt pgp_pub_encrypt pgp_sym_decrypt pgp_sym_encrypt uuid_generate_v1 uuid_generate_v1mc
+    uuid_generate_v3 uuid_generate_v4 uuid_generate_v5 uuid_nil uuid_ns_dns uuid_ns_url
+""")
+POSTGRES_EXTENSIONS = POSTGIS | PGVECTOR | TIMESCALE | CONTRIB
+
+INFORMATION_SCHEMA = words("""
+    _pg_char_max_length _pg_char_octet_length _pg_datetime_precision _pg_expandarray _pg_index_position
+    _pg_interval_type _pg_numeric_precision _pg_numeric_precision_radix _pg_numeric_scale _pg_truetypid _pg_truetypmod
+""")
+
+# These change how fast a statement runs or how values are written, and not what a name means or who is asking.
+TUNABLE = words("""
+    application_name cpu_tuple_cost datestyle effective_cache_size enable_bitmapscan enable_hashagg enable_hashjoin
+    enable_indexonlyscan enable_indexscan enable_material enable_mergejoin enable_nestloop enable_seqscan enable_sort
+    extra_float_digits from_collapse_limit hnsw.ef_search hnsw.iterative_scan hnsw.max_scan_tuples
+    idle_in_transaction_session_timeout intervalstyle ivfflat.iterative_scan ivfflat.probes jit join_collapse_limit
+    lock_timeout maintenance_work_mem pg_trgm.similarity_threshold pg_trgm.strict_word_similarity_threshold
+    pg_trgm.word_similarity_threshold plan_cache_mode random_page_cost seq_page_cost statement_timeout timezone work_mem
+""")
+# Other settings may hold a password or a key.
+SHOWABLE = TUNABLE | words("""
+    block_size client_encoding default_table_access_method default_tablespace default_text_search_config
+    default_transaction_isolation default_transaction_read_only in_hot_standby integer_datetimes is_superuser lc_collate
+    lc_ctype max_connections max_identifier_length max_index_keys max_parallel_workers_per_gather role search_path
+    server_encoding server_version server_version_num session_authorization shared_buffers standard_conforming_strings
+    transaction_isolation transaction_read_only
 """)
 
 SQLITE_TABLE_FUNCTIONS = words("generate_series json_each json_tree jsonb_each jsonb_tree")
@@ -105,5 +203,9 @@ MYSQL = _EVERYWHERE | words("""
     random_bytes sha sha1 sha2 uncompress uuid uuid_to_bin
     point st_area st_asgeojson st_astext st_buffer st_contains st_distance st_distance_sphere st_geomfromgeojson
     st_geomfromtext st_intersects st_latitude st_length st_longitude st_srid st_within st_x st_y
+    mbrcontains mbrintersects mbrwithin st_asbinary st_aswkt st_centroid st_convexhull st_crosses st_difference
+    st_disjoint st_envelope st_equals st_geohash st_geometrytype st_geomfromwkb st_intersection st_isvalid
+    st_makeenvelope st_overlaps st_pointfromtext st_simplify st_touches st_transform st_union
+    current_role format_bytes format_pico_time
     connection_id current_user database found_rows last_insert_id row_count schema session_user system_user user version
 """)

@@ -4,6 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from itertools import dropwhile
 from typing import Any
 
 from sqlglot import exp
@@ -48,19 +49,40 @@ _TABLE = rf"{_NAME}(?: \. {_NAME})?"
 _TRANSACTION = re.compile(
     r"begin( work)?|start transaction( (read only|with consistent snapshot)( ,)?)*|unlock tables?"
     r"|(commit|rollback)( work)?( and( no)? chain)?|(rollback( work)? to( savepoint)?|(release )?savepoint) \S+"
+    r"|set transaction( (read only|isolation level (read (un)?committed|repeatable read|serializable))( ,)?)+"
+    r"|set names (utf8|utf8mb4)( collate \w+)?"
 )
 _EXPLAIN = re.compile(
     r"(?:explain|describe|desc) (?:analyze |extended )?(?:format = \w+ )?"
     r"(?=\(|(?:select|with|table|insert|replace|update|delete) )"
 )
-_LISTINGS = {"show tables": "tables", "show full tables": "tables", "show databases": "schemata"}
+# What each SHOW reads, if it is not the one table that it names.
+_LISTINGS = {
+    "tables|table status": "information_schema.tables",
+    r"databases|schemas|create (?:database|schema) \S+": "information_schema.schemata",
+    "triggers": "information_schema.triggers",
+    "events": "information_schema.events",
+    "(?:function|procedure) status": "information_schema.routines",
+    "engines": "information_schema.engines",
+    "collation": "information_schema.collations",
+    "character set|charset": "information_schema.character_sets",
+    "grants(?: for current_user)?": "information_schema.user_privileges",
+    "processlist": "information_schema.processlist",
+    "status": "performance_schema.session_status",
+    # As `@@name` does.
+    "variables": None,
+}
+_SHOW = "show (?:extended )?(?:full |global |session |storage )?"
+_OF_A_TABLE = re.compile(rf"{_SHOW}(?:(?:columns|fields|index|indexes|keys) (?:from|in)|create (?:table|view)) ")
+_SHOWN = re.compile(
+    rf"(?P<table>{_TABLE})? ?(?:(?:from|in) (?P<schema>{_NAME}))? ?(?:like (?:''|\?)|(?P<where>where .*))?"
+)
 
 # Statements about whole tables that sqlglot does not parse: how they begin, what each item is, and whether they write.
 _TABLE_STATEMENTS = [
     (re.compile(opening), re.compile(item), written)
     for opening, item, written in [
-        (r"(?:explain|describe|desc) ", rf"({_TABLE})", False),
-        (r"show (?:(?:full )?(?:columns|fields|index|indexes|keys) (?:from|in)|create table) ", rf"({_TABLE})", False),
+        (r"(?:explain|describe|desc) ", rf"({_TABLE})(?: {_NAME}| '')?", False),
         (r"rename tables? ", rf"({_TABLE}) to ({_TABLE})", True),
         (r"lock tables? ", rf"({_TABLE})(?: (?:as )?{_NAME})? (?:read|write)", True),
         (r"(?:analyze table|optimize table|truncate(?: table)?) ", rf"({_TABLE})", True),
@@ -82,6 +104,8 @@ class MysqlWalk(Walk):
             written = statement.words()
             if explain := _EXPLAIN.match(written):
                 statement = statement.after(explain[0])
+            elif written.startswith("show "):
+                statement = self._show(statement, written)
             elif self._without_parser(statement, written):
                 yield exp.Null()
                 continue
@@ -101,10 +125,29 @@ class MysqlWalk(Walk):
             if self._unseen:
                 raise unparsable("MySQL", self.text, None)
 
+    def _show(self, statement: mysql_text.Statement, written: str) -> mysql_text.Statement:
+        """Note what it shows. What is left to walk is a query with its WHERE clause."""
+        listings = ((re.match(f"{_SHOW}(?:{kind}) ", f"{written} "), table) for kind, table in _LISTINGS.items())
+        opening, listed = next((each for each in listings if each[0]), (_OF_A_TABLE.match(written), None))
+        if not opening:
+            raise unsupported("this SHOW statement")
+        rest = statement.after(opening[0])
+        spelling, names = rest.respelt(RESERVED)
+        shown = _SHOWN.fullmatch(spelling)
+        if not shown or bool(shown["table"]) != (opening.re is _OF_A_TABLE):
+            raise unparsable("MySQL", self.text, None)
+        if listed:
+            self.table(*listed.partition(".")[::2], written=False)
+        elif shown["table"]:
+            self._named(f"{shown['schema']} {shown['table']}", names, written=False)
+        (query,) = mysql_text.statements("select 1")
+        return mysql_text.Statement([*query.tokens, *dropwhile(lambda token: token[0].lower() != "where", rest.tokens)])
+
+    def _named(self, spelling: str, names: list[Name], written: bool) -> None:
+        *schema, name = [names[int(number)].text for number in re.findall(r"\d+", spelling)]
+        self.table(schema[0] if schema else None, name, written)
+
     def _without_parser(self, statement: mysql_text.Statement, written: str) -> bool:
-        if written in _LISTINGS:
-            self.table("information_schema", _LISTINGS[written], written=False)
-            return True
         for opening, item, writes in _TABLE_STATEMENTS:
             if found := opening.match(written):
                 spelling, names = statement.after(found[0]).respelt(RESERVED)
@@ -113,8 +156,7 @@ class MysqlWalk(Walk):
                     if not tables:
                         raise unparsable("MySQL", self.text, None)
                     for table in tables.groups():
-                        *schema, name = [names[int(number)].text for number in re.findall(r"\d+", table)]
-                        self.table(schema[0] if schema else None, name, writes)
+                        self._named(table, names, writes)
                 return True
         return bool(_TRANSACTION.fullmatch(written))
 

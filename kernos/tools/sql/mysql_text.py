@@ -44,6 +44,8 @@ _VERB_OPTIONS = {
 }
 
 _WORD = r"[0-9A-Za-z_$\x80-\U0010ffff]"
+# In every mode, a string after one of these is an alias if it is anything.
+_BEFORE_ALIAS = re.compile(rf"as|end|null|1|\)|`{PREFIX}\d+`", re.IGNORECASE)
 _HINT_HAZARD = re.compile(r"""set_var|resource_group|['"`]""", re.IGNORECASE)
 
 
@@ -93,7 +95,7 @@ class Statement(NamedTuple):
     def respelt(self, keywords: frozenset[str]) -> tuple[str, list[Name]]:
         spelling: list[str] = []
         names: list[Name] = []
-        for token, following in zip(self.tokens, [*self.tokens[1:], None], strict=True):
+        for token, following in zip(self.tokens, [*self.tokens[1:], None], strict=False):
             kind, text = token.lastgroup, token[0]
             if kind == "word" and text.lower() in keywords and _is_keyword(token, following):
                 if text.lower() not in _VERB_OPTIONS.get(spelling[-1].lower() if spelling else "", ()):
@@ -103,6 +105,9 @@ class Statement(NamedTuple):
                 spelling += [".", f"`{PREFIX}{len(names)}`"] if kind == "member" else [f"`{PREFIX}{len(names)}`"]
                 inner = text[1:-1].replace("``", "`") if kind == "quoted" else text.removeprefix(".")
                 names.append(Name(inner, kind == "word"))
+            elif kind == "string" and text[0] in "'\"" and spelling and _BEFORE_ALIAS.fullmatch(spelling[-1]):
+                spelling.append(f"`{PREFIX}{len(names)}`")
+                names.append(Name(text[1:-1].replace(text[0] * 2, text[0]), bare=False))
             else:
                 spelling.append(_BLANKS.get(kind) or text.replace("%%", "%"))
         return " ".join(spelling), names

@@ -13,10 +13,12 @@ from kernos.tools.sql.settings import SqlRun
 from kernos.tools.sql.statements import Statement
 
 _LONGEST_VALUE = 8 * 1024 * 1024
+_NOT_COMMITTED = ("SQLITE_BUSY", "SQLITE_CONSTRAINT", "SQLITE_FULL")
 
 
 def on_sqlite(database: Path, statements: list[Statement], reach: Reach, run: SqlRun) -> dict[str, Any]:
     deadline, writes, beyond = monotonic() + run.timeout, bool(reach.write_scopes), []
+    committing = False
     decided = {False: set(reach.scopes), True: set(reach.write_scopes)}
 
     def may(scope: str, written: bool) -> bool:
@@ -42,10 +44,13 @@ def on_sqlite(database: Path, statements: list[Statement], reach: Reach, run: Sq
                         rows, columns = Rows(run.max_output), [column[0] for column in cursor.description]
                     _fetch(cursor, rows, writes)
             connection.set_authorizer(None)
+            committing = writes
             connection.commit()
             return rows.result(columns, connection.total_changes)
     except (sqlite3.Error, OverflowError) as error:
         cause = str(error)
+        if committing and not getattr(error, "sqlite_errorname", "").startswith(_NOT_COMMITTED):
+            raise EffectFailed(f"COMMIT failed, and may have taken effect: {cause}", "partial") from None
         if beyond:
             cause = f"a view or trigger reaches {beyond[0]}, which was not decided"
         elif monotonic() > deadline:

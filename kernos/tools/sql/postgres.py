@@ -5,9 +5,10 @@ from typing import Any
 
 import pgparse
 
-from kernos.tools.sql.harmless import POSTGRES
+from kernos.tools.deriver import Underivable
+from kernos.tools.sql.harmless import INFORMATION_SCHEMA, POSTGRES, POSTGRES_EXTENSIONS, SHOWABLE, TUNABLE
 from kernos.tools.sql.postgres_text import check_growth, readings
-from kernos.tools.sql.walk import Ctes, Walk, in_words, unparsable, unsupported, words
+from kernos.tools.sql.walk import Ctes, Walk, checked, in_words, unparsable, unsupported, words
 
 Node = dict[str, Any]
 
@@ -22,7 +23,9 @@ _PLAIN = words("""
     JsonArrayConstructor JsonArrayQueryConstructor JsonFuncExpr JsonIsPredicate JsonKeyValue JsonObjectAgg
     JsonObjectConstructor JsonParseExpr JsonScalarExpr JsonSerializeExpr JsonTable JsonTableColumn JsonValueExpr
 """)
-_LEAVES = words("A_Const A_Star Boolean Float Integer ParamRef SQLValueFunction SetToDefault String LockingClause")
+_LEAVES = words("""
+    A_Const A_Star Boolean ConstraintsSetStmt Float Integer LockingClause ParamRef SQLValueFunction SetToDefault String
+""")
 _TABLE_KINDS = words("OBJECT_TABLE OBJECT_VIEW OBJECT_MATVIEW")
 _TABLE_PARTS = words("OBJECT_COLUMN OBJECT_TABCONSTRAINT")
 _ALTERATIONS = words("""
@@ -31,12 +34,29 @@ _ALTERATIONS = words("""
     AlterColumnType ClusterOn DropCluster SetLogged SetUnLogged SetRelOptions ResetRelOptions AddInherit DropInherit
     ReplicaIdentity AttachPartition DetachPartition DetachPartitionFinalize AddIdentity SetIdentity DropIdentity
 """)
-_RESULT_COLUMNS = words("key value ordinality lexeme positions weights")
+# Of the harmless functions that return rows.
+_RESULT_COLUMNS = words("""
+    key value ordinality lexeme positions weights x n geom i j word catcode grantor grantee privilege_type is_grantable
+    option_name option_value relid parentrelid isleaf level
+""")
+_HARMLESS_IN = {
+    None: POSTGRES | POSTGRES_EXTENSIONS,
+    "pg_catalog": POSTGRES,
+    "information_schema": INFORMATION_SCHEMA,
+    "public": POSTGRES_EXTENSIONS,
+    "extensions": POSTGRES_EXTENSIONS,
+}
+_READS_A_SETTING = ((None, "current_setting"), ("pg_catalog", "current_setting"))
 _SERVER_FUNCTIONS = ("pg_", "lo_", "dblink", "ts_stat", "nextval", "current_setting")
 
 
 class PostgresWalk(Walk):
     default_schema = "public"
+
+    def __init__(self, text: str, schema: str | None = None) -> None:
+        super().__init__(text, schema)
+        self.callable: set[str] = set()
+        """Every name that the server might take for a function's."""
 
     def statements(self) -> Iterator[Node]:
         for statement in self._parse():
@@ -76,7 +96,7 @@ class PostgresWalk(Walk):
                 elif key in _PLAIN or key[0].islower():
                     self.pending.append((child, ctes))
                 elif key not in _LEAVES:
-                    raise unsupported(in_words(key.removeprefix("Variable")))
+                    raise unsupported(in_words(key))
             elif type(child) is list:
                 self.pending += [(item, ctes) for item in child]
 
@@ -97,11 +117,14 @@ class PostgresWalk(Walk):
 
     def _call(self, name: list[Node]) -> None:
         schema, function = _schema_and_name(name)
-        if function not in POSTGRES or schema not in (None, "pg_catalog"):
+        self.callable.add(function)
+        if function not in _HARMLESS_IN.get(schema, ()):
             self.function(None if schema == "pg_catalog" else schema, function)
 
     def _function(self, node: Node, ctes: Ctes) -> None:
-        self._call(node.pop("funcname"))
+        name = node.pop("funcname")
+        if _schema_and_name(name) not in _READS_A_SETTING or _first_text(node).lower() not in SHOWABLE:
+            self._call(name)
         self.pending.append((node, ctes))
 
     def _sample(self, node: Node, ctes: Ctes) -> None:
@@ -117,6 +140,7 @@ class PostgresWalk(Walk):
     def _column(self, node: Node, ctes: Ctes) -> None:
         if len(node["fields"]) > 1:
             self._qualified.append(node)
+            self.callable.add(node["fields"][-1].get("String", {}).get("sval", ""))
 
     def _fields(self, node: Node, ctes: Ctes) -> None:
         """`(x).f` calls `f(x)` unless `x` has such a field, which only the server knows."""
@@ -133,7 +157,7 @@ class PostgresWalk(Walk):
         if not row:
             raise unsupported("an expression in FROM without an alias")
         single = len(node["functions"]) == 1 and not (node.get("ordinality") or node.get("coldeflist"))
-        if single and (not call or (name in POSTGRES and "populate_record" not in name)):
+        if single and (not call or (name in _HARMLESS_IN[None] and "populate_record" not in name)):
             columns = frozenset([column["String"]["sval"] for column in alias.get("colnames", ())] or [row])
             known = self._function_rows.get(row)
             self._function_rows[row] = columns if known is None else columns & known
@@ -213,9 +237,23 @@ class PostgresWalk(Walk):
     def _transaction(self, node: Node, ctes: Ctes) -> None:
         if "PREPARE" in node["kind"]:
             raise unsupported("a prepared transaction")
-        for option in (item["DefElem"] for item in node.get("options", ())):
-            if option["defname"] == "transaction_read_only" and not option["arg"]["A_Const"]["ival"]:
-                raise unsupported("READ WRITE, which lifts a read-only setting,")
+        _check_modes(node.get("options", []))
+
+    def _set(self, node: Node, ctes: Ctes) -> None:
+        name = node.get("name", "")
+        if node["kind"] == "VAR_SET_MULTI" and name == "TRANSACTION":
+            _check_modes(node["args"])
+        elif name.lower() not in TUNABLE:
+            raise unsupported("SET of this setting")
+        elif not node.get("is_local"):
+            raise Underivable(f"setting {name.lower()} would outlast the call; write SET LOCAL")
+
+    def _show(self, node: Node, ctes: Ctes) -> None:
+        if "." in (name := node["name"].lower()) and name not in SHOWABLE:
+            # An application's own settings are not in pg_settings.
+            self.function(None, "current_setting")
+        elif name not in SHOWABLE:
+            self.table(None, "pg_settings", written=False)
 
     def _option(self, node: Node, ctes: Ctes) -> None:
         if node["defname"] in ("sequence_name", "owned_by"):
@@ -246,11 +284,25 @@ _HANDLERS: dict[str, Callable[[PostgresWalk, Node, Ctes], None]] = {
     "TransactionStmt": PostgresWalk._transaction,
     "TruncateStmt": PostgresWalk._targets,
     "VacuumStmt": PostgresWalk._vacuum,
+    "VariableSetStmt": PostgresWalk._set,
+    "VariableShowStmt": PostgresWalk._show,
 }
 
 
 def _schema_and_name(parts: list[Node]) -> tuple[str | None, str]:
     return parts[-2]["String"]["sval"] if len(parts) > 1 else None, parts[-1]["String"]["sval"]
+
+
+def _first_text(call: Node) -> str:
+    """Its first argument, if that is a string."""
+    text = call.get("args", [{}])[0].get("A_Const", {}).get("sval", {}).get("sval")
+    return checked(text) if text else ""
+
+
+def _check_modes(modes: list[Node]) -> None:
+    for mode in (item["DefElem"] for item in modes):
+        if mode["defname"] == "transaction_read_only" and not mode["arg"]["A_Const"]["ival"]:
+            raise unsupported("READ WRITE, which lifts a read-only setting,")
 
 
 def _require_table(kind: str, verb: str) -> None:

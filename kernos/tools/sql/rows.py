@@ -22,8 +22,12 @@ class Rows:
                 self._rows.append(values)
         return self._room >= 0
 
+    @property
+    def full(self) -> bool:
+        return self._room < 0
+
     def result(self, columns: list[str], changed: int) -> dict[str, Any]:
-        return {"columns": columns, "rows": self._rows, "changed": changed, "truncated": self._room < 0}
+        return {"columns": columns, "rows": self._rows, "changed": changed, "truncated": self.full}
 
 
 _AS_THEY_ARE = {str, int, bool, type(None)}

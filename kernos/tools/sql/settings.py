@@ -1,10 +1,11 @@
 """`run: sql`."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import parse_qsl, unquote
 
-from pydantic import PlainValidator, SecretStr, ValidationInfo
+from pydantic import AfterValidator, PlainValidator, SecretStr, ValidationInfo, model_validator
 
 from kernos.api import Reach
 from kernos.network import is_loopback
@@ -25,10 +26,24 @@ def database_location(value: Any, info: ValidationInfo) -> Path | SecretStr:
     return beside_file(Path(value), info)
 
 
+def _view(name: str) -> str:
+    if not re.fullmatch(r'(?:"[^"]*"|[^"*:\s,])+', name):
+        raise ValueError("expected a view's name, such as order_totals or reports.order_totals")
+    return name
+
+
 class SqlRun(Run):
     executor = "kernos.tools.sql.executor:query"
 
     database: Annotated[Path | SecretStr, PlainValidator(database_location)]
+    cleared_views: tuple[Annotated[str, AfterValidator(_view)], ...] = ()
+    """Views that may be read without the grants of the tables behind them."""
+
+    @model_validator(mode="after")
+    def _clears_on_postgres(self) -> Self:
+        if self.cleared_views and self.dialect == "sqlite":
+            raise ValueError("`cleared_views` is for PostgreSQL; on SQLite a view's tables are scopes of the call")
+        return self
 
     @property
     def dialect(self) -> Literal["sqlite", "postgres"]:
@@ -38,7 +53,9 @@ class SqlRun(Run):
         return {"from": "sql", "arg": "query", "dialect": self.dialect}
 
     def fits(self, deriver: Deriver) -> bool:
-        return type(deriver) is SqlDeriver and deriver.arg == "query" and deriver.dialect == self.dialect
+        if type(deriver) is not SqlDeriver:
+            return False
+        return (deriver.arg, deriver.dialect, deriver.default_schema) == ("query", self.dialect, None)
 
     def arguments(self) -> dict[str, Any]:
         value = _SCALAR if self.dialect == "sqlite" else {}
@@ -56,7 +73,9 @@ class SqlRun(Run):
             return combined([derived, reach_inside(self.database, statements.for_sqlite(query, params))])
         # What the server is sent has its placeholders numbered, so that text is derived too.
         sent = [statement.text for statement in statements.for_postgres(query, params)]
-        return derived if sent == [query] else combined([derived, deriver.derive({"query": sent}, False, remit)])
+        reach = derived if sent == [query] else combined([derived, deriver.derive({"query": sent}, False, remit)])
+        # The executor sees to it that a bare name is in `public`.
+        return reach._replace(name_rules=())
 
     def is_in(self, store: Path | SecretStr) -> bool:
         """Whether the database is that one, as far as their names show."""

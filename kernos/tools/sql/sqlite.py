@@ -25,11 +25,13 @@ _PLAIN = words("""
 """)
 _LEAVES = words("ColumnRef IdentName Literal")
 TABLE_PRAGMAS = words("table_info table_xinfo index_list foreign_key_list")
-SCHEMA_PRAGMAS = words("table_list index_info index_xinfo")
+SCHEMA_PRAGMAS = words("table_list index_info index_xinfo integrity_check quick_check")
 STATUS_PRAGMAS = words("""
-    application_id auto_vacuum busy_timeout cache_size collation_list compile_options data_version encoding
-    foreign_keys freelist_count function_list journal_mode module_list page_count page_size pragma_list query_only
-    schema_version synchronous user_version
+    application_id auto_vacuum automatic_index busy_timeout cache_size cache_spill collation_list compile_options
+    data_version database_list defer_foreign_keys encoding foreign_keys freelist_count function_list
+    ignore_check_constraints journal_mode journal_size_limit locking_mode max_page_count mmap_size module_list
+    page_count page_size pragma_list query_only read_uncommitted recursive_triggers schema_version secure_delete
+    synchronous temp_store trusted_schema user_version wal_autocheckpoint
 """)
 _CATALOGS = {"sqlite_schema": "sqlite_master", "sqlite_temp_schema": "sqlite_temp_master"}
 # These show or change the pages, and so the rows, of every table.
@@ -69,7 +71,10 @@ class SqliteWalk(Walk):
         for statement in filter(None, answer["statements"]):
             # The schema that a definition's unqualified names belong to.
             self._home: str | None = None
+            self._computed_name = False
             yield statement
+            if self._computed_name and "sqlite_master" not in self._tables:
+                raise unsupported("a pragma function with a computed argument")
 
     def visit(self, node: Node, ctes: Ctes) -> None:
         kind = node["type"]
@@ -140,10 +145,14 @@ class SqliteWalk(Walk):
                 self.function(None, name)
 
     def _pragma_table(self, schema: str | None, name: str, arguments: list[Node]) -> None:
-        if any(argument.get("literal_type") != "STRING" for argument in arguments):
-            raise unsupported("a pragma function with a computed argument")
-        values = [_token_name(argument["source"]) for argument in arguments]
         pragma = name.removeprefix("pragma_")
+        if any(argument.get("literal_type") != "STRING" for argument in arguments):
+            if len(arguments) > 1 or schema not in (None, "main") or pragma not in TABLE_PRAGMAS | SCHEMA_PRAGMAS:
+                raise unsupported("a pragma function with a computed argument")
+            # Beside sqlite_master, which holds every definition, it shows nothing more.
+            self._computed_name = True
+            return
+        values = [_token_name(argument["source"]) for argument in arguments]
         if not values:
             # An ordinary table may have this name too, and WHERE can pass the argument unseen.
             self.table(schema, name, written=False)

@@ -22,6 +22,8 @@ class Statement(NamedTuple):
     params: list[Any] | dict[str, Any]
     control: str | None = None
     """The word with which it would begin or end a transaction."""
+    kind: str | None = None
+    """For PostgreSQL, its parser's name for the statement. Whatever starts with WITH counts as a query."""
 
 
 def for_sqlite(query: str, params: Params) -> list[Statement]:
@@ -86,8 +88,8 @@ def _numbered(pieces: list[str], style: re.Pattern[str], params: Any) -> tuple[s
 
 
 def _described(text: str, values: list[Any]) -> Statement | None:
-    if _ORDINARY.match(text):
-        return Statement(text, values)
+    if verb := _ORDINARY.match(text):
+        return Statement(text, values, kind=f"{verb[1].title().replace('With', 'Select')}Stmt")
     import pgparse
 
     from kernos.tools.sql.stack import with_room
@@ -104,8 +106,8 @@ def _described(text: str, values: list[Any]) -> Statement | None:
     if kind == "TransactionStmt":
         word = node["kind"].removeprefix("TRANS_STMT_").lower()
         plain = not node.get("chain") and not node.get("options")
-        return Statement(text, values, None if word in _SAVEPOINTS else word if plain else "other")
-    return Statement(text, values)
+        return Statement(text, values, None if word in _SAVEPOINTS else word if plain else "other", kind)
+    return Statement(text, values, kind=kind)
 
 
 def _one_transaction(found: list[Statement], params: Params) -> list[Statement]:

@@ -3,11 +3,12 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from kernos.api import Reach
 from kernos.errors import Refused
 from kernos.tools.deriver import Underivable
+from kernos.tools.sql.classes import shows_any_table
 
 MAX_BYTES = 256 * 1024
 MAX_TERMS = 64_000
@@ -53,14 +54,16 @@ NO_CTES = Ctes({}, 0, None)
 class Walk(ABC):
     """One pass over one text. Nodes wait in `pending`, so depth costs no recursion."""
 
-    default_schema: ClassVar[str | None] = None
+    default_schema: str | None = None
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, schema: str | None = None) -> None:
+        self.text, self.default_schema = text, schema or self.default_schema
+        self.bare: set[str] = set()
+        """The tables that are named without a schema."""
         self.pending: list[tuple[Any, Ctes]] = []
         self._tables: set[str] = set()
         self._written: set[str] = set()
-        self._functions: set[str] = set()
+        self._functions: set[tuple[str, str]] = set()
         self._terms = 0
 
     @abstractmethod
@@ -80,9 +83,8 @@ class Walk(ABC):
                 visit(*pending.pop())
         if empty:
             raise Underivable("the SQL holds no statement")
-        for name in pure_functions:
-            self._functions -= {name, name.lower(), name.lower().removeprefix(f"{self.default_schema}.")}
-        functions = [f"sql:function:{name}" for name in sorted(self._functions)]
+        pure = spellings(pure_functions, self.default_schema)
+        functions = sorted(f"sql:function:{''.join(name)}" for name in self._functions if not _is_among(*name, pure))
         return Reach(
             (*functions, *[f"sql:table:{name}" for name in sorted(self._tables)]),
             (*functions, *[f"sql:table:{name}" for name in sorted(self._written)]),
@@ -96,19 +98,30 @@ class Walk(ABC):
                 raise Refused("request_too_large", f"the SQL has over {MAX_TERMS:,} names, values and operators")
 
     def table(self, schema: str | None, name: str, written: bool) -> None:
-        spelling = self._spell(schema, name)
+        spelling = self._qualifier(schema) + scope_name(name)
         self._tables.add(spelling)
+        if schema is None:
+            self.bare.add(name)
         if written:
             self._written.add(spelling)
 
     def function(self, schema: str | None, name: str) -> None:
         """Note a function that is not known to be harmless."""
-        self._functions.add(self._spell(schema, name))
+        self._functions.add((self._qualifier(schema), scope_name(name)))
 
-    def _spell(self, schema: str | None, name: str) -> str:
-        if schema is None or schema == self.default_schema:
-            return scope_name(name)
-        return f"{scope_name(schema)}.{scope_name(name)}"
+    def _qualifier(self, schema: str | None) -> str:
+        return "" if schema is None or schema == self.default_schema else f"{scope_name(schema)}."
+
+
+def spellings(names: Sequence[str], default_schema: str | None) -> set[str]:
+    """What names in a configuration stand for in scopes."""
+    return {each.removeprefix(f"{default_schema}.") for name in names for each in (name, name.lower())}
+
+
+def _is_among(qualifier: str, name: str, pure: set[str]) -> bool:
+    """A prefix holds within one schema, and never takes in a function that can show any table."""
+    starts = [each[len(qualifier) : -1] for each in pure if each.endswith("*") and each.startswith(qualifier)]
+    return qualifier + name in pure or (name.startswith(tuple(starts)) and not shows_any_table(f"sql:function:{name}"))
 
 
 def checked(name: str | None) -> str:
