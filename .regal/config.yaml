@@ -33,6 +33,7 @@ rules:
         - data.kernos.bundle.*
         - data.kernos.floor
         - data.kernos.floor.*
+        - data.kernos.payment_thresholds
         # The examples' own data.
         - data.frozen_accounts
         - data.limits.*

@@ -45,6 +45,7 @@ class CallFacts(msgspec.Struct, omit_defaults=True):
     own_files: tuple[str, ...] = ()
     link_scopes: tuple[str, ...] = ()
     """Those of `scopes` that are needed only because a symlink stands there. A decision does not list them."""
+    name_rules: tuple[str, ...] = ()
 
 
 class Call(msgspec.Struct):
@@ -99,7 +100,7 @@ def derive(
         if reach.places:
             protected = floor()
             linked, facts.own_files = protected.linked(reach.places), protected.reserved.reached_by(reach.places)
-        facts.scopes, facts.write_scopes, facts.targets, facts.places, facts.link_scopes = reach
+        facts.scopes, facts.write_scopes, facts.targets, facts.places, facts.link_scopes, facts.name_rules = reach
     except Refused as refusal:
         facts.problem = {"reason": refusal.reason, "detail": refusal.detail}
     else:

@@ -62,7 +62,6 @@ _currency := _currencies[0] if {
 	_currencies == []
 }
 
-# regal ignore:unresolved-reference
 _threshold := data.kernos.payment_thresholds[_currency] if {
 	true
 } else := 5000 if {
