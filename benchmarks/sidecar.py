@@ -11,7 +11,11 @@ from benchmarks.workload import Fleet, workload
 from tests.support.engines import stock_opa
 
 NO_FACTS = {"contract": 1, "revoked": False, "problem": None, "read_only": True, "own_files": [], "always": []}
-NO_FACTS |= {"unattended": False, "approval": {"given": [], "rejected": False, "queue_full": False}}
+NO_FACTS |= {
+    "unattended": False,
+    "unavailable": None,
+    "approval": {"given": [], "rejected": False, "queue_full": False},
+}
 
 
 class PlainStack:

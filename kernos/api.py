@@ -41,13 +41,30 @@ RawRequest = Request | Mapping[str, Any] | bytes | str
 
 
 class Approval(msgspec.Struct, frozen=True, omit_defaults=True):
-    """An approval that a call needs. `approver` and `escalate_to` are `{"user": id}` or `{"role": name}`."""
+    """An approval that a call needs. `approver` is `{"user": id}`, `{"role": name}` or `{"requester": true}`."""
 
     reason: Annotated[str, msgspec.Meta(min_length=1)]
-    approver: dict[str, str]
+    approver: dict[str, Any]
     detail: str | None = None
     sla: str | None = None
     escalate_to: dict[str, str] | None = None
+    count: int = 1
+    """How many different people must give it."""
+    control: str | None = None
+
+
+def approvers(approver: Mapping[str, Any], count: int = 1) -> str:
+    """As people read it: `user u-tom`, `2 people with role finance_admin` or `the requester`."""
+    named = "".join("the requester" if name is True else f"{kind} {name}" for kind, name in approver.items())
+    return named if count == 1 else f"{count} people with {named}"
+
+
+class Caution(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A result of a policy's `warn`. It changes no verdict."""
+
+    reason: str
+    detail: str
+    control: str | None = None
 
 
 class Decision(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -64,6 +81,7 @@ class Decision(msgspec.Struct, frozen=True, omit_defaults=True):
     capability: str | None = None
     waived: bool = False
     """An audit-only caller may go ahead although the verdict is not `allow`."""
+    warnings: tuple[Caution, ...] = ()
 
     @classmethod
     def refusing(cls, refusal: Refused, decision_id: str) -> Self:
@@ -118,6 +136,17 @@ class Place(NamedTuple):
     local: bool = True
 
 
+class SqlStatement(msgspec.Struct, frozen=True):
+    type: str
+    tables: tuple[str, ...]
+    written: tuple[str, ...]
+    has_where: bool
+
+
+class Command(msgspec.Struct, frozen=True):
+    argv: tuple[str, ...]
+
+
 class Reach(NamedTuple):
     """All that a call touches."""
 
@@ -131,6 +160,8 @@ class Reach(NamedTuple):
     """For a write that names a symlink, the link's own folder. It is needed too, but is no target of the call."""
     name_rules: tuple[str, ...] = ()
     """The SQL dialects by whose rules a table that the call names may be one of another name."""
+    sql: tuple[SqlStatement, ...] = ()
+    commands: tuple[Command, ...] = ()
 
 
 class Intent(NamedTuple):
@@ -152,10 +183,13 @@ class Intent(NamedTuple):
 
 class Need(msgspec.Struct):
     reason: str
-    approver: dict[str, str]
+    approver: dict[str, Any]
     detail: str | None = None
     escalate_to: dict[str, str] | None = None
     given: bool = False
+    count: int = 1
+    given_by: list[str] = []
+    """Those who have said yes so far. It is `given` once they are `count`."""
 
 
 class Reply(msgspec.Struct):
@@ -184,6 +218,8 @@ class ApprovalRequest(msgspec.Struct, kw_only=True):
     args: dict[str, Any] = {}
     scopes: tuple[str, ...]
     targets: tuple[str, ...]
+    facts: dict[str, Any] = {}
+    """The declared facts when it was opened, masked and cut as arguments are in an event."""
     needs: list[Need]
     replies: list[Reply] = []
     opened_at: float
@@ -217,6 +253,8 @@ class Done(NamedTuple):
 
     result: Any
     rollback: str | None = None
+    original: Any = None
+    """What the tool itself gave, where `result` is already screened or packed. History keeps fields of that."""
 
 
 class EffectFailed(KernosError):

@@ -11,14 +11,18 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from math import inf
 from time import monotonic
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from kernos.errors import Refused
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 Result = TypeVar("Result")
 
 _ends: ContextVar[float] = ContextVar("kernos_deadline", default=inf)
 _queued_at: ContextVar[float | None] = ContextVar("kernos_queued_at", default=None)
+_origin: ContextVar["AbstractEventLoop | None"] = ContextVar("kernos_origin", default=None)
 _on_loop: ContextVar[bool] = ContextVar("kernos_on_loop", default=False)
 
 
@@ -50,11 +54,17 @@ def within(seconds: float, since: float | None = None) -> Deadline:
     return Deadline((since or _queued_at.get() or monotonic()) + seconds)
 
 
-def queued(work: Callable[[], Result]) -> Callable[[], Result]:
+def queued(work: Callable[[], Result], loop: "AbstractEventLoop") -> Callable[[], Result]:
     """The work, to be done later or in another thread, with its deadlines running from now."""
     context = copy_context()
     context.run(_queued_at.set, monotonic())
+    context.run(_origin.set, loop)
     return partial(context.run, work)
+
+
+def origin() -> "AbstractEventLoop | None":
+    """The event loop that awaits this work, if one does."""
+    return _origin.get()
 
 
 def ends(patience: float) -> float:

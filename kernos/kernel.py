@@ -21,6 +21,7 @@ from kernos import deadline, delegation
 from kernos.api import (
     ApprovalRequest,
     Decision,
+    Done,
     Ending,
     Intent,
     Note,
@@ -40,6 +41,7 @@ from kernos.decision import voiding
 from kernos.decision.call import Call, derive, unread
 from kernos.decision.commit import commit
 from kernos.decision.evaluate import evaluate, standing
+from kernos.decision.facts.sources import Facts
 from kernos.decision.records import turned_away
 from kernos.decision.request import Arguments, read_arguments, read_if_small, read_request
 from kernos.decision.shadow import Shadow
@@ -82,12 +84,16 @@ class Kernel:
         self._announcer = Announcer(config.approvals.webhook, config.proxy) if config.approvals.webhook else None
         self.database = open_database(config.store_location())
         self.database.connect()
+        self.facts = Facts(config, self, self.database)
         shapes = registry.shapes(self.tools)
         self.policy = ActivePolicy(config, shapes, config.state_folder, partial(ledger.report, self.database))
         self.shadow = Shadow(config.shadow, config, shapes, self.database) if config.shadow else None
-        self.own_files = OwnFiles([*config.own_files(), *self.database.own_files], self.policy.own_files)
+        self.own_files = OwnFiles(
+            [*config.own_files(), *self.database.own_files, *self.facts.files], self.policy.own_files
+        )
         self.protect()
         self.operations = Operations(self.database, self.policy, self.keyring, clock)
+        self.facts.start()
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str] = "kernos.yaml") -> Self:
@@ -147,17 +153,19 @@ class Kernel:
                 with Deadline(stops_judging):
                     call = self._derive(request, arguments, remit, self._tool(request.tool, to_execute), in_line)
                 call.audit_only = audit_only
+                if not call.facts.problem:
+                    call.plan = self.facts.plan(request.tool, call.facts.args, call.claims, remit.rids[0])
 
-                turn = Turn(self.database, remit.rids[0], in_line)
+                turn = Turn(self.database, states.contested(call), in_line)
                 while True:
                     # 4. Load the state that bears on the call.
                     state = states.load(self.database.read, call, self.clock, turn.ticket)
                     if state.ahead and time.monotonic() < stops_judging:
                         turn.give_way(state.ahead)
                         continue
-                    # 5. Evaluate: Rego decides.
+                    # 5. Evaluate: establish the declared facts, and let Rego decide.
                     with Deadline(stops_judging):
-                        outcome = evaluate(call, state, self.policy.evaluator, self.config)
+                        outcome = evaluate(call, state, self.policy.evaluator, self.config, self.facts)
                     # 6. Commit the event, with the charge and capability or the request for approval.
                     try:
                         decision, opened = commit(
@@ -254,7 +262,9 @@ class Kernel:
         outcome = outcome or ("succeeded" if error is None else "failed")
         with deadline.within(self.config.decision_deadline):
             held = self._consumed.get(_key(capability)) or capabilities.look_up(self.database, capability)
-            return receipts.complete(self.database, held, receipts.report(held, result, outcome, error, rollback))
+            recording = self.facts.recording(held.allow.record.call.tool)
+            report = receipts.report(held, Done(result, rollback), outcome, error, recording)
+            return receipts.complete(self.database, held, report)
 
     def carry_out(self, capability: str, tool: str, args: dict[str, Any], action: Callable[[Intent], Any]) -> Performed:
         """`consume`, the action, redaction and `complete`."""
@@ -277,7 +287,9 @@ class Kernel:
             if refusal.reason == "capability_used" and (before := carrying.repeated(self.database, held, tool, args)):
                 return before
             raise
-        return Effect(self.database, held, self.tools[tool], intent, self.config.decision_deadline)
+        return Effect(
+            self.database, held, self.tools[tool], intent, self.config.decision_deadline, self.facts.recording(tool)
+        )
 
     def receipt(self, decision_id: str) -> Receipt | None:
         event = ledger.by_name(self.database.read, str(decision_id))

@@ -101,6 +101,11 @@ def mask_args(args: dict[str, Any]) -> dict[str, Any]:
     return {"*": cut(to_sorted_json(args))}
 
 
+def mask_secrets(values: dict[str, Any]) -> dict[str, Any]:
+    """As `mask_args`, for values whose size is bounded already. Only long texts are cut."""
+    return values if looks_harmless(to_sorted_json(values)) else dict(_mask(values))
+
+
 def _bounded(value: Any) -> Any:
     if isinstance(value, dict | list) and len(encoded := to_sorted_json(value)) > MAX_VALUE:
         return cut(encoded)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
-from unicodedata import normalize
 
 import msgspec
 
@@ -17,7 +16,7 @@ from kernos.engine.interface import Engine
 from kernos.errors import Refused
 from kernos.masking import MAX_TEXT, mask_text
 from kernos.policy.input import Actor, ApprovalInput
-from kernos.remit.claims import ID_PATTERN
+from kernos.remit.claims import ID_PATTERN, folded_id
 from kernos.store import approvals, counters, ledger
 from kernos.store.database import Change, Database, Moved, Sql
 
@@ -81,17 +80,23 @@ def ruling(engine: Engine, request: ApprovalRequest, actor: Actor, now: float) -
     """The positions of the needs that this person may answer now, or why there are none."""
     if request.state == "revoked":
         return Refused("remit_revoked", "the remit that asked has been revoked")
-    requester = request.requested_by.get("id")
+    requester, person = request.requested_by.get("id"), folded_id(actor["id"])
     facts = ApprovalInput(
         now=whole(now),
         actor=actor,
-        requester=actor["id"] if _is_same_person(actor["id"], requester) else requester,
+        requester=actor["id"] if requester and person == folded_id(requester) else requester,
+        confirmer=requester,
         opened_at=whole(request.opened_at),
         expires_at=whole(request.expires_at),
         closed=request.state in ("rejected", "used") or all(need.given for need in request.needs),
         answered_by=[earlier.actor for earlier in request.replies],
         needs=[
-            {"reason": need.reason, "approver": need.approver, "escalate_to": need.escalate_to, "given": need.given}
+            {
+                "reason": need.reason,
+                "approver": need.approver,
+                "escalate_to": need.escalate_to,
+                "given": need.given or person in map(folded_id, need.given_by),
+            }
             for need in request.needs
         ],
     )
@@ -99,19 +104,15 @@ def ruling(engine: Engine, request: ApprovalRequest, actor: Actor, now: float) -
     return said.satisfies if said.verdict == "allow" else Refused(said.reason, said.detail)
 
 
-def _is_same_person(one: str, other: str | None) -> bool:
-    """Directories and identity providers differ in how they spell one id."""
-    folded = {"".join(filter(str.isprintable, normalize("NFKC", id))).casefold().strip() for id in (one, other or "")}
-    return len(folded) == 1
-
-
 def _apply(engine: Engine, request: ApprovalRequest, reply: Reply, unused_ttl: float) -> Refused | None:
     positions = ruling(engine, request, Actor(id=reply.actor, roles=reply.roles), reply.at)
     if isinstance(positions, Refused):
         return positions
     for position in positions:
-        request.needs[position].given = reply.approved
-        reply.needs.append(request.needs[position].reason)
+        need = request.needs[position]
+        need.given_by += [reply.actor] * reply.approved
+        need.given = len(need.given_by) >= need.count
+        reply.needs.append(need.reason)
     request.replies.append(reply)
     if not reply.approved:
         # A no stands for as long as the remit does; otherwise an agent could just ask again.

@@ -44,20 +44,22 @@ def revise(request: ApprovalRequest, needed: Sequence[Approval], now: float) -> 
     for each in needed:
         asked.setdefault((each.reason, *each.approver.items()), []).append(each)
     before = request.needs
-    request.needs = [
-        listed[key] if key in listed and listed[key].given else _merged(alike) for key, alike in asked.items()
-    ]
-    if listed.keys() == asked.keys():
+    request.needs = [_merged(alike, listed.get(key)) for key, alike in asked.items()]
+    if listed.keys() == asked.keys() and request.state == "pending":
         return request.needs != before
     request.state, request.opened_at = "pending", now
     request.expires_at = min(now + min(map(_sla, needed)), request.remit_expires_at)
     return True
 
 
-def _merged(alike: Sequence[Approval]) -> Need:
-    first, details = alike[0], dict.fromkeys(each.detail for each in alike if each.detail)
-    agreed = all(each.escalate_to == first.escalate_to for each in alike)
-    return Need(first.reason, first.approver, "; ".join(details) or None, first.escalate_to if agreed else None)
+def _merged(alike: Sequence[Approval], listed: Need | None) -> Need:
+    first, count = alike[0], max(each.count for each in alike)
+    if listed and listed.given and listed.count >= count:
+        return listed
+    detail = "; ".join(dict.fromkeys(each.detail for each in alike if each.detail)) or None
+    escalate_to = first.escalate_to if all(each.escalate_to == first.escalate_to for each in alike) else None
+    given_by = listed.given_by if listed else []
+    return Need(first.reason, first.approver, detail, escalate_to, len(given_by) >= count, count, given_by)
 
 
 def _sla(need: Approval) -> float:

@@ -13,11 +13,11 @@ from pydantic import ValidationError
 
 from kernos.config import Config
 from kernos.decision.call import Call, CallFacts, derive
-from kernos.decision.usage import state_facts
 from kernos.decision.records import KINDS, DecisionRecord, StateFacts, decision_in
 from kernos.decision.request import parse_json, read_arguments, read_request
 from kernos.decision.ruling import Ruling
 from kernos.decision.state import State
+from kernos.decision.usage import state_facts
 from kernos.documents import to_sorted_json
 from kernos.errors import ConfigError, Refused, describe
 from kernos.masking import mask_text

@@ -11,9 +11,9 @@ from kernos.authoring.evaluation import Workbench, whole_input
 from kernos.authoring.judge import Judge
 from kernos.authoring.reasons import PYTHON_REASONS, Reason, declared_reasons
 from kernos.authoring.remedy import Change, admitted, allowed, smallest
-from kernos.decision.usage import state_facts
 from kernos.decision.ruling import Ruling
 from kernos.decision.state import State
+from kernos.decision.usage import state_facts
 from kernos.engine.interface import Answer
 from kernos.errors import ConfigError
 from kernos.masking import mask_text

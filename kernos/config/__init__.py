@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, SecretStr, ValidationInfo, model_validator
 
+from kernos.config.facts import Fact, FactName, in_order
 from kernos.config.service import ServiceSettings
 from kernos.documents import read_yaml
 from kernos.errors import ConfigError
@@ -44,6 +45,7 @@ class Config(PolicySettings):
     state_folder: LocalPath = Field(Path(".kernos"), validate_default=True)
     data_classes: dict[str, list[Annotated[str, AfterValidator(checked_pattern)]]] = Field(default_factory=dict)
     tools: dict[Annotated[str, AfterValidator(tool_id)], ToolSpec] = Field(default_factory=dict)
+    facts: Annotated[dict[FactName, Fact], AfterValidator(in_order)] = Field(default_factory=dict)
     approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
     proxy: Proxy | None = None
     shadow: PolicySettings | None = None

@@ -66,7 +66,9 @@ class Lookup(Settings):
                 elif name == "query":
                     raise ValueError("a placeholder cannot stand in SQL; write :name there, and give it under `params`")
                 elif name == "url" and not _IN_URL.fullmatch(text):
-                    raise ValueError("in a URL, a placeholder is a whole name of the path or a whole value of the query")
+                    raise ValueError(
+                        "in a URL, a placeholder is a whole name of the path or a whole value of the query"
+                    )
                 elif name != "url" and not PLACEHOLDER.fullmatch(text):
                     raise ValueError(f"in {name}, a placeholder must be the whole value")
         return self

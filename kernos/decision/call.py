@@ -6,13 +6,14 @@ from typing import Any, cast
 
 import msgspec
 
-from kernos.api import Place, Reach, Request
+from kernos.api import Command, Place, Reach, Request, SqlStatement
+from kernos.decision.facts.plan import NO_FACTS, Plan
 from kernos.decision.request import Arguments, read_arguments
 from kernos.documents import digest, to_json
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
 from kernos.remit.token import Remit
-from kernos.store.counters import Charge, Number, amount_name
+from kernos.store.counters import LABEL, TOOL, Charge, Number, amount_name
 from kernos.store.ledger import run_of
 from kernos.tools.files.floor import Floor
 from kernos.tools.files.versions import file_versions
@@ -46,6 +47,10 @@ class CallFacts(msgspec.Struct, omit_defaults=True):
     link_scopes: tuple[str, ...] = ()
     """Those of `scopes` that are needed only because a symlink stands there. A decision does not list them."""
     name_rules: tuple[str, ...] = ()
+    sql: tuple[SqlStatement, ...] = ()
+    commands: tuple[Command, ...] = ()
+    method: str | None = None
+    labels: tuple[str, ...] = ()
 
 
 class Call(msgspec.Struct):
@@ -63,6 +68,9 @@ class Call(msgspec.Struct):
     refusal: Refused | None = None
     """Why its arguments were not even read."""
     audit_only: bool = False
+    plan: Plan = NO_FACTS
+    established: tuple[object, dict[str, Any]] | None = None
+    """The declared facts, and the state that they were established on. They are fetched again once that moves."""
     searched: CallFacts | None = None
     """`facts` with what its trees hold, once they are walked. That is not done again when the state has moved."""
 
@@ -100,11 +108,14 @@ def derive(
         if reach.places:
             protected = floor()
             linked, facts.own_files = protected.linked(reach.places), protected.reserved.reached_by(reach.places)
-        facts.scopes, facts.write_scopes, facts.targets, facts.places, facts.link_scopes, facts.name_rules = reach
+        for name, found in zip(reach._fields, reach, strict=True):
+            if found:
+                setattr(facts, name, found)
     except Refused as refusal:
         facts.problem = {"reason": refusal.reason, "detail": refusal.detail}
     else:
         facts.writes = facts.writes or bool(facts.write_scopes)
+        facts.method, facts.labels = tool.method(facts.args), spec.labels
     claims = remit.document
     call = Call(
         request=request,
@@ -136,6 +147,11 @@ def charge_of(facts: CallFacts, cost: Mapping[str, Number]) -> Charge:
         {amount_name(facts.kind, facts.currency): Decimal(repr(facts.amount))} if facts.kind and facts.amount else {}
     )
     return {"calls": 1, **cost, **amount}
+
+
+def marks_of(facts: CallFacts) -> Charge:
+    """What an allow adds to the counters of the tree's root alone."""
+    return {TOOL + facts.tool: 1, **{LABEL + label: 1 for label in facts.labels}}
 
 
 def call_digest(tool: str, args_digest: str, reach: Reach | CallFacts) -> str:

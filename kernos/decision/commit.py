@@ -1,7 +1,7 @@
 """Writing an outcome, with all that follows from it, as one change.
 
 Whatever lets a call go ahead is written only if what it rested on still holds: nobody is revoked, each ceiling has
-room, the usage that the rules read is the same, the request for approval is the same, and nothing has expired.
+room, the usage that the rules read and each history is the same, the request for approval is the same, and nothing has expired.
 Otherwise `Moved` is raised, and the call is evaluated again. A plain deny needs no such condition.
 """
 
@@ -18,15 +18,17 @@ from kernos.api import ApprovalRequest, Decision
 from kernos.approvals.requests import new_request, revise
 from kernos.config import ApprovalSettings
 from kernos.decision import retries, voiding
-from kernos.decision.call import Call
+from kernos.decision.call import Call, marks_of
 from kernos.decision.evaluate import Outcome
-from kernos.decision.usage import ceilings, request_size
 from kernos.decision.records import KINDS, DecisionRecord, Terms, capability_of, cost_in, masked, secret_for
 from kernos.decision.state import State
+from kernos.decision.usage import ceilings, request_size
 from kernos.documents import digest
-from kernos.store import approvals, counters, quota, remits
+from kernos.masking import mask_args
+from kernos.store import approvals, counters, history, quota, remits
 from kernos.store.counters import AMOUNT, exact
 from kernos.store.database import Change, Database, Moved
+from kernos.store.ledger import LATEST
 
 CAPABILITY_LIFETIME = 30.0
 
@@ -62,13 +64,13 @@ def commit(
     nonce, terms, opened = os.urandom(16), None, None
     secret = secret_for(call.remit, nonce)
     if effective == "allow":
-        terms = _allow(change, call, approval, secret, clock())
+        terms = _allow(change, call, outcome, approval, secret, clock())
         change.if_unanswered = partial(voiding.withdraw_unreceived, database)
     elif effective == "approval_required":
         approval, opened = _hold(change, call, state, outcome, settings.max_pending)
     takes_over = effective in ("allow", "approval_required")
     if state.lapsed and takes_over:
-        voiding.void(change, state.lapsed, "it expired unused, and the call was decided again")
+        voiding.void(change, state.lapsed, "it expired unused, and the call was decided again", call.plan.shared())
 
     record = _record(call, outcome, approval, terms, waived)
     decision = _decision(call, outcome, record)
@@ -98,11 +100,15 @@ def _require_same_state(
     counters.require_room(change, rids, limits)
     if outcome.projection:
         of_kind = call.facts.kind and counters.amount_name(call.facts.kind)
-        names = {"amounts": AMOUNT, "running_total": of_kind, "totals": of_kind}
-        fields = outcome.state.usage if outcome.projection.usage is None else outcome.projection.usage
+        names = {"amounts": AMOUNT, "running_total": of_kind, "totals": of_kind, "tools": counters.TOOL, "labels": None}
+        fields = (*outcome.state.usage, "labels") if outcome.projection.usage is None else outcome.projection.usage
         for start in {names.get(field, field) for field in fields}:
             if start:
                 counters.require_unchanged(change, state.counters, rids[0], start)
+        if "labels" in fields:
+            counters.require_same_labels(change, state.counters, rids[0])
+        for key, window in state.windows.items():
+            history.require_unchanged(change, key, window)
     if approval:
         approvals.require_unchanged(change, approval.id, state.approval_as_stored)
 
@@ -120,8 +126,13 @@ def _time_left(
     return lambda: min(ends - clock(), deadline.left())
 
 
-def _allow(change: Change, call: Call, approval: ApprovalRequest | None, secret: str, now: float) -> Terms:
-    counters.add(change, call.remit.rids, call.charge)
+def _allow(
+    change: Change, call: Call, outcome: Outcome, approval: ApprovalRequest | None, secret: str, now: float
+) -> Terms:
+    counters.add(change, call.remit.rids, call.charge, marks_of(outcome.call))
+    for entry in call.plan.entries:
+        event, amount = (LATEST, (call.run, KINDS["allow"])), repr(call.facts.amount or 0)
+        history.add(change, entry, event, int(now * 1e6), amount, call.facts.currency or "")
     terms = Terms(
         digest=digest(secret.encode())[:32],
         call=call.digest,
@@ -147,12 +158,14 @@ def _hold(
     if approval is None:
         approval = new_request(call.remit, call.run, facts.tool, facts.args, facts.scopes, facts.targets)
         revise(approval, outcome.answer.approvals, state.now)
+        approval.facts = mask_args(outcome.state.facts)
         size = request_size(call.arguments.size)
         counters.require_room(change, tree, [(tree[0], quota.REQUESTS, quota.BYTES[quota.REQUESTS], size)])
         counters.add(change, tree, {quota.REQUESTS: size})
         approvals.insert(change, call.approval_key, approval, max_pending)
     elif revise(approval, outcome.answer.approvals, state.now):
         approval = replace(approval, args=facts.args, scopes=facts.scopes, targets=facts.targets)
+        approval.facts = mask_args(outcome.state.facts)
         approvals.update(change, approval, with_args=True)
     else:
         return approval, None
@@ -175,6 +188,8 @@ def _record(
         approvals=answer.approvals,
         approval_id=approval.id if approval else None,
         capability=terms,
+        warnings=answer.warnings,
+        controls=answer.controls,
         dry_run=bool(call.request.dry_run),
         waived=waived,
     )
@@ -194,6 +209,7 @@ def _decision(call: Call, outcome: Outcome, record: DecisionRecord) -> Decision:
         decision_id="",
         approval_id=record.approval_id,
         waived=record.waived,
+        warnings=record.warnings,
     )
 
 

@@ -1,24 +1,31 @@
 """Judging a call on a state. This holds every step that can refuse, writes nothing, and raises no refusal."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from kernos import deadline
 from kernos.config import Config
+from kernos.config.facts import established_for
 from kernos.decision.call import Call, CallFacts
-from kernos.decision.usage import state_facts
-from kernos.decision.input import input_of
+from kernos.decision.facts.series import Series
+from kernos.decision.facts.sources import Facts
+from kernos.decision.facts.values import Unavailable
+from kernos.decision.input import input_of, urls_of
+from kernos.decision.labels import classes_touched
 from kernos.decision.records import StateFacts
 from kernos.decision.state import State
+from kernos.decision.usage import state_facts
 from kernos.documents import to_json
 from kernos.engine.evaluator import Evaluator
 from kernos.engine.interface import Answer, Engine
 from kernos.engine.projection import Projection
 from kernos.errors import Refused
 from kernos.policy.input import PROBLEMS, OfferInput
-from kernos.tools.files.floor import first_protected_within
+from kernos.tools.deriver import Underivable
+from kernos.tools.files.floor import first_protected_within, place_facts
 
 
 class Outcome(msgspec.Struct):
@@ -35,7 +42,7 @@ class Outcome(msgspec.Struct):
     """The allow under the call's idempotency key is to be given again."""
 
 
-def evaluate(call: Call, state: State, evaluator: Evaluator, config: Config) -> Outcome:
+def evaluate(call: Call, state: State, evaluator: Evaluator, config: Config, sources: Facts) -> Outcome:
     facts = msgspec.structs.replace(call.searched or call.facts, now=int(state.now))
     known, earlier = state_facts(call, state, config.approvals.max_pending), state.earlier
     try:
@@ -48,11 +55,45 @@ def evaluate(call: Call, state: State, evaluator: Evaluator, config: Config) -> 
             # It is the same decision, and stands for as long as the remit does.
             answer = standing(evaluator.engine, call.claims, known.revoked, facts.now)
             return Outcome(answer, facts, known, repeats=answer.verdict == "allow")
-        return judge(
-            call.claims, facts, known, evaluator, config, audit_only=call.audit_only, on_disk=not call.searched
+        if call.claims["grants"] and not facts.problem:
+            # Without the grant the core refuses the call, so no other class can matter.
+            classes = classes_touched(evaluator.engine, facts, call.claims["grants"], config)
+            facts.labels = tuple(dict.fromkeys([*facts.labels, *classes]))
+        ask = partial(
+            judge,
+            call.claims,
+            facts,
+            evaluator=evaluator,
+            config=config,
+            audit_only=call.audit_only,
+            on_disk=not call.searched,
         )
+        if call.plan.is_live:
+            # Nothing outside Kernos is asked on behalf of a call that the core refuses.
+            by_the_core = ask(msgspec.structs.replace(known, unavailable="they have not been fetched yet"))
+            if by_the_core.answer.reason != "fact_unavailable":
+                return msgspec.structs.replace(by_the_core, state=known)
+        if call.plan.facts:
+            try:
+                known.facts = _established(call, state, sources)
+            except Unavailable as fault:
+                known.unavailable = str(fault)
+        return ask(known)
     except Refused as refusal:
         return Outcome(failure(refusal), facts, known)
+
+
+def _established(call: Call, state: State, sources: Facts) -> dict[str, Any]:
+    """Slow facts would otherwise be fetched without end for a rule that reads the time."""
+
+    def of_history(series: Series, key: str) -> Any:
+        return series.value(state.windows[key], call.facts.currency, state.lapsed.id if state.lapsed else None)
+
+    basis = (state.counters, [(window.head, window.count, window.kept) for window in state.windows.values()])
+    if call.established is None or call.established[0] != basis:
+        known = {"tool": call.facts.tool, "args": call.facts.args, "remit": call.claims}
+        call.established = (basis, sources.establish(call.plan, of_history, known))
+    return call.established[1]
 
 
 def judge(
@@ -68,16 +109,29 @@ def judge(
     """Rego's answer to these facts, or `Refused`. `on_disk` is false where trees have been looked into already."""
     if call.problem and call.problem["reason"] not in PROBLEMS:
         raise Refused(call.problem["reason"], call.problem["detail"])
-    whole = input_of(claims, call, state, config)
+    whole = input_of(claims, call, state, config, with_http=False)
     projection = evaluator.projection(whole)
+    if projection.reads_http:
+        if len(urls_of(call)) > 1 and evaluator.revision:
+            raise Underivable("a policy judges one URL at a time; make a call for each")
+        whole = input_of(claims, call, state, config)
+    if config.facts and not state.unavailable and (missing := _missing(call.tool, state, projection, config)):
+        whole["core"]["unavailable"] = f"the fact {missing[0]} was not established when this call was decided"
     outcome = Outcome(evaluator.answer(whole, projection), call, state, projection, evaluator.expires_at)
     # A call that is refused anyway is not worth the walk.
     could_run = outcome.answer.verdict != "deny" or outcome.answer.approvals or (audit_only and outcome.answer.waivable)
     if call.places and on_disk and could_run:
         outcome.call = outcome.searched = with_trees_searched(call, evaluator.engine)
         if outcome.call is not call:
-            outcome.answer = evaluator.answer(input_of(claims, outcome.call, state, config), projection)
+            whole["core"]["places"] = place_facts(outcome.call.places)
+            outcome.answer = evaluator.answer(whole, projection)
     return outcome
+
+
+def _missing(tool: str, state: StateFacts, projection: Projection, config: Config) -> list[str]:
+    """A record may be older than a fact that the rules read now. A rule would skip what is not there."""
+    lacking = established_for(config.facts, tool).keys() - state.facts.keys()
+    return sorted(lacking if projection.facts is None else lacking & projection.facts)
 
 
 def with_trees_searched(call: CallFacts, engine: Engine) -> CallFacts:

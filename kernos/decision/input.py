@@ -5,14 +5,19 @@ from typing import Any, cast
 from kernos.config import Config
 from kernos.decision.call import CallFacts
 from kernos.decision.records import StateFacts
-from kernos.policy.input import CONTRACT, ApprovalFacts, Budget, CallInput, Problem, TreeUsage
+from kernos.policy.input import CONTRACT, ApprovalFacts, Budget, CallInput, CommandFact, Problem, SqlFact, TreeUsage
 from kernos.tools.files.floor import place_facts
+from kernos.tools.http.parsed import http_fact
 from kernos.tools.sql.classes import as_spelt_in
 
 _NO_APPROVAL = ApprovalFacts(given=[], rejected=False, queue_full=False)
 
 
-def input_of(claims: dict[str, Any], call: CallFacts, state: StateFacts, config: Config) -> CallInput:
+def input_of(
+    claims: dict[str, Any], call: CallFacts, state: StateFacts, config: Config, *, with_http: bool = True
+) -> CallInput:
+    """Without `with_http` the URL is not taken apart, which is only right if no rule reads `call.http`."""
+    urls = urls_of(call) if with_http else []
     return {
         "now": call.now,
         "remit": claims,
@@ -25,11 +30,16 @@ def input_of(claims: dict[str, Any], call: CallFacts, state: StateFacts, config:
             "currency": call.currency,
             "writes": call.writes,
             "system_of_record": call.system_of_record,
+            "labels": call.labels,
+            "sql": cast("list[SqlFact]", call.sql),
+            "commands": cast("list[CommandFact]", call.commands),
+            "http": http_fact(urls[0], call.method) if urls else None,
         },
         "scopes": call.scopes,
         "write_scopes": call.write_scopes,
         "targets": call.targets,
-        "usage": cast("TreeUsage", {"totals": {}, **state.usage}),
+        "usage": cast("TreeUsage", {"totals": {}, "labels": [], "tools": {}, **state.usage}),
+        "facts": state.facts,
         "core": {
             "contract": CONTRACT,
             "revoked": state.revoked,
@@ -41,6 +51,11 @@ def input_of(claims: dict[str, Any], call: CallFacts, state: StateFacts, config:
             "always": config.always,
             "budgets": cast("list[Budget]", state.budgets),
             "unattended": call.unattended,
+            "unavailable": state.unavailable,
             "approval": cast("ApprovalFacts | None", state.approval) or _NO_APPROVAL,
         },
     }
+
+
+def urls_of(call: CallFacts) -> list[str]:
+    return [target for target in call.targets if target.startswith(("http://", "https://"))]

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, Self
 import msgspec
 from msgspec.structs import replace
 
-from kernos.api import Approval, Receipt, Reply, Request, Verdict
+from kernos.api import Approval, Caution, Command, Receipt, Reply, Request, Verdict
 from kernos.decision.call import CallFacts, charge_of
 from kernos.decision.request import Arguments
-from kernos.documents import to_sorted_json
+from kernos.documents import from_json, to_json, to_sorted_json
 from kernos.errors import Refused
-from kernos.masking import MAX_TEXT, cut, mask_args, mask_text
+from kernos.masking import MAX_TEXT, cut, mask_args, mask_secrets, mask_text
 from kernos.remit.claims import Claims
 from kernos.remit.token import Remit
 from kernos.store.counters import Charge
@@ -29,6 +29,9 @@ class StateFacts(msgspec.Struct, omit_defaults=True):
     budgets: list[dict[str, Any]] = []
     revoked: bool = False
     approval: dict[str, Any] | None = None
+    facts: dict[str, Any] = {}
+    unavailable: str | None = None
+    """Why the declared facts are not there."""
 
 
 class Terms(msgspec.Struct, omit_defaults=True):
@@ -59,10 +62,12 @@ class DecisionRecord(msgspec.Struct, omit_defaults=True):
     situation: StateFacts
     policy_revision: str | None = None
     masked: tuple[str, ...] = ()
-    """What is not as it was: `args.<name>`, `scopes`, `write_scopes`, `targets` or `places`."""
+    """What is not as it was: `args.<name>`, `facts.<name>`, `scopes`, `write_scopes`, `targets`, `places` or `commands`."""
     approvals: tuple[Approval, ...] = ()
     approval_id: str | None = None
     capability: Terms | None = None
+    warnings: tuple[Caution, ...] = ()
+    controls: tuple[str, ...] = ()
     dry_run: bool = False
     waived: bool = False
 
@@ -142,6 +147,12 @@ def masked(record: DecisionRecord, harmless: bool) -> DecisionRecord:
     """The record as it may be kept. `harmless` says that nothing in its arguments needs masking."""
     if not harmless:
         record.call, record.masked = _masked_call(record.call)
+    if facts := record.situation.facts:
+        kept = mask_secrets(facts)
+        record.masked += tuple(f"facts.{name}" for name in facts if kept.get(name) != facts[name])
+        record.situation, harmless = replace(record.situation, facts=kept), harmless and kept == facts
+    if record.warnings:
+        record.warnings = tuple(replace(each, detail=mask_text(each.detail)) for each in record.warnings)
     if not harmless or len(record.detail) > MAX_TEXT:
         record.detail = mask_text(record.detail)
         record.approvals = tuple(
@@ -156,6 +167,9 @@ def _masked_call(call: CallFacts) -> tuple[CallFacts, tuple[str, ...]]:
         name: tuple(map(mask_text, getattr(call, name)[:_MAX_LISTED])) for name in ("scopes", "write_scopes", "targets")
     }
     kept["places"] = tuple(place._replace(path=mask_text(place.path)) for place in call.places[:_MAX_LISTED])
+    commands = mask_args({"all": from_json(to_json(call.commands))}).get("all") if call.commands else ()
+    kept["commands"] = msgspec.convert(commands, tuple[Command, ...]) if isinstance(commands, list) else ()
+    kept["sql"] = call.sql[:_MAX_LISTED]
     args = mask_args(call.args)
     changed = [f"args.{name}" for name, value in args.items() if name not in call.args or call.args[name] != value]
     changed += [name for name, value in kept.items() if value != getattr(call, name)]

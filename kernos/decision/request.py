@@ -130,6 +130,21 @@ def read_arguments(args: object) -> Arguments:
         raise Refused("request_too_large", "args are larger than the limit of 8 MiB") from None
 
 
+def read_value(value: object, room: int) -> Any:
+    """A private copy of any JSON value, in the same canonical form."""
+    try:
+        read = _read({"": value}, room)
+    except _NoRoom:
+        read = None
+    except Refused as refusal:
+        raise Refused(
+            refusal.reason, refusal.detail.replace("args hold", "it holds").replace("args are", "it is")
+        ) from None
+    if read is None or read.size > room:
+        raise Refused("request_too_large", f"it is larger than the limit of {room:,} bytes")
+    return read.value[""]
+
+
 class _NoRoom(Exception):
     pass
 

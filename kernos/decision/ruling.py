@@ -1,5 +1,6 @@
 """The part of an answer that matters when two policies are compared, and which of two is looser."""
 
+from collections.abc import Mapping
 from typing import Literal, Self
 
 import msgspec
@@ -11,17 +12,23 @@ Direction = Literal["loosened", "tightened", "renamed"]
 _OPENNESS = {"deny": 0, "approval_required": 1, "allow": 2}
 
 
+def _named(approver: Mapping[str, object]) -> str:
+    return "".join(kind if name is True else f"{kind}:{name}" for kind, name in approver.items())
+
+
 class Ruling(msgspec.Struct, frozen=True):
     verdict: Verdict
     reason: str
     approvers: tuple[tuple[str, ...], ...] = ()
-    """For each approval that is needed, who can give it: `role:finance_admin`, then whom it escalates to."""
+    """For each approval that is needed, who can give it: `role:finance_admin`, then whom it escalates to.
+    A second person in that role is `role:finance_admin#2`."""
 
     @classmethod
     def of(cls, verdict: Verdict, reason: str, approvals: tuple[Approval, ...]) -> Self:
         needs = {
-            tuple(f"{kind}:{name}" for who in (need.approver, need.escalate_to or {}) for kind, name in who.items())
+            tuple(_named(who) + f"#{nth}" * (nth > 1) for who in filter(None, (need.approver, need.escalate_to)))
             for need in approvals
+            for nth in range(1, need.count + 1)
         }
         return cls(verdict, reason, tuple(sorted(needs)))
 

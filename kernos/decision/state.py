@@ -3,17 +3,20 @@
 from collections.abc import Callable
 from functools import lru_cache
 from time import time_ns
+from typing import Any
 
 import msgspec
 
 from kernos.api import ApprovalRequest
 from kernos.decision import retries
 from kernos.decision.call import Call
+from kernos.decision.facts.plan import NO_FACTS
 from kernos.decision.records import Allow
 from kernos.decision.retries import Earlier
-from kernos.store import approvals
+from kernos.store import approvals, history
 from kernos.store.counters import Counters
 from kernos.store.database import Sql, marks
+from kernos.store.history import Window
 
 
 class State(msgspec.Struct):
@@ -30,23 +33,32 @@ class State(msgspec.Struct):
     """What was decided before under the call's idempotency key."""
     lapsed: Allow | None = None
     """That decision, if it was an allow whose capability expired unused. Its charge and approval count for this one."""
+    windows: dict[str, Window] = {}
+    """For the call's history facts, by key."""
     ahead: int = 0
-    """How many older calls of this tree have asked to go first."""
+    """How many older calls, of this tree or with one of those keys, have asked to go first."""
 
 
 def load(sql: Sql, call: Call, clock: Callable[[], float], ticket: int = 0) -> State:
     rids, key, now = call.remit.rids, retries.key_of(call), clock()
-    parameters = [
+    shared = contested(call)
+    parameters: list[Any] = [
         *rids,
         call.remit.digest,
         *(rids[0], now),  # pending requests
-        *(rids[0], ticket, time_ns() // 1000),  # older tickets
+        *(*shared, ticket, time_ns() // 1000),  # older tickets
         *(call.approval_key, now),
         *((key, key) if key else ()),
     ]
-    rows = sql(_query(len(rids), key is not None), parameters)
+    query, windows = _query(len(rids), key is not None, len(shared)), {}
+    for series, group in call.plan.windows.values():
+        if group and group not in windows:
+            windows[group] = Window()
+            for part, values in history.query(group, series.starts(now), bool(series.settings.keep), key):
+                query, parameters = f"{query} UNION ALL {part}", [*parameters, *values]
+    rows = sql(query, parameters)
 
-    state, requests, parts = State(clock(), {}), [], {}
+    state, requests, parts = State(clock(), {}, windows=windows), [], {}
     for row in rows:
         match row:
             case "counter", rid, name, value:
@@ -55,6 +67,8 @@ def load(sql: Sql, call: Call, clock: Callable[[], float], ticket: int = 0) -> S
                 state.remit_is_stored, state.pending, state.ahead = remits != "0", int(pending), int(ahead)
             case "request", body, _, _:
                 requests.append((approvals.decode(body), body))
+            case part, group, one, other if part in history.PARTS:
+                windows[group].take(part, one, other)
             case part, *columns:
                 parts[part] = columns
     if "retry" in parts and "event" in parts:
@@ -66,13 +80,18 @@ def load(sql: Sql, call: Call, clock: Callable[[], float], ticket: int = 0) -> S
     return state
 
 
+def contested(call: Call) -> list[str]:
+    """The names of all that other calls may change under this one: its tree, and the keys of its histories."""
+    return [call.remit.rids[0], *call.plan.shared()] if call.plan is not NO_FACTS else [call.remit.rids[0]]
+
+
 @lru_cache
-def _query(depth: int, keyed: bool) -> str:
+def _query(depth: int, keyed: bool, shared: int = 1) -> str:
     """Each row is the name of its part, and three texts. `+` and `IS TRUE` keep SQLite to the index by call."""
     counts = (
         "FROM remits WHERE digest = ?",
         approvals.PENDING_IN_TREE,
-        "FROM turns WHERE tree = ? AND ticket < ? AND until > ?",
+        f"FROM turns WHERE tree IN ({marks(shared)}) AND ticket < ? AND until > ?",
     )
     states = "state NOT IN ('revoked', 'expired')" if keyed else approvals.STANDING
     parts = [

@@ -1,9 +1,10 @@
-"""Seeing to it that a call which keeps losing the race for its tree's state is served in the end.
+"""Seeing to it that a call which keeps losing the race for its tree's state, or for a history, is served in the end.
 
 After one loss, the calls of a process take turns. After a few, a call writes its ticket into the store, and younger
-calls of that tree wait for it on every gateway. A ticket lapses soon, so nobody waits long for a gateway that stalls.
+calls that share any of it wait for it on every gateway. A ticket lapses soon, so nobody waits long for a gateway that stalls.
 """
 
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from time import monotonic, sleep, time_ns
 
@@ -18,8 +19,8 @@ _one_at_a_time = Lanes(1)
 class Turn:
     """One call's place in line. `in_line` gets all that must be let go of when the call is decided."""
 
-    def __init__(self, database: Database, tree: str, in_line: ExitStack) -> None:
-        self._database, self._tree, self._in_line = database, tree, in_line
+    def __init__(self, database: Database, contested: Sequence[str], in_line: ExitStack) -> None:
+        self._database, self._contested, self._in_line = database, contested, in_line
         self.ticket = time_ns() // 1000
         self._losses, self._last_loss = 0, 0.0
 
@@ -31,20 +32,22 @@ class Turn:
         self._losses += 1
         if self._losses == 1:
             with suppress(TimeoutError):
-                self._in_line.enter_context(_one_at_a_time.enter(self._tree, deadline.ends(PATIENCE)))
+                self._in_line.enter_context(_one_at_a_time.enter(self._contested[-1], deadline.ends(PATIENCE)))
         elif self._losses >= _LOSSES_BEFORE_A_TICKET:
             if self._losses == _LOSSES_BEFORE_A_TICKET:
                 self._in_line.callback(self._leave)
             lease = _LEASE + 2 * (monotonic() - self._last_loss)
-            change = Change(self._tree, durable=False)
+            change = Change(*self._contested, durable=False)
             renew = "ON CONFLICT (tree, ticket) DO UPDATE SET until = excluded.until"
             until = time_ns() // 1000 + int(lease * 1e6)
-            change.write(f"INSERT INTO turns VALUES (?,?,?) {renew}", self._tree, self.ticket, until)
+            for name in self._contested:
+                change.write(f"INSERT INTO turns VALUES (?,?,?) {renew}", name, self.ticket, until)
             self._database.commit(change)
         self._last_loss = monotonic()
 
     def _leave(self) -> None:
-        change, now = Change(self._tree, durable=False), time_ns() // 1000
-        change.write("DELETE FROM turns WHERE tree = ? AND (ticket = ? OR until < ?)", self._tree, self.ticket, now)
+        change, now = Change(*self._contested, durable=False), time_ns() // 1000
+        for name in self._contested:
+            change.write("DELETE FROM turns WHERE tree = ? AND (ticket = ? OR until < ?)", name, self.ticket, now)
         with suppress(StoreUnavailable):
             self._database.commit(change)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from kernos.decision.call import Call, CallFacts
+from kernos.decision.call import Call, CallFacts, marks_of
 from kernos.decision.records import StateFacts
 from kernos.decision.state import State
 from kernos.documents import whole
@@ -19,6 +19,9 @@ def state_facts(call: Call, state: State, max_pending: int) -> StateFacts:
     used, tree, charge = _less_lapsed(state), call.remit.rids[0], call.charge
     usage: dict[str, Any] = {name: whole(value(used, tree, name)) for name in _CEILINGS}
     usage |= _money(call.facts, counters.amounts(used, tree))
+    usage["tools"] = counters.counted(used, tree, counters.TOOL)
+    if labels := counters.counted(used, tree, counters.LABEL):
+        usage["labels"] = sorted(labels)
 
     tightest: dict[str, tuple[Number, str, Number, Number]] = {}
     for rid, name, ceiling in ceilings(call.claims):
@@ -66,7 +69,11 @@ def _total(by_currency: Mapping[str, Decimal]) -> Number:
 
 def _approval(call: Call, state: State, max_pending: int) -> dict[str, Any] | None:
     if request := state.approval:
-        given = [{"reason": need.reason, "approver": need.approver} for need in request.needs if need.given]
+        given = [
+            {"reason": need.reason, "approver": need.approver, "count": need.count}
+            for need in request.needs
+            if need.given
+        ]
         return {"given": given, "rejected": request.state == "rejected", "queue_full": False}
     stored = value(state.counters, call.remit.rids[0], quota.REQUESTS) + request_size(call.arguments.size)
     if state.pending >= max_pending or stored > quota.BYTES[quota.REQUESTS]:
@@ -77,11 +84,9 @@ def _approval(call: Call, state: State, max_pending: int) -> dict[str, Any] | No
 def _less_lapsed(state: State) -> Counters:
     if (lapsed := state.lapsed) is None:
         return state.counters
-    return state.counters | {
-        (rid, name): str(exact.subtract(value(state.counters, rid, name), charged))
-        for rid in lapsed.rids
-        for name, charged in lapsed.charge.items()
-    }
+    charged = {(rid, name): cost for rid in lapsed.rids for name, cost in lapsed.charge.items()}
+    charged |= {(lapsed.rids[0], name): cost for name, cost in marks_of(lapsed.record.call).items()}
+    return state.counters | {at: str(exact.subtract(value(state.counters, *at), cost)) for at, cost in charged.items()}
 
 
 def _sum(one: Number, other: Number) -> Any:

@@ -1,26 +1,36 @@
 """Taking back an allow that has led to no effect. Its capability dies, and what it took is given back."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from kernos.decision import retries
+from kernos.decision.call import marks_of
 from kernos.decision.records import Allow, decision_in
-from kernos.store import approvals, counters, effects, ledger, quota, remits
+from kernos.store import approvals, counters, effects, history, ledger, quota, remits
 from kernos.store.database import Change, Database, Moved, Sql
 
 
-def void(change: Change, allow: Allow, why: str, consumed: bool = False) -> None:
-    """Give the charge back, unless the capability is used up by then. Only who has `consumed` it knows nothing ran."""
+def void(change: Change, allow: Allow, why: str, keys: Sequence[str], consumed: bool = False) -> None:
+    """Give the charge back, unless the capability is used up by then. Only who has `consumed` it knows nothing ran.
+
+    `keys` are those of its rows in histories.
+    """
     change.append(allow.run, effects.VOIDED, allow.receipt("voided", error=why), "voided", allow.rids[0])
     effects.void(change, allow.id, allow.run, consumed)
-    counters.add(change, allow.rids, {name: counters.exact.minus(cost) for name, cost in allow.charge.items()})
+    charges = (allow.charge, marks_of(allow.record.call))
+    counters.add(
+        change, allow.rids, *({name: counters.exact.minus(cost) for name, cost in each.items()} for each in charges)
+    )
+    history.remove(change, allow.id, keys)
 
 
 def withdrawal(sql: Sql, allow: Allow, why: str, consumed: bool = False) -> Change:
     """`void`, and the approval can be used again for the time that it has left."""
     change = Change(*allow.rids)
-    void(change, allow, why, consumed)
+    keys = [key for (key,) in sql("SELECT key FROM history WHERE event = ?", (allow.id,))]
+    void(change, allow, why, keys, consumed)
     if allow.record.approval_id and (request := approvals.by_id(sql, allow.record.approval_id, 0)):
         approvals.update(change, replace(request, state="approved"))
         counters.add(change, allow.rids[:1], {quota.REQUESTS: allow.terms.freed})

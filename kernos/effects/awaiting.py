@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-_THREADS = 32
+_THREADS = 256
+"""Enough that calls which wait for a hanging look-up leave some for the others."""
 _PAUSES = (0.001, 0.002, 0.004, 0.008, 0.016, 0)
 
 
@@ -30,7 +31,7 @@ async def soon(step: Callable[[], Result], unreceived: Callable[[Result], None] 
         if done.exception() is None:
             unreceived(done.result())
 
-    in_thread, running = queued(step), None
+    in_thread, running = queued(step, asyncio.get_running_loop()), None
     try:
         with suppress(WouldWait):
             # A step that went to a thread whenever the store is busy would keep it busy for the next, and so for all.

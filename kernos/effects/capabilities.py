@@ -83,7 +83,10 @@ def under_policy(
     # The record also has the names under which links lead to these places.
     call.places = tuple(dict.fromkeys([*call.places, *record.call.places]))
     try:
-        answer = judge(rego_claims(held.claims), call, record.situation, evaluator, config).answer
+        # A fact that was masked in the record is not as it was, and so counts as missing.
+        facts = {name: fact for name, fact in record.situation.facts.items() if f"facts.{name}" not in record.masked}
+        state = msgspec.structs.replace(record.situation, facts=facts)
+        answer = judge(rego_claims(held.claims), call, state, evaluator, config).answer
     except Refused as refusal:
         return refusal
     if answer.verdict == "allow":

@@ -7,6 +7,7 @@ from typing import Any
 
 from kernos import deadline
 from kernos.api import Done, EffectFailed, Ending, Intent, Performed, Receipt
+from kernos.decision.facts.series import Series
 from kernos.decision.request import read_arguments
 from kernos.decision.voiding import withdraw_unstarted
 from kernos.effects import receipts
@@ -22,34 +23,37 @@ log = logging.getLogger("kernos")
 class Effect:
     """An effect that has begun. The sync and the async Kernel run the action, and then call the rest."""
 
-    def __init__(self, database: Database, held: Held, tool: Tool, intent: Intent, patience: float) -> None:
-        self._patience = patience
+    def __init__(
+        self, database: Database, held: Held, tool: Tool, intent: Intent, patience: float, recording: list[Series]
+    ) -> None:
+        self._patience, self._recording = patience, recording
         self._database, self._held, self.intent = database, held, intent
         self._hidden = hidden_fields(tool.spec.redact, intent.remit.grants)
 
     def screened(self, returned: Any) -> Done:
         """Redacting reads iterators and attributes, so it counts as part of the action."""
-        result, rollback = returned if isinstance(returned, Done) else (returned, None)
+        result, rollback, original = returned if isinstance(returned, Done) else Done(returned)
         if iscoroutine(result):
             result.close()
             raise EffectFailed("the function returned a coroutine, which would act later; await it in `async def`")
-        return Done(redacted(result, self._hidden), rollback)
+        screened = redacted(result, self._hidden)
+        return Done(screened, rollback, result if original is None and screened is not result else original)
 
     def abandon(self) -> None:
         """The action will not be run after all, so the allow is voided."""
         self._database.postpone(partial(withdraw_unstarted, self._database, self._held.allow))
 
     def succeed(self, done: Done) -> Performed:
-        return Performed(done.result, self._complete(done.result, "succeeded", None, done.rollback))
+        return Performed(done.result, self._complete(done, "succeeded", None))
 
     def fail(self, error: Exception) -> None:
         if isinstance(error, EffectFailed):
-            error.receipt = self._complete(None, error.outcome, str(error), error.rollback)
+            error.receipt = self._complete(Done(None, error.rollback), error.outcome, str(error))
         else:
-            self._complete(None, "failed", str(error) if isinstance(error, KernosError) else type(error).__name__, None)
+            self._complete(Done(None), "failed", str(error) if isinstance(error, KernosError) else type(error).__name__)
 
-    def _complete(self, result: Any, outcome: Ending, error: str | None, rollback: str | None) -> Receipt | None:
-        report = receipts.report(self._held, result, outcome, error, rollback)
+    def _complete(self, done: Done, outcome: Ending, error: str | None) -> Receipt | None:
+        report = receipts.report(self._held, done, outcome, error, self._recording)
         try:
             with deadline.within(self._patience):
                 return receipts.complete(self._database, self._held, report)

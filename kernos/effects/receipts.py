@@ -1,19 +1,21 @@
 """What became of an allowed call. A receipt is read from the events of its decision, intent and outcome."""
 
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, get_args
 
 import msgspec
 
-from kernos.api import Ending, Receipt
+from kernos.api import Done, Ending, Receipt
 from kernos.decision.call import CallFacts
+from kernos.decision.facts.series import Series
 from kernos.decision.records import Allow, decision_in
 from kernos.documents import digest
 from kernos.errors import Refused
 from kernos.masking import mask_text
 from kernos.remit.claims import Claims
-from kernos.store import approvals, effects, ledger
+from kernos.store import approvals, effects, history, ledger
 from kernos.store.database import Change, Database, Moved, Sql, StoreUnavailable
 from kernos.store.ledger import Event
 from kernos.store.sealed import seal, unseal
@@ -45,6 +47,8 @@ class Report(NamedTuple):
     receipt: Receipt
     kept: str | None
     """The result, encrypted, where a retry must get it back."""
+    for_history: Mapping[str, str]
+    """What each series keeps of the result."""
 
 
 def _plain(value: object) -> Any:
@@ -64,12 +68,17 @@ def _note(text: object) -> str | None:
     return None if text is None else mask_text(str(text))
 
 
-def report(held: Held, result: Any, outcome: Ending, error: str | None, rollback: str | None) -> Report:
+def report(held: Held, done: Done, outcome: Ending, error: str | None, recording: Iterable[Series]) -> Report:
     if outcome not in get_args(Ending):
         raise Refused("request_invalid", f"an outcome is one of {', '.join(get_args(Ending))}")
-    encoded = _encoded(result)
-    receipt = held.allow.receipt(outcome, result_digest=digest(encoded), error=_note(error), rollback=_note(rollback))
-    return Report(receipt, seal(held.result_secret, encoded) if held.allow.terms.retryable else None)
+    encoded = _encoded(done.result)
+    receipt = held.allow.receipt(
+        outcome, result_digest=digest(encoded), error=_note(error), rollback=_note(done.rollback)
+    )
+    keeping = [series for series in recording if series.settings.keep]
+    original = _encoded(done.original) if keeping and done.original is not None else encoded
+    kept = seal(held.result_secret, encoded) if held.allow.terms.retryable else None
+    return Report(receipt, kept, {series.id: series.of_result(original) for series in keeping})
 
 
 def complete(database: Database, held: Held, ended: Report) -> Receipt:
@@ -95,6 +104,8 @@ def _write(database: Database, allow: Allow, ended: Report) -> Receipt:
     change = Change(allow.rids[0], durable=allow.record.call.writes)
     change.append(allow.run, effects.COMPLETED, receipt, receipt.status, allow.rids[0])
     effects.finish(change, allow.id, allow.run, ended.kept)
+    for series, result in ended.for_history.items():
+        history.finish(change, series, allow.id, receipt.status, result)
     with suppress(Moved):
         database.commit(change)
         return receipt

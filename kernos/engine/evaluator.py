@@ -12,6 +12,7 @@ import msgspec
 from kernos.documents import to_json
 from kernos.engine.interface import Answer, Engine
 from kernos.engine.projection import Projection
+from kernos.errors import Refused
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.input import CallInput, FloorInput, InputPath, Reads
 from kernos.recent import Recent
@@ -43,10 +44,15 @@ class Evaluator:
         """Raises `Refused` if the engine fails."""
         if self._answers and projection.has_general:
             telling = self._telling if whole["core"]["places"] else ()
-            answer = self._ask(projection.general(whole, self.expires_at, telling))
-            # Any other answer may quote the input, and so takes its wording from the exact one.
-            if answer.reason == "within_remit":
-                return answer
+            try:
+                answer = self._ask(projection.general(whole, self.expires_at, telling))
+            except Refused as refusal:
+                if refusal.reason != "policy_error":
+                    raise
+            else:
+                # Any other answer may quote the input, and so takes its wording from the exact one.
+                if answer.reason in ("within_remit", "fact_unavailable") and not answer.warnings:
+                    return answer
         return self._ask(projection.exact(whole))
 
     def _ask(self, part: object) -> Answer:
@@ -70,11 +76,11 @@ def _projection(
     reads: Reads | None, policies: tuple[str, ...], tool: str, kind: str | None, writes: bool, autonomy: str
 ) -> Projection:
     if reads is None:
-        return Projection(_EVERYTHING, _EVERYTHING)
+        return Projection(_EVERYTHING, _EVERYTHING, {})
     known: dict[InputPath, object] = {
         ("call", "tool"): tool,
         ("call", "kind"): kind,
         ("call", "writes"): writes,
         ("remit", "autonomy"): autonomy,
     }
-    return Projection(reads.core, reads.of(policies, known))
+    return Projection(reads.core, reads.of(policies, known), reads.only_compared(policies, known))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from kernos.api import Approval, Verdict
+from kernos.api import Approval, Caution, Verdict
 from kernos.policy.input import Entry, Reads
 
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
@@ -22,6 +22,9 @@ class Answer(msgspec.Struct, frozen=True):
     """call: every approval needed, whenever the verdict turns on them."""
     waivable: bool = False
     """call: an audit-only rollout may let this refusal through."""
+    warnings: tuple[Caution, ...] = ()
+    controls: tuple[str, ...] = ()
+    """call: the `control` of every result that fired."""
     field: str | None = None
     """narrowing: the claim that widens."""
     satisfies: tuple[int, ...] = ()

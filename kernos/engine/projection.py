@@ -1,31 +1,45 @@
 """What an engine is sent of a call's input.
 
 `exact` leaves out what no active rule can read, and so has the answer of the whole input. `general` also replaces
-what differs between runs and seconds with stand-ins, wherever only the core reads it. If the core of this input
-contract allows the general input as `within_remit`, it allows the exact one. Nothing else is promised about it.
+what differs between runs and seconds with stand-ins, wherever only the core reads it or policies only compare it
+with constants. If the general input is plainly allowed, or lacks only its facts, the same holds for the exact one.
+Nothing else is promised about it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
+from kernos.documents import whole as whole_number
 from kernos.policy.input import CallInput, InputPath
 
 Keys = frozenset[str] | None
 """The members of an object that are read, or None for all."""
 
 _LONGEST_SCOPES = 2048
+_OF_A_CALL = ("amount", "currency", "labels", "sql", "commands", "http")
+_COUNTS, _A_HAIR = (("usage", 2), ("facts", 3)), Decimal("0.00390625")
 
 
 class Projection:
-    def __init__(self, by_core: frozenset[InputPath], by_policies: frozenset[InputPath]) -> None:
+    def __init__(
+        self,
+        by_core: frozenset[InputPath],
+        by_policies: frozenset[InputPath],
+        compared: Mapping[InputPath, Sequence[float]],
+    ) -> None:
         paths = by_core | by_policies
         self.usage = _read_below(paths, "usage")
         self._claims, self._args = _read_below(paths, "remit"), _read_below(paths, "call", "args")
-        self._amount = _is_read(paths, "call", "amount")
+        self._unread_of_call = [name for name in _OF_A_CALL if not _is_read(paths, "call", name)]
+        self.reads_http = "http" not in self._unread_of_call
+        self.facts = _read_below(paths, "facts")
+        self._of_facts = {name: _read_below(paths, "facts", name) for name in self.facts or ()}
+        self._compared = {path: bounds for path, bounds in compared.items() if (path[0], len(path)) in _COUNTS}
         self._unread = [name for name in ("targets", "write_scopes") if not _is_read(paths, name)]
 
         self.reads_time = _is_read(by_policies, "now")
-        self.has_general = not _is_read(by_policies, "core")
+        self.has_general = _read_below(by_policies, "core") in (frozenset(), {"data_classes"})
         times = [name for name in ("nbf", "exp") if _is_read(by_policies, "remit", name)]
         self._keeps_time, self._hides_times = self.reads_time or bool(times), {"nbf", "exp"}.difference(times)
         self._hides_run = not (_is_read(by_policies, "remit", "run") or _is_read(by_policies, "call", "run_id"))
@@ -37,16 +51,19 @@ class Projection:
         part: dict[str, Any] = {
             **whole,
             "remit": _only(whole["remit"], self._claims),
-            "call": {
-                **call,
-                "args": _only(call["args"], self._args),
-                "amount": call["amount"] if self._amount else None,
-            },
+            "call": {**call, "args": _only(call["args"], self._args)},
+            "facts": self._facts(whole["facts"]) if whole["facts"] else {},
             "usage": _only(whole["usage"], self.usage),
         }
         for name in self._unread:
             del part[name]
+        for name in self._unread_of_call:
+            del part["call"][name]
         return part
+
+    def _facts(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+        read = _only(facts, self.facts).items()
+        return {name: _only(fact, self._of_facts.get(name)) if isinstance(fact, dict) else fact for name, fact in read}
 
     def general(self, whole: CallInput, bundle_ends: int | None, telling: tuple[str, ...]) -> dict[str, Any]:
         """`telling` are the starts of the only file names that the protected paths can tell from others."""
@@ -69,6 +86,10 @@ class Projection:
         if self._hides_run and remit.get("run", call["run_id"]) == call["run_id"]:
             remit.pop("run", None)
             call["run_id"] = None
+        for (*above, name), bounds in self._compared.items():
+            holder = part[above[0]] if len(above) == 1 else part[above[0]].get(above[1])
+            if isinstance(holder, dict) and type(holder.get(name)) in (int, float, Decimal):
+                holder[name] = _between(holder[name], bounds)
         # The core reads it only to name an approver.
         if self._hides_requester:
             remit.pop("requested_by", None)
@@ -80,6 +101,16 @@ class Projection:
 
 def _side(number: Any, bound: Any) -> int:
     return int(number > bound) - int(number < bound)
+
+
+def _between(number: Any, bounds: Sequence[float]) -> Any:
+    """A number that compares with each of the bounds as this one does. They are whole cents, and in order."""
+    exact = [Decimal(repr(bound)) for bound in bounds]
+    number = Decimal(repr(number)) if isinstance(number, float) else number
+    if number in exact:
+        return whole_number(Decimal(number))
+    below = [bound for bound in exact if bound < number]
+    return below[-1] + _A_HAIR if below else exact[0] - _A_HAIR
 
 
 def _nameless(path: str, telling: tuple[str, ...]) -> str:

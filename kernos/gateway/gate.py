@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from kernos.api import Api, Decision, EffectFailed, Request, spending
+from kernos.api import Api, Decision, Done, EffectFailed, Request, approvers, spending
 from kernos.async_kernel import AsyncKernel
 from kernos.decision.request import read_arguments
 from kernos.documents import from_json
@@ -22,6 +22,7 @@ _ADVICE = {
     ("args_invalid", "request_invalid", "request_too_large", "scope_underivable"): "Correct the arguments.",
     ("scope_not_granted",): "Use a target that this run was granted, or tell the user what access you need.",
     (
+        "fact_unavailable",
         "policy_unavailable",
         "policy_stale",
         "store_unavailable",
@@ -65,7 +66,9 @@ class Gate:
     def carry_out(self, request: Request, decision: Decision, action: Callable[[dict[str, Any]], Any]) -> Any:
         """Run `action` on the arguments that were decided and give its result redacted, or raise `Refused`."""
         if decision.waived:
-            return redacted(action(self._waive(request, decision)), self.hidden(request.remit_token, request.tool))
+            return redacted(
+                _result(action(self._waive(request, decision))), self.hidden(request.remit_token, request.tool)
+            )
         with spending(self.kernel, decision) as capability:
             return self.kernel.carry_out(capability, request.tool, request.args, lambda it: action(it.args)).result
 
@@ -73,7 +76,7 @@ class Gate:
         self, request: Request, decision: Decision, action: Callable[[dict[str, Any]], Awaitable[Any]]
     ) -> Any:
         if decision.waived:
-            result = await action(self._waive(request, decision))
+            result = _result(await action(self._waive(request, decision)))
             return redacted(result, await awaiting.soon(partial(self.hidden, request.remit_token, request.tool)))
         with spending(self.kernel, decision) as capability:
             done = await awaiting.carry_out(
@@ -84,6 +87,10 @@ class Gate:
     def _waive(self, request: Request, decision: Decision) -> dict[str, Any]:
         tell(f"AUDIT ONLY: {request.tool} runs in spite of {decision.reason} ({decision.decision_id})")
         return read_arguments(request.args).value
+
+
+def _result(returned: Any) -> Any:
+    return returned.result if isinstance(returned, Done) else returned
 
 
 def tell(text: str) -> None:
@@ -101,7 +108,7 @@ def wording(error: Refused | EffectFailed) -> str:
         return f"The call failed: {error}"
     decision: Decision | None = getattr(error, "decision", None)
     if decision is not None and decision.verdict == "approval_required":
-        who = " and ".join(f"{kind} {name}" for need in decision.approvals for kind, name in need.approver.items())
+        who = " and ".join(approvers(need.approver, need.count) for need in decision.approvals)
         return (
             f"Kernos is holding this call (approval_required, {error.reason}): {error.detail}. It has not run. "
             f"Tell the user that {decision.approval_id} awaits approval by {who}. "
@@ -128,3 +135,11 @@ def maskable(output: Any) -> Any:
         if isinstance(output, str) and isinstance(from_json(output.encode()), dict | list):
             return output
     return WITHHELD
+
+
+def text_of(content: Any) -> Any:
+    """The text of a list of content blocks. Anything else stays as it is."""
+    blocks = content if isinstance(content, list) else [content]
+    fields = [block if isinstance(block, Mapping) else getattr(block, "__dict__", {}) for block in blocks]
+    texts = [each["text"] for each in fields if each.get("type") == "text" and isinstance(each.get("text"), str)]
+    return "\n".join(texts) if texts else content

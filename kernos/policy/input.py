@@ -1,6 +1,6 @@
 """The contract between Python and Rego: the `input` of each entry point. JSON Schemas are generated from it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import ConfigDict, Field, GetPydanticSchema, with_config
@@ -25,6 +25,27 @@ _closed = with_config(ConfigDict(extra="forbid"))
 
 
 @_closed
+class SqlFact(TypedDict):
+    type: Annotated[str, Field(description="The statement's kind, in lower case, such as `delete`")]
+    tables: Annotated[list[str], Field(description="The tables that it touches")]
+    written: Annotated[list[str], Field(description="Those of `tables` that it writes")]
+    has_where: Annotated[bool, Field(description="Whether it has a WHERE clause")]
+
+
+@_closed
+class CommandFact(TypedDict):
+    argv: Annotated[list[str], Field(description="The program and its arguments")]
+
+
+@_closed
+class HttpFact(TypedDict):
+    method: Annotated[str, Field(description="In upper case; `UNKNOWN` if neither the tool nor the call says")]
+    host: Annotated[str, Field(description="With its port, unless that is the scheme's own")]
+    path: Annotated[str, Field(description="Without `.`, `..`, doubled slashes or needless escapes")]
+    query: Annotated[dict[str, list[str]], Field(description="The decoded values of each name")]
+
+
+@_closed
 class ProposedCall(TypedDict):
     tool: Annotated[str, Field(description="The tool's id")]
     args: Annotated[dict[str, Any], Field(description="The arguments, as the model wrote them")]
@@ -34,6 +55,10 @@ class ProposedCall(TypedDict):
     currency: Annotated[str | None, Field(description="The currency that the call names, in upper case")]
     writes: Annotated[bool, Field(description="Whether the tool or the arguments write")]
     system_of_record: Annotated[bool, Field(description="Whether the tool writes to a system of record")]
+    labels: Annotated[Sequence[str], Field(description="The tool's labels, and the data classes that the call touches")]
+    sql: Annotated[Sequence[SqlFact], Field(description="Each statement of the call's SQL")]
+    commands: Annotated[Sequence[CommandFact], Field(description="Each command that the call would run")]
+    http: Annotated[HttpFact | None, Field(description="The request, for a tool that takes a URL")]
 
 
 @_closed
@@ -52,6 +77,8 @@ class TreeUsage(TypedDict):
         ),
     ]
     totals: Annotated[dict[str, float], Field(description="That sum for each currency that a call has named")]
+    labels: Annotated[list[str], Field(description="Every label of the calls allowed so far")]
+    tools: Annotated[dict[str, int], Field(description="How many calls were allowed so far, by tool id")]
 
 
 ProblemReason = Literal["tool_unknown", "args_invalid", "scope_underivable"]
@@ -88,7 +115,8 @@ class Given(TypedDict):
     """An approval that a person gave for this exact call, and that is still good."""
 
     reason: str
-    approver: dict[str, str]
+    approver: dict[str, Any]
+    count: int
 
 
 class ApprovalFacts(TypedDict):
@@ -116,6 +144,8 @@ class Core(TypedDict):
     """From `kernos.yaml`; the bundle's own `always` applies as well."""
     budgets: list[Budget]
     unattended: bool
+    unavailable: str | None
+    """Why the declared facts are not there."""
     approval: ApprovalFacts
 
 
@@ -134,6 +164,7 @@ class CallInput(TypedDict):
     write_scopes: Annotated[Sequence[str], Field(description="Those of `scopes` that are written")]
     targets: Annotated[Sequence[str], Field(description="Canonical paths and URLs")]
     usage: Annotated[TreeUsage, Field(description="What the whole delegation tree has used")]
+    facts: Annotated[dict[str, Any], Field(description="The facts that are declared for this tool, by name")]
     core: Core
 
 
@@ -152,7 +183,7 @@ class NeedFact(TypedDict):
     """One approval that a request lists."""
 
     reason: str
-    approver: dict[str, str]
+    approver: dict[str, Any]
     escalate_to: dict[str, str] | None
     given: bool
 
@@ -168,6 +199,9 @@ class ApprovalInput(TypedDict):
     now: float
     actor: Actor
     requester: str | None
+    """As the actor spells it, if it is the same person."""
+    confirmer: str | None
+    """As the remit spells it. Only that very id can confirm."""
     opened_at: float
     expires_at: float
     closed: bool
@@ -209,6 +243,10 @@ class RuleReads(NamedTuple):
     """The positions of the rules that it refers to."""
     only_if: list[tuple[InputPath, list[str | bool]]]
     """Its first tests. Unless each of these parts of `input` has one of these values, it goes no further."""
+    bounds: list[tuple[InputPath, float]]
+    """Its comparisons of a part of `input` with a constant number."""
+    besides: list[InputPath]
+    """What it reads in any other way, leaving out the wording of a policy's result."""
 
 
 class Reads(NamedTuple):
@@ -223,15 +261,24 @@ class Reads(NamedTuple):
 
     def of(self, policies: Iterable[str], known: Mapping[InputPath, object]) -> frozenset[InputPath]:
         """What these policies, and those that are always on, can read of an input with these `known` values."""
-        paths: set[InputPath] = set()
+        return frozenset(path for rule in self._active(policies, known) for path in rule.paths)
+
+    def only_compared(self, policies: Iterable[str], known: Mapping[InputPath, object]) -> dict[InputPath, list[float]]:
+        """The parts that decide whether these policies object only by how they compare with these numbers."""
+        rules, bounds = list(self._active(policies, known)), dict[InputPath, set[float]]()
+        besides = {path for rule in rules for path in rule.besides}
+        for path, bound in (each for rule in rules for each in rule.bounds):
+            if not any(path[: len(other)] == other[: len(path)] for other in besides):
+                bounds.setdefault(path, set()).add(bound)
+        return {path: sorted(numbers) for path, numbers in bounds.items()}
+
+    def _active(self, policies: Iterable[str], known: Mapping[InputPath, object]) -> Iterator[RuleReads]:
         waiting = [at for name in (*policies, *self.always) for at in self.policies.get(name, ())]
         seen = set(waiting)
         while waiting:
             rule = self.rules[waiting.pop()]
             if failed := [path for path, values in rule.only_if if path in known and known[path] not in values]:
-                paths.update(failed)
-                continue
-            paths.update(rule.paths)
+                rule = RuleReads(failed, [], [], [], failed)
+            yield rule
             waiting += set(rule.needs) - seen
             seen.update(rule.needs)
-        return frozenset(paths)

@@ -1,6 +1,7 @@
 """What a remit says. The shape is checked here; what the claims permit is decided in Rego."""
 
 from typing import Annotated, Any, Literal, Self
+from unicodedata import normalize
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
 
@@ -13,6 +14,11 @@ Autonomy = Literal["observe", "propose", "supervised", "autonomous"]
 Id = Annotated[str, StringConstraints(pattern=ID_PATTERN)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Epoch = Annotated[int, Field(ge=0, lt=2**53)] | Annotated[float, Field(ge=0, lt=2**53)]
+
+
+def folded_id(id: str) -> str:
+    """One spelling for a person's id, since directories and identity providers differ in theirs."""
+    return "".join(filter(str.isprintable, normalize("NFKC", id))).casefold().strip()
 
 
 class _Claim(BaseModel):

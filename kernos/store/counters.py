@@ -13,6 +13,8 @@ REVOKED = "revoked"
 """A remit that has this counter is revoked."""
 AMOUNT, _IN = "amount:", "\x1f"
 """How the name of a sum of amounts starts. `calls`, `tokens` and `usd` go by their own names."""
+TOOL, LABEL = "tool:", "label:"
+"""How the names start that count a tree's allowed calls by tool and by label. Only its root has them."""
 
 Number = int | Decimal
 Counters = dict[tuple[str, str], str]
@@ -50,6 +52,12 @@ def total(by_currency: Mapping[str, Decimal]) -> Decimal | None:
     return None if len(by_currency.keys() - {""}) > 1 else reduce(exact.add, by_currency.values(), Decimal(0))
 
 
+def counted(counters: Counters, rid: str, start: str) -> dict[str, int]:
+    """Those that are above zero, by the rest of their names."""
+    found = ((name, int(text)) for (of, name), text in counters.items() if of == rid and name.startswith(start))
+    return {name.removeprefix(start): count for name, count in found if count > 0}
+
+
 def any_revoked(counters: Counters) -> bool:
     return REVOKED in [name for _, name in counters]
 
@@ -58,9 +66,12 @@ def is_revoked(sql: Sql, rids: Sequence[str]) -> bool:
     return any_revoked(read(sql, rids))
 
 
-def add(change: Change, rids: Sequence[str], charge: Charge) -> None:
+def add(change: Change, rids: Sequence[str], charge: Charge, to_the_first: Charge | None = None) -> None:
     """The store does the adding, so changes that only add never get in each other's way."""
-    if cells := [cell for name, more in charge.items() if more for rid in rids for cell in (rid, name, str(more))]:
+    cells = [cell for name, more in charge.items() if more for rid in rids for cell in (rid, name, str(more))]
+    for name, more in (to_the_first or {}).items():
+        cells += (rids[0], name, str(more))
+    if cells:
         adding = "ON CONFLICT (rid, name) DO UPDATE SET value = kernos_sum(counters.value, excluded.value)"
         change.write(f"INSERT INTO counters VALUES {marks(len(cells) // 3, '(?,?,?)')} {adding}", *cells)
 
@@ -80,3 +91,10 @@ def require_unchanged(change: Change, seen: Counters, rid: str, start: str) -> N
     known = [f"{name}={text}" for (of, name), text in seen.items() if of == rid and name.startswith(start)] or [""]
     differs = f"substr(name, 1, {len(start)}) = ? AND name || '=' || value NOT IN ({marks(len(known))})"
     change.unless(f"SELECT 1 FROM counters WHERE rid = ? AND {differs}", rid, start, *known)
+
+
+def require_same_labels(change: Change, seen: Counters, rid: str) -> None:
+    """Unless the tree has gained a label. How often it has met one does not matter."""
+    known = [LABEL + label for label in counted(seen, rid, LABEL)] or [""]
+    is_new = f"name LIKE '{LABEL}%' AND value <> '0' AND name NOT IN ({marks(len(known))})"
+    change.unless(f"SELECT 1 FROM counters WHERE rid = ? AND {is_new}", rid, *known)

@@ -14,6 +14,8 @@ from kernos.store.database import Change, Database, Statement
 MAX_CALLS, MAX_BYTES = 10_000, 2**20
 """Of the kept calls that one fact gives."""
 _SWEPT_AT_ONCE = 500
+_UNDECLARED_FOR = 400 * 86400
+"""A count without `within` is for ever, so it outlasts even a job that runs once a year."""
 
 _IN_WINDOW = "FROM history WHERE key = ? AND at > ?"
 _NEWEST, _OLDEST = "ORDER BY at DESC, event DESC LIMIT 1", "ORDER BY at, event LIMIT 1"
@@ -129,12 +131,23 @@ def remove(change: Change, event: int, keys: Sequence[str]) -> None:
 def sweep(database: Database, now: float) -> None:
     """Drop the rows that no fact can read any more."""
     in_use = "SELECT 1 FROM remits WHERE remits.tree = history.tree AND exp > ?"
-    due = f"SELECT key, at, event FROM history WHERE until <= ? AND NOT EXISTS ({in_use}) LIMIT {_SWEPT_AT_ONCE}"
-    drop_all(database, due, int(now * 1e6), now)
+    _drop(database, f"until <= ? AND NOT EXISTS ({in_use})", int(now * 1e6), now)
 
 
-def drop_all(database: Database, rows: str, *parameters: str | int | float) -> None:
+def prune(database: Database, before: float, now: float) -> None:
+    """Also drop the rows of trees that are forgotten, and the series that no gateway has declared since `before`."""
+    sweep(database, now)
+    _drop(database, "tree <> '' AND NOT EXISTS (SELECT 1 FROM remits WHERE remits.tree = history.tree)")
+    for (series,) in database.read("SELECT id FROM series WHERE seen_at < ?", (min(before, now - _UNDECLARED_FOR),)):
+        change = Change(series)
+        change.write("DELETE FROM series WHERE id = ?", series)
+        database.commit(change)
+        _drop(database, "series = ?", series)
+
+
+def _drop(database: Database, condition: str, *parameters: str | int | float) -> None:
     """A few at a time, so that no decision waits long."""
+    rows = f"SELECT key, at, event FROM history WHERE {condition} LIMIT {_SWEPT_AT_ONCE}"
     while database.read(rows, parameters):
         change = Change("kernos:history", durable=False)
         change.write(f"DELETE FROM history WHERE (key, at, event) IN ({rows})", *parameters)

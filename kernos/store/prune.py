@@ -7,7 +7,7 @@ from itertools import islice
 import msgspec
 
 from kernos.remit.keys import PrivateKey
-from kernos.store import approvals, ledger
+from kernos.store import approvals, history, ledger
 from kernos.store.checkpoint import Checkpoint
 from kernos.store.counters import REVOKED
 from kernos.store.database import Change, Database, Moved, Sql
@@ -39,6 +39,7 @@ def prune(database: Database, now: float, older_than: float, key: PrivateKey | N
                     dropped.append(head.seq)
         _forget_remits(database, before, now)
         approvals.close_expired(database, now)
+        history.prune(database, before, now)
     return _counted(dropped)
 
 

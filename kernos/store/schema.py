@@ -83,6 +83,16 @@ _STEPS: tuple[tuple[str | Callable[[Sql], None], ...], ...] = (
         """CREATE TABLE turns (
             tree TEXT NOT NULL, ticket BIGINT NOT NULL, until BIGINT NOT NULL,
             PRIMARY KEY (tree, ticket)) {clustered}""",
+        """CREATE TABLE history (
+            key TEXT NOT NULL, at BIGINT NOT NULL, event BIGINT NOT NULL, series TEXT NOT NULL, n BIGINT NOT NULL,
+            total TEXT NOT NULL, amount TEXT NOT NULL, currency TEXT NOT NULL, outcome TEXT NOT NULL,
+            kept TEXT NOT NULL, result TEXT NOT NULL, size BIGINT NOT NULL, tree TEXT NOT NULL, until BIGINT,
+            PRIMARY KEY (key, at, event)) {clustered}""",
+        "CREATE INDEX history_by_event ON history (event)",
+        "CREATE INDEX history_by_end ON history (until) WHERE until IS NOT NULL",
+        "CREATE INDEX history_by_currency ON history (key, currency, at) WHERE currency <> ''",
+        """CREATE TABLE series (
+            id TEXT PRIMARY KEY, scanned BIGINT NOT NULL, complete_since BIGINT NOT NULL, seen_at BIGINT NOT NULL)""",
         "{procedures}",
     ),
 )

@@ -22,6 +22,9 @@ class Run(Settings):
 
     executor: ClassVar[str]
     """`module:function`, called with the Kernel, the intent and these settings. It is loaded on first use."""
+    labels: ClassVar[tuple[str, ...]] = ()
+    """Those of a tool that states none."""
+    method: ClassVar[str | None] = None
     writes: ClassVar[bool] = False
     """Whether it always writes. Any other is held to reading unless its tool says that it writes."""
 

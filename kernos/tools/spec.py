@@ -2,9 +2,11 @@
 
 import re
 from decimal import Decimal
+from difflib import get_close_matches
 from typing import Annotated, Any, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     InstanceOf,
     PlainValidator,
@@ -20,6 +22,14 @@ from kernos.tools.kinds import deriver_from, run_from
 from kernos.tools.run import Run
 from kernos.tools.schema import compile_schema
 from kernos.tools.sql.deriver import SqlDeriver
+
+
+def _label(text: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,63}", label := text.strip().lower()):
+        raise ValueError("a label is one word, such as untrusted or outbound")
+    if near := [known for known in get_close_matches(label, ("untrusted", "outbound"), cutoff=0.85) if known != label]:
+        raise ValueError(f"did you mean {near[0]}? No rule about that would see {label}")
+    return label
 
 
 class Cost(Settings):
@@ -46,6 +56,7 @@ class ToolSpec(Settings):
     kind: Annotated[str, StringConstraints(min_length=1)] | None = None
     amount: str | None = None
     currency: str | None = None
+    labels: tuple[Annotated[str, AfterValidator(_label)], ...] = ()
     args: dict[str, Any] | None = None
     cost: Cost = Field(default_factory=Cost)
     redact: dict[str, list[str]] = Field(default_factory=dict)
@@ -73,7 +84,13 @@ class ToolSpec(Settings):
         run = run_from({key: tool[key] for key in tool if key == "run" or key not in cls.model_fields}, info)
         rest = {key: tool[key] for key in tool if key in cls.model_fields}
         scopes = rest.get("scopes", [run.deriver()])
-        return {"writes": run.writes, **rest, "run": run, "scopes": scopes if isinstance(scopes, list | tuple) else ()}
+        return {
+            "writes": run.writes,
+            "labels": run.labels,
+            **rest,
+            "run": run,
+            "scopes": scopes if isinstance(scopes, list | tuple) else (),
+        }
 
     @field_validator("args")
     @classmethod

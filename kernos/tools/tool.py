@@ -9,6 +9,7 @@ from kernos.deadline import about_to_block
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
 from kernos.tools.deriver import Underivable, check_count, combined
+from kernos.tools.http.deriver import UrlDeriver
 from kernos.tools.kinds import ARGUMENTS_ONLY
 from kernos.tools.money import Money
 from kernos.tools.schema import compile_schema
@@ -35,6 +36,7 @@ class Tool:
         self._may_block = bool(run) or not all(type(deriver) in ARGUMENTS_ONLY for deriver in spec.scopes)
         self.cost = {name: figure for name, figure in spec.cost if figure}
         self.money = None if spec.amount is None else Money(spec.amount, spec.currency, spec.args)
+        self.takes_url = any(isinstance(deriver, UrlDeriver) for deriver in spec.scopes)
         own_scope = (f"{self.connector}:tool:{name}",)
         self._own_reach = Reach(own_scope, own_scope if spec.writes else ())
 
@@ -66,6 +68,16 @@ class Tool:
             more = tuple(scope for scope in reach.link_scopes if scope not in reach.scopes)
             return reach._replace(scopes=reach.scopes + more, write_scopes=reach.write_scopes + more, link_scopes=more)
         return reach
+
+    def method(self, args: Mapping[str, Any]) -> str | None:
+        """The HTTP method of a call that has a URL, as far as it is known."""
+        if not self.takes_url:
+            return None
+        if self.spec.run:
+            return self.spec.run.method
+        if "method" in args:
+            return args["method"].strip().upper()[:32] if isinstance(args["method"], str) else None
+        return None if self.spec.writes else "GET"
 
     def certain_schema(self) -> dict[str, Any]:
         """The tool's schema, with what its derivers and `amount` insist on."""

@@ -2,7 +2,7 @@
 keys: [issuer.pub]        # whose remits are trusted
 signing_key: issuer.key   # only where remits are issued
 policies: [policies]      # your Rego, beside the built-in rules
-always: [guardrails]      # policies that gate every remit
+always: [guardrails, no-exfiltration]   # policies that gate every remit
 store: state.db           # or postgresql://…
 
 data_classes:
@@ -18,6 +18,7 @@ tools:
   http.get:
     writes: false
     scopes: [{from: url, arg: url}]
+    labels: [untrusted, outbound]   # it brings outside content in, and a URL can carry data out
   fs.read:
     writes: false
     scopes: [{from: path, arg: path}]

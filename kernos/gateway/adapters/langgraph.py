@@ -6,14 +6,14 @@ from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-from kernos.api import Api, ApprovalRequest, EffectFailed
+from kernos.api import Api, ApprovalRequest, Done, EffectFailed
 from kernos.async_kernel import AsyncKernel
 from kernos.documents import to_json
 from kernos.effects.redaction import redacted
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.adapters import installed_by
 from kernos.gateway.adapters.calls import Decided, Proposal, ToolCalls
-from kernos.gateway.gate import WITHHELD, ToolFailed, is_held, maskable, wording
+from kernos.gateway.gate import WITHHELD, ToolFailed, is_held, maskable, text_of, wording
 
 with installed_by("langgraph"):
     from langchain_core.messages import ToolMessage
@@ -116,7 +116,7 @@ class _Trip:
             self._output, kept = output, _packed(output)
         if isinstance(output, ToolMessage) and output.status == "error":
             raise ToolFailed(kept)
-        return kept
+        return Done(kept, original=text_of(output.content) if isinstance(output, ToolMessage) else {})
 
     def deliver(self, kept: Any, failed: bool = False) -> Output:
         if self.hidden:

@@ -9,14 +9,14 @@ from typing import Any
 
 import pydantic_core
 
-from kernos.api import Api, ApprovalRequest, EffectFailed
+from kernos.api import Api, ApprovalRequest, Done, EffectFailed
 from kernos.async_kernel import AsyncKernel
 from kernos.documents import from_json, to_json
 from kernos.effects.awaiting import soon
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.adapters import installed_by
 from kernos.gateway.adapters.calls import Proposal, ToolCalls
-from kernos.gateway.gate import WITHHELD, is_held, maskable, wording
+from kernos.gateway.gate import WITHHELD, is_held, maskable, text_of, wording
 
 with installed_by("openai-agents"):
     from agents import Agent, FunctionTool, Handoff, ItemHelpers, RunContextWrapper, RunState, Tool, ToolApprovalItem
@@ -142,7 +142,7 @@ class _GuardedTool:
 
         async def call(args: dict[str, Any]) -> Any:
             output = await self._raising.on_invoke_tool(context, to_json(args).decode())
-            return maskable(output) if masking else output
+            return Done(maskable(output) if masking else output, original=text_of(output))
 
         masking = False
         try:

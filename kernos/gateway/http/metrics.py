@@ -31,12 +31,18 @@ class Metrics:
         # A series that starts at one shows no increase, so those that alerts watch start at zero.
         self._reasons = {reason: self._refusals.labels(reason) for reason in (*_ALERTED, "other")}
         self._latency = Histogram("kernos_decision_seconds", "Time to decide", buckets=_BUCKETS, registry=registry)
+        self._warnings = Counter("kernos_warnings", "Results of `warn` rules", ["reason"], registry=registry)
+        self._warned: set[str] = set()
         self._started = time()
 
     def decided(self, decision: Decision, seconds: float | None) -> None:
         self._verdicts[decision.verdict].inc()
         if seconds is not None:
             self._latency.observe(seconds)
+        for warning in decision.warnings:
+            if len(self._warned) < MAX_REASONS:
+                self._warned.add(warning.reason)
+            self._warnings.labels(warning.reason if warning.reason in self._warned else "other").inc()
         if decision.verdict == "deny":
             self.refused(decision.reason)
 

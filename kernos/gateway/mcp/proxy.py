@@ -13,7 +13,7 @@ import mcp_types as types
 from mcp import MCPError
 from mcp.server import Server, ServerRequestContext
 
-from kernos.api import Decision, EffectFailed, Request
+from kernos.api import Decision, Done, EffectFailed, Request
 from kernos.effects.awaiting import decide_request, soon
 from kernos.effects.redaction import redacted
 from kernos.errors import Refused
@@ -97,7 +97,7 @@ class Proxy:
     async def _forward(self, tool: FrontedTool, request: Request, decision: Decision) -> Result:
         hidden = await soon(partial(self.gate.hidden_from, request, decision))
 
-        async def call(args: dict[str, Any]) -> results.Screened:
+        async def call(args: dict[str, Any]) -> Done:
             assert self.link, "a tool without a server is never allowed"
             try:
                 result = await self.link.call(tool.name, args)
@@ -108,7 +108,7 @@ class Proxy:
             kept = results.screened(result, bool(hidden))
             if result.get("isError"):
                 raise ToolFailed(kept)
-            return kept
+            return Done(kept, original=results.as_data(result))
 
         try:
             return results.delivered(await self.gate.carry_out_async(request, decision, call))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kernos.documents import to_json
-from kernos.gateway.gate import WITHHELD, maskable
+from kernos.gateway.gate import WITHHELD, maskable, text_of
 
 Result = dict[str, Any]
 Screened = Result | list[Any]
@@ -17,6 +17,13 @@ def screened(result: Result, masking: bool) -> Screened:
     # Structured content often wraps the very text that had to be withheld.
     structured = result.get("structuredContent")
     return [texts, structured if isinstance(structured, dict) and WITHHELD not in texts else None]
+
+
+def as_data(result: Result) -> Any:
+    """What the tool answered, without the protocol's wrapping. SDKs put what is no object under `result`."""
+    if isinstance(structured := result.get("structuredContent"), dict):
+        return structured["result"] if structured.keys() == {"result"} else structured
+    return text_of(result.get("content"))
 
 
 def delivered(kept: Screened, failed: bool = False) -> Result:

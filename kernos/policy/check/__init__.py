@@ -108,10 +108,20 @@ def input_schema() -> dict[str, Any]:
     del schema["properties"]["core"]
     schema["required"].remove("core")
     models = schema["$defs"]
-    readable = ("Ancestor", "ProposedCall", "Claims", "Requester", "Spend", "TreeUsage")
+    readable = (
+        "Ancestor",
+        "CommandFact",
+        "HttpFact",
+        "SqlFact",
+        "ProposedCall",
+        "Claims",
+        "Requester",
+        "Spend",
+        "TreeUsage",
+    )
     schema["$defs"] = {name: models[name] for name in readable}
     for model in schema["$defs"].values():
-        if model["title"] not in ("ProposedCall", "TreeUsage"):
+        if model["title"] in ("Ancestor", "Claims", "Requester", "Spend"):
             _as_sent(model)
     return schema
 

@@ -32,7 +32,12 @@ class Reader:
         reached = book.reach(rule for rules in starts.values() for rule in rules)
         at = {rule: position for position, rule in enumerate(rule for rule in book.rules if rule in reached)}
         rules = [
-            RuleReads(self._paths([rule]), sorted(at[other] for other in book.needs(rule)), [*self._first_tests(rule)])
+            RuleReads(
+                self._paths([rule]),
+                sorted(at[other] for other in book.needs(rule)),
+                [*self._first_tests(rule)],
+                *self._comparisons(rule),
+            )
             for rule in at
         ]
         return rules, {name: [at[rule] for rule in rules] for name, rules in starts.items()}
@@ -53,6 +58,34 @@ class Reader:
             if expression.get("negated") or root != "input" or len(path) < len(steps) or not is_constant:
                 return
             yield path, [other["value"] for other in others]
+
+    def _comparisons(self, rule: Rule) -> tuple[list[tuple[InputPath, float]], list[InputPath]]:
+        """`RuleReads.bounds` and `RuleReads.besides`."""
+        bounds, besides = [], set()
+        for branch in rule.branches:
+            found = [(expression, self._bound_in(expression)) for expression in branch["body"]]
+            bounds += [bound for _, bound in found if bound]
+            rest = [expression for expression, bound in found if not bound]
+            besides |= self._of_branch({"head": [] if rule.decides else branch["head"], "body": rest})
+        return bounds, sorted(besides)
+
+    def _bound_in(self, expression: Node) -> tuple[InputPath, float] | None:
+        operator, operands = call_of(expression) or ("", [])
+        if operator in ("lt", "lte", "gt", "gte", "equal", "neq") and len(operands) == 2 and self._input_is_fixed:
+            for one, other in (operands, operands[::-1]):
+                (root, steps), number = split_ref(one), self._number(other)
+                if root == "input" and len(path := constant_prefix(steps)) == len(steps) and number is not None:
+                    return path, number
+        return None
+
+    def _number(self, term: Node) -> float | None:
+        """A number that is written out, here or as the whole of a rule, and that a float holds with room to spare."""
+        root, steps = split_ref(term)
+        rules = self._book.at(*name) if root == "data" and len(name := constant_prefix(steps)) == len(steps) else []
+        if len(rules) == 1 and rules[0].name == name and len(rules[0].branches) == 1 and not rules[0].is_keyed:
+            term = rules[0].head.get("value", term)
+        is_plain = term["type"] == "number" and abs(term["value"]) < 1e12 and round(term["value"], 2) == term["value"]
+        return term["value"] if is_plain else None
 
     def of_rule(self, rule: Rule) -> set[InputPath]:
         """What this rule reads itself."""

@@ -17,7 +17,7 @@ Name = tuple[str, ...]
 
 SCALARS = ("null", "boolean", "number", "string")
 POLICIES = ("kernos", "policies")
-DECIDING = ("deny", "require_approval")
+DECIDING = ("deny", "require_approval", "warn")
 
 
 class Module(NamedTuple):

@@ -68,6 +68,8 @@ class Networked(Run):
 
 class HttpRun(Networked):
     executor = "kernos.tools.http.executor:send"
+    labels = ("untrusted", "outbound")
+    method = "GET"
 
     headers: dict[Origin, dict[str, SecretStr]] = Field(default_factory=dict)
     """Credentials, by the host that they are sent to."""
@@ -113,6 +115,7 @@ class HttpRun(Networked):
 
 
 class PostRun(HttpRun):
+    method = "POST"
     writes = True
 
     def arguments(self) -> dict[str, Any]:

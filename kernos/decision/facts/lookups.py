@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 from kernos.api import Intent
 from kernos.config.facts import PLACEHOLDER, Lookup
+from kernos.decision.facts.values import MAX_BYTES, Unavailable, at_path
 from kernos.errors import ConfigError
-from kernos.facts.values import MAX_BYTES, Unavailable, at_path
 from kernos.remit.claims import Claims
 from kernos.tools.runner import Runner
 from kernos.tools.tool import Tool
@@ -25,7 +25,10 @@ def tool_for(name: str, lookup: Lookup, tools: Mapping[str, Tool]) -> Tool:
 def look_up(kernel: Runner, tool: Tool, lookup: Lookup, sources: Mapping[str, Any], seconds: float) -> Any:
     """`sources` has `args`, `remit` and `facts`."""
     assert tool.spec.run
-    args = {name: _in_url(value, sources) if name == "url" else _filled(value, sources) for name, value in lookup.args.items()}
+    args = {
+        name: _in_url(value, sources) if name == "url" else _filled(value, sources)
+        for name, value in lookup.args.items()
+    }
     own = Claims(rid="kernos", exp=2**52, autonomy="observe", grants=list(kernel.config.data_classes))
     reach = tool.reach(args, own)
     if reach.write_scopes:

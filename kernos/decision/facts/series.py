@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from kernos.config.facts import History
+from kernos.decision.facts.values import Unavailable, at_path
 from kernos.documents import digest, from_json_whole, to_json, to_sorted_json, whole
-from kernos.facts.values import Unavailable, at_path
 from kernos.remit.claims import folded_id
 from kernos.store import history
 from kernos.store.counters import exact

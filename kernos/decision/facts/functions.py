@@ -32,7 +32,9 @@ def load(name: str, reference: str, folder: Path | None) -> tuple[Callable[..., 
     module_name, _, attribute = reference.partition(":")
     beside = folder and folder / f"{module_name.replace('.', '/')}.py"
     try:
-        module = _from_file(module_name, beside) if beside and beside.is_file() else importlib.import_module(module_name)
+        module = (
+            _from_file(module_name, beside) if beside and beside.is_file() else importlib.import_module(module_name)
+        )
         function: Any = reduce(getattr, attribute.split("."), module)
         inspect.signature(function).bind(None, None)
     except Exception as error:  # noqa: BLE001 - importing runs the operator's code
@@ -65,7 +67,9 @@ def awaited(result: Awaitable[Any], loop: "asyncio.AbstractEventLoop | None", se
     """On the loop that asked for the decision, whose clients the function may use; else on one that lasts."""
     import asyncio
 
-    return asyncio.run_coroutine_threadsafe(asyncio.wait_for(result, seconds), loop or _own_loop(os.getpid())).result(seconds + 1)
+    return asyncio.run_coroutine_threadsafe(asyncio.wait_for(result, seconds), loop or _own_loop(os.getpid())).result(
+        seconds + 1
+    )
 
 
 @cache

@@ -10,44 +10,27 @@ from copy import deepcopy
 from functools import lru_cache, partial
 from pathlib import Path
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
 from kernos import deadline
 from kernos.config import Config
 from kernos.config.facts import Fact, covers, established_for
+from kernos.decision.facts import backlog, functions, lookups
+from kernos.decision.facts.plan import NO_FACTS, Plan
+from kernos.decision.facts.series import Series
+from kernos.decision.facts.values import MAX_BYTES, Unavailable
 from kernos.decision.request import read_value
 from kernos.errors import KernosError, Refused
-from kernos.facts import backlog, functions, lookups
-from kernos.facts.series import Series
-from kernos.facts.values import MAX_BYTES, Unavailable
 from kernos.forks import watch_forks
 from kernos.masking import mask_text
 from kernos.store import history
 from kernos.store.database import Database, StoreUnavailable
-from kernos.store.history import Entry
 from kernos.tools.runner import Runner
 from kernos.tools.schema import compile_schema
 
 MAX_UNDERWAY = 64
 """Look-ups or function calls of one fact, those that were given up on included."""
 _UPKEEP = 60.0
-
-
-class Plan(NamedTuple):
-    """What the declared facts mean for one call."""
-
-    facts: Mapping[str, Fact] = {}
-    """Those to establish, in order."""
-    windows: Mapping[str, tuple[Series, str | None]] = {}
-    """For each of them that is a history, its series and this call's key."""
-    entries: tuple[Entry, ...] = ()
-    """The rows that an allow adds."""
-
-    def keys(self) -> list[str]:
-        return sorted({*(key for _, key in self.windows.values() if key), *(entry.key for entry in self.entries)})
-
-
-NO_FACTS = Plan()
 
 
 class Facts:
@@ -75,7 +58,9 @@ class Facts:
             return partial(lookups.look_up, self._kernel, tool, fact.lookup)
         function, file = functions.load(name, fact.function or "", config.file and config.file.parent)
         self.files += filter(None, [file])
-        return lambda known, _: function(functions.FactCall(tool=known["tool"], args=known["args"], remit=known["remit"]), known["facts"])
+        return lambda known, _: function(
+            functions.FactCall(tool=known["tool"], args=known["args"], remit=known["remit"]), known["facts"]
+        )
 
     # History
 
@@ -115,10 +100,6 @@ class Facts:
 
     # Establishing
 
-    def is_live(self, plan: Plan) -> bool:
-        """Whether establishing the facts reaches outside Kernos."""
-        return len(plan.facts) > len(plan.windows)
-
     def establish(self, plan: Plan, of_history: Callable[[Series, str], Any], known: dict[str, Any]) -> dict[str, Any]:
         """`known` has `tool`, `args` and `remit`."""
         values: dict[str, Any] = {}
@@ -153,7 +134,9 @@ class Facts:
         def fetch() -> Any:
             try:
                 value = self._live[name](known, seconds)
-                return read_value(functions.awaited(value, loop, seconds) if inspect.isawaitable(value) else value, MAX_BYTES)
+                return read_value(
+                    functions.awaited(value, loop, seconds) if inspect.isawaitable(value) else value, MAX_BYTES
+                )
             finally:
                 underway.release()
 
@@ -168,7 +151,9 @@ class Facts:
             raise Unavailable("it did not come in time")
         # Another error's text may hold a credential, and this one is shown to the agent.
         is_ours = isinstance(fault, Unavailable | KernosError)
-        raise Unavailable(mask_text(getattr(fault, "detail", str(fault))) if is_ours else f"it failed with {type(fault).__name__}")
+        raise Unavailable(
+            mask_text(getattr(fault, "detail", str(fault))) if is_ours else f"it failed with {type(fault).__name__}"
+        )
 
     def _checked(self, name: str, value: Any) -> Any:
         try:

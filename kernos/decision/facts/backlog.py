@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from kernos.config.facts import covers
+from kernos.decision.facts.series import Series
 from kernos.decision.records import DecisionRecord, decode_record
-from kernos.facts.series import Series
 from kernos.store import effects, history, ledger
 from kernos.store.database import Change, Database, Moved
 
@@ -37,7 +37,9 @@ def catch_up(database: Database, series: Series, now: float, settling: float) ->
     after, settled = scanned, int((time() - settling) * 1e6)
     while after < last:
         change = Change(series.id, durable=False)
-        for id, tree, body, outcome in database.read(query, (after, after + _PAGE, series.id, *(f"%{s}%" for s in starts))):
+        for id, tree, body, outcome in database.read(
+            query, (after, after + _PAGE, series.id, *(f"%{s}%" for s in starts))
+        ):
             with suppress(msgspec.DecodeError):
                 record = decode_record(body)
                 is_counted = record.capability and covers(series.settings.tools, record.call.tool)
@@ -46,7 +48,9 @@ def catch_up(database: Database, series: Series, now: float, settling: float) ->
                         complete_since = max(complete_since, record.call.now + 1)
         newest = "SELECT id FROM events WHERE id > ? AND id <= ? AND at < ? ORDER BY id DESC LIMIT 1"
         scanned = next((id for (id,) in database.read(newest, (after, after + _PAGE, settled))), scanned)
-        change.write("UPDATE series SET scanned = ?, complete_since = ? WHERE id = ?", scanned, complete_since, series.id)
+        change.write(
+            "UPDATE series SET scanned = ?, complete_since = ? WHERE id = ?", scanned, complete_since, series.id
+        )
         with suppress(Moved):
             database.commit(change)
             after += _PAGE

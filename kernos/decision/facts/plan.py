@@ -1,0 +1,29 @@
+"""What the declared facts mean for one call."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from kernos.config.facts import Fact
+from kernos.decision.facts.series import Series
+from kernos.store.history import Entry
+
+
+class Plan(NamedTuple):
+    facts: Mapping[str, Fact] = {}
+    """Those to establish, in order."""
+    windows: Mapping[str, tuple[Series, str | None]] = {}
+    """For each of them that is a history, its series and this call's key."""
+    entries: tuple[Entry, ...] = ()
+    """The rows that an allow adds."""
+
+    @property
+    def is_live(self) -> bool:
+        """Whether establishing the facts reaches outside Kernos."""
+        return len(self.facts) > len(self.windows)
+
+    def shared(self) -> list[str]:
+        """The keys that other calls may be racing for."""
+        return sorted({*(key for _, key in self.windows.values() if key), *(entry.key for entry in self.entries)})
+
+
+NO_FACTS = Plan()

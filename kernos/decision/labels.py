@@ -1,0 +1,41 @@
+"""The data classes that a call touches. Whether scopes overlap a class is Rego's to say, so the core is asked."""
+
+from collections.abc import Collection, Sequence
+from hashlib import sha256
+
+from kernos.config import Config
+from kernos.decision.call import CallFacts
+from kernos.decision.input import input_of
+from kernos.decision.records import StateFacts
+from kernos.documents import to_json
+from kernos.engine.interface import Engine
+from kernos.errors import Refused
+from kernos.recent import Recent
+
+_known = Recent[tuple[str, ...]](4 * 2**20, lambda classes: 200 + 8 * len(classes))
+
+
+def classes_touched(engine: Engine, call: CallFacts, among: Collection[str], config: Config) -> tuple[str, ...]:
+    """Those of the named classes that the call's scopes overlap, or `Refused` if the engine fails."""
+    classes = {name: patterns for name, patterns in config.data_classes.items() if name in among}
+    if not classes:
+        return ()
+    key = sha256(to_json((call.scopes, call.name_rules, classes))).digest()
+    if (touched := _known.get(key)) is None:
+        some = len(classes) == 1 or _touches(engine, call, list(classes), config)
+        _known.put(key, touched := tuple(name for name in classes if some and _touches(engine, call, [name], config)))
+    return touched
+
+
+def _touches(engine: Engine, call: CallFacts, classes: Sequence[str], config: Config) -> bool:
+    """A read of the same scopes, by a remit that lacks only these grants.
+
+    That remit names a policy that no bundle has. This is the core's last check, so no policy sees the made-up call.
+    """
+    grants = [name for name in config.data_classes if name not in classes]
+    claims = {"exp": call.now + 1, "tools": ["*"], "scopes": call.scopes, "grants": grants, "policy_set": [""]}
+    read = CallFacts(call.now, call.tool, {}, scopes=call.scopes, name_rules=call.name_rules)
+    answer = engine.ask("call", to_json(input_of({**claims, "autonomy": "observe"}, read, StateFacts({}), config)))
+    if answer.reason not in ("grant_missing", "policy_not_found"):
+        raise Refused(answer.reason, answer.detail)
+    return answer.reason == "grant_missing"
