@@ -1,7 +1,7 @@
 """Writing an outcome, with all that follows from it, as one change.
 
 Whatever lets a call go ahead is written only if what it rested on still holds: nobody is revoked, each ceiling has
-room, the usage that the rules read and each history is the same, the request for approval is the same, and nothing has expired.
+room, the usage that the rules read, each history and the request for approval are the same, and nothing has expired.
 Otherwise `Moved` is raised, and the call is evaluated again. A plain deny needs no such condition.
 """
 

@@ -62,7 +62,7 @@ class DecisionRecord(msgspec.Struct, omit_defaults=True):
     situation: StateFacts
     policy_revision: str | None = None
     masked: tuple[str, ...] = ()
-    """What is not as it was: `args.<name>`, `facts.<name>`, `scopes`, `write_scopes`, `targets`, `places` or `commands`."""
+    """What is not as it was: `args.<name>`, `facts.<name>`, or a field of the call, such as `scopes`."""
     approvals: tuple[Approval, ...] = ()
     approval_id: str | None = None
     capability: Terms | None = None

@@ -74,10 +74,15 @@ def load(sql: Sql, call: Call, clock: Callable[[], float], ticket: int = 0) -> S
     if "retry" in parts and "event" in parts:
         state.earlier = retries.read(call, parts["retry"], parts["event"])
         state.lapsed = state.earlier.lapsed_by(state.now)
+    if requests:
+        _take_latest(state, requests)
+    return state
+
+
+def _take_latest(state: State, requests: list[tuple[ApprovalRequest, str]]) -> None:
     for request, text in sorted(requests, key=lambda found: found[0].opened_at):
         if request.state != "used" or (state.lapsed and state.lapsed.record.approval_id == request.id):
             state.approval, state.approval_as_stored = request, text
-    return state
 
 
 def contested(call: Call) -> list[str]:

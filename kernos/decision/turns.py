@@ -1,7 +1,8 @@
 """Seeing to it that a call which keeps losing the race for its tree's state, or for a history, is served in the end.
 
 After one loss, the calls of a process take turns. After a few, a call writes its ticket into the store, and younger
-calls that share any of it wait for it on every gateway. A ticket lapses soon, so nobody waits long for a gateway that stalls.
+calls that share any of it wait for it on every gateway. A ticket lapses soon, so nobody waits long for a gateway that
+stalls.
 """
 
 from collections.abc import Sequence

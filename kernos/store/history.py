@@ -90,7 +90,7 @@ def require_unchanged(change: Change, key: str, window: Window) -> None:
 def add(
     change: Change, entry: Entry, event: Statement, at: int, amount: str, currency: str, outcome: str = "pending"
 ) -> None:
-    """`event` is an expression for the id of the call's event. Rows come in order, but for skewed clocks and backlogs."""
+    """`event` gives the id of the call's event. Rows come in order, but for skewed clocks and backlogs."""
     key, ends = entry.key, "NULL"
     until: Sequence[int | str] = ()
     if entry.within:

@@ -34,7 +34,7 @@ def call(tool="http.get", args=None, policy_set=()):
     remit |= {"tools": ["http.*"], "scopes": ["http:*"], "policy_set": list(policy_set)}
     facts = {"run_id": None, "kind": None, "amount": None, "writes": False, "system_of_record": False}
     core = {"contract": CONTRACT, "revoked": False, "problem": None, "read_only": False, "unattended": False}
-    core |= {"places": [], "own_files": [], "data_classes": {}, "always": [], "budgets": []}
+    core |= {"places": [], "own_files": [], "data_classes": {}, "always": [], "budgets": [], "unavailable": None}
     core["approval"] = {"given": [], "rejected": False, "queue_full": False}
     document = {"now": now, "remit": remit, "call": {"tool": tool, "args": args or {}, **facts}, "core": core}
     document |= {"scopes": ["http:host:a.example"], "write_scopes": [], "targets": []}

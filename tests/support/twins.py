@@ -81,6 +81,7 @@ def call_input(*policies, **args):
             "always": [],
             "budgets": [],
             "unattended": False,
+            "unavailable": None,
             "approval": {"given": [], "rejected": False, "queue_full": False},
         },
     }

@@ -43,9 +43,9 @@ def catch_up(database: Database, series: Series, now: float, settling: float) ->
             with suppress(msgspec.DecodeError):
                 record = decode_record(body)
                 is_counted = record.capability and covers(series.settings.tools, record.call.tool)
-                if is_counted and (record.call.now + 1) * 10**6 > series.starts(now):
-                    if not _add(change, series, id, tree, record, claims_of(record.remit), outcome):
-                        complete_since = max(complete_since, record.call.now + 1)
+                is_counted = is_counted and (record.call.now + 1) * 10**6 > series.starts(now)
+                if is_counted and not _add(change, series, id, tree, record, claims_of(record.remit), outcome):
+                    complete_since = max(complete_since, record.call.now + 1)
         newest = "SELECT id FROM events WHERE id > ? AND id <= ? AND at < ? ORDER BY id DESC LIMIT 1"
         scanned = next((id for (id,) in database.read(newest, (after, after + _PAGE, settled))), scanned)
         change.write(

@@ -123,6 +123,7 @@ class Draw(random.Random):
             "data_classes": {name: self.few(PATTERNS, 2) for name in self.few(["pii", "hr"], 1)},
             "budgets": [self.budget() for _ in range(self.choice([0, 0, 2]))],
             "unattended": self.random() < 0.2,
+            "unavailable": self.usually(None, "it is late"),
             "approval": {
                 "given": self.choice([[], given, self.few(given, 9)]),
                 "rejected": self.random() < 0.2,
