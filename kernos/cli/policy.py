@@ -128,21 +128,25 @@ def _passes(job: Callable[["Subject"], bool], subject: "Subject", as_json: bool)
 def _check(subject: "Subject", as_json: bool) -> bool:
     analysis, always = subject.bundle.analysis, list(subject.always)
     findings = analysis.findings(subject.tools)
+    waivers = analysis.waivers()
     by_name = [name for name in analysis.policies if name not in always]
     uses = _sidecar_uses(subject) if subject.engine == "wasm" else None
     if as_json:
         found = [finding._asdict() for finding in findings]
         sidecar = {} if uses is None else {"sidecar": [use._asdict() for use in uses]}
-        emit({"ok": not findings, "findings": found, "always": always, "by_name": by_name, **sidecar})
+        listed = {"waivers": [waiver._asdict() for waiver in waivers], "always": always, "by_name": by_name}
+        emit({"ok": not findings, "findings": found, **listed, **sidecar})
         return not findings
     for finding in findings:
         say(shown(str(finding)))
+    for waiver in waivers:
+        say(shown(f"{waiver.file}:{waiver.line}: waives {waiver.code}: {waiver.reason}"))
     fields({"always on": always or "none", "when a remit names them": by_name or "none"})
     if uses is not None:
         rows = [(use.policy or "every call", use.file and f"{use.file}:{use.line}", use.why) for use in uses]
         table(["uses the sidecar", "at", "for"], rows, empty="Every rule runs in Wasm.")
     if not subject.tools:
-        say("No tools are configured, so arguments, tool ids and kinds were not checked.")
+        say("No tools are configured, so arguments, tool ids, kinds and unused waivers were not checked.")
     blocking = sum(finding.fails_open for finding in findings)
     say(f"Findings: {len(findings)}, of which {blocking} would stop a load." if findings else "No findings.")
     return not findings

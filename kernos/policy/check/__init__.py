@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernos.errors import ConfigError
 from kernos.policy.check import cache
-from kernos.policy.check.finding import Finding
+from kernos.policy.check.finding import Finding, Waiver
 from kernos.policy.input import InputPath, Reads, RuleReads
 from kernos.policy.sources import Source
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from kernos.policy.check.syntax import Module
     from kernos.policy.input import ToolShape
 
-__all__ = ["Analysis", "Finding", "analyse", "input_schema"]
+__all__ = ["Analysis", "Finding", "Waiver", "analyse", "input_schema"]
 
 _MOST_LISTED = 50
 
@@ -51,9 +52,16 @@ class Analysis:
 
     def findings(self, tools: Mapping[str, "ToolShape"]) -> list[Finding]:
         """Every fault in the users' policies, by file and line. With no tools, checks that need them are skipped."""
-        found = cache.remembered(cache.digest(self._key, dict(tools)), list[Finding], lambda: self._survey(tools))
+        key = cache.digest(self._key, dict(tools), self._folders)
+        found = cache.remembered(key, list[Finding], lambda: self._survey(tools))
         origins = {source.path: source.origin for source in self._sources}
         return [finding._replace(file=origins.get(finding.file, finding.file)) for finding in found]
+
+    def waivers(self) -> list[Waiver]:
+        """Every waiver that the users' policies hold."""
+        from kernos.policy.check.waivers import read
+
+        return [waiver._replace(file=source.origin) for source in self._sources for waiver in read([source])]
 
     def admit(self, tools: Mapping[str, "ToolShape"]) -> None:
         """Raise `ConfigError` if any policy could fail open."""
@@ -62,6 +70,16 @@ class Analysis:
             faults[_MOST_LISTED:] = [f"and {len(faults) - _MOST_LISTED} more, which `kernos policy check` lists"]
         if faults:
             raise ConfigError("\n  ".join(["these policies could fail open, so they are not loaded:", *faults]))
+
+    @cached_property
+    def _folders(self) -> dict[str, int]:
+        """A number for the policy folder of each source. A built bundle is one folder: its build checked them."""
+        numbers: dict[tuple[str, ...], int] = {}
+        folders = {}
+        for source in self._sources:
+            folder = () if source.origin == source.path else PurePath(source.origin).parts[: -source.path.count("/")]
+            folders[source.path] = numbers.setdefault(folder, len(numbers))
+        return folders
 
     @cached_property
     def _book(self) -> "RuleBook":
@@ -82,7 +100,7 @@ class Analysis:
         from kernos.policy.check.survey import survey
 
         with _within_depth():
-            return survey(self._book, self._data, tools)
+            return survey(self._book, self._data, tools, self._folders)
 
 
 @contextmanager

@@ -1,23 +1,30 @@
 """Following one rule's body without a call: what is known of each term, and whether the body can hold."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import Protocol, TypeVar
 
-from kernos.policy.check.comparisons import agreed, compare, fold, note_unless_absent
+from kernos.policy.check.comparisons import compare
+from kernos.policy.check.contradictions import Limits
 from kernos.policy.check.fields import iterate, look_up
 from kernos.policy.check.functions import apply
-from kernos.policy.check.shapes import Members, of_type
-from kernos.policy.check.syntax import SCALARS, Node, call_of, dotted, line_of, split_ref
-from kernos.policy.check.values import UNKNOWN, Trace, Value, constant, derived
+from kernos.policy.check.likeness import uniform
+from kernos.policy.check.literals import collected, literal, written_out
+from kernos.policy.check.shapes import of_type
+from kernos.policy.check.syntax import Node, call_of, dotted, line_of, split_ref
+from kernos.policy.check.traces import Rows, Trace
+from kernos.policy.check.values import MARK, Value, absences, partial, turned
+
+_T = TypeVar("_T")
+_NUMERIC = ({"number"}, {"number", "string"})
+_YES_OR_NO = {("string", word) for word in ("yes", "no", "true", "false", "on", "off")}
 
 
 class Surroundings(Protocol):
     """What a body can refer to."""
 
     input: Value
-    thorough: bool
-    """Go on through a body that cannot hold, for the sake of its faults."""
 
     def read(self, steps: list[Node], body: "Body") -> Value: ...
 
@@ -26,47 +33,53 @@ class Surroundings(Protocol):
 
 
 class Body:
-    def __init__(self, around: Surroundings, trace: Trace, bound: dict[str, Value] | None = None) -> None:
+    def __init__(
+        self, around: Surroundings, trace: Trace, rows: Rows | None = None, bound: dict[str, Value] | None = None
+    ) -> None:
         self.trace = trace
         self._around = around
+        self._rows = rows
         self._bound = {"input": around.input} if bound is None else bound
+        self._limits = Limits(trace)
 
     def follow(self, expressions: list[Node]) -> None:
         # Rego reorders a body so that `x = input.call` comes before any use of x.
         for expression in sorted(expressions, key=lambda expression: not _names_input(expression)):
-            if self.trace.truth is False and not self._around.thorough:
+            if self.trace.truth is False and not self.trace.notes.general:
                 return
             self.trace.line = line_of(expression)
             if "with" in expression:
                 self._under_other_input(expression)
             elif expression.get("negated"):
-                self._negation(expression)
+                doubts = len(self.trace.doubts)
+                hoisted = {"terms": self._hoisted(expression["terms"]), "location": {"row": self.trace.line}}
+                self._negation([hoisted], is_whole=len(self.trace.doubts) == doubts)
             else:
                 self._statement(expression)
 
     def value(self, term: Node) -> Value:
         kind = term["type"]
-        if kind in SCALARS:
-            return constant(None if kind == "null" else term["value"])
         if kind in ("var", "ref"):
             return self._reference(term)
         if kind == "call":
-            return self._call(term["value"][0], [self.value(operand) for operand in term["value"][1:]])[0]
-        if kind in ("array", "set"):
-            return _sequence(kind, [self.value(item) for item in term["value"]])
-        if kind == "object":
-            return _object([(self.value(key), self.value(item)) for key, item in term["value"]])
+            return self._call(term["value"], [self.value(operand) for operand in term["value"][1:]])[0]
         if kind == "templatestring":
             return self._template(term["value"]["parts"])
-        return self._comprehension(kind.removesuffix("comprehension"), term["value"])
+        if kind.endswith("comprehension"):
+            return self._comprehension(kind.removesuffix("comprehension"), term["value"])
+        return literal(term, self.trace.notes.literals) or written_out(term, self.value)
 
     def descend(self, value: Value, steps: list[Node]) -> Value:
         for step in steps:
             if self.is_open(step):
-                key, value = iterate(value, self.trace)
+                key, value = iterate(value, self.trace, self._rows)
                 self.bind(step, key)
-            else:
-                value = look_up(value, self.value(step), self.trace)
+                continue
+            key = self.value(step)
+            if value.shape.stored and value.shape.types == {"object"} and key.shape.types in _NUMERIC:
+                # In a reference to stored data, and only there, opa takes a number as the key that spells it.
+                key = replace(key, shape=of_type("string"))
+            value = look_up(value, key, self.trace, written=step["type"] == "string")
         return value
 
     def is_open(self, term: Node) -> bool:
@@ -78,113 +91,135 @@ class Body:
 
     def bind(self, pattern: Node, value: Value) -> None:
         if not self.is_open(pattern):
-            self.trace.require(fold("equal", self.value(pattern), value))
+            other = self.value(pattern)
+            if other.shape.types & value.shape.types:
+                self.trace.test(compare(value, "==", other, self.trace))
+            else:
+                self.trace.require(False, value.text, value.by_tool)
         elif pattern["type"] == "var":
             self._bound[pattern["value"]] = value
         else:
-            self.trace.require(None)
-            for position, item in enumerate(pattern["value"]):
-                key, part = (
-                    (self.value(item[0]), item[1]) if pattern["type"] == "object" else (constant(position), item)
-                )
-                self.bind(part, look_up(value, key, self.trace))
+            items = pattern["value"]
+            parts = (
+                items
+                if pattern["type"] == "object"
+                else [({"type": "number", "value": at}, item) for at, item in enumerate(items)]
+            )
+            if not (value.shape.closed and len(value.shape.declared) == len(value.shape.required) == len(parts)):
+                value = partial(value, f"{value.text} as {len(parts)} items", "may not match", "test its count() first")
+            self.trace.compute(value)
+            for key, part in parts:
+                self.bind(part, replace(look_up(value, self.value(key), self.trace), gaps=value.gaps))
 
-    def _nested(self) -> "Body":
-        return Body(self._around, self.trace.inner(), dict(self._bound))
+    def _nested(self, rows: Rows | None = None) -> "Body":
+        return Body(self._around, self.trace.inner(), rows, dict(self._bound))
+
+    def _each_way(self, follow: Callable[["Body"], _T]) -> list[tuple[_T, Trace]]:
+        ways = list(Rows().each(lambda rows: (follow(nested := self._nested(rows)), nested.trace)))
+        for _, trace in ways:
+            self.trace.absorb(trace)
+        return ways
 
     def _template(self, parts: list[Node]) -> Value:
-        """An undefined part prints as <undefined> and skips nothing, so only its misspellings count."""
+        """An undefined part prints as <undefined> and skips nothing, so only its faults count."""
         nested = self._nested()
-        for terms in (part.get("terms", part) for part in parts):
-            nested.value({"type": "call", "value": terms} if isinstance(terms, list) else terms)
-        self.trace.doubts += [doubt for doubt in nested.trace.doubts if doubt.holds is None]
-        return Value(of_type("string"))
+        terms = [part.get("terms", part) for part in parts]
+        texts = [
+            nested.value({"type": "call", "value": term} if isinstance(term, list) else term).text for term in terms
+        ]
+        self.trace.absorb(nested.trace)
+        return Value(f"$({', '.join(texts)})", of_type("string"))
 
     def _under_other_input(self, expression: Node) -> None:
         for modifier in expression["with"]:
-            self.value(modifier["value"])
+            if dotted(modifier["value"]) not in self.trace.notes.builtins:
+                self.trace.compute(self.value(modifier["value"]))
         nested = self._nested()
         nested.follow([{key: part for key, part in expression.items() if key != "with"}])
-        self.trace.require(None)
-        self.trace.opaque = True
-        self._bound.update(dict.fromkeys(nested._bound.keys() - self._bound.keys(), UNKNOWN))
+        self.trace.absorb(nested.trace)
+        self.trace.require(None, f"{self.trace.file}:{self.trace.line}", False)
+        for name in nested._bound.keys() - self._bound.keys():
+            types = nested._bound[name].shape.types
+            self._bound[name] = Value(_text_of(name), of_type(*sorted(types))) if types else Value(_text_of(name))
 
     def _statement(self, expression: Node) -> None:
         terms, call = expression["terms"], call_of(expression)
-        if call and call[0] in ("assign", "eq"):
-            self._unify(*call[1])
-        elif call and call[0] == "equal" and call[1][1].get("value") is False and _is_rule(call[1][0]):
-            self._negation({"terms": call[1][0]})
-            self.trace.require(None)
+        if call and call[0] in ("assign", "eq") and any(map(self.is_open, call[1])):
+            self._assign(*(call[1] if self.is_open(call[1][0]) else reversed(call[1])))
         elif call:
-            self._test_call(terms, [UNKNOWN if self.is_open(term) else self.value(term) for term in call[1]])
+            operands = [Value("_") if self.is_open(term) else self.value(term) for term in call[1]]
+            value, taken = self._call(terms, operands)
+            if taken < len(operands):
+                self.trace.compute(value)
+                self.bind(terms[-1], value)
+            else:
+                self._limits.add(call[0], call[1], operands)
+                self.trace.test(value)
         elif "symbols" in terms:
             for membership in filter(None, map(call_of, terms["symbols"])):
                 *patterns, domain = membership[1]
-                self._bind_entry(patterns, iterate(self.value(domain), self.trace))
+                self._bind_entry(patterns, iterate(self.value(domain), self.trace, self._rows))
         elif "domain" in terms:
             self._every(terms)
         elif terms["type"] == "not":
-            nested = self._nested()
-            nested.follow(terms["body"])
-            self.trace.exclude(nested.trace)
+            self._negation(terms["body"])
         else:
-            value = self.value(terms)
-            self.trace.prove(value.path if value.default is None or value.default.options == (False,) else None)
-            self._test(value)
+            self._bare_test(self.value(terms))
 
-    def _negation(self, expression: Node) -> None:
-        nested, call = self._nested(), call_of(expression)
-        if not call:
-            nested._statement(expression)
-        else:
-            # opa works operands out before the `not`, where an undefined one skips the rule; but for `==` it leaves
-            # plain references in place.
-            doubts = len(self.trace.doubts)
-            stays = call[0] in ("equal", "eq")
-            operands = [(nested if stays and term["type"] == "ref" else self).value(term) for term in call[1]]
-            for operand in () if stays else operands:
-                note_unless_absent(operand, self.trace)
-            nested._test_call(expression["terms"], operands)
-            if len(self.trace.doubts) > doubts:
-                nested.trace.require(None)
+    def _bare_test(self, value: Value) -> None:
+        if "boolean" in value.shape.stored:
+            uniform(value, value.shape.types, self.trace)
+        elif value.shape.stored and value.options and value.shape.hashed <= _YES_OR_NO:
+            message = f"{value.name} is text, and any text counts as true"
+            self.trace.fault("wrong_type", message, "write true or false in the data, without quotes", [value])
+        if value.default and value.default.options == (False,):
+            value = replace(value, tests=value.tests | absences(value.default.gaps))
+        self.trace.test(value)
+
+    def _hoisted(self, terms: Node | list[Node], *, stays: bool = True) -> Node | list[Node]:
+        """opa works out the parts of a negated expression before the `not`, where an undefined one skips the rule.
+
+        Only the outermost call or reference stays in place, and so do the references that `==` compares.
+        """
+        if isinstance(terms, list):
+            compares = dotted(terms[0]) in ("equal", "eq")
+            return [terms[0], *(self._hoisted(term, stays=compares and term["type"] == "ref") for term in terms[1:])]  # type: ignore[list-item]
+        if stays and terms["type"] == "ref":
+            head, *steps = terms["value"]
+            head = head if dotted(head) in ("input", "data") else self._hoisted(head, stays=False)
+            return {**terms, "value": [head, *(self._hoisted(step, stays=False) for step in steps)]}
+        if stays and terms["type"] == "call":
+            return self._hoisted(terms["value"])
+        if terms["type"] == "string" or self.is_open(terms):
+            return terms
+        name = f"{MARK}{len(self._bound)}"
+        self._bound[name] = self.trace.compute(self.value(terms))
+        return {"type": "var", "value": name}
+
+    def _negation(self, expressions: list[Node], *, is_whole: bool = True) -> None:
+        nested = self._nested()
+        nested.follow(expressions)
+        if nested.trace.truth and not is_whole:
+            # `not is_number(x)` on an optional number is there for the very call that skips it.
+            nested.trace.truth = None
         self.trace.exclude(nested.trace)
 
-    def _test_call(self, terms: list[Node], operands: list[Value]) -> None:
-        value, taken = self._call(terms[0], operands)
-        if taken < len(operands):
-            self.bind(terms[-1], value)
-            return
-        if split_ref(terms[0])[0] != "neq":
-            # The author made the rule turn on these claims, so they are there for its result.
-            for doubt in value.claims:
-                self.trace.prove(doubt.path)
-        self._test(value)
-
-    def _test(self, value: Value) -> None:
-        if value.options:
-            self.trace.require(agreed((option is not False for option in value.options), value.iterated))
-        elif "boolean" in value.shape.types:
-            self.trace.require(None)
-            self.trace.opaque |= value.by_tool and value.path is None
-
-    def _call(self, operator: Node, operands: list[Value]) -> tuple[Value, int]:
-        if split_ref(operator)[0] == "data":
-            return self._around.call(operator, operands, self)
-        name = dotted(operator)
+    def _call(self, terms: list[Node], operands: list[Value]) -> tuple[Value, int]:
+        if split_ref(terms[0])[0] == "data":
+            return self._around.call(terms[0], operands, self)
+        name = dotted(terms[0])
         taken = len(self.trace.notes.builtins.get(name, {}).get("decl", {}).get("args", operands))
-        return apply("equal" if name == "eq" else name, operands[:taken], self.trace), taken
+        return apply(name, operands[:taken], self.trace), taken
 
-    def _unify(self, left: Node, right: Node) -> None:
-        if self.is_open(left):
-            value = self.value(right)
-            self.bind(left, value)
+    def _assign(self, pattern: Node, term: Node) -> None:
+        value = self.value(term)
+        if dotted(pattern).startswith("$"):
             # opa names each `_` with a `$`. `_ = x` is how to test for a value that may be false.
-            self.trace.prove(value.path if dotted(left).startswith("$") else None)
-        elif self.is_open(right):
-            self.bind(right, self.value(left))
-        else:
-            self.trace.require(compare("equal", self.value(left), self.value(right), self.trace))
+            self.trace.test(
+                Value(value.text, of_type(*["object"][: len(value.shape.types)]), value.by_tool, value.gaps)
+            )
+        self.trace.compute(value)
+        self.bind(pattern, value)
 
     def _bind_entry(self, patterns: Sequence[Node | None], entry: tuple[Value, Value]) -> None:
         for pattern, value in zip(reversed(patterns), reversed(entry), strict=False):
@@ -192,22 +227,33 @@ class Body:
                 self.bind(pattern, value)
 
     def _every(self, every: Node) -> None:
-        nested = self._nested()
-        key, element = iterate(self.value(every["domain"]), nested.trace)
-        nested._bind_entry([every["key"], every["value"]], (key, replace(element, iterated=False)))
-        nested.follow(every["body"])
-        nested.trace.truth = None
-        self.trace.include(nested.trace)
+        domain = self.trace.compute(self.value(every["domain"]))
+
+        def follow(body: Body) -> str:
+            entry = iterate(replace(domain, doubts=()), body.trace, body._rows)
+            body._bind_entry([every["key"], every["value"]], entry)
+            body.follow(every["body"])
+            return entry[1].text
+
+        self.trace.doubts += turned(domain.doubts, False)
+        for element, trace in self._each_way(follow) if domain.shape.child(None).types else ():
+            self.trace.require(
+                trace.truth if domain.is_constant else None, f"every {list(trace.conditions)}", trace.by_tool
+            )
+            self.trace.doubts += trace.unsettled()
+            # What holds of each element holds of the one that any other iteration takes.
+            any_one = re.sub(rf"{MARK}\d+\]$", "]", element)
+            for ours, theirs in ((self.trace.tests, trace.tests), (self.trace.needs, trace.needs)):
+                ours.update((read.replace(element, any_one), what) for read, what in theirs if element in read)
 
     def _comprehension(self, kind: str, parts: Node) -> Value:
-        nested = self._nested()
-        nested.follow(parts["body"])
-        element = [nested.value(parts[name]) for name in ("key", "value", "term") if name in parts][-1]
-        if nested.trace.truth is False:
-            return constant({"array": [], "set": Members(), "object": {}}[kind])
-        self.trace.doubts += nested.trace.unsettled(nested.trace.doubts)
-        self.trace.opaque |= nested.trace.opaque
-        return Value(of_type(kind), element=settled(element, nested.trace))
+        def follow(body: Body) -> Value:
+            body.follow(parts["body"])
+            terms = [parts[name] for name in ("key", "value", "term") if name in parts]
+            return [body.trace.compute(body.value(term)) for term in terms][-1]
+
+        text = f"the {kind} on line {self.trace.line}"
+        return collected(text, kind, self._each_way(follow))
 
     def _reference(self, term: Node) -> Value:
         root, steps = split_ref(term)
@@ -215,35 +261,13 @@ class Body:
             return self._around.read(steps, self)
         if root is None:
             return self.descend(self.value(term["value"][0]), term["value"][1:])
-        return self.descend(self._bound.get(root, UNKNOWN), steps)
+        return self.descend(self._bound.get(root) or Value(_text_of(root)), steps)
 
 
-def settled(value: Value, trace: Trace) -> Value:
-    """A value as it leaves its body: the doubts about it that the body's tests answer stay behind."""
-    if value.is_argument and ("typed", value.path) in trace.proofs:
-        value = replace(value, path=None)
-    return replace(value, claims=tuple(trace.unsettled(value.claims))) if value.claims else value
-
-
-def _sequence(kind: str, items: list[Value]) -> Value:
-    known = [item.options[0] for item in items if item.is_constant]
-    options = (Members(known) if kind == "set" else known,) if len(known) == len(items) else ()
-    return derived(Value(of_type(kind), options, parts=dict(enumerate(items))), items)
-
-
-def _object(pairs: list[tuple[Value, Value]]) -> Value:
-    value = Value(of_type("object"))
-    if all(key.is_constant and isinstance(key.options[0], str | int | float) for key, _ in pairs):
-        parts = {key.options[0]: item for key, item in pairs}
-        known = {key: item.options[0] for key, item in parts.items() if item.is_constant}
-        value = replace(value, parts=parts, options=(known,) if len(known) == len(parts) else ())
-    return derived(value, [part for pair in pairs for part in pair])
+def _text_of(variable: str) -> str:
+    return variable.replace("#", MARK)
 
 
 def _names_input(expression: Node) -> bool:
     call = call_of(expression)
     return bool(call and call[0] == "eq" and call[1][0]["type"] == "var" and split_ref(call[1][1])[0] == "input")
-
-
-def _is_rule(term: Node) -> bool:
-    return split_ref(term["value"][0] if term["type"] == "call" else term)[0] == "data"

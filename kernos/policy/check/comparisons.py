@@ -1,171 +1,188 @@
-"""Comparisons: Rego compares values of different types without complaint, and orders them by type."""
+"""Comparisons. `==` and `in` are plain tests; an ordering and `!=` compute with their operands."""
 
-import json
-import operator
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from kernos.policy.check.fields import check_stored_list, either_of, entries, iterate, mention, wrong_type, wrong_unit
-from kernos.policy.check.shapes import TYPES, type_of
-from kernos.policy.check.spelling import suggestion
-from kernos.policy.check.values import AMOUNT, AMOUNTS, NANOSECONDS, Doubt, Trace, Value, constant
-from kernos.policy.input import InputPath
+from kernos.policy.check.fields import iterate
+from kernos.policy.check.likeness import OPERATORS, alike, other_types, possible
+from kernos.policy.check.shapes import NOTHING, TYPES, Shape, is_scalar, of_constants, of_type, type_of
+from kernos.policy.check.traces import Trace
+from kernos.policy.check.values import (
+    ABSENT,
+    AMOUNT,
+    Case,
+    Doubt,
+    Value,
+    absences,
+    constant,
+    derived,
+    place,
+    spelt,
+    turned,
+)
 
-COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
-    "equal": operator.eq,
-    "neq": operator.ne,
-    "lt": operator.lt,
-    "lte": operator.le,
-    "gt": operator.gt,
-    "gte": operator.ge,
-}
-_MIRRORED = {"lt": "gt", "lte": "gte", "gt": "lt", "gte": "lte"}
-_DECLARE = "declare its type in the tool's `args`, or refuse other types with a negated helper such as `not valid`"
-
-
-def compare(name: str, left: Value, right: Value, trace: Trace) -> bool | None:
-    """Check one of `COMPARISONS`, and give its result if that is certain."""
-    sensible = _check(name, left, right, trace) & _check(_MIRRORED.get(name, name), right, left, trace)
-    if name in _MIRRORED and left.path is None and right.path is None and not (left.options and right.options):
-        _check_overlap(left, right, trace)
-    for side in (left, right):
-        if name in _MIRRORED and side.stored_at and side.options == (None,):
-            wrong_type(side, f"{side.name} is null, which sorts below every number", "give it a value", trace)
-    if name == "equal":
-        trace.names_tool |= left.by_tool or right.by_tool
-        trace.prove(left.type_of or right.type_of, typed=True)
-    return fold(name, left, right) if sensible else None
+SYMBOLS = {"equal": "==", "eq": "==", "neq": "!=", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
+MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
+NANOSECONDS = Shape(frozenset({"number"}))
+"""A time as Rego's builtins give it."""
+_IN_SECONDS = ("input.now", "input.remit.iat", "input.remit.nbf", "input.remit.exp")
+_TRUTHS = {None: of_type("boolean"), True: of_constants([True]), False: of_constants([False])}
+_MOST_PAIRS = 200
 
 
-def is_member(value: Value, collection: Value, trace: Trace) -> bool | None:
-    if collection.keys_of is not None and value.is_constant:
-        trace.prove((*collection.keys_of, str(value.options[0])))
-    if collection.is_constant and not entries(collection.options[0]):
-        check_stored_list(collection, trace)
-        return False
+def boolean(truth: bool | None) -> Shape:
+    return _TRUTHS[truth]
+
+
+def compare(left: Value, symbol: str, right: Value, trace: Trace) -> Value:
+    if left.is_constant and not left.by_tool and not (right.is_constant and not right.by_tool):
+        left, symbol, right = right, MIRRORED[symbol], left
+    against = right.options[0] if right.is_constant else right
+    if left.shape.types == {"boolean"} and isinstance(against, bool) and symbol in ("==", "!="):
+        return _flag(left, symbol, against, trace)
+    # To equal nothing is to lack something, and so is to be absent. To differ from nothing is to be there.
+    is_nothing = against is False or against in ("", []) or (against == 0 and left.operand_of("count") is not None)
+    is_plain = not is_nothing if symbol == "==" else symbol == "!=" and against in (None, "")
+    tests = _ruled_out(left, symbol, right)
+    if not is_plain:
+        left, right = (
+            trace.compute(_as_zero(*sides)) for sides in ((left, symbol, right), (right, MIRRORED[symbol], left))
+        )
+    rising = {">": True, ">=": True, "<": False, "<=": False}.get(symbol, symbol == "!=" if is_nothing else None)
+    doubts = _check(left, symbol, right, trace)
+    value = derived(
+        f"{left.text} {symbol} {right.text}",
+        boolean(fold(left, symbol, right) if doubts == [] else None),
+        [left, right],
+    )
+    doubts = doubts or []
+    return replace(
+        value,
+        doubts=(*doubts, *turned(left.doubts, rising), *turned(right.doubts, None if rising is None else not rising)),
+        tests=tests,
+        needs=frozenset(doubt.case for doubt in doubts if doubt.holds is False),
+        catches=_ruled_out(left, {"==": "!=", "!=": "=="}[symbol], right) if symbol in ("==", "!=") else frozenset(),
+    )
+
+
+def is_member(value: Value, collection: Value, trace: Trace) -> Value:
     looking = trace.inner()
-    _, element = iterate(collection, looking)
-    if element.path is not None:
-        # Among a list's members, one of another type hides nothing.
-        element = replace(element, default=constant())
-    trace.doubts += looking.doubts
-    found = compare("equal", value, element, trace)
-    return found if collection.is_constant or found is False else None
+    element = iterate(collection, looking)[1]
+    # Among the members of a list that a call gives, one of another type hides nothing.
+    doubts = _check(value, "==", replace(element, default=element), looking) if element.shape.types else []
+    trace.absorb(replace(looking, truth=None))
+    truth = None
+    if doubts == [] and not looking.doubts:
+        truth = False if looking.truth is False else fold(value, "==", element)
+        if collection.is_constant and value.options and all(map(is_scalar, value.options[:_MOST_PAIRS])):
+            truth = True if value.shape.hashed <= element.shape.hashed else truth
+        truth = None if truth and not collection.is_constant else truth
+    found = derived(f"{value.text} in {collection.text}", boolean(truth), [value, replace(collection, doubts=())])
+    tests = _ruled_out(value, "==", element)
+    if holder := collection.operand_of("object.keys"):
+        tests |= {(place(holder, spelt(value)), ABSENT)}
+    return replace(found, doubts=(*found.doubts, *(doubts or []), *looking.doubts), tests=tests)
 
 
-def fold(name: str, left: Value, right: Value) -> bool | None:
-    results = (_holds(name, one, other) for one in left.options for other in right.options)
-    return agreed(results, left.iterated or right.iterated)
+def has_type(value: Value, kind: str, trace: Trace) -> Value:
+    types = trace.types_of(value)
+    truth = None if "unknown" in types else True if types == {kind} else None if kind in types else False
+    tests = {(value.text, other) for other in TYPES if other != kind}
+    if value.default and kind not in value.default.shape.types:
+        tests |= absences(value.default.gaps)
+    tested = derived(f"is_{kind}({value.text})", boolean(truth), [value])
+    return replace(tested, tests=frozenset(tests), catches=frozenset({(value.text, kind)}))
 
 
-def agreed(results: Iterable[bool | None], iterated: bool) -> bool | None:
-    """The outcome of a test that gave these results on a value's options."""
-    distinct = set(results)
-    if iterated and True in distinct:
-        return True
-    return distinct.pop() if len(distinct) == 1 else None
+def fold(left: Value, symbol: str, right: Value) -> bool | None:
+    """The result of a comparison, if that is certain."""
+    if not left.options or not right.options:
+        return None
+    if symbol in ("==", "!=") and left.shape.hashed.isdisjoint(right.shape.hashed):
+        return symbol == "!="
+    if len(left.options) * len(right.options) > _MOST_PAIRS:
+        return None
+    results = {holds(one, symbol, other) for one in left.options for other in right.options}
+    return results.pop() if len(results) == 1 else None
 
 
-def _holds(name: str, one: Any, other: Any) -> bool | None:
+def holds(one: Any, symbol: str, other: Any) -> bool | None:
     ranks = TYPES.index(type_of(one)), TYPES.index(type_of(other))
     if ranks[0] != ranks[1] or one is None:
-        return COMPARISONS[name](*ranks)
-    return COMPARISONS[name](one, other) if isinstance(one, str | int | float) else None
+        return OPERATORS[symbol](*ranks)
+    return OPERATORS[symbol](one, other) if is_scalar(one) else None
 
 
-def _check(name: str, value: Value, other: Value, trace: Trace) -> bool:
-    """Check `value <name> other` from the side of `value`. False means that folding it would hide a fault."""
-    path = value.path
-    if path is None:
-        return True
-    if other.shape is NANOSECONDS:
-        wrong_unit(value, trace)
-    if name not in _MIRRORED:
-        mention(value, other.options, trace)
-    if _tests_presence(name, value, other, trace):
-        return True
-    if path == AMOUNT and value.options == (None,):
-        _no_amount(name, trace)
-        return False
-    if name == "neq":
-        note_unless_absent(value, trace)
-    if value.options:
-        return True
-    if not _check_overlap(value, other, trace):
-        return False
-    if name not in _MIRRORED and value.shape.enum and other.path is None:
-        _check_enum(value, path, other, trace)
-    if name in _MIRRORED and path == ("remit", "autonomy"):
-        wrong_type(
-            value, f"{value.name} is text, so it sorts by the alphabet", "list the levels with `in {...}`", trace
-        )
-    if value.is_argument:
-        _check_other_types(name, value, path, other, trace)
-    return True
+def check_unit(value: Value, trace: Trace) -> None:
+    """Report a time in seconds where nanoseconds are expected."""
+    if value.text in _IN_SECONDS:
+        message = f"{value.name} is in seconds, but Rego's time builtins count nanoseconds"
+        trace.fault("wrong_type", message, f"write {value.name} * 1000000000", [value])
 
 
-def note_unless_absent(value: Value, trace: Trace) -> None:
-    """A test that a claim is *not* something passes over a remit without the claim, which it was meant to stop."""
-    trace.doubts += value.claims
+def _flag(flag: Value, symbol: str, against: bool, trace: Trace) -> Value:
+    """`flag == true` says what the bare flag says, and `flag == false` computes its opposite."""
+    if symbol == "!=" or not against:
+        flag = trace.compute(flag)
+    if against == (symbol == "=="):
+        return flag
+    opposite = derived(f"{flag.text} == false", boolean(fold(flag, "==", constant(False))), [flag], False)
+    return replace(
+        opposite, tests=flag.catches - {doubt.case for doubt in flag.doubts}, catches=flag.tests | flag.needs
+    )
 
 
-def _tests_presence(name: str, value: Value, other: Value, trace: Trace) -> bool:
-    """Prove presence where the test rules absence out. True if that is all that the test is for."""
-    default = constant(0) if value.path and value.path[:2] == AMOUNTS and name in ("gt", "gte") else value.default
-    if default and fold(name, default, other) is False:
-        trace.prove(value.path)
-    if name in _MIRRORED:
-        return False
-    if name == "neq" and other.options in ((None,), ("",)):
-        trace.prove(value.path)
-        return True
-    if name == "equal" and not default and value.shape.types == {"boolean"} and other.options == (True,):
-        # It says just what the bare flag says.
-        trace.prove(value.path)
-    return other.options == (None,) or bool(default and fold("equal", default, other))
+def _as_zero(value: Value, symbol: str, other: Value) -> Value:
+    """A sum that is not there yet is zero, and fails a test that zero fails."""
+    if value.text.startswith("input.usage.") and fold(constant(0), symbol, other) is False:
+        return replace(value, gaps=tuple(gap for gap in value.gaps if gap.text != value.text))
+    return value
 
 
-def _no_amount(name: str, trace: Trace) -> None:
-    message = "input.call.amount is null, because the tool names no `amount`, so this rule is skipped"
-    fix = "name the argument as the tool's `amount`, narrow the rule's guard, or test is_number(input.call.amount)"
-    finding = trace.finding("no_amount", message, fix)
-    trace.doubts.append(Doubt(finding, AMOUNT, _holds(name, None, 0), ("present", AMOUNT)))
+def _ruled_out(value: Value, symbol: str, other: Value) -> frozenset[Case]:
+    """What the comparison says of presence and type, if it holds."""
+    cases: set[Case] = set()
+    if value.default and fold(value.default, symbol, other) is False:
+        cases |= absences(value.default.gaps)
+    if other.options == (None,) and symbol in ("==", "!="):
+        cases |= {(value.text, kind) for kind in TYPES if (kind == "null") == (symbol == "!=")}
+    if (inner := value.operand_of("type_name")) and symbol in ("==", "!=") and other.options:
+        cases |= {(inner, kind) for kind in TYPES if (kind in other.options) == (symbol == "!=")}
+    if inner := value.operand_of("count"):
+        least = next((size for size in range(16) if fold(constant(size), symbol, other) is not False), 16)
+        reads = [place(inner, key) for key in (*map(str, range(least)), f"({value.text} - 1)")]
+        reads += [f"max({inner})", f"min({inner})", *([f"{inner} as {least} items"] if symbol == "==" else [])]
+        cases |= {(read, ABSENT) for read in reads if least}
+    return frozenset(cases)
 
 
-def _check_overlap(value: Value, other: Value, trace: Trace) -> bool:
-    if value.shape.types & other.shape.types or other.options == (None,):
-        return True
-    if value.is_argument or not other.is_argument:
-        message = f"{value.name} is {either_of(value.shape.types)}, but is compared with {either_of(other.shape.types)}"
-        wrong_type(value, message, "compare like with like; to_number() converts text", trace)
-    return False
+def _check(left: Value, symbol: str, right: Value, trace: Trace) -> list[Doubt] | None:
+    """The doubts about the operands' types, or None if comparing them is a fault."""
+    if NOTHING in (left.shape, right.shape) or (symbol in ("==", "!=") and right.options == (None,)):
+        return []
+    sides = ((left, symbol, right), (right, MIRRORED[symbol], left))
+    for value, sign, other in sides:
+        if not trace.notes.has_amount and (AMOUNT in value.text or "input.usage.running_total" in value.text):
+            return [_no_amount(value, sign, trace)]
+        if other.shape is NANOSECONDS:
+            check_unit(value, trace)
+        if value.text == "input.remit.autonomy" and sign not in ("==", "!="):
+            message = f"{value.name} is text, so it sorts by the alphabet"
+            trace.fault("wrong_type", message, "list the levels with `in {...}`", [value])
+    if not alike(left, right, trace):
+        return None
+    if symbol in ("==", "!=") and not all([possible(left, right, trace), possible(right, left, trace)]):
+        return None
+    doubts = []
+    for value, sign, other in sides:
+        # Null and the Booleans sort below every number, so where the default does too they are as good as absent.
+        absent = fold(value.default, sign, other) if value.default else None
+        found = other_types(value, sign, other, trace)
+        doubts += [doubt for doubt in found if doubt.holds is not absent or doubt.case[1] not in ("null", "boolean")]
+    return doubts
 
 
-def _check_enum(value: Value, path: InputPath, other: Value, trace: Trace) -> None:
-    allowed = value.shape.enum or ()
-    for option in other.options:
-        place = (*path, repr(option))
-        if option in allowed or option is None:
-            trace.notes.cleared.add((trace.file, trace.line, "impossible_value", place))
-            continue
-        fix = suggestion(str(option), map(str, allowed), f"use one of: {', '.join(map(json.dumps, allowed))}")
-        finding = trace.finding("impossible_value", f"{value.name} is never {json.dumps(option)}", fix)
-        if value.is_argument:
-            trace.doubts.append(Doubt(finding, place, None))
-        else:
-            trace.notes.faults.add(finding)
-
-
-def _check_other_types(name: str, value: Value, path: InputPath, other: Value, trace: Trace) -> None:
-    strays = value.shape.types - other.shape.types - {"set"}
-    expected = TYPES.index(min(value.shape.types & other.shape.types, key=TYPES.index, default="null"))
-    for holds in (False, True):
-        types = frozenset(stray for stray in strays if COMPARISONS[name](TYPES.index(stray), expected) is holds)
-        # Failing on null or on another type is like failing on an absent argument, which an author may mean.
-        like_absence = name not in _MIRRORED or (not holds and types <= {"null", "boolean"})
-        if not types or (like_absence and value.default):
-            continue
-        message = f"{value.name} may be {either_of(types)}, and such a call skips this rule"
-        finding = trace.finding("argument_type", message, _DECLARE)
-        trace.doubts.append(Doubt(finding, path, holds, ("present" if like_absence else "typed", path)))
+def _no_amount(value: Value, symbol: str, trace: Trace) -> Doubt:
+    message = f"{value.name} does not count this call, because the tool names no `amount`"
+    fix = "name the argument as the tool's `amount`; or narrow the rule's guard; or test is_number(input.call.amount)"
+    return Doubt(trace.finding("no_amount", message, fix), (AMOUNT, "null"), holds(None, symbol, 0))

@@ -1,202 +1,163 @@
-"""Reading a field: one that is misspelt, and one that may be absent."""
+"""Reading a field, a row or each element, and what that leaves undefined."""
 
 from dataclasses import replace
-from typing import Any
+from itertools import count, islice
 
-from kernos.policy.check.shapes import COLLECTIONS, Members, of_type
+from kernos.policy.check.likeness import alike, either_of, other_types, possible
+from kernos.policy.check.shapes import ANY, COLLECTIONS, NOTHING, TYPES, either, entries, is_scalar
 from kernos.policy.check.spelling import near_miss, suggestion
-from kernos.policy.check.syntax import spell
+from kernos.policy.check.traces import Rows, Trace
 from kernos.policy.check.values import (
+    ABSENT,
     AMOUNTS,
-    IN_SECONDS,
-    KIND,
-    TOOL,
-    UNKNOWN,
+    ARGS,
+    MARK,
     Doubt,
-    Mention,
-    Trace,
+    Gap,
     Value,
+    absences,
     constant,
     derived,
     one_of,
+    place,
+    spelt,
 )
-from kernos.policy.input import InputPath
+
+_MISSPELT, _UNKNOWN = "misspelt_field", "unknown_field"
+_MOST_KEYS = 64
+_iterations = count()
 
 
-def look_up(holder: Value, key: Value, trace: Trace) -> Value:
-    """`holder[key]`, for a key that is already bound."""
-    name = key.options[0] if key.is_constant else None
-    if holder.path == AMOUNTS:
-        return _amount_so_far(key, trace)
-    if holder.path is not None and isinstance(name, str):
-        return _input_field(holder, holder.path, name, trace)
-    if holder.path is None and holder.shape.types == {"array"} and "number" not in key.shape.types:
-        message = f"{key.name} is {either_of(key.shape.types)}, but is used as a position in a list"
-        wrong_type(key, message, "search a list with `in`", trace)
-    if holder.is_constant:
-        mention(key, [place for place, _ in entries(holder.options[0])], trace)
-        if key.options:
-            return _constant_field(holder, key, trace)
-    if holder.parts and isinstance(name, str | int) and name in holder.parts:
-        return holder.parts[name]
-    trace.opaque |= key.by_tool and holder.path is None
-    # A row of a table that was searched for the tool may hold a further guard.
-    by_tool = holder.iterated and trace.names_tool
-    return derived(replace(iterate(holder, trace)[1], iterated=False, by_tool=by_tool), [holder, key])
-
-
-def iterate(holder: Value, trace: Trace) -> tuple[Value, Value]:
-    """Any key of `holder`, and the element under it."""
-    check_stored_list(holder, trace)
-    if holder.is_constant:
-        pairs = entries(holder.options[0])
-        trace.require(bool(pairs))
-        keys, elements = (replace(constant(*side), iterated=True) for side in zip(*pairs or [(0, 0)], strict=True))
-        return derived(keys, [holder]), derived(elements, [holder])
-    trace.require(None)
-    if holder.path is None:
-        element = holder.element or (one_of(list(holder.parts.values())) if holder.parts else UNKNOWN)
-        return UNKNOWN, derived(element, [holder])
-    _check_collection(holder, holder.path, trace)
-    if holder.shape.types == {"object"}:
-        return Value(of_type("string")), Value(holder.shape.child(None), claims=holder.claims)
-    return UNKNOWN, Value(holder.shape.child(None), path=(*holder.path, "_"), default=holder.default and UNKNOWN)
-
-
-def entries(collection: Any) -> list[tuple[Any, Any]]:
-    if isinstance(collection, dict):
-        return list(collection.items())
-    if isinstance(collection, Members):
-        return [(member, member) for member in collection]
-    return list(enumerate(collection)) if isinstance(collection, list) else []
-
-
-def mention(value: Value, texts: Any, trace: Trace, *, is_prefix: bool = False) -> None:
-    """Note the constants that a rule sets beside the tool's id or kind."""
-    if value.path in (TOOL, KIND) and not value.options:
-        trace.notes.mentions.update(
-            Mention(trace.file, trace.line, value.path, text, is_prefix) for text in texts if isinstance(text, str)
-        )
-
-
-def wrong_type(value: Value, message: str, fix: str, trace: Trace) -> None:
-    """Report a test that a value's type can never suit."""
-    finding = trace.finding("wrong_type", message, fix)
-    if value.path and value.is_argument:
-        trace.doubts.append(Doubt(finding, value.path, None))
-    elif trace.truth is not False:
-        trace.notes.faults.add(finding)
-
-
-def check_stored_list(holder: Value, trace: Trace) -> None:
-    """A list of one is easily written without its brackets, and opa does not know the types of data."""
-    if holder.stored_at and holder.shape.types in ({"string"}, {"number"}):
-        message = f"{holder.name} is {either_of(holder.shape.types)}, which has no members"
-        wrong_type(holder, message, "write it as a list, or compare it with ==", trace)
-
-
-def wrong_unit(value: Value, trace: Trace) -> None:
-    """Report a time in seconds where nanoseconds are expected."""
-    if value.path in IN_SECONDS:
-        message = f"{value.name} is in seconds, but Rego's time builtins count nanoseconds"
-        wrong_type(value, message, f"write {value.name} * 1000000000", trace)
-
-
-def _constant_field(holder: Value, key: Value, trace: Trace) -> Value:
-    pairs = entries(holder.options[0])
-    found = [element for place, element in pairs if place in key.options]
-    trace.require(bool(found) if key.is_constant or key.iterated or not found else None)
-    trace.names_tool |= key.by_tool
-    value = constant(*found) if found else UNKNOWN
-    if holder.stored_at and key.is_constant and isinstance(key.options[0], str):
-        value = replace(value, stored_at=spell(holder.stored_at, key.options))
-    return derived(value, [holder, key])
-
-
-def _input_field(holder: Value, above: InputPath, name: str, trace: Trace) -> Value:
-    shape, path = holder.shape, (*above, name)
-    if holder.parts and name in holder.parts:
-        return holder.parts[name]
-    if "object" not in shape.types:
-        message = f"{holder.name} is {either_of(shape.types)}, which has no field `{name}`"
-        wrong_type(holder, message, "read the value itself; search a list with `in`", trace)
-        trace.require(None)
-        return UNKNOWN
-    if not _check_spelling(holder, path, trace):
-        trace.require(None)
-        return UNKNOWN
-    value = Value(shape.child(name), path=path, claims=holder.claims)
-    if name in shape.required and shape.types == {"object"}:
+def look_up(holder: Value, key: Value, trace: Trace, *, written: bool = False) -> Value:
+    """`holder[key]`, for a key that is already bound. A `written` one is a field's name in the rule's own text."""
+    shape, text, types = holder.shape, place(holder.text, spelt(key)), trace.types_of(holder)
+    names = key.options if len(key.options) <= _MOST_KEYS and all(map(is_scalar, key.options)) else ()
+    doubts = _check_key(holder, key, trace, written) if types and key.shape.types else []
+    if doubts is None:
+        return _with_gap(derived(text, ANY, [holder, key]), holder, key)
+    found = shape.child(None)
+    if names:
+        found = either([shape.child(name) for name in names if name in shape.declared or not shape.closed])
+    elif shape.options and key.options and shape.keys.hashed.isdisjoint(key.shape.hashed):
+        found = NOTHING
+    value = derived(text, found, [holder, key], True if types == {"set"} else None)
+    if holder.parts and len(names) == 1 and names[0] in holder.parts:
+        value = replace(holder.parts[names[0]], gaps=value.gaps)
+    value = replace(value, doubts=(*value.doubts, *doubts))
+    is_last = 0 in shape.required and key.text == f"(count({holder.text}) - 1)"
+    if types <= COLLECTIONS and (is_last or (names and shape.required.issuperset(names))):
         return value
-    trace.require(None)
-    if holder.is_argument:
-        trace.doubts.append(_absent_argument(value, path, name in shape.declared, trace))
-        return value
-    message = f"a remit may lack {value.name}, and then this rule is skipped"
-    fix = "give a default with object.get or a helper's `else`" + (
-        ", or use data.kernos.supervision.manager as the approver" if name == "manager" else ""
-    )
-    doubt = Doubt(trace.finding("optional_claim", message, fix), path, False, ("present", path))
-    return replace(value, claims=(doubt,))
+    return _with_gap(value, holder, key)
 
 
-def _check_spelling(holder: Value, path: InputPath, trace: Trace) -> bool:
-    """Whether the field may exist, for some tool if it is an argument."""
-    shape, name = holder.shape, path[-1]
-    # Where further keys are allowed, `roles` beside `role` is a key of its own.
-    slip = near_miss(name, shape.declared - {name.removesuffix("s")})
-    if name in shape.declared or not (shape.closed or slip):
-        if holder.is_argument:
-            trace.notes.cleared.add((trace.file, trace.line, "unknown_field", path))
-        if name in shape.declared:
-            trace.notes.cleared.add((trace.file, trace.line, "misspelt_field", path))
+def _with_gap(value: Value, holder: Value, key: Value) -> Value:
+    above = [gap for gap in holder.gaps if gap.read == holder.text]
+    start, keys = (above[0].holder, above[0].keys) if above else (holder.text, ())
+    why = "may be absent"
+    if holder.text.startswith(ARGS) and key.is_constant and isinstance(key.options[0], str):
+        why = "is optional" if key.options[0] in holder.shape.declared else "is not declared in `args`"
+    own = Gap(value.text, value.by_tool, why, "", start, (*keys, spelt(key)), value.text)
+    gaps = [own._replace(text=gap.text, by_tool=gap.by_tool) if gap in above else gap for gap in value.gaps]
+    return replace(value, gaps=(*gaps, own))
+
+
+def _check_key(holder: Value, key: Value, trace: Trace, written: bool) -> list[Doubt] | None:
+    """The doubts about a key's type, or None if the key can never be found."""
+    shape, types = holder.shape, trace.types_of(holder)
+    if not types & (COLLECTIONS | {"unknown"}):
+        message = f"{holder.name} is {either_of(types)}, which has no field {key.name}"
+        trace.fault("wrong_type", message, "read the value itself, or compare it with ==", [holder])
+        return None
+    if types & COLLECTIONS == {"array"} and "number" not in key.shape.types:
+        message = f"{holder.name} is a list, but {key.name} is {either_of(key.shape.types)} and no position in it"
+        trace.fault("wrong_type", message, "search a list with `in`", [holder, key])
+        return None
+    if holder.text == AMOUNTS:
+        possible(holder, key, trace)
+    if key.is_constant and isinstance(key.options[0], str):
+        is_name = written or holder.text.startswith("input")
+        is_fixed = written or not (holder.by_tool or key.by_tool)
+        return [] if not is_name or _is_named(holder, key.options[0], trace, is_fixed) else None
+    keys = Value(f"a key of {holder.text}", shape.keys, holder.by_tool)
+    if not shape.options:
+        return []
+    return other_types(key, "==", keys, trace) if alike(key, keys, trace) and possible(key, keys, trace) else None
+
+
+def _is_named(holder: Value, name: str, trace: Trace, written: bool) -> bool:
+    """Whether a field of this name can be there."""
+    shape, text = holder.shape, place(holder.text, spelt(constant(name)))
+    if name in shape.declared:
+        trace.notes.cleared.update((trace.file, trace.line, f"{code} {text}") for code in (_MISSPELT, _UNKNOWN))
         return True
-    code = "misspelt_field" if slip else "unknown_field"
-    message = f"{holder.name} has no field `{name}`"
-    fix = suggestion(name, shape.declared, f"use one of: {', '.join(sorted(shape.declared)) or '(it has none)'}")
-    if path == ("core",):
+    if shape.options and not trace.notes.general:
+        return True  # One row may lack what others have.
+    known = [key for key in islice(shape.declared, 1000) if isinstance(key, str)]
+    # Where further keys are allowed, `roles` beside `role` is a key of its own.
+    slip = near_miss(name, set(known) - {name.removesuffix("s")})
+    is_complete = shape.closed and "object" in shape.types and (shape.stored or holder.text.startswith("input"))
+    if not slip and not (is_complete and written):
+        trace.notes.cleared.add((trace.file, trace.line, f"{_UNKNOWN} {text}"))
+        return True
+    listed = f"use one of: {', '.join(sorted(known)[:30]) or '(it has none)'}"
+    if shape.stored:
+        listed += "; or, for a field that only later rows will have, use object.get"
+    message, fix = f"{holder.name} has no field `{name}`", suggestion(name, known, listed)
+    if text == "input.core":
         message, fix = "input.core is for Kernos's core rules alone", "decide from the other fields of input"
-    finding = trace.finding(code, message, fix)
-    if holder.is_argument:
-        trace.doubts.append(Doubt(finding, path, None))
-    else:
-        trace.notes.faults.add(finding)
-    return holder.is_argument
+    about = replace(holder, by_tool=False) if shape.options else holder
+    code = _MISSPELT if slip else _UNKNOWN
+    trace.fault(code, message, fix, [about], f"{code} {text}")
+    return False
 
 
-def _absent_argument(value: Value, path: InputPath, declared: bool, trace: Trace) -> Doubt:
-    state = "optional" if declared else "not declared in `args`"
-    message = f"{value.name} is {state}, and a call without it skips this rule"
-    fix = "require it in the tool's `args`, guard the rule by tool or kind, or give a default with object.get"
-    return Doubt(trace.finding("optional_argument", message, fix), path, False, ("present", path))
+def get(holder: Value, key: Value, trace: Trace) -> Value:
+    """What `object.get` finds, with the gaps that its default fills."""
+    found = replace(holder, gaps=())
+    steps = [key]
+    if key.shape.types == {"array"}:
+        written = [constant(step) for step in key.options[0]] if key.is_constant else None
+        steps = written if written is not None else list((key.parts or {0: Value(key.text)}).values())
+    for step in steps:
+        if step.is_constant and isinstance(step.options[0], str) and len(found.options) > 1:
+            _is_named(found, step.options[0], trace, written=False)
+        found = look_up(found, replace(step, gaps=()), trace)
+    return found
 
 
-def _amount_so_far(kind: Value, trace: Trace) -> Value:
-    named = kind.is_constant and not kind.by_tool
-    path = (*AMOUNTS, str(kind.options[0]) if named else "_")
-    if named:
-        mention(Value(path=KIND), kind.options, trace)
-    message = f"{spell('input', path)} is absent until a call of that kind is allowed, so the first skips this rule"
-    fix = "use input.usage.running_total, or object.get(input.usage.amounts, kind, 0)"
-    trace.doubts.append(Doubt(trace.finding("absent_usage", message, fix), path, False, ("present", path)))
-    trace.require(None)
-    return Value(of_type("number"), path=path)
-
-
-def _check_collection(holder: Value, path: InputPath, trace: Trace) -> None:
-    others = holder.shape.types - COLLECTIONS
-    if others == holder.shape.types:
-        message = f"{holder.name} is {either_of(others)}, which has no members"
-        wrong_type(holder, message, "compare it with ==, or search text with contains()", trace)
-    elif others and holder.is_argument and holder.default is None:
-        message = f"{holder.name} may be {either_of(others)}, which has no members and skips this rule"
-        fix = "declare it as an array in the tool's `args`, or use input.targets or input.scopes"
-        trace.doubts.append(Doubt(trace.finding("argument_type", message, fix), path, False, ("present", path)))
-
-
-def either_of(types: frozenset[str]) -> str:
-    """Types as a phrase: `a number or null`."""
-    if len(types) > 3:
-        return "of another type"
-    articles = {"null": "", "array": "an ", "object": "an "}
-    return " or ".join(articles.get(name, "a ") + name for name in sorted(types)) or "of no possible type"
+def iterate(holder: Value, trace: Trace, rows: Rows | None = None) -> tuple[Value, Value]:
+    """Any key of `holder`, and the element under it. This is a plain test: no element, no rule."""
+    shape, types, step = holder.shape, trace.types_of(holder), f"_{MARK}{next(_iterations)}"
+    text, found = place(holder.text, step), shape.child(None)
+    trace.rule_out(absences(holder.gaps))
+    trace.doubts += holder.doubts
+    if types and not types & (COLLECTIONS | {"unknown"}):
+        message = f"{holder.name} is {either_of(types)}, which has no members"
+        trace.fault(
+            "wrong_type", message, "write it as a list, compare it with ==, or search text with contains()", [holder]
+        )
+    elif (strays := types - COLLECTIONS - {"null", "unknown"}) and len(types) < len(TYPES):
+        code, where = ("argument_type", "tool's `args`") if holder.text.startswith(ARGS) else ("mixed_types", "data")
+        message = f"{holder.name} may be {either_of(strays)}, which has no members and skips this rule"
+        finding = trace.finding(code, message, f"make it always a list in the {where}, or test is_array() first")
+        trace.doubts += [Doubt(finding, (holder.text, kind), False) for kind in sorted(strays)]
+    is_known = holder.is_constant and not holder.gaps and types <= COLLECTIONS
+    trace.require(False if not types or not found.types else True if is_known else None, text, holder.by_tool)
+    is_guard = rows and is_known and found.types and trace.notes.is_guard(shape)
+    if rows and is_guard and (row := rows.choose(len(shape.declared))) is not None:
+        name = next(islice(entries(shape.options[0]), row, None))
+        element = Value(place(holder.text, spelt(constant(name))), shape.child(name), True)
+        if is_scalar(element.options[0]):
+            element = constant(element.options[0])
+        trace.by_tool = True
+        return element if types == {"set"} else constant(name), element
+    element = Value(text, found, holder.by_tool)
+    if inside := holder.element or (holder.parts and one_of(text, list(holder.parts.values()))):
+        element = replace(element, parts=inside.parts, cases=inside.cases)
+        trace.rule_out({(read.replace(inside.text, text), what) for read, what in holder.tests if inside.text in read})
+    key = element if types == {"set"} else Value(step, shape.keys, holder.by_tool)
+    # What is read under this key, in the collection or in the one whose keys it lists, is there.
+    trace.rule_out(
+        {(place(holder.text, key.text), ABSENT), (place(holder.operand_of("object.keys") or "", text), ABSENT)}
+    )
+    return key, element

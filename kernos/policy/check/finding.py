@@ -16,3 +16,12 @@ class Finding(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: {self.code}: {self.message}; {self.fix}"
+
+
+class Waiver(NamedTuple):
+    """An author's word that a finding is meant."""
+
+    file: str
+    line: int
+    code: str
+    reason: str

@@ -1,16 +1,31 @@
 """Calls of builtins: the types they take and give, and the value of those that guards are commonly made of."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import islice, product
+from itertools import product
+from math import prod
 from typing import Any
 
-from kernos.policy.check.comparisons import COMPARISONS, agreed, compare, is_member
-from kernos.policy.check.fields import either_of, look_up, mention, wrong_unit
-from kernos.policy.check.shapes import ANY, TYPES, Members, Shape, of_type
+from kernos.policy.check.comparisons import NANOSECONDS, SYMBOLS, check_unit, compare, has_type, is_member
+from kernos.policy.check.fields import get
+from kernos.policy.check.likeness import either_of, possible
+from kernos.policy.check.patterns import note_patterns
+from kernos.policy.check.shapes import (
+    ANY,
+    MOST_OPTIONS,
+    TYPES,
+    Members,
+    Shape,
+    either,
+    of_constants,
+    of_elements,
+    of_parts,
+    of_type,
+)
 from kernos.policy.check.syntax import Node
-from kernos.policy.check.values import MOST_OPTIONS, NANOSECONDS, Doubt, Trace, Value, constant, derived, one_of
+from kernos.policy.check.traces import Trace
+from kernos.policy.check.values import ABSENT, Value, constant, derived, or_else, partial, place
 
 
 def _texts(value: Any) -> tuple[str, ...]:
@@ -30,6 +45,14 @@ def _regex(pattern: str, text: str) -> bool:
     return bool(re.search(pattern, text))
 
 
+def _enum(options: Iterable[Any]) -> Shape:
+    return replace(of_constants(list(options)), is_enum=True)
+
+
+def _merged(base: Shape, changes: Shape) -> Shape:
+    return replace(either([base, changes]), options=(), required=base.required | changes.required)
+
+
 _FOLDS: dict[str, Callable[..., Any]] = {
     "startswith": str.startswith,
     "endswith": str.endswith,
@@ -37,6 +60,8 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "lower": str.lower,
     "upper": str.upper,
     "split": str.split,
+    "concat": lambda glue, parts: str.join(glue, sorted(parts) if isinstance(parts, Members) else parts),
+    "substring": lambda text, start, size: str(text)[start:][: size if size >= 0 else None],
     "trim_prefix": str.removeprefix,
     "trim_suffix": str.removesuffix,
     "count": len,
@@ -45,113 +70,110 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "strings.any_prefix_match": lambda texts, starts: any(text.startswith(_texts(starts)) for text in _texts(texts)),
     "strings.any_suffix_match": lambda texts, ends: any(text.endswith(_texts(ends)) for text in _texts(texts)),
     "object.keys": Members,
-    "or": lambda one, other: Members((*one, *(member for member in other if member not in one))),
+    "or": lambda one, other: Members(dict.fromkeys((*one, *other))),
     "array.concat": list.__add__,
 }
-_GIVE_A_TIME = ("time.parse_ns", "time.parse_rfc3339_ns", "time.add_date")
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_CLOCK = of_parts("array", {0: _enum(range(24)), 1: _enum(range(60)), 2: _enum(range(60))})
+_DATE = of_parts("array", {0: of_type("number"), 1: _enum(range(1, 13)), 2: _enum(range(1, 32))})
+_SHAPES: dict[str, Callable[..., Shape]] = {
+    **dict.fromkeys(("time.parse_ns", "time.parse_rfc3339_ns", "time.add_date"), lambda *_: NANOSECONDS),
+    **dict.fromkeys(("max", "min"), lambda of: of.child(None)),
+    **dict.fromkeys(("sort", "array.reverse", "array.slice"), lambda of, *_: of_elements("array", of.child(None))),
+    "time.weekday": lambda _: _enum(_WEEKDAYS),
+    "time.clock": lambda _: _CLOCK,
+    "time.date": lambda _: _DATE,
+    "split": lambda *_: replace(of_elements("array", of_type("string")), required=frozenset({0})),
+    "array.concat": lambda *lists: of_elements("array", either([each.child(None) for each in lists])),
+    "or": lambda *sets: of_elements("set", either([each.child(None) for each in sets])),
+    "and": lambda one, _: of_elements("set", one.child(None)),
+    "minus": lambda one, _: of_elements("set", one.child(None)) if one.types == {"set"} else of_type("number"),
+    "object.keys": lambda of: of_elements("set", of.keys),
+    "object.union": _merged,
+}
+"""What is known of a result beyond the builtin's declaration."""
+_RISING = ("count", "sum", "max", "plus", "or", "and", "sort", "array.concat")
 
 
 def apply(name: str, operands: list[Value], trace: Trace) -> Value:
     """The value of a builtin on these operands."""
+    if name in SYMBOLS:
+        return compare(operands[0], SYMBOLS[name], operands[1], trace)
+    if name == "internal.member_2":
+        return is_member(operands[0], operands[1], trace)
+    if name.startswith("is_") and name[3:] in TYPES:
+        return has_type(operands[0], name[3:], trace)
     if name == "object.get":
         return _get(operands[0], operands[1], operands[2], trace)
-    if name in COMPARISONS:
-        value = _boolean(compare(name, operands[0], operands[1], trace))
-        if name not in ("equal", "neq") or any(operand.is_argument for operand in operands):
-            # A limit looked up by tool is no guard on the tool.
-            return replace(derived(value, operands), by_tool=False)
-    elif name == "internal.member_2":
-        value = _boolean(is_member(operands[0], operands[1], trace))
-    elif name.startswith("is_") and name[3:] in TYPES:
-        value = _boolean(_has_type(operands[0], name[3:], trace))
-    else:
-        value = _declared(name, operands, trace)
-    return derived(value, operands)
-
-
-def _boolean(truth: bool | None) -> Value:
-    return Value(of_type("boolean")) if truth is None else constant(truth)
-
-
-def _has_type(value: Value, name: str, trace: Trace) -> bool | None:
-    trace.prove(value.path, typed=True)
-    types = value.shape.types | (value.default.shape.types if value.default else set())
-    return agreed((kind == name for kind in types), False)
+    builtin = trace.notes.builtins.get(name, {})
+    _check_operands(name, operands, builtin.get("decl", {}).get("args", []), trace)
+    shape = _fold(name, operands) or (
+        _SHAPES[name](*(operand.shape for operand in operands))
+        if name in _SHAPES
+        else _shape(builtin.get("decl", {}).get("result", {}))
+    )
+    texts = [operand.text for operand in operands]
+    infix = builtin.get("infix")
+    text = f"({f' {infix} '.join(texts)})" if infix else f"{name}({', '.join(texts)})"
+    value = derived(text, shape, operands, True if name in _RISING else None)
+    if name in ("contains", "startswith", "endswith"):
+        return replace(value, tests=frozenset({(place(f"split({', '.join(texts)})", "1"), ABSENT)}))
+    if name in ("max", "min") and not operands[0].shape.required:
+        return partial(value, text, "is undefined if there is no element", f"test `count({texts[0]}) > 0` first")
+    return value
 
 
 def _get(holder: Value, key: Value, default: Value, trace: Trace) -> Value:
-    looking = trace.inner()
-    is_path = key.is_constant and isinstance(key.options[0], list)
-    found = holder
-    for step in map(constant, key.options[0]) if is_path else [key]:
-        found = look_up(found, step, looking)
-    trace.doubts += [doubt for doubt in looking.doubts if doubt.holds is None]
-    trace.names_tool |= looking.names_tool
-    if looking.truth is not None:
-        return derived(found if looking.truth else default, [key])
-    if found.path is None:
-        return derived(one_of([found, default]), [holder, key])
-    return replace(found, default=default, claims=holder.claims + default.claims)
+    found = get(holder, key, trace)
+    value = or_else(found, default) if found.gaps else found
+    whole = derived(value.text, value.shape, [holder, key, default])
+    return replace(value, shape=whole.shape, by_tool=whole.by_tool or value.by_tool, gaps=whole.gaps)
 
 
-def _declared(name: str, operands: list[Value], trace: Trace) -> Value:
-    declaration = trace.notes.builtins.get(name, {}).get("decl", {})
-    for operand, parameter in zip(operands, declaration.get("args", []), strict=False):
-        _check_operand(name, operand, _shape(parameter), trace)
-    if name == "type_name":
-        return Value(of_type("string"), type_of=operands[0].path)
-    if name.startswith("time."):
-        for operand in operands:
-            # A time may come with its zone, as a list.
-            wrong_unit((operand.parts or {}).get(0, operand), trace)
-    if name in _GIVE_A_TIME:
-        return Value(NANOSECONDS)
-    if name == "glob.match":
-        starts = [re.split(r"[*?[{\\]", str(pattern))[0] for pattern in operands[0].options]
-        mention(operands[2], starts, trace, is_prefix=True)
-        if operands[1].options == ([],):
-            _check_glob(operands[0], trace)
-    if name == "startswith":
-        mention(operands[0], operands[1].options, trace, is_prefix=True)
-    if folded := _fold(name, operands):
-        trace.names_tool |= any(operand.by_tool for operand in operands)
-        return folded
-    keys_of = operands[0].path if name == "object.keys" else None
-    return Value(_shape(declaration.get("result", {})), keys_of=keys_of)
-
-
-def _fold(name: str, operands: list[Value]) -> Value | None:
-    choices = list(islice(product(*(operand.options for operand in operands)), MOST_OPTIONS))
-    if name not in _FOLDS or not 0 < len(choices) < MOST_OPTIONS:
+def _fold(name: str, operands: list[Value]) -> Shape | None:
+    sizes = [len(operand.options) + (len(operand.shape.declared) if name != "count" else 0) for operand in operands]
+    if name not in _FOLDS or not all(operand.options for operand in operands) or prod(sizes) > MOST_OPTIONS:
         return None
     try:
-        results = {repr(result): result for result in (_FOLDS[name](*choice) for choice in choices)}
+        results = (_FOLDS[name](*choice) for choice in product(*(operand.options for operand in operands)))
+        return of_constants(list({repr(result): result for result in results}.values()))
     except (TypeError, ValueError, AttributeError, re.error):
         return None
-    return replace(constant(*results.values()), iterated=any(operand.iterated for operand in operands))
 
 
-def _check_operand(name: str, operand: Value, wanted: Shape, trace: Trace) -> None:
-    if operand.path is None or operand.shape.types & wanted.types or operand.default:
-        return
-    message = f"{name} takes {either_of(wanted.types)}, but {operand.name} is {either_of(operand.shape.types)}"
-    fix = "convert it, or guard the rule first; as it is, such calls are denied with policy_error"
-    finding = trace.finding("builtin_error", message, fix, fails_open=False)
-    if operand.is_argument or operand.options:
-        trace.doubts.append(Doubt(finding, operand.path, None))
-    elif trace.truth is not False:
-        trace.notes.faults.add(finding)
-
-
-def _check_glob(patterns: Value, trace: Trace) -> None:
-    for pattern in map(str, patterns.options):
-        if re.search("[/:]", pattern) and "*" in pattern.replace("**", ""):
-            message = f"with [] as delimiters, the `*` in `{pattern}` stops at a dot, so it misses a name such as a.csv"
-            fix = 'pass ["/"] to match within one folder, or null to match anything'
-            trace.notes.faults.add(trace.finding("glob_delimiter", message, fix))
+def _check_operands(name: str, operands: list[Value], parameters: list[Node], trace: Trace) -> None:
+    for operand, parameter in zip(operands, parameters, strict=False):
+        wanted, types = _shape(parameter).types, operand.shape.types - {"unknown"}
+        if types and not types & wanted:
+            message = f"{name} takes {either_of(wanted)}, but {operand.name} is {either_of(types)}"
+            fix = "convert it, or guard the rule first; as it is, such calls are denied with policy_error"
+            trace.fault("builtin_error", message, fix, [operand])
+        if name.startswith("time."):
+            # A time may come with its zone, as a list.
+            check_unit((operand.parts or {}).get(0, operand), trace)
+    if trace.notes.general:
+        note_patterns(name, operands, trace)
+    if name in ("contains", "startswith", "endswith") and (name == "startswith" or "(" in operands[0].text):
+        possible(operands[0], operands[1], trace, is_prefix=True)
+    if name == "glob.match" and trace.notes.general:
+        for pattern in map(str, operands[0].options[:MOST_OPTIONS]):
+            possible(operands[2], constant(re.split(r"[*?[{\\]", pattern)[0]), trace, is_prefix=True)
+            if operands[1].options == ([],) and re.search("[/:]", pattern) and "*" in pattern.replace("**", ""):
+                message = (
+                    f"with [] as delimiters, the `*` in `{pattern}` stops at a dot, so it misses a name like a.csv"
+                )
+                trace.fault("glob_delimiter", message, 'pass ["/"] to match within a folder, or null to match all', [])
+    if name == "regex.match" and operands[0].is_constant and "(" in operands[1].text:
+        # Outside groups, classes and escapes, a letter stands for itself.
+        if re.fullmatch(r"[^([]*", pattern := re.sub(r"\\.(\{\w+\})?", " ", str(operands[0].options[0]))):
+            possible(operands[1], constant(pattern), trace, is_prefix=True)
 
 
 def _shape(declared: Node) -> Shape:
     kinds = declared.get("of", []) if declared.get("type") == "any" else [declared]
     names = {kind.get("type", "any") for kind in kinds}
+    if names == {"array"} and "static" in declared:
+        return of_parts("array", dict(enumerate(map(_shape, declared["static"]))))
+    if names in ({"array"}, {"set"}) and isinstance(element := declared.get("dynamic") or declared.get("of"), dict):
+        return of_elements(declared["type"], _shape(element))
     return of_type(*sorted(names)) if names and names <= set(TYPES) else ANY

@@ -1,10 +1,11 @@
 """Users' Rego and data stay out of the core's packages, and each policy has a name of its own."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kernos.policy.check.finding import Finding
-from kernos.policy.check.rules import Place, RuleBook, is_policy
+from kernos.policy.check.rules import Place, Rule, RuleBook, is_policy
 from kernos.policy.check.syntax import POLICIES, Module, Name, spell
 
 _RESERVED = ("kernos", "system")
@@ -17,6 +18,27 @@ def check(book: RuleBook, data: Mapping[str, Any]) -> Iterator[Finding]:
         if not module.source.builtin and module.package[0] in _RESERVED:
             yield from _check_package(module, reference, spellings)
     yield from _check_data(book.root, data, ())
+
+
+def check_folders(book: RuleBook, folders: Mapping[str, int]) -> Iterator[Finding]:
+    """Rego joins the files of a package, so a helper in a second folder could excuse what the first one denies."""
+    owners: dict[Name, int] = {}
+    modules = sorted(
+        (module for module in book.modules if not module.source.builtin), key=lambda m: folders[m.source.path]
+    )
+    rules: dict[str, list[Rule]] = defaultdict(list)
+    for rule in book.users:
+        rules[rule.module.source.path].append(rule)
+    for module in modules:
+        folder, own = folders[module.source.path], rules[module.source.path]
+        # A rule's head may reach into a package below its own.
+        places = {rule.name[:size] for rule in own for size in range(len(module.package), len(rule.name) + 1)}
+        if taken := [name for name in sorted({module.package, *places}) if owners.setdefault(name, folder) != folder]:
+            message = f"{spell('', taken[0])} belongs to another policy folder, whose rules this file could change"
+            fix = "give this package a name of its own and import the other, or move the file to that folder"
+            yield Finding(
+                module.source.path, module.line, "reopened_package", message, fix, not all(rule.decides for rule in own)
+            )
 
 
 def _check_package(module: Module, reference: set[str], spellings: dict[str, str]) -> Iterator[Finding]:

@@ -36,7 +36,7 @@ def check(book: RuleBook, evaluation: Evaluation) -> Iterator[Finding]:
 def _check_set(rule: Rule, evaluation: Evaluation) -> Iterator[Finding]:
     name = rule.name[3]
     if rule.decides and not rule.is_keyed and not rule.head.get("args"):
-        values = [value for value, _ in evaluation.definition(rule)]
+        values = [value for value, trace in evaluation.definition(rule) if trace.truth is not False]
         if rule.is_set or all(value.shape.types & {"set", "array"} for value in values):
             return
     fix = f'write `{name} contains {{"reason": "..."}} if ...`'

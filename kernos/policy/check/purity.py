@@ -24,7 +24,7 @@ _BANNED = {
     "internal.print": _OUTPUT,
     "trace": _OUTPUT,
 }
-_TAKE_A_ZONE = {"time.clock", "time.date", "time.diff", "time.format", "time.weekday", "time.add_date"}
+TAKE_A_ZONE = {"time.clock", "time.date", "time.diff", "time.format", "time.weekday", "time.add_date"}
 _ZONE_ABBREVIATED = {"RFC822", "RFC850", "RFC1123", "UnixDate"}
 
 
@@ -48,6 +48,6 @@ def check(book: RuleBook, builtins: Mapping[str, Node]) -> Iterator[Finding]:
 def _reads_zone(book: RuleBook, rule: Rule, name: str, operands: list[Node]) -> bool:
     if name == "time.parse_ns" and operands[0]["type"] == "string":
         return "MST" in operands[0]["value"] or operands[0]["value"] in _ZONE_ABBREVIATED
-    if name not in _TAKE_A_ZONE:
+    if name not in TAKE_A_ZONE:
         return False
     return any(node.get("value") == "Local" for other in book.reach([rule]) for node in walk(other.branches))

@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from kernos.policy.check.evaluation import Evaluation
-from kernos.policy.check.fields import either_of, iterate
+from kernos.policy.check.fields import iterate
 from kernos.policy.check.finding import Finding
+from kernos.policy.check.likeness import either_of
 from kernos.policy.check.rules import Rule
 from kernos.policy.check.spelling import suggestion
 from kernos.policy.check.values import Value, constant
 
+_MOST_CASES = 100
 _Fault = tuple[str, str, str]
 _EXAMPLES = {"reason": '"reason": "blocked_account"', "approver": '"approver": {"role": "admin"}'}
 _FORMS = {
@@ -28,7 +30,7 @@ def check(rule: Rule, evaluation: Evaluation) -> Iterator[Finding]:
     keys = evaluation.value_at("kernos", "results", "_keys", name).options[0]
     core = evaluation.value_at("kernos", "results", "core_reasons").options[0]
     for value, trace in evaluation.definition(rule):
-        if not (rule.is_set or value.shape.types & {"set", "array"}):
+        if trace.truth is False or not (rule.is_set or value.shape.types & {"set", "array"}):
             continue
         for result in _cases(value if rule.is_set else iterate(value, trace)[1]):
             for fault in _faults(name, result, keys, core):
@@ -36,13 +38,14 @@ def check(rule: Rule, evaluation: Evaluation) -> Iterator[Finding]:
 
 
 def _cases(value: Value) -> list[Value]:
-    return [constant(option) for option in value.options] or list(value.cases) or [value]
+    known = [constant(option) for option in value.options[:_MOST_CASES]]
+    return [case for case in known or value.cases or [value] if case.shape.types - {"unknown"}]
 
 
 def _parts(value: Value) -> dict[Any, Value] | None:
     if value.is_constant and isinstance(value.options[0], dict):
         return {key: constant(part) for key, part in value.options[0].items()}
-    return dict(value.parts) if value.parts is not None and value.path is None else None
+    return dict(value.parts) if value.parts is not None else None
 
 
 def _faults(name: str, result: Value, keys: tuple[str, ...], core: tuple[str, ...]) -> Iterator[_Fault]:
@@ -75,7 +78,7 @@ def _check_approver(key: str, value: Value) -> Iterator[_Fault]:
     parts = _parts(value)
     named = parts is None or (
         set(parts) in ({"user"}, {"role"})
-        and all("string" in part.shape.types and part.options != ("",) for part in parts.values())
+        and all(part.shape.types & {"string", "unknown"} and part.options != ("",) for part in parts.values())
     )
     if "object" not in value.shape.types or not named:
         yield "malformed_result", f"the result's `{key}` names nobody", 'write {"user": id} or {"role": name}'

@@ -3,85 +3,81 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from kernos.policy.check.bodies import Body
+from kernos.policy.check.contradictions import SPLIT
 from kernos.policy.check.evaluation import Evaluation
 from kernos.policy.check.finding import Finding
+from kernos.policy.check.literals import deciding
 from kernos.policy.check.rules import Rule
-from kernos.policy.check.shapes import of_schema
-from kernos.policy.check.values import Doubt, Notes, Trace, cover_each_other
-from kernos.policy.input import ToolShape
+from kernos.policy.check.syntax import call_of, dotted, line_of
+from kernos.policy.check.traces import PICKED, Trace, cover_each_other
+from kernos.policy.check.values import TOOL, turned
 
 _MOST_NAMED = 3
-# Of several doubts about one field on one line, the first of these explains the others.
-_CAUSES = ("misspelt_field", "unknown_field", "wrong_type", "optional_argument")
 
 
-def for_any_tool(rules: Sequence[Rule], evaluation: Evaluation) -> Iterator[Finding]:
-    """The doubts about one policy's deciding rules that do not depend on the tool."""
-    for _, _, doubts in _doubts(rules, evaluation):
-        yield from (doubt.finding for doubt in doubts)
+def check(rules: Sequence[Rule], general: Evaluation, each_tool: Mapping[str, Evaluation]) -> Iterator[Finding]:
+    """The doubts about one policy's deciding rules that nothing settles, and the faults that show for some tool."""
+    live = _follow(rules, general)
+    for_any = {finding for _, trace in live for finding in _skips(trace)}
+    affected: dict[Finding, dict[str, None]] = defaultdict(dict)
+    faults: list[tuple[Finding, str, str]] = []
+    reached: dict[Rule, list[tuple[str, Trace]]] = defaultdict(list)
+    for tool, evaluation in each_tool.items():
+        for rule, trace in _follow(rules, evaluation):
+            reached[rule].append((tool, trace))
+    for ways in reached.values():
+        has_amounts = any(each_tool[tool].notes.has_amount for tool, _ in ways)
+        for tool, trace in ways:
+            skips = _skips(trace)
+            # A limit on every amount leaves out the tools that have none, unless one seems to have forgotten to name it.
+            is_meant = (
+                PICKED in trace.tests or "amount" in each_tool[tool].input.shape.child("call").child("args").declared
+            )
+            if is_meant or not has_amounts or all(finding.code != "no_amount" for finding in skips):
+                faults += [(*fault, tool) for fault in (*trace.faults, *((finding, "") for finding in skips))]
+    for finding, name, tool in faults:
+        is_cleared = name and any((*finding[:2], name) in each.notes.cleared for each in each_tool.values())
+        if finding not in for_any and not is_cleared:
+            affected[finding][tool] = None
+    yield from for_any
+    for finding, tools in affected.items():
+        more = f" and {len(tools) - _MOST_NAMED} more" if len(tools) > _MOST_NAMED else ""
+        yield finding._replace(message=f"for {', '.join(list(tools)[:_MOST_NAMED])}{more}, {finding.message}")
+    for rule in {rule for rule, _ in live} - reached.keys():
+        yield from _check_guards(rule, each_tool)
 
 
-def for_each_tool(
-    rules: Sequence[Rule], evaluations: Mapping[str, Evaluation], tools: Mapping[str, ToolShape], notes: Notes
-) -> Iterator[Finding]:
-    """The doubts about one policy's deciding rules that come from the tools' arguments and amounts."""
-    possible: dict[Rule, dict[str, Trace]] = defaultdict(dict)
-    affected: dict[tuple[Rule, Doubt], list[str]] = defaultdict(list)
-    for name, evaluation in evaluations.items():
-        for rule, trace, doubts in _doubts(rules, evaluation):
-            possible[rule][name] = trace
-            for doubt in doubts:
-                if doubt.path[0] == "call":
-                    affected[rule, doubt].append(name)
-    reported: dict[Doubt, set[str]] = defaultdict(set)
-    for (rule, doubt), names in affected.items():
-        if _key(doubt) not in notes.cleared:
-            reported[doubt].update(name for name in names if _applies(name, doubt, names, possible[rule], tools))
-    yield from _causes({doubt: sorted(names) for doubt, names in reported.items() if names})
-
-
-def _doubts(rules: Sequence[Rule], evaluation: Evaluation) -> Iterator[tuple[Rule, Trace, list[Doubt]]]:
+def _follow(rules: Sequence[Rule], evaluation: Evaluation) -> list[tuple[Rule, Trace]]:
     bodies = []
     for rule in rules:
         for value, trace in evaluation.definition(rule):
-            trace.doubts += value.claims + (value.element.claims if value.element else ())
-            bodies.append((rule, trace))
+            if trace.truth is not False:
+                trace.compute(value)
+                trace.doubts += turned(deciding(value), None) if rule.is_set else value.doubts
+                bodies.append((rule, trace))
     cover_each_other([trace for _, trace in bodies])
-    for rule, trace in bodies:
-        yield rule, trace, [doubt for doubt in trace.unsettled(trace.doubts) if not doubt.holds]
+    return bodies
 
 
-def _key(doubt: Doubt) -> tuple[str, int, str, tuple[str, ...]]:
-    return doubt.finding.file, doubt.finding.line, doubt.finding.code, doubt.path
+def _skips(trace: Trace) -> list[Finding]:
+    """Of the doubts about one case, the first: it is where the rule stops."""
+    return list({doubt.case: doubt.finding for doubt in reversed(trace.unsettled()) if not doubt.holds}.values())
 
 
-def _applies(
-    name: str, doubt: Doubt, affected: list[str], possible: Mapping[str, Trace], tools: Mapping[str, ToolShape]
-) -> bool:
-    """Whether the rule is meant to apply to this tool."""
-    if set(affected) == set(possible) or doubt.finding.code == "builtin_error":
-        return True
-    if possible[name].opaque:
-        return False
-    # A limit on every amount leaves out the tools that have none, unless one seems to have forgotten to name it.
-    return doubt.finding.code != "no_amount" or possible[name].names_tool or "amount" in _declared(tools[name])
-
-
-def _declared(tool: ToolShape) -> frozenset[str]:
-    return of_schema(tool.args).declared
-
-
-def _causes(reported: Mapping[Doubt, list[str]]) -> Iterator[Finding]:
-    explained = set()
-    for doubt in sorted(reported, key=lambda doubt: (_rank(doubt), len(doubt.path), doubt.finding)):
-        finding, names = doubt.finding, reported[doubt]
-        if any((finding[:2], doubt.path[:size]) in explained for size in range(len(doubt.path) + 1)):
-            continue
-        explained.add((finding[:2], doubt.path))
-        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-        yield finding._replace(message=f"for {', '.join(names[:_MOST_NAMED])}{more}, {finding.message}")
-
-
-def _rank(doubt: Doubt) -> int:
-    code = doubt.finding.code
-    return _CAUSES.index(code) if code in _CAUSES else len(_CAUSES) + (not doubt.finding.fails_open)
+def _check_guards(rule: Rule, each_tool: Mapping[str, Evaluation]) -> Iterator[Finding]:
+    """A rule that no tool reaches, although each of its guards lets some tool through."""
+    left, is_exact, file = set(each_tool), False, rule.module.source.path
+    for expression in rule.branches[0]["body"]:
+        bodies = {tool: Body(each, Trace(each.notes, file)) for tool, each in each_tool.items()}
+        for body in bodies.values():
+            body.follow([expression])
+        passing = {tool for tool, body in bodies.items() if body.trace.truth is not False}
+        if passing and all(bodies[tool].trace.truth and PICKED in bodies[tool].trace.tests for tool in passing):
+            call = call_of(expression)
+            # Where no guard names one tool, a tool that passes them all may be registered later.
+            is_exact |= call is not None and call[0] == "equal" and TOOL in map(dotted, call[1])
+            if not (left := left & passing):
+                message = "no tool passes both this guard and those above it"
+                yield Finding(file, line_of(expression), "never_holds", message, SPLIT, is_exact)
+                return

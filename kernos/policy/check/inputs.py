@@ -1,0 +1,56 @@
+"""What is certain about `input` for one tool. This is the checks' only source of what a call defines."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache
+
+from kernos.policy.check import input_schema
+from kernos.policy.check.shapes import MOST_OPTIONS, Shape, entries, of_constants, of_schema, of_type
+from kernos.policy.input import InputPath, ToolShape
+
+_BY_TOOL: dict[InputPath, Callable[[str, ToolShape], Shape]] = {
+    ("call", "tool"): lambda name, _: of_constants([name]),
+    ("call", "kind"): lambda _, tool: of_constants([tool.kind]),
+    ("call", "amount"): lambda _, tool: of_type("number") if tool.has_amount else of_constants([None]),
+    ("call", "args"): lambda _, tool: replace(of_schema(tool.args), types=frozenset({"object"})),
+}
+"""The parts that are there for each tool, and of which it says more than the schema of `input` does."""
+
+
+def input_shape(tool: tuple[str, ToolShape] | None) -> Shape:
+    shape = _for_any_tool()
+    for path, for_tool in _BY_TOOL.items():
+        shape = _with(shape, path, for_tool(*tool) if tool else None)
+    return shape
+
+
+def guard_test(tools: Mapping[str, ToolShape]) -> Callable[[Shape], bool]:
+    """Tells whether a constant table names one of these tools, by its id, its kind or how they start, or an argument."""
+    names = [name for id, tool in tools.items() for name in (id, tool.kind or id)]
+    words = {name[:size] for name in names for size in range(3, len(name) + 1)}
+    words.update(key for tool in tools.values() for key in of_schema(tool.args).declared)
+
+    def names_one(item: object, depth: int) -> bool:
+        if isinstance(item, str):
+            return re.split(r"[*^]", item.lstrip("^"))[0] in words
+        return depth > 0 and any(names_one(part, depth - 1) for part in entries(item).values())
+
+    @cache
+    def is_guard(table: Shape) -> bool:
+        return len(table.declared) <= MOST_OPTIONS and names_one([table.options[0], list(table.declared)], 4)
+
+    return is_guard
+
+
+@cache
+def _for_any_tool() -> Shape:
+    return of_schema(input_schema())
+
+
+def _with(shape: Shape, path: InputPath, part: Shape | None) -> Shape:
+    if not path:
+        return replace(part or shape, by_tool=True)
+    below = _with(shape.child(path[0]), path[1:], part)
+    required = shape.required | {path[0]} if part else shape.required
+    return replace(shape, required=required, child=lambda key: below if key == path[0] else shape.child(key))
