@@ -126,6 +126,8 @@ def _passes(job: Callable[["Subject"], bool], subject: "Subject", as_json: bool)
 
 
 def _check(subject: "Subject", as_json: bool) -> bool:
+    from kernos.policy.check import WAIVING
+
     analysis, always = subject.bundle.analysis, list(subject.always)
     findings = analysis.findings(subject.tools)
     waivers = analysis.waivers()
@@ -147,6 +149,8 @@ def _check(subject: "Subject", as_json: bool) -> bool:
         table(["uses the sidecar", "at", "for"], rows, empty="Every rule runs in Wasm.")
     if not subject.tools:
         say("No tools are configured, so arguments, tool ids, kinds and unused waivers were not checked.")
+    if findings:
+        say(WAIVING)
     blocking = sum(finding.fails_open for finding in findings)
     say(f"Findings: {len(findings)}, of which {blocking} would stop a load." if findings else "No findings.")
     return not findings

@@ -74,3 +74,14 @@ def test_watch_checks_again_after_each_save_and_outlives_a_fault(new_site):
                 assert f'"ok":{ok}' in watching.stdout.readline()
         finally:
             watching.send_signal(signal.SIGTERM)
+
+
+def test_check_lists_waivers_and_passes(new_site, kernos):
+    rule = 'deny contains {"reason": "no"} if input.remit.run != "a" # kernos:waive optional_claim only bound remits'
+    site = new_site({"p.rego": f"\ufeffpackage kernos.policies.p\r\n{rule}\r\n"})
+    done = kernos(site, "policy", "check")
+    assert done.exit_code == 0
+    assert "policies/p.rego:2: waives optional_claim: only bound remits" in done.stdout
+    assert kernos(site, "policy", "check", "--json").json["waivers"] == [
+        {"file": "policies/p.rego", "line": 2, "code": "optional_claim", "reason": "only bound remits"}
+    ]

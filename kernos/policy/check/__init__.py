@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Analysis", "Finding", "Waiver", "analyse", "input_schema"]
 
+WAIVING = "If a finding is meant, end its line with `# kernos:waive <code> <reason>`."
 _MOST_LISTED = 50
 
 
@@ -69,7 +70,9 @@ class Analysis:
         if len(faults) > _MOST_LISTED:
             faults[_MOST_LISTED:] = [f"and {len(faults) - _MOST_LISTED} more, which `kernos policy check` lists"]
         if faults:
-            raise ConfigError("\n  ".join(["these policies could fail open, so they are not loaded:", *faults]))
+            raise ConfigError(
+                "\n  ".join(["these policies could fail open, so they are not loaded:", *faults, WAIVING])
+            )
 
     @cached_property
     def _folders(self) -> dict[str, int]:

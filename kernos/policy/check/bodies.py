@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol, TypeVar
 
-from kernos.policy.check.comparisons import compare
-from kernos.policy.check.contradictions import Limits
+from kernos.policy.check.comparisons import boolean, compare
 from kernos.policy.check.fields import iterate, look_up
 from kernos.policy.check.functions import apply
 from kernos.policy.check.likeness import uniform
+from kernos.policy.check.limits import note_limit
 from kernos.policy.check.literals import collected, literal, written_out
 from kernos.policy.check.shapes import of_type
-from kernos.policy.check.syntax import Node, call_of, dotted, line_of, split_ref
+from kernos.policy.check.syntax import Node, call_of, dotted, line_of, split_ref, walk
 from kernos.policy.check.traces import Rows, Trace
-from kernos.policy.check.values import MARK, Value, absences, partial, turned
+from kernos.policy.check.values import MARK, Value, absences, derived, marked, partial, turned
 
 _T = TypeVar("_T")
 _NUMERIC = ({"number"}, {"number", "string"})
@@ -40,11 +40,9 @@ class Body:
         self._around = around
         self._rows = rows
         self._bound = {"input": around.input} if bound is None else bound
-        self._limits = Limits(trace)
 
     def follow(self, expressions: list[Node]) -> None:
-        # Rego reorders a body so that `x = input.call` comes before any use of x.
-        for expression in sorted(expressions, key=lambda expression: not _names_input(expression)):
+        for expression in _in_order(expressions):
             if self.trace.truth is False and not self.trace.notes.general:
                 return
             self.trace.line = line_of(expression)
@@ -67,7 +65,7 @@ class Body:
             return self._template(term["value"]["parts"])
         if kind.endswith("comprehension"):
             return self._comprehension(kind.removesuffix("comprehension"), term["value"])
-        return literal(term, self.trace.notes.literals) or written_out(term, self.value)
+        return literal(term, self.trace) or written_out(term, self.value, self.trace)
 
     def descend(self, value: Value, steps: list[Node]) -> Value:
         for step in steps:
@@ -137,6 +135,7 @@ class Body:
         nested = self._nested()
         nested.follow([{key: part for key, part in expression.items() if key != "with"}])
         self.trace.absorb(nested.trace)
+        self.trace.doubts += nested.trace.unsettled()
         self.trace.require(None, f"{self.trace.file}:{self.trace.line}", False)
         for name in nested._bound.keys() - self._bound.keys():
             types = nested._bound[name].shape.types
@@ -153,7 +152,7 @@ class Body:
                 self.trace.compute(value)
                 self.bind(terms[-1], value)
             else:
-                self._limits.add(call[0], call[1], operands)
+                note_limit(*call, operands, value, self.trace)
                 self.trace.test(value)
         elif "symbols" in terms:
             for membership in filter(None, map(call_of, terms["symbols"])):
@@ -215,9 +214,7 @@ class Body:
         value = self.value(term)
         if dotted(pattern).startswith("$"):
             # opa names each `_` with a `$`. `_ = x` is how to test for a value that may be false.
-            self.trace.test(
-                Value(value.text, of_type(*["object"][: len(value.shape.types)]), value.by_tool, value.gaps)
-            )
+            self.trace.test(derived(f"_ = {value.text}", boolean(True), [value]))
         self.trace.compute(value)
         self.bind(pattern, value)
 
@@ -252,7 +249,7 @@ class Body:
             terms = [parts[name] for name in ("key", "value", "term") if name in parts]
             return [body.trace.compute(body.value(term)) for term in terms][-1]
 
-        text = f"the {kind} on line {self.trace.line}"
+        text = marked(f"<the {kind} on line {self.trace.line}>")
         return collected(text, kind, self._each_way(follow))
 
     def _reference(self, term: Node) -> Value:
@@ -268,6 +265,22 @@ def _text_of(variable: str) -> str:
     return variable.replace("#", MARK)
 
 
-def _names_input(expression: Node) -> bool:
-    call = call_of(expression)
-    return bool(call and call[0] == "eq" and call[1][0]["type"] == "var" and split_ref(call[1][1])[0] == "input")
+def _in_order(expressions: list[Node]) -> list[Node]:
+    """Rego reorders a body so that `x = ...` comes before any use of x."""
+    ordered: list[Node] = []
+    for expression in expressions:
+        call, at = call_of(expression), len(ordered)
+        if call and call[0] == "eq" and call[1][0]["type"] == "var":
+            names = [_variables(other) for other in ordered]
+            needed = _variables(call[1][1])
+            after = max((size for size, used in enumerate(names, 1) if used & needed), default=0)
+            at = next((size for size, used in enumerate(names) if call[1][0]["value"] in used and size >= after), at)
+        ordered.insert(at, expression)
+    return ordered
+
+
+def _variables(tree: Node) -> set[str]:
+    """The variables that it names, without the names of builtins."""
+    nodes = list(walk(tree))
+    operators = {call[0].partition(".")[0] for call in map(call_of, nodes) if call}
+    return {node["value"] for node in nodes if node.get("type") == "var"} - operators - {"input", "data"}

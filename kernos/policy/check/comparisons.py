@@ -21,7 +21,7 @@ from kernos.policy.check.values import (
     turned,
 )
 
-SYMBOLS = {"equal": "==", "eq": "==", "neq": "!=", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
+SYMBOLS = {"equal": "==", "eq": "==", "assign": "==", "neq": "!=", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
 MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 NANOSECONDS = Shape(frozenset({"number"}))
 """A time as Rego's builtins give it."""
@@ -86,7 +86,7 @@ def is_member(value: Value, collection: Value, trace: Trace) -> Value:
 
 def has_type(value: Value, kind: str, trace: Trace) -> Value:
     types = trace.types_of(value)
-    truth = None if "unknown" in types else True if types == {kind} else None if kind in types else False
+    truth = True if types == {kind} else None if kind in types else False
     tests = {(value.text, other) for other in TYPES if other != kind}
     if value.default and kind not in value.default.shape.types:
         tests |= absences(value.default.gaps)
@@ -178,7 +178,8 @@ def _check(left: Value, symbol: str, right: Value, trace: Trace) -> list[Doubt] 
         # Null and the Booleans sort below every number, so where the default does too they are as good as absent.
         absent = fold(value.default, sign, other) if value.default else None
         found = other_types(value, sign, other, trace)
-        doubts += [doubt for doubt in found if doubt.holds is not absent or doubt.case[1] not in ("null", "boolean")]
+        spared = () if absent is None else ("null", "boolean")
+        doubts += [doubt for doubt in found if doubt.holds is not absent or doubt.case[1] not in spared]
     return doubts
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from kernos.policy.check.bodies import Body
 from kernos.policy.check.comparisons import fold
+from kernos.policy.check.limits import leave_nothing_out
 from kernos.policy.check.literals import collected, narrowed
 from kernos.policy.check.rules import Place, Rule, RuleBook
-from kernos.policy.check.shapes import NOTHING, Shape, of_parts
+from kernos.policy.check.shapes import NOTHING, UNJUDGED, Shape, of_parts
 from kernos.policy.check.syntax import Name, Node, constant_prefix, line_of, spell, split_ref
 from kernos.policy.check.traces import Notes, Rows, Trace, cover_each_other
 from kernos.policy.check.values import (
@@ -61,7 +62,7 @@ class Evaluation:
             if size < len(name):
                 if name[size] not in place.below and name[size] not in stored.declared:
                     # The check of references says so, unless the build adds it.
-                    return Value(spell("data", name), by_tool=self.notes.general)
+                    return Value(spell("data", name), UNJUDGED)
                 place, stored = place.below.get(name[size], Place()), stored.child(name[size])
         value = Value(text, stored)
         if place.below:
@@ -160,7 +161,7 @@ def _single(text: str, outcomes: list[Traced], by_tool: bool, inside: Trace) -> 
     """The value of a rule or function, from the bodies that can hold. `inside` gets the doubts that it has one."""
     if not outcomes:
         return partial(Value(text, NOTHING, by_tool), text, *_NO_DEFAULT)
-    is_total = _is_sure(outcomes[-1]) or _are_opposite(outcomes)
+    is_total = _is_sure(outcomes[-1]) or leave_nothing_out([trace for value, trace in outcomes if not value.gaps])
     if not is_total:
         outcomes = [(trace.compute(value) if value.parts else value, trace) for value, trace in outcomes]
     values, traces = [value for value, _ in outcomes], [trace for _, trace in outcomes]
@@ -201,9 +202,3 @@ def _rising(value: Value, later: list[Value]) -> bool | None:
 
 def _only_fetches(value: Value, trace: Trace) -> bool:
     return trace.conditions.keys() <= {"", *(gap.text for gap in value.gaps)} and bool(trace.truth or value.gaps)
-
-
-def _are_opposite(outcomes: list[Traced]) -> bool:
-    """One body is a test, and another is its negation."""
-    tests = {"; ".join(filter(None, trace.conditions)) for value, trace in outcomes if not value.gaps}
-    return any(f"not {test}" in tests for test in tests if test)

@@ -1,7 +1,7 @@
 """Reading a field, a row or each element, and what that leaves undefined."""
 
 from dataclasses import replace
-from itertools import count, islice
+from itertools import islice
 
 from kernos.policy.check.likeness import alike, either_of, other_types, possible
 from kernos.policy.check.shapes import ANY, COLLECTIONS, NOTHING, TYPES, either, entries, is_scalar
@@ -11,13 +11,13 @@ from kernos.policy.check.values import (
     ABSENT,
     AMOUNTS,
     ARGS,
-    MARK,
     Doubt,
     Gap,
     Value,
     absences,
     constant,
     derived,
+    marked,
     one_of,
     place,
     spelt,
@@ -25,7 +25,6 @@ from kernos.policy.check.values import (
 
 _MISSPELT, _UNKNOWN = "misspelt_field", "unknown_field"
 _MOST_KEYS = 64
-_iterations = count()
 
 
 def look_up(holder: Value, key: Value, trace: Trace, *, written: bool = False) -> Value:
@@ -34,7 +33,7 @@ def look_up(holder: Value, key: Value, trace: Trace, *, written: bool = False) -
     names = key.options if len(key.options) <= _MOST_KEYS and all(map(is_scalar, key.options)) else ()
     doubts = _check_key(holder, key, trace, written) if types and key.shape.types else []
     if doubts is None:
-        return _with_gap(derived(text, ANY, [holder, key]), holder, key)
+        return _read(derived(text, ANY, [holder, key]), holder, key)
     found = shape.child(None)
     if names:
         found = either([shape.child(name) for name in names if name in shape.declared or not shape.closed])
@@ -45,26 +44,26 @@ def look_up(holder: Value, key: Value, trace: Trace, *, written: bool = False) -
         value = replace(holder.parts[names[0]], gaps=value.gaps)
     value = replace(value, doubts=(*value.doubts, *doubts))
     is_last = 0 in shape.required and key.text == f"(count({holder.text}) - 1)"
-    if types <= COLLECTIONS and (is_last or (names and shape.required.issuperset(names))):
-        return value
-    return _with_gap(value, holder, key)
+    is_there = types <= COLLECTIONS and (is_last or bool(names and shape.required.issuperset(names)))
+    return _read(value, holder, key, is_there=is_there)
 
 
-def _with_gap(value: Value, holder: Value, key: Value) -> Value:
+def _read(value: Value, holder: Value, key: Value, *, is_there: bool = False) -> Value:
+    """The value with a gap for this step, if it may fail. The gaps of the steps above now lead to it."""
     above = [gap for gap in holder.gaps if gap.read == holder.text]
-    start, keys = (above[0].holder, above[0].keys) if above else (holder.text, ())
+    start, keys = (above[0].holder, (*above[0].keys, spelt(key))) if above else (holder.text, (spelt(key),))
+    gaps = [gap._replace(keys=keys, read=value.text) if gap in above else gap for gap in value.gaps]
     why = "may be absent"
     if holder.text.startswith(ARGS) and key.is_constant and isinstance(key.options[0], str):
         why = "is optional" if key.options[0] in holder.shape.declared else "is not declared in `args`"
-    own = Gap(value.text, value.by_tool, why, "", start, (*keys, spelt(key)), value.text)
-    gaps = [own._replace(text=gap.text, by_tool=gap.by_tool) if gap in above else gap for gap in value.gaps]
-    return replace(value, gaps=(*gaps, own))
+    own = [] if is_there else [Gap(value.text, value.by_tool, why, "", start, keys, value.text)]
+    return replace(value, gaps=(*gaps, *own))
 
 
 def _check_key(holder: Value, key: Value, trace: Trace, written: bool) -> list[Doubt] | None:
     """The doubts about a key's type, or None if the key can never be found."""
     shape, types = holder.shape, trace.types_of(holder)
-    if not types & (COLLECTIONS | {"unknown"}):
+    if not types & COLLECTIONS:
         message = f"{holder.name} is {either_of(types)}, which has no field {key.name}"
         trace.fault("wrong_type", message, "read the value itself, or compare it with ==", [holder])
         return None
@@ -127,16 +126,16 @@ def get(holder: Value, key: Value, trace: Trace) -> Value:
 
 def iterate(holder: Value, trace: Trace, rows: Rows | None = None) -> tuple[Value, Value]:
     """Any key of `holder`, and the element under it. This is a plain test: no element, no rule."""
-    shape, types, step = holder.shape, trace.types_of(holder), f"_{MARK}{next(_iterations)}"
+    shape, types, step = holder.shape, trace.types_of(holder), marked("_")
     text, found = place(holder.text, step), shape.child(None)
     trace.rule_out(absences(holder.gaps))
     trace.doubts += holder.doubts
-    if types and not types & (COLLECTIONS | {"unknown"}):
+    if types and not types & COLLECTIONS:
         message = f"{holder.name} is {either_of(types)}, which has no members"
         trace.fault(
             "wrong_type", message, "write it as a list, compare it with ==, or search text with contains()", [holder]
         )
-    elif (strays := types - COLLECTIONS - {"null", "unknown"}) and len(types) < len(TYPES):
+    elif (strays := types - COLLECTIONS - {"null"}) and len(types) < len(TYPES):
         code, where = ("argument_type", "tool's `args`") if holder.text.startswith(ARGS) else ("mixed_types", "data")
         message = f"{holder.name} may be {either_of(strays)}, which has no members and skips this rule"
         finding = trace.finding(code, message, f"make it always a list in the {where}, or test is_array() first")

@@ -25,7 +25,7 @@ from kernos.policy.check.shapes import (
 )
 from kernos.policy.check.syntax import Node
 from kernos.policy.check.traces import Trace
-from kernos.policy.check.values import ABSENT, Value, constant, derived, or_else, partial, place
+from kernos.policy.check.values import ABSENT, Value, constant, derived, or_else, partial
 
 
 def _texts(value: Any) -> tuple[str, ...]:
@@ -49,10 +49,6 @@ def _enum(options: Iterable[Any]) -> Shape:
     return replace(of_constants(list(options)), is_enum=True)
 
 
-def _merged(base: Shape, changes: Shape) -> Shape:
-    return replace(either([base, changes]), options=(), required=base.required | changes.required)
-
-
 _FOLDS: dict[str, Callable[..., Any]] = {
     "startswith": str.startswith,
     "endswith": str.endswith,
@@ -74,22 +70,12 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "array.concat": list.__add__,
 }
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-_CLOCK = of_parts("array", {0: _enum(range(24)), 1: _enum(range(60)), 2: _enum(range(60))})
-_DATE = of_parts("array", {0: of_type("number"), 1: _enum(range(1, 13)), 2: _enum(range(1, 32))})
-_SHAPES: dict[str, Callable[..., Shape]] = {
-    **dict.fromkeys(("time.parse_ns", "time.parse_rfc3339_ns", "time.add_date"), lambda *_: NANOSECONDS),
-    **dict.fromkeys(("max", "min"), lambda of: of.child(None)),
-    **dict.fromkeys(("sort", "array.reverse", "array.slice"), lambda of, *_: of_elements("array", of.child(None))),
-    "time.weekday": lambda _: _enum(_WEEKDAYS),
-    "time.clock": lambda _: _CLOCK,
-    "time.date": lambda _: _DATE,
-    "split": lambda *_: replace(of_elements("array", of_type("string")), required=frozenset({0})),
-    "array.concat": lambda *lists: of_elements("array", either([each.child(None) for each in lists])),
-    "or": lambda *sets: of_elements("set", either([each.child(None) for each in sets])),
-    "and": lambda one, _: of_elements("set", one.child(None)),
-    "minus": lambda one, _: of_elements("set", one.child(None)) if one.types == {"set"} else of_type("number"),
-    "object.keys": lambda of: of_elements("set", of.keys),
-    "object.union": _merged,
+_FIXED = {
+    **dict.fromkeys(("time.parse_ns", "time.parse_rfc3339_ns", "time.add_date"), NANOSECONDS),
+    "time.weekday": _enum(_WEEKDAYS),
+    "time.clock": of_parts("array", {0: _enum(range(24)), 1: _enum(range(60)), 2: _enum(range(60))}),
+    "time.date": of_parts("array", {0: of_type("number"), 1: _enum(range(1, 13)), 2: _enum(range(1, 32))}),
+    "split": replace(of_elements("array", of_type("string")), required=frozenset({0})),
 }
 """What is known of a result beyond the builtin's declaration."""
 _RISING = ("count", "sum", "max", "plus", "or", "and", "sort", "array.concat")
@@ -107,20 +93,38 @@ def apply(name: str, operands: list[Value], trace: Trace) -> Value:
         return _get(operands[0], operands[1], operands[2], trace)
     builtin = trace.notes.builtins.get(name, {})
     _check_operands(name, operands, builtin.get("decl", {}).get("args", []), trace)
-    shape = _fold(name, operands) or (
-        _SHAPES[name](*(operand.shape for operand in operands))
-        if name in _SHAPES
-        else _shape(builtin.get("decl", {}).get("result", {}))
-    )
+    declared = _shape(builtin.get("decl", {}).get("result", {}))
+    shape = _fold(name, operands) or _FIXED.get(name) or _passed_on(name, [each.shape for each in operands], declared)
+    if shape.types != {"boolean"}:
+        operands = trace.join(operands)
     texts = [operand.text for operand in operands]
     infix = builtin.get("infix")
     text = f"({f' {infix} '.join(texts)})" if infix else f"{name}({', '.join(texts)})"
     value = derived(text, shape, operands, True if name in _RISING else None)
-    if name in ("contains", "startswith", "endswith"):
-        return replace(value, tests=frozenset({(place(f"split({', '.join(texts)})", "1"), ABSENT)}))
-    if name in ("max", "min") and not operands[0].shape.required:
+    if name in ("contains", "startswith", "endswith") and operands[1].is_constant:
+        # Text that holds a separator has a part after it.
+        part = str(operands[1].options[0])
+        cuts = [
+            (constant(cut).text, at + 1) for cut in {part, *re.findall(r"\W", part)} for at in range(part.count(cut))
+        ]
+        return replace(value, tests=frozenset((f"split({texts[0]}, {cut})[{at}]", ABSENT) for cut, at in cuts))
+    if name in ("max", "min") and not operands[0].shape.required and (text, ABSENT) not in operands[0].tests:
         return partial(value, text, "is undefined if there is no element", f"test `count({texts[0]}) > 0` first")
     return value
+
+
+def _passed_on(name: str, operands: list[Shape], declared: Shape) -> Shape:
+    """The shape of a result that is made of its operands' elements."""
+    if name in ("max", "min"):
+        return operands[0].child(None)
+    if name == "minus" and operands[0].types != {"set"}:
+        return of_type("number")
+    if name in ("minus", "and", "or", "sort", "array.concat", "array.reverse", "array.slice"):
+        elements = [each.child(None) for each in operands[: 2 if name in ("or", "array.concat") else 1]]
+        return of_elements("set" if "set" in declared.types else "array", either(elements))
+    if name == "object.union":
+        return replace(either(operands), options=(), required=operands[0].required | operands[1].required)
+    return of_elements("set", operands[0].keys) if name == "object.keys" else declared
 
 
 def _get(holder: Value, key: Value, default: Value, trace: Trace) -> Value:
@@ -143,7 +147,7 @@ def _fold(name: str, operands: list[Value]) -> Shape | None:
 
 def _check_operands(name: str, operands: list[Value], parameters: list[Node], trace: Trace) -> None:
     for operand, parameter in zip(operands, parameters, strict=False):
-        wanted, types = _shape(parameter).types, operand.shape.types - {"unknown"}
+        wanted, types = _shape(parameter).types, operand.shape.types
         if types and not types & wanted:
             message = f"{name} takes {either_of(wanted)}, but {operand.name} is {either_of(types)}"
             fix = "convert it, or guard the rule first; as it is, such calls are denied with policy_error"
@@ -165,8 +169,8 @@ def _check_operands(name: str, operands: list[Value], parameters: list[Node], tr
                 trace.fault("glob_delimiter", message, 'pass ["/"] to match within a folder, or null to match all', [])
     if name == "regex.match" and operands[0].is_constant and "(" in operands[1].text:
         # Outside groups, classes and escapes, a letter stands for itself.
-        if re.fullmatch(r"[^([]*", pattern := re.sub(r"\\.(\{\w+\})?", " ", str(operands[0].options[0]))):
-            possible(operands[1], constant(pattern), trace, is_prefix=True)
+        letters = re.split(r"[([]", re.sub(r"\\.(\{\w+\})?", " ", str(operands[0].options[0])))[0]
+        possible(operands[1], constant(letters), trace, is_prefix=True)
 
 
 def _shape(declared: Node) -> Shape:

@@ -26,7 +26,7 @@ def input_shape(tool: tuple[str, ToolShape] | None) -> Shape:
 
 
 def guard_test(tools: Mapping[str, ToolShape]) -> Callable[[Shape], bool]:
-    """Tells whether a constant table names one of these tools, by its id, its kind or how they start, or an argument."""
+    """Tells whether a constant table holds a tool's id or kind, the start of one, or an argument's name."""
     names = [name for id, tool in tools.items() for name in (id, tool.kind or id)]
     words = {name[:size] for name in names for size in range(3, len(name) + 1)}
     words.update(key for tool in tools.values() for key in of_schema(tool.args).declared)

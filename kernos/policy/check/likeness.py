@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Set
 from typing import Any
 
-from kernos.policy.check.shapes import TYPES, is_scalar
+from kernos.policy.check.shapes import TYPES, UNJUDGED, is_scalar
 from kernos.policy.check.spelling import suggestion
 from kernos.policy.check.traces import Mention, Trace
 from kernos.policy.check.values import AMOUNTS, ARGS, KIND, TOOL, Doubt, Value
@@ -27,7 +27,7 @@ def alike(value: Value, other: Value, trace: Trace) -> bool:
     for side, types in ((value, ours), (other, theirs)):
         if not uniform(side, types, trace):
             return False
-    if ours & theirs or not ours or not theirs or "unknown" in ours | theirs:
+    if ours & theirs or not ours or not theirs:
         return True
     message = f"{value.name} is {either_of(ours)}, but is compared with {other.name}, which is {either_of(theirs)}"
     trace.fault("wrong_type", message, _FIT, [value, other])
@@ -49,7 +49,7 @@ def other_types(value: Value, symbol: str, other: Value, trace: Trace) -> list[D
     if value.by_tool and trace.notes.general:
         return []
     ours, theirs, orders = trace.types_of(value), trace.types_of(other), symbol not in ("==", "!=")
-    if "unknown" in ours | theirs:
+    if UNJUDGED in (value.shape, other.shape):
         return []
     common = ours & theirs - {"null"}
     meant = next(kind for kind in ("number", "string", *sorted(common), "null") if kind in common or kind == "null")

@@ -9,23 +9,24 @@ from kernos.policy.check.traces import Trace, cover_each_other
 from kernos.policy.check.values import ABSENT, Doubt, Value, constant, derived, one_of, turned
 
 
-def literal(term: Node, known: dict[int, tuple[Node, Value | None]]) -> Value | None:
+def literal(term: Node, trace: Trace) -> Value | None:
     """The value of a term that holds only constants. A long list is read once, not once for each tool."""
     if term["type"] in SCALARS:
         return constant(None if term["type"] == "null" else term["value"])
+    known = trace.notes.literals
     if id(term) not in known:
         is_literal = all(node.get("type") in (*SCALARS, "array", "set", "object") for node in walk(term))
         known[id(term)] = (
             term,
-            written_out(term, lambda part: literal(part, known) or Value("")) if is_literal else None,
+            written_out(term, lambda part: literal(part, trace) or Value(""), trace) if is_literal else None,
         )
     return known[id(term)][1]
 
 
-def written_out(term: Node, value_of: Callable[[Node], Value]) -> Value:
+def written_out(term: Node, value_of: Callable[[Node], Value], trace: Trace) -> Value:
     kind = term["type"]
     keys = [value_of(key) for key, _ in term["value"]] if kind == "object" else []
-    items = [value_of(item[1] if kind == "object" else item) for item in term["value"]]
+    items = trace.join([value_of(item[1] if kind == "object" else item) for item in term["value"]])
     texts = [f"{key.text}: {item.text}" for key, item in zip(keys, items, strict=False)] or [
         item.text for item in items
     ]
@@ -57,6 +58,8 @@ def collected(text: str, kind: str, outcomes: Sequence[tuple[Value, Trace]]) -> 
     ]
     element = one_of(text, [value for value, _ in held])
     tests = frozenset(held[0][1].tests if len(held) == 1 else ())
+    if any(trace.truth for _, trace in held):
+        tests |= {(f"{name}({text})", ABSENT) for name in ("max", "min")}
     return Value(text, of_elements(kind, element.shape), by_tool, doubts=tuple(doubts), tests=tests, element=element)
 
 

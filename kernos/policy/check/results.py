@@ -39,7 +39,7 @@ def check(rule: Rule, evaluation: Evaluation) -> Iterator[Finding]:
 
 def _cases(value: Value) -> list[Value]:
     known = [constant(option) for option in value.options[:_MOST_CASES]]
-    return [case for case in known or value.cases or [value] if case.shape.types - {"unknown"}]
+    return [case for case in known or value.cases or [value] if case.shape.types]
 
 
 def _parts(value: Value) -> dict[Any, Value] | None:
@@ -78,7 +78,7 @@ def _check_approver(key: str, value: Value) -> Iterator[_Fault]:
     parts = _parts(value)
     named = parts is None or (
         set(parts) in ({"user"}, {"role"})
-        and all(part.shape.types & {"string", "unknown"} and part.options != ("",) for part in parts.values())
+        and all("string" in part.shape.types and part.options != ("",) for part in parts.values())
     )
     if "object" not in value.shape.types or not named:
         yield "malformed_result", f"the result's `{key}` names nobody", 'write {"user": id} or {"role": name}'

@@ -59,6 +59,8 @@ class Shape:
 ANY: Shape = Shape()
 NOTHING: Shape = Shape(frozenset(), child=lambda _: NOTHING)
 """Of what is never defined."""
+UNJUDGED: Shape = Shape()
+"""Of what has been reported as undefined, so that its type need not be."""
 
 
 @cache

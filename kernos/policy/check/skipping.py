@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from kernos.policy.check.bodies import Body
-from kernos.policy.check.contradictions import SPLIT
 from kernos.policy.check.evaluation import Evaluation
 from kernos.policy.check.finding import Finding
+from kernos.policy.check.limits import SPLIT
 from kernos.policy.check.literals import deciding
 from kernos.policy.check.rules import Rule
 from kernos.policy.check.syntax import call_of, dotted, line_of
@@ -30,7 +30,7 @@ def check(rules: Sequence[Rule], general: Evaluation, each_tool: Mapping[str, Ev
         has_amounts = any(each_tool[tool].notes.has_amount for tool, _ in ways)
         for tool, trace in ways:
             skips = _skips(trace)
-            # A limit on every amount leaves out the tools that have none, unless one seems to have forgotten to name it.
+            # A limit on every amount leaves out the tools that have none, unless one seems to have forgotten it.
             is_meant = (
                 PICKED in trace.tests or "amount" in each_tool[tool].input.shape.child("call").child("args").declared
             )

@@ -8,10 +8,10 @@ doubt, and so does another body that holds in just that case.
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from kernos.policy.check.finding import Finding
-from kernos.policy.check.shapes import MOST_OPTIONS, Shape, of_type
+from kernos.policy.check.shapes import MOST_OPTIONS, UNJUDGED, Shape, is_scalar
 from kernos.policy.check.syntax import Node
 from kernos.policy.check.values import (
     ABSENT,
@@ -47,6 +47,15 @@ class Mention(NamedTuple):
     place: str
     text: str
     is_prefix: bool
+
+
+class Limit(NamedTuple):
+    """A test of a value against any of some constants."""
+
+    value: Value
+    symbol: str
+    constants: tuple[Any, ...]
+    is_fixed: bool
 
 
 @dataclass
@@ -88,6 +97,8 @@ class Trace:
     """Every case in which it fails, by a plain test or not."""
     conditions: dict[str, frozenset[Case]] = field(default_factory=dict)
     """What it turns on, each with the cases in which that holds. Those that the tool decides are under ''."""
+    limits: dict[str, Limit] = field(default_factory=dict)
+    """Those of its conditions that compare with constants."""
 
     def inner(self) -> "Trace":
         return Trace(self.notes, self.file, self.line, known=self.known | self.tests)
@@ -128,7 +139,7 @@ class Trace:
         self.needs |= value.needs
         if "boolean" in value.shape.types or value.gaps:
             self.doubts += value.doubts
-        if names_tool(value.text) and "!=" not in value.text:
+        if truth and names_tool(value.text) and "!=" not in value.text:
             self.tests.add(PICKED)
 
     def rule_out(self, cases: Iterable[Case]) -> None:
@@ -137,7 +148,7 @@ class Trace:
 
     def compute(self, value: Value) -> Value:
         """The body computes with this value, and is skipped if there is none."""
-        shape = value.shape if value.shape.types else of_type("unknown")
+        shape = value.shape if value.shape.types else UNJUDGED
         for gap in value.gaps:
             if not self.rules_out((gap.text, ABSENT)):
                 self.require(None, gap.text, gap.by_tool)
@@ -147,6 +158,11 @@ class Trace:
                 # The rows that are there say nothing of how the one that is missing would compare.
                 shape = shape if shape.is_enum else replace(shape, options=())
         return replace(value, gaps=(), shape=shape) if value.gaps else value
+
+    def join(self, values: list[Value]) -> list[Value]:
+        """The operands of something that is made of them. If one is absent, no later test sees the others."""
+        several = sum(not (value.is_constant and is_scalar(value.options[0])) for value in values) > 1
+        return [self.compute(value) for value in values] if several else values
 
     def unsettled(self, doubts: Iterable[Doubt] | None = None) -> list[Doubt]:
         return [
@@ -185,7 +201,7 @@ class Trace:
         if gap.holder:
             keys = gap.keys[0] if len(gap.keys) == 1 else f"[{', '.join(gap.keys)}]"
             fixes[0] = f"write object.get({gap.holder}, {keys}, <default>)"
-        message = f"{read} {gap.why}, and without it this rule is skipped"
+        message = f"{gap.text} {gap.why}, and without it this rule is skipped"
         return self.finding(code, shown(message), shown("; or ".join(filter(None, fixes if gap.holder else fixes[:1]))))
 
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
+from itertools import count
 from typing import Any, NamedTuple
 
 from kernos.policy.check.finding import Finding
@@ -19,6 +20,7 @@ ABSENT = "absent"
 MARK = "\0"
 """In a text, this and a number tell one iteration, or one variable, from another of the same name."""
 _LONGEST = 400
+_marks = count()
 
 Case = tuple[str, str]
 """The value with this text is `ABSENT`, or has this type."""
@@ -93,6 +95,10 @@ def constant(option: Any) -> Value:
 
 def short(text: str) -> str:
     return text if len(text) <= _LONGEST else f"{text[:60]}...{MARK}x{sha256(text.encode()).hexdigest()[:16]}{MARK}"
+
+
+def marked(text: str) -> str:
+    return f"{text}{MARK}{next(_marks)}"
 
 
 def unmarked(text: str) -> str:

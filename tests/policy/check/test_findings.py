@@ -8,14 +8,9 @@ import pytest
 from kernos.errors import ConfigError
 from kernos.policy.input import ToolShape
 from kernos.policy.sources import core_sources
-from tests.support.rego import analyse_files
+from tests.support.rego import analyse_files, arguments
 
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}
-
-
-def arguments(required, optional=None, **more):
-    return {"type": "object", "required": list(required), "properties": required | (optional or {}), **more}
-
 
 TOOLS = {
     "payments.issue": ToolShape(
@@ -42,6 +37,11 @@ TOOLS = {
 DATA = {"limits": {"payments.issue": 10, "notes.rank": 3}, "lists": {"frozen": ["a"], "tools": ["payments.issue"]}}
 DATA["lists"] |= {"one": "a", "blank": None}
 DATA["lists"]["long"] = [str(number) for number in range(5000)]
+DATA["vendors"] = {"a": {"name": "A", "blocked": False, "note": "x"}, "b": {"name": "B", "blocked": True}}
+DATA["odd"] = {"frozen": ["0417", 4170], "ids": [4170], "caps": {"sales": "2,000", "ops": 1000}, "hosts": ["Evil.test"]}
+DATA["odd"] |= {"flags": {"a": {"ok": True}, "b": {"ok": "no"}}, "words": {"a": "yes", "b": "no"}, "zone": "Paris"}
+DATA["odd"] |= {"open": {"a": 5, "b": None}, "cc": {"a": ["x"], "b": "y"}}
+DATA["caps"], DATA["none"] = {"sales": 2000, "ops": 1000}, {}
 LIBRARY = """package lib.calls
 is_payment if input.call.kind == "payment.issue"
 account_of(call) := call.args.account
@@ -50,6 +50,7 @@ deny contains {"reason": "shared"} if input.call.writes
 """
 
 PAY, MAIL, QUEUE = (f'input.call.tool == "{tool}"; ' for tool in ("payments.issue", "mail.send", "queue.push"))
+ACCOUNT, DAYS, NOW = "input.call.args.account", "input.call.args.days", "input.now * 1000000000"
 
 
 def deny(body, *others, result='{"reason": "no"}'):
@@ -65,34 +66,32 @@ def by_manager(user="input.remit.requested_by.manager"):
 
 
 SOUND = {
-    "a required argument under a kind": deny('input.call.kind == "payment.issue"; input.call.args.account == "x"'),
-    "a guard after the read": deny('input.call.args.account == "x"; input.call.tool == "payments.issue"'),
+    "a required argument under a kind": deny('input.call.kind == "payment.issue"; input.call.args.account != "x"'),
+    "a guard after the read": deny('input.call.args.account != "x"; input.call.tool == "payments.issue"'),
     "text made a number": deny('input.call.kind == "note.rank"; to_number(input.call.args.rank) > 3'),
     "scopes": deny('some s in input.scopes; startswith(s, "sql:")'),
     "a further key of the requester": deny('input.remit.requested_by.department == "x"'),
     "roles beside role": deny('"intern" in input.remit.requested_by.roles'),
     "an optional claim": deny('input.remit.requested_by.role == "intern"'),
-    "a prefix guard": deny('startswith(input.call.tool, "payments."); input.call.args.account == "x"'),
+    "a prefix guard": deny('startswith(input.call.tool, "payments."); input.call.args.account != "x"'),
     "a set guard": deny('input.call.tool in {"payments.issue", "payments.refund"}; input.call.amount > 5'),
     "a guard from data": deny("input.call.tool in data.lists.tools; input.call.args.account in data.lists.frozen"),
     "a guard by lookup": deny(
-        'paying[input.call.tool]; input.call.args.account == "x"', 'paying := {"payments.issue"}'
+        'paying[input.call.tool]; input.call.args.account != "x"', 'paying := {"payments.issue"}'
     ),
-    "a guard by iteration": deny('some t in ["payments.issue"]; t == input.call.tool; input.call.args.account == "x"'),
-    "a glob guard": deny('glob.match("payments.*", [], input.call.tool); input.call.args.account == "x"'),
-    "a connector guard": deny('split(input.call.tool, ".")[0] == "payments"; input.call.args.account == "x"'),
-    "a guard that cannot be worked out": deny(
-        'substring(input.call.tool, 0, 3) == "pay"; input.call.args.account == "x"'
-    ),
-    "a negated guard": deny('not other; input.call.args.account == "x"', 'other if input.call.kind != "payment.issue"'),
+    "a guard by iteration": deny('some t in ["payments.issue"]; t == input.call.tool; input.call.args.account != "x"'),
+    "a glob guard": deny('glob.match("payments.*", [], input.call.tool); input.call.args.account != "x"'),
+    "a connector guard": deny('split(input.call.tool, ".")[0] == "payments"; input.call.args.account != "x"'),
+    "a guard by substring": deny('substring(input.call.tool, 0, 3) == "pay"; input.call.args.account != "x"'),
+    "a negated guard": deny('not other; input.call.args.account != "x"', 'other if input.call.kind != "payment.issue"'),
     "a helper guard with two bodies": deny(
-        'pays; input.call.args.account == "x"',
+        'pays; input.call.args.account != "x"',
         "default pays := false",
         'pays if input.call.tool == "payments.issue"',
         'pays if input.call.tool == "payments.refund"',
     ),
-    "a function guard": deny('is("note.rank"); input.call.args.rank == "1"', "is(kind) if input.call.kind == kind"),
-    "a library": "import data.lib.calls\n" + deny('calls.is_payment; calls.account_of(input.call) == "x"'),
+    "a function guard": deny('is("note.rank"); input.call.args.rank != "1"', "is(kind) if input.call.kind == kind"),
+    "a library": "import data.lib.calls\n" + deny('calls.is_payment; calls.account_of(input.call) != "x"'),
     "a library's results": "deny contains result if some result in data.lib.calls.deny",
     "a default": deny('object.get(input.call.args, "force", false) == true'),
     "a default and a limit": deny('object.get(input.call.args, "rows", 0) > 100'),
@@ -116,7 +115,7 @@ SOUND = {
     "a presence test by wildcard": deny(PAY + "_ = input.call.args.days; input.call.args.days > 3"),
     "a test by type_name": deny('type_name(input.call.args.rows) == "number"; input.call.args.rows < 1'),
     "a guard in a table's row": deny(
-        'some tool, row in table; tool == input.call.tool; row.on; input.call.args.account == "x"',
+        'some tool, row in table; tool == input.call.tool; row.on; input.call.args.account != "x"',
         'table := {"payments.issue": {"on": true}, "clock.now": {"on": false}}',
     ),
     "a long list": deny(PAY + "input.call.args.account in data.lists.long"),
@@ -153,6 +152,67 @@ SOUND = {
         'input.remit.requested_by.role == "intern"', result='{"reason": "no", "detail": input.remit.requested_by.role}'
     ),
     "the core's manager": approve('{"reason": "r", "approver": data.kernos.supervision.manager, "sla": "1h30m"}'),
+    "an optional argument that is only tested": deny(PAY + 'input.call.args.memo == "x"'),
+    "an undeclared list that is only searched": deny('some a in input.call.args.cc; a != "me"'),
+    "a row that is only tested": deny(PAY + f"not data.vendors[{ACCOUNT}]"),
+    "a row that is tested, then used": deny(PAY + f"data.caps[{ACCOUNT}]; input.call.amount > data.caps[{ACCOUNT}]"),
+    "a field that only some rows have": deny(PAY + f'data.vendors[{ACCOUNT}].note == "x"'),
+    "a field that no row has yet": deny(PAY + f'object.get(data.vendors[{ACCOUNT}], "sanctioned", false)'),
+    "a table with no rows yet": deny(PAY + f"data.none[{ACCOUNT}].blocked"),
+    "null for no limit": deny(PAY + f"cap := data.odd.open[{ACCOUNT}]; cap != null; input.call.amount > cap"),
+    "another rule for other types": deny(
+        QUEUE + "input.call.args.size > 9", deny(QUEUE + "not is_number(input.call.args.size)")
+    ),
+    "another rule for no amount": deny(
+        'input.call.kind == "payment.refund"; input.call.amount > 5',
+        deny('input.call.kind == "payment.refund"; not is_number(input.call.amount)'),
+    ),
+    "another rule for each item": deny(
+        MAIL + 'some p in input.call.args.to; p.name != "x"',
+        deny(MAIL + "not named"),
+        "named if every p in input.call.args.to { p.name }",
+    ),
+    "a part that is known to be there": deny(PAY + f'contains({ACCOUNT}, "@"); split({ACCOUNT}, "@")[1] != "x"'),
+    "parts that are counted": deny(PAY + f'parts := split({ACCOUNT}, "@"); count(parts) == 2; parts[1] != "x"'),
+    "the largest of some": deny("sizes := [count(s) | some s in input.scopes]; count(sizes) > 0; max(sizes) > 9"),
+    "items that were filtered": deny(
+        MAIL + 'named := [p | some p in input.call.args.to; p.name]; some p in named; p.name != "x"'
+    ),
+    "two items of one set": deny(
+        'some a in all; some b in all; a == "x"; b == "y"', "all contains s if some s in input.scopes"
+    ),
+    "a limit for each tool that has an amount": deny(
+        "input.call.amount > most[input.call.tool]", 'most := {"payments.issue": 5, "payments.refund": 9}'
+    ).replace("{ input", '{ input.call.tool != "legacy.refund"; input'),
+    "tools that are exempt": deny(
+        'not exempt; input.call.args.account != "x"',
+        "exempt if { some p in free; startswith(input.call.tool, p) }",
+        'free := ["jobs.", "legacy.", "notes.", "http.", "clock.", "mail.", "queue."]',
+    ),
+    "a table made of rules": deny(
+        "input.usage.calls > most[input.remit.autonomy]",
+        *(f"most.{level} := 5" for level in ("observe", "propose", "supervised", "autonomous")),
+    ),
+    "settings over defaults": deny(
+        PAY + f'input.call.amount > object.union({{"most": 5}}, object.get(data.none, {ACCOUNT}, {{}})).most'
+    ),
+    "a result from a helper": deny("true", "deny contains late", 'late := {"reason": "late"} if input.usage.calls > 9'),
+    "a range": deny("input.usage.calls > 5; input.usage.calls < 7; input.usage.calls != 9"),
+    "both cases": deny(PAY + f'lower({ACCOUNT}) in {{"a", "A"}}; regex.match(`^\\D(?i:X)`, lower({ACCOUNT}))'),
+    "a defence that no tool needs": deny(PAY + "not is_number(input.call.amount)"),
+    "tiers that leave nothing out": deny(
+        PAY + "input.usage.calls > most",
+        "most := 9 if input.call.amount < 10",
+        "most := 5 if { input.call.amount >= 10; input.call.amount < 99 }",
+        "most := 1 if input.call.amount >= 99",
+    ),
+    "a case for each value": deny(
+        MAIL + "input.usage.calls > most",
+        'most := 9 if input.call.args.mode == "draft"',
+        'most := 1 if input.call.args.mode == "send"',
+    ),
+    "the parts of a known prefix": deny('some s in input.scopes; startswith(s, "sql:table:"); split(s, ":")[2] != "x"'),
+    "a unification after its use": deny("n > 5; n = count(input.scopes)"),
     "the newer not": "import future.keywords.not\n" + deny(PAY + "not is_number(input.call.args.days)"),
 }
 
@@ -180,18 +240,18 @@ FAILS_OPEN = {
     "an argument of a closed schema": (deny(MAIL + "input.call.args.urgent"), "unknown_field", "copies, mode, to"),
     "the core's facts": (deny("input.core.revoked"), "unknown_field", "core rules alone"),
     "a field of text": (deny('input.call.tool.name == "x"'), "wrong_type", "a string"),
-    "an optional argument": (deny(PAY + 'input.call.args.memo == "x"'), "optional_argument", "is optional"),
+    "an optional argument": (deny(PAY + 'input.call.args.memo != "x"'), "optional_argument", "is optional"),
     "an undeclared argument": (deny(PAY + 'input.call.args.currency != "EUR"'), "optional_argument", "not declared"),
-    "no guard": (deny('input.call.args.account == "x"'), "optional_argument", "for clock.now, http.get"),
+    "no guard": (deny('input.call.args.account != "x"'), "optional_argument", "for clock.now, http.get"),
     "one tool of a kind": (
-        deny('input.call.kind == "payment.refund"; input.call.args.account == "x"'),
+        deny('input.call.kind == "payment.refund"; input.call.args.account != "x"'),
         "optional_argument",
         "for legacy.refund,",
     ),
     "one tool of a table": (
-        deny("input.call.args.amount > data.limits[input.call.tool]"),
+        deny("data.limits[input.call.tool]; input.call.args.amount > data.limits[input.call.tool]"),
         "optional_argument",
-        "notes",
+        "for notes.rank,",
     ),
     "a negated builtin": (deny(PAY + "not is_number(input.call.args.days)"), "optional_argument", "days"),
     "a type that differs": (deny(PAY + 'type_name(input.call.args.days) != "number"'), "optional_argument", "days"),
@@ -216,7 +276,7 @@ FAILS_OPEN = {
         "optional_argument",
         "",
     ),
-    "in a list's item": (deny(MAIL + 'input.call.args.to[_].name == "x"'), "optional_argument", "to[_].name"),
+    "in a list's item": (deny(MAIL + 'input.call.args.to[_].name != "x"'), "optional_argument", "to[_].name"),
     "in every": (deny(PAY + "every x in input.call.args.items { x }"), "optional_argument", "items"),
     "text ordered with a number": (deny('input.call.kind == "note.rank"; input.call.args.rank > 3'), "wrong_type", ""),
     "text equal to a number": (deny(PAY + "input.call.args.account == 7"), "wrong_type", "a number"),
@@ -299,13 +359,172 @@ FAILS_OPEN = {
     "text searched as a list": (deny(PAY + "input.call.args.account in data.lists.one"), "wrong_type", "lists.one is"),
     "text iterated as a list": (deny("data.lists.one[_] in input.scopes"), "wrong_type", "as a list"),
     "a list used as a set": (deny(PAY + "data.lists.frozen[input.call.args.account]"), "wrong_type", "with `in`"),
-    "a limit left blank": (deny("input.usage.calls < data.lists.blank"), "wrong_type", "lists.blank is null"),
+    "a limit left blank": (deny("input.usage.calls < data.lists.blank"), "mixed_types", "lists.blank may be null"),
     "a misspelt glob": (deny('glob.match("payment.*", [], input.call.tool)'), "unknown_tool", "`payments.`"),
     "the clock": (deny("time.now_ns() > 1"), "impure", "input.now"),
     "chance": (deny('rand.intn("a", 2) == 1'), "impure", "rand.intn"),
     "the environment": (deny("opa.runtime().env.X"), "impure", "opa.runtime"),
     "the machine's zone": (deny('time.weekday([0, zone]) == "Sunday"', 'zone := "Local"'), "impure", "zone"),
     "a certificate's dates": (deny('crypto.x509.parse_and_verify_certificates("")[0]'), "impure", "clock"),
+    "a key that is left out": (deny(PAY + "not data.vendors[input.call.args.memo]"), "optional_argument", "memo"),
+    "no requester": (
+        deny("not admins[input.remit.requested_by.id]", 'admins := {"a"}'),
+        "optional_claim",
+        'object.get(input.remit, ["requested_by", "id"], <default>)',
+    ),
+    "a row in a detail": (
+        deny(PAY + "true", result=f'{{"reason": "no", "detail": data.vendors[{ACCOUNT}].name}}'),
+        "undefined_value",
+        f'object.get(data.vendors, [{ACCOUNT}, "name"], <default>)',
+    ),
+    "a row in an approver": (approve(by_manager(f"data.vendors[{ACCOUNT}].name"), PAY + "true"), "undefined_value", ""),
+    "a row in a helper's result": (
+        deny(
+            "true",
+            "deny contains r",
+            f'r := {{"reason": "no", "detail": data.vendors[{ACCOUNT}].name}} if input.call.tool == "payments.issue"',
+        ),
+        "undefined_value",
+        "vendors",
+    ),
+    "a test in a helper's result": (
+        deny("true", "deny contains r", f'r := {{"reason": "no"}} if {{ {PAY}{DAYS} > 3 }}'),
+        "optional_argument",
+        "days",
+    ),
+    "a limit with no row": (deny(PAY + f"input.call.amount > data.caps[{ACCOUNT}]"), "undefined_value", "object.get"),
+    "a limit from an empty table": (deny(PAY + f"input.call.amount > data.none[{ACCOUNT}]"), "undefined_value", ""),
+    "a tool with no row": (
+        deny("input.call.amount > data.limits[input.call.tool]"),
+        "undefined_value",
+        "for payments.refund, data.limits",
+    ),
+    "a row that is assigned": (
+        deny(PAY + f"cap := data.caps[{ACCOUNT}]\ninput.call.amount > cap"),
+        "undefined_value",
+        ":2:",
+    ),
+    "a field that one row lacks": (deny('some v in data.vendors; v.note != "x"'), "undefined_value", "[_].note"),
+    "a limit with no default": (
+        deny("input.usage.calls > limit", 'limit := 5 if input.remit.requested_by.role == "a"'),
+        "undefined_value",
+        "`default`",
+    ),
+    "a function with no else": (
+        deny("input.usage.calls > most(input.remit.rid)", 'most("a") := 5'),
+        "undefined_value",
+        "`else`",
+    ),
+    "a level with no limit": (
+        deny("input.usage.calls > most[input.remit.autonomy]", 'most := {"observe": 1, "propose": 2}'),
+        "undefined_value",
+        "",
+    ),
+    "a ceiling that is not set": (deny("input.usage.usd > input.remit.spend.usd / 2"), "optional_claim", "spend.usd"),
+    "a part that may not be there": (deny(PAY + f'not split({ACCOUNT}, "@")[1] in {{"x"}}'), "undefined_value", "[1]"),
+    "a pattern that may not match": (deny(PAY + f'[_, d] := split({ACCOUNT}, "@"); d != "x"'), "undefined_value", ""),
+    "the largest of none": (deny("max([count(s) | some s in input.scopes]) < 9"), "undefined_value", "count("),
+    "a field of parsed text": (deny(PAY + f"json.unmarshal({ACCOUNT}).qty > 1"), "undefined_value", "qty"),
+    "an item that a sum leaves out": (
+        deny(MAIL + "sum([count(p.name) | some p in input.call.args.to]) > 9"),
+        "optional_argument",
+        "name",
+    ),
+    "a lower level by default": (
+        deny(PAY + 'level == "high"', f'level := "high" if {DAYS} > 3\nelse := "low"'),
+        "optional_argument",
+        "days",
+    ),
+    "a lesser approver by default": (
+        approve(
+            '{"reason": "r", "approver": who}',
+            PAY + "true",
+            f'who := {{"role": "cfo"}} if {DAYS} > 3\nelse := {{"role": "clerk"}}',
+        ),
+        "optional_argument",
+        "days",
+    ),
+    "a rule for absence that is narrower": (
+        deny(PAY + f"{DAYS} > 3", deny(PAY + f"input.call.amount > 9; not {DAYS}")),
+        "optional_argument",
+        "days",
+    ),
+    "a test of another item": (
+        deny(MAIL + 'some a in input.call.args.to; some b in input.call.args.to; a.name; b.name != "x"'),
+        "optional_argument",
+        "name",
+    ),
+    "text that must not be empty": (deny(PAY + 'input.call.args.memo == ""'), "optional_argument", "memo"),
+    "under other input": (deny(PAY + "late with input.now as 0", f"late if {DAYS} > 3"), "optional_argument", "days"),
+    "a misspelt column": (deny(PAY + f"data.vendors[{ACCOUNT}].blokced"), "misspelt_field", "`blocked`"),
+    "a misspelt column with a default": (
+        deny('some v in data.vendors; object.get(v, "blokced", false)'),
+        "misspelt_field",
+        "`blocked`",
+    ),
+    "a column that no row has": (deny("some v in data.vendors; v.banned"), "unknown_field", "blocked, name, note"),
+    "a number among texts": (
+        deny(PAY + f"{ACCOUNT} in data.odd.frozen"),
+        "mixed_types",
+        '4170 in one place and "0417"',
+    ),
+    "a number among texts, searched": (deny(f"some a in data.odd.frozen; a == {ACCOUNT}"), "mixed_types", "in quotes"),
+    "numbers for texts": (deny(PAY + f"{ACCOUNT} in data.odd.ids"), "wrong_type", "correct the data"),
+    "a text among numbers": (
+        deny(PAY + f"input.call.amount > object.get(data.odd.caps, {ACCOUNT}, 0)"),
+        "mixed_types",
+        '"2,000"',
+    ),
+    "one text for a number": (deny("input.usage.calls > data.odd.caps.sales"), "wrong_type", "caps.sales"),
+    "a text among flags": (deny(PAY + f"not data.odd.flags[{ACCOUNT}].ok"), "mixed_types", '"no"'),
+    "words for flags": (deny(PAY + f"not data.odd.words[{ACCOUNT}]"), "wrong_type", "true or false"),
+    "a text among lists": (deny(PAY + f'"y" in data.odd.cc[{ACCOUNT}]'), "mixed_types", "a list"),
+    "a total with no amount": (
+        deny('input.call.kind == "note.rank"; input.usage.running_total > 2'),
+        "no_amount",
+        "for notes.rank,",
+    ),
+    "a sum for a kind with no amount": (
+        deny('object.get(input.usage.amounts, "note.rank", 0) > 2'),
+        "no_amount",
+        "note.rank",
+    ),
+    "a day in lower case": (deny(f'time.weekday({NOW}) == "friday"'), "impossible_value", "`Friday`"),
+    "a day cut short": (deny(f'time.weekday({NOW}) in {{"Saturday", "Sun"}}'), "impossible_value", '"Sun"'),
+    "a month of zero": (deny(f"time.date({NOW})[1] == 0"), "impossible_value", "1, 2"),
+    "capitals in lower case": (deny(PAY + f'contains(lower({ACCOUNT}), "DROP")'), "impossible_value", '"drop"'),
+    "small letters in upper case": (deny(PAY + f'upper({ACCOUNT}) == "usd"'), "impossible_value", '"USD"'),
+    "capitals in data": (deny(PAY + f"lower({ACCOUNT}) in data.odd.hosts"), "impossible_value", '"evil.test"'),
+    "capitals in a regular expression": (
+        deny(PAY + f"regex.match(`DROP\\s`, lower({ACCOUNT}))"),
+        "impossible_value",
+        "lower case",
+    ),
+    "two tools at once": (deny(PAY + MAIL + "true"), "never_holds", "a rule for each case"),
+    "a tool of another kind": (deny(PAY + 'input.call.kind == "mail.send"'), "never_holds", "no tool passes"),
+    "a tool and another's helper": (deny(MAIL + "data.lib.calls.is_payment"), "never_holds", "no tool passes"),
+    "a night in one body": (deny(f"hour := time.clock({NOW})[0]; hour >= 22; hour < 6"), "never_holds", ""),
+    "an hour past the last": (deny(f"time.clock({NOW})[0] >= 24"), "never_holds", ""),
+    "an empty range": (deny("input.call.amount > 5000; 100 > input.call.amount"), "never_holds", "amount"),
+    "tiers with a hole": (
+        deny(
+            PAY + "input.usage.calls > most",
+            "most := 9 if input.call.amount < 10",
+            "most := 1 if input.call.amount > 10",
+        ),
+        "undefined_value",
+        "`default`",
+    ),
+    "one of two texts": (
+        deny(PAY + f'contains(concat(" ", [{ACCOUNT}, input.call.args.memo]), "x")'),
+        "optional_argument",
+        "memo",
+    ),
+    "one of two lists": (
+        deny(PAY + '"x" in array.concat(input.scopes, input.call.args.more)'),
+        "optional_argument",
+        "more",
+    ),
     "print": (deny("print(input.call.args)"), "impure", "logs"),
 }
 
@@ -315,6 +534,23 @@ FAILS_CLOSED = {
     "an unused helper": (deny("true", "limit := 5"), "unread_rule", "remove it"),
     "a builtin on the wrong type": (deny(PAY + 'startswith(input.call.args.amount, "1")'), "builtin_error", "a number"),
     "a builtin on no kind": (deny('startswith(input.call.kind, "payment.")'), "builtin_error", "clock.now"),
+    "a bad regular expression": (deny('regex.match("(?!a)b", input.remit.rid)'), "builtin_error", "RE2"),
+    "a bad glob": (deny('glob.match("[a", null, input.remit.rid)'), "builtin_error", "no glob"),
+    "a bad time zone": (deny(f'time.clock([{NOW}, "Europe/Pari"])[0] > 18'), "builtin_error", "Europe/Pari"),
+    "a bad time zone in data": (deny(f'time.weekday([{NOW}, data.odd.zone]) == "Sunday"'), "builtin_error", "IANA"),
+    "a bad time": (deny(f'{NOW} > time.parse_rfc3339_ns("2027-01-01")'), "builtin_error", "T09:00:00Z"),
+    "a bad duration": (deny(f'{NOW} > time.parse_duration_ns("2 days")'), "builtin_error", "36h"),
+    "a bad network": (deny('net.cidr_contains("10.0.0.0", input.remit.rid)'), "builtin_error", "/8"),
+    "a limit of null": (
+        deny(PAY + f"input.call.amount > object.get(data.odd.open, {ACCOUNT}, 0)"),
+        "mixed_types",
+        "!= null",
+    ),
+    "guards that a later tool may pass": (
+        deny('startswith(input.call.tool, "payments."); input.call.kind == "mail.send"'),
+        "never_holds",
+        "",
+    ),
     "no reason": (deny("true", result='{"detail": "x"}'), "malformed_result", "`reason`"),
     "text for a result": (deny("true", result='"stop"'), "malformed_result", "a string"),
     "a sentence for a reason": (deny("true", result='{"reason": "Not Now"}'), "malformed_result", "snake_case"),

@@ -1,6 +1,7 @@
 import pytest
 
 from kernos.errors import ConfigError
+from kernos.policy.loading import bundle_from_folders
 from tests.support.rego import analyse_files
 
 RULE = '\ndeny contains {"reason": "no"} if input.call.writes\n'
@@ -59,3 +60,30 @@ def test_a_clash_with_a_core_rule_is_blamed_on_the_users_file():
 
 def test_the_floor_is_data():
     assert analyse_files({}, {"kernos": {"floor": {"system": []}}}).findings({}) == []
+
+
+FIRST = 'package kernos.policies.a\ndeny contains {"reason": "no"} if not data.lib.calls.excused'
+LIBRARY = "package lib.calls\nexcused if not input.call.writes"
+
+
+@pytest.mark.parametrize(
+    ("second", "found"),
+    [
+        ("package lib.calls\nexcused := true", [True]),
+        ("package lib\ncalls.excused := true", [True]),
+        ("package kernos.policies.a\ncount(_) := 0" + RULE + "# kernos:waive reopened_package ours", [True]),
+        ("package kernos.policies.a" + RULE, [False]),
+        ("package lib.more\nexcused := true", []),
+    ],
+)
+def test_a_second_folder_cannot_reopen_a_package(tmp_path, second, found):
+    for name, text in {"one/a.rego": FIRST, "one/sub/lib.rego": LIBRARY, "two/sub/b.rego": second}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    def reopened(*folders):
+        findings = bundle_from_folders(folders).analysis.findings({})
+        return [(each.file, each.fails_open) for each in findings if each.code == "reopened_package"]
+
+    assert reopened(tmp_path / "one", tmp_path / "two") == [(str(tmp_path / "two/sub/b.rego"), it) for it in found]
+    assert reopened(tmp_path) == []

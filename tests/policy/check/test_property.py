@@ -1,7 +1,7 @@
 """In a policy that loads, removing a field or a row, or changing a type, lifts a deny only through a plain test.
 
-The generator notes each plain test that it writes, and which way it pulls. Real opa evaluates the policy and those tests
-on whole and on damaged calls and data. Where the damage lifts a deny, one of the tests must have turned that way.
+The generator notes each plain test that it writes, and which way it pulls. Real opa evaluates the policy and those
+tests on whole and on damaged calls and data. Where damage lifts a deny, one of the tests must have turned that way.
 """
 
 import json
@@ -103,6 +103,10 @@ class Writer:
 
     def condition(self, pull, depth):
         form, order = self.random.randrange(12 if depth else 8), self.pick(["<", "<=", ">", ">=", "!="])
+        if form == 0 and depth == 1:
+            for place in self.places:
+                self.plain(f"{place} == 3", pull)
+            return f"3 in [{', '.join(self.places)}]"
         if form < 3:
             return f"{self.number(depth)} {order} {self.pick(['3', '5', self.pick(self.places)])}"
         if form < 7:
@@ -139,7 +143,7 @@ def damaged(whole, path, value):
 
 
 def test_damage_lifts_a_deny_only_through_a_plain_test(tmp_path):
-    first, size = map(int, os.environ.get("KERNOS_POLICY_SEEDS", "0 250").split())
+    first, size = map(int, os.environ.get("KERNOS_POLICY_SEEDS", "0 400").split())
     writers = {f"p{seed}": Writer(seed) for seed in range(first, first + size)}
     files = {name: f"package kernos.policies.{name}\n{writer.text}" for name, writer in writers.items()}
     modules = analyse_files(files).modules
