@@ -11,6 +11,8 @@ from tests.support.effects import call, sqlite_run
 
 CONFLICTING = """package kernos.policies.guard
 
+default limit := 0
+
 limit := 1 if input.now > 0
 
 limit := 2 if input.now > 1

@@ -42,7 +42,7 @@ def look_up(holder: Value, key: Value, trace: Trace, *, written: bool = False) -
     value = derived(text, found, [holder, key], True if types == {"set"} else None)
     if holder.parts and len(names) == 1 and names[0] in holder.parts:
         value = replace(holder.parts[names[0]], gaps=value.gaps)
-    value = replace(value, doubts=(*value.doubts, *doubts))
+    value = replace(value, doubts=(*value.doubts, *doubts)) if doubts else value
     is_last = 0 in shape.required and key.text == f"(count({holder.text}) - 1)"
     is_there = types <= COLLECTIONS and (is_last or bool(names and shape.required.issuperset(names)))
     return _read(value, holder, key, is_there=is_there)
@@ -52,6 +52,8 @@ def _read(value: Value, holder: Value, key: Value, *, is_there: bool = False) ->
     """The value with a gap for this step, if it may fail. The gaps of the steps above now lead to it."""
     above = [gap for gap in holder.gaps if gap.read == holder.text]
     start, keys = (above[0].holder, (*above[0].keys, spelt(key))) if above else (holder.text, (spelt(key),))
+    if is_there and not above:
+        return value
     gaps = [gap._replace(keys=keys, read=value.text) if gap in above else gap for gap in value.gaps]
     why = "may be absent"
     if holder.text.startswith(ARGS) and key.is_constant and isinstance(key.options[0], str):
@@ -85,7 +87,7 @@ def _check_key(holder: Value, key: Value, trace: Trace, written: bool) -> list[D
 
 def _is_named(holder: Value, name: str, trace: Trace, written: bool) -> bool:
     """Whether a field of this name can be there."""
-    shape, text = holder.shape, place(holder.text, spelt(constant(name)))
+    shape, text = holder.shape, f"{holder.text} {name}"
     if name in shape.declared:
         trace.notes.cleared.update((trace.file, trace.line, f"{code} {text}") for code in (_MISSPELT, _UNKNOWN))
         return True
@@ -102,7 +104,7 @@ def _is_named(holder: Value, name: str, trace: Trace, written: bool) -> bool:
     if shape.stored:
         listed += "; or, for a field that only later rows will have, use object.get"
     message, fix = f"{holder.name} has no field `{name}`", suggestion(name, known, listed)
-    if text == "input.core":
+    if text == "input core":
         message, fix = "input.core is for Kernos's core rules alone", "decide from the other fields of input"
     about = replace(holder, by_tool=False) if shape.options else holder
     code = _MISSPELT if slip else _UNKNOWN

@@ -9,13 +9,13 @@ from kernos.policy.check import input_schema
 from kernos.policy.check.shapes import MOST_OPTIONS, Shape, entries, of_constants, of_schema, of_type
 from kernos.policy.input import InputPath, ToolShape
 
-_BY_TOOL: dict[InputPath, Callable[[str, ToolShape], Shape]] = {
+_BY_TOOL: dict[InputPath, Callable[[str, ToolShape], Shape | None]] = {
     ("call", "tool"): lambda name, _: of_constants([name]),
     ("call", "kind"): lambda _, tool: of_constants([tool.kind]),
     ("call", "amount"): lambda _, tool: of_type("number") if tool.has_amount else of_constants([None]),
     ("call", "args"): lambda _, tool: replace(of_schema(tool.args), types=frozenset({"object"})),
 }
-"""The parts that are there for each tool, and of which it says more than the schema of `input` does."""
+"""The parts of which a tool says more than the schema of `input` does. A shape means that the part is always there."""
 
 
 def input_shape(tool: tuple[str, ToolShape] | None) -> Shape:

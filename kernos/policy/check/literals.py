@@ -11,15 +11,12 @@ from kernos.policy.check.values import ABSENT, Doubt, Value, constant, derived, 
 
 def literal(term: Node, trace: Trace) -> Value | None:
     """The value of a term that holds only constants. A long list is read once, not once for each tool."""
-    if term["type"] in SCALARS:
-        return constant(None if term["type"] == "null" else term["value"])
     known = trace.notes.literals
     if id(term) not in known:
-        is_literal = all(node.get("type") in (*SCALARS, "array", "set", "object") for node in walk(term))
-        known[id(term)] = (
-            term,
-            written_out(term, lambda part: literal(part, trace) or Value(""), trace) if is_literal else None,
-        )
+        value = constant(None if term["type"] == "null" else term["value"]) if term["type"] in SCALARS else None
+        if not value and all(node.get("type") in (*SCALARS, "array", "set", "object") for node in walk(term)):
+            value = written_out(term, lambda part: literal(part, trace) or Value(""), trace)
+        known[id(term)] = term, value
     return known[id(term)][1]
 
 

@@ -64,7 +64,7 @@ class Notes:
 
     builtins: Mapping[str, Node]
     literals: dict[int, tuple[Node, Value | None]]
-    """Each collection that a rule writes out, by its `id`, with its value if that is constant."""
+    """Each term that a rule writes out, by its `id`, with its value if that is constant."""
     general: bool = True
     """The pass is for no tool in particular."""
     has_amount: bool = True

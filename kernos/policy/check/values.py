@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from hashlib import sha256
 from itertools import count
 from typing import Any, NamedTuple
@@ -117,9 +118,10 @@ def names_tool(text: str) -> bool:
 def spelt(key: Value) -> str:
     """A key as the text of a read has it."""
     is_plain = key.is_constant and is_scalar(key.options[0]) and not key.by_tool
-    return json.dumps(key.options[0]) if is_plain else key.text
+    return json.dumps(key.options[0]) if is_plain and key.text[:1] != '"' else key.text
 
 
+@lru_cache(4096)
 def place(holder: str, key: str) -> str:
     return short(f"{holder}.{key[1:-1]}" if re.fullmatch(r'"[A-Za-z_]\w*"', key, re.ASCII) else f"{holder}[{key}]")
 
