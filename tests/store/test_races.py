@@ -6,7 +6,8 @@ import pytest
 
 from kernos import Refused
 from kernos.store import audit
-from tests.support.site import CLAIMS, FINANCE
+from tests.support.shop import claims, refund, shop
+from tests.support.site import CLAIMS, FINANCE, TOOLS
 
 PROCESSES, ROUNDS = 8, 200
 LARGE = ("payments.issue", {"account": "ops", "amount": 9000})
@@ -28,7 +29,9 @@ def racer(kernel, barrier, pipe):
 
 @pytest.fixture(scope="module")
 def kernel(new_site, new_store):
-    with new_site(store=new_store()).kernel() as kernel:
+    site = shop(new_site, store=new_store())
+    site.configure(tools=site.settings["tools"] | TOOLS)
+    with site.kernel() as kernel:
         yield kernel
         assert audit.verify(kernel.database).faults == []
 
@@ -89,3 +92,16 @@ def test_retries_under_one_key_share_one_decision(kernel, race):
         race("decide", (token, *LARGE), idempotency_key=f"k{number}")
         assert len({decision.capability for decision in race.decisions}) == 1
     assert kernel.usage(token).calls == 20
+
+
+def test_runs_of_one_requester_get_exactly_their_rate(kernel, race):
+    for number in range(ROUNDS // 5):
+        calls = [(kernel.issue(**claims(f"u-{number}")), "mail.send", {}) for _ in range(PROCESSES)]
+        assert race("decide", *calls) == {"within_remit": 3, "too_much_mail": 5}
+
+
+def test_refunds_of_one_order_get_exactly_its_looked_up_total(kernel, race):
+    tokens = [kernel.issue(**claims()) for _ in range(PROCESSES)]
+    for order in range(1, ROUNDS // 5):
+        calls = [(token, *refund(order, 20)) for token in tokens]
+        assert race("decide", *calls) == {"within_remit": 5, "over_the_total": 3}
