@@ -129,7 +129,7 @@ def test_a_fact_that_is_declared_later_counts_the_ledgers_calls_and_outlives_the
 def test_a_fact_that_is_declared_after_pruning_is_known_to_be_incomplete(new_site):
     site = shop(new_site, facts={}, always=[], policies=[])
     with site.kernel(clock := Clock()) as kernel:
-        assert kernel.decide(kernel.issue(**claims(), ttl=1), *refund(1, 60)).allowed
+        assert kernel.decide(kernel.issue(**claims(), ttl=50), *refund(1, 60)).allowed
         clock.skip(100)
         assert prune.prune(kernel.database, clock(), 1, site.key).runs
     site.configure(facts=FACTS)

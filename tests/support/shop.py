@@ -36,6 +36,7 @@ RULES = """package kernos.policies.shop
 
 deny contains {"reason": "too_much_mail"} if {
 	input.call.tool == "mail.send"
+	is_number(input.facts.recent_mail.count) # TEMP
 	input.facts.recent_mail.count >= 3
 }
 
