@@ -50,3 +50,11 @@ def test_every_link_leads_somewhere_and_every_page_is_listed(page):
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
     assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+
+
+def test_the_fact_example_runs(tmp_path):
+    (tmp_path / "policies").mkdir()
+    (tmp_path / "kernos.yaml").write_text(blocks("docs/facts.md", "yaml")[0])
+    (tmp_path / "policies/mail.rego").write_text(*blocks("docs/facts.md", "rego"))
+    run([KERNOS, "keys", "generate"], tmp_path)
+    run([sys.executable, "-c", *blocks("docs/facts.md", "python")], tmp_path)
