@@ -150,7 +150,7 @@ def _check(subject: "Subject", as_json: bool) -> bool:
     if not subject.tools:
         say("No tools are configured, so arguments, tool ids, kinds and unused waivers were not checked.")
     if findings:
-        say(WAIVING)
+        say(f"{WAIVING.capitalize()}.")
     blocking = sum(finding.fails_open for finding in findings)
     say(f"Findings: {len(findings)}, of which {blocking} would stop a load." if findings else "No findings.")
     return not findings

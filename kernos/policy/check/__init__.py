@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Analysis", "Finding", "Waiver", "analyse", "input_schema"]
 
-WAIVING = "If a finding is meant, end its line with `# kernos:waive <code> <reason>`."
+WAIVING = "if a finding is meant, end its line with `# kernos:waive <code> <reason>`"
 _MOST_LISTED = 50
 
 

@@ -55,12 +55,12 @@ def compare(left: Value, symbol: str, right: Value, trace: Trace) -> Value:
         boolean(fold(left, symbol, right) if doubts == [] else None),
         [left, right],
     )
-    doubts = doubts or []
+    doubts, one_is_typed = doubts or [], any(len(trace.types_of(side)) == 1 for side in (left, right))
     return replace(
         value,
         doubts=(*doubts, *turned(left.doubts, rising), *turned(right.doubts, None if rising is None else not rising)),
         tests=tests,
-        needs=frozenset(doubt.case for doubt in doubts if doubt.holds is False),
+        needs=frozenset(doubt.case for doubt in doubts if doubt.holds is False and one_is_typed),
         catches=_ruled_out(left, {"==": "!=", "!=": "=="}[symbol], right) if symbol in ("==", "!=") else frozenset(),
     )
 

@@ -62,7 +62,8 @@ def _follow(rules: Sequence[Rule], evaluation: Evaluation) -> list[tuple[Rule, T
 
 def _skips(trace: Trace) -> list[Finding]:
     """Of the doubts about one case, the first: it is where the rule stops."""
-    return list({doubt.case: doubt.finding for doubt in reversed(trace.unsettled()) if not doubt.holds}.values())
+    doubts = [doubt for doubt in reversed(trace.unsettled()) if not doubt.holds]
+    return list({(doubt.case, doubt.finding.fails_open): doubt.finding for doubt in doubts}.values())
 
 
 def _check_guards(rule: Rule, each_tool: Mapping[str, Evaluation]) -> Iterator[Finding]:

@@ -161,7 +161,7 @@ class Trace:
 
     def join(self, values: list[Value]) -> list[Value]:
         """The operands of something that is made of them. If one is absent, no later test sees the others."""
-        several = sum(not (value.is_constant and is_scalar(value.options[0])) for value in values) > 1
+        several = sum(bool(each.gaps) or not (each.is_constant and is_scalar(each.options[0])) for each in values) > 1
         return [self.compute(value) for value in values] if several else values
 
     def unsettled(self, doubts: Iterable[Doubt] | None = None) -> list[Doubt]:
@@ -209,15 +209,17 @@ def _among(case: Case, cases: set[Case]) -> bool:
     return case in cases or (unmarked(case[0]), case[1]) in cases
 
 
+def _in_any_rule(cases: Iterable[Case]) -> set[Case]:
+    return {(unmarked(read), what) for read, what in cases}
+
+
 def cover_each_other(traces: Sequence[Trace]) -> None:
     """Of bodies of which any may hold, one that holds in the very case that another doubts settles that doubt."""
-    catchers = [
-        (trace.conditions.keys() - {"", text}, {(unmarked(read), what) for read, what in cases - own})
-        for trace in traces
-        if (own := {doubt.case for doubt in trace.unsettled() if not doubt.holds}) is not None
-        for text, cases in trace.conditions.items()
-        if cases
-    ]
+    catchers = []
+    for trace in traces:
+        own = _in_any_rule(doubt.case for doubt in trace.unsettled() if not doubt.holds)
+        others = trace.conditions.keys() - {""}
+        catchers += [(others - {text}, _in_any_rule(cases) - own) for text, cases in trace.conditions.items() if cases]
     for trace in traces:
         if trace.doubts:
             caught = {case for rest, cases in catchers if rest <= trace.conditions.keys() for case in cases}

@@ -525,6 +525,24 @@ FAILS_OPEN = {
         "optional_argument",
         "more",
     ),
+    "a rare field beside an argument": (
+        deny(PAY + f'"x" in [data.vendors[{ACCOUNT}].note, {ACCOUNT}]'),
+        "undefined_value",
+        "note",
+    ),
+    "a rule that would cover for itself": (
+        deny(
+            MAIL + 'some p in input.call.args.to; p.name != "x"; not named',
+            "named if every p in input.call.args.to { p.name != p.address }",
+        ),
+        "optional_argument",
+        "name",
+    ),
+    "null that passes one test and fails the next": (
+        deny("some cap in data.odd.open; cap <= 9; cap >= 1"),
+        "mixed_types",
+        "null",
+    ),
     "print": (deny("print(input.call.args)"), "impure", "logs"),
 }
 

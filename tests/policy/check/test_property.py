@@ -143,6 +143,7 @@ def damaged(whole, path, value):
 
 
 def test_damage_lifts_a_deny_only_through_a_plain_test(tmp_path):
+    # For a longer run: the first seed, and how many policies.
     first, size = map(int, os.environ.get("KERNOS_POLICY_SEEDS", "0 400").split())
     writers = {f"p{seed}": Writer(seed) for seed in range(first, first + size)}
     files = {name: f"package kernos.policies.{name}\n{writer.text}" for name, writer in writers.items()}
