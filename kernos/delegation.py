@@ -20,7 +20,7 @@ from kernos.masking import mask_text
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.check.spelling import suggestion
 from kernos.policy.input import NarrowingInput
-from kernos.remit.claims import ID_PATTERN, Claims
+from kernos.remit.claims import ID_PATTERN, Claims, Requester
 from kernos.remit.drafting import draft_child, draft_root
 from kernos.remit.keys import PrivateKey
 from kernos.remit.token import Remit, sign
@@ -59,12 +59,25 @@ class Known(NamedTuple):
                         check(name)
                 except ValueError as error:
                     raise Refused("request_invalid", mask_text(f"{claim}: {name[:200]!r}: {error}"), claim) from None
+        if claims.requested_by and claims.requested_by != (parent and parent.requested_by):
+            _check_requester(claims.requested_by)
 
     def _check_policy(self, name: str) -> None:
         known = self.bundle.label.policies if self.bundle else {}
         if name not in known and (self.config.policies or self.config.bundle):
             raise ValueError(f"no policy has this name; {suggestion(name, known, '`kernos policy check` lists them')}")
         check_slip(name, known, "name its folder under `policies`")
+
+
+def _check_requester(person: Requester) -> None:
+    """Without an id nobody is barred from approving the run's calls."""
+    for name, value in person:
+        try:
+            check_slip(name, ["manager"], "give the key another name")
+            if name == "id" and name in person.model_fields_set and not (value or "").strip():
+                raise ValueError("it is empty; give the person's id, or leave it out")
+        except ValueError as error:
+            raise Refused("request_invalid", mask_text(f"requested_by.{name[:80]}: {error}"), "requested_by") from None
 
 
 def issue(

@@ -53,6 +53,7 @@ from kernos.errors import ConfigError, Refused
 from kernos.lanes import Lanes
 from kernos.masking import mask_text
 from kernos.operations import Operations
+from kernos.policy.input import ToolShape
 from kernos.recent import Recent
 from kernos.remit.keyring import Keyring
 from kernos.remit.keys import PrivateKey
@@ -81,13 +82,26 @@ class Kernel:
         self._consumed = Recent[Held](2048, lambda _: 1)
         self._announcer = Announcer(config.approvals.webhook, config.proxy) if config.approvals.webhook else None
         self.database = open_database(config.store_location())
-        self.database.connect()
         shapes = registry.shapes(self.tools)
-        self.policy = ActivePolicy(config, shapes, config.state_folder, partial(ledger.report, self.database))
+        self.policy = self._admit_and_connect(shapes)
         self.shadow = Shadow(config.shadow, config, shapes, self.database) if config.shadow else None
         self.own_files = OwnFiles([*config.own_files(), *self.database.own_files], self.policy.own_files)
         self.protect()
         self.operations = Operations(self.database, self.policy, self.keyring, clock)
+
+    def _admit_and_connect(self, shapes: Mapping[str, ToolShape]) -> ActivePolicy:
+        """In this order, since connecting may migrate the store: a start that fails leaves it to the older release."""
+        early: list[tuple[str, object]] = []
+        report: Callable[[str, object], None] = lambda *event: early.append(event)  # noqa: E731
+        policy = ActivePolicy(self.config, shapes, self.config.state_folder, lambda *event: report(*event))
+        with ExitStack() as failing:
+            failing.callback(policy.close)
+            self.database.connect()
+            report = partial(ledger.report, self.database)
+            for event in early:
+                report(*event)
+            failing.pop_all()
+        return policy
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str] = "kernos.yaml") -> Self:

@@ -96,7 +96,7 @@ def issue(file: Path | None, config: Path, as_json: bool, **flags: Any) -> None:
     """Print a new remit. Unless you say otherwise, it lasts an hour and can only observe."""
     claims = _claims(file, flags)
     # In a program None is how one says "not given". In a file it is a limit that somebody forgot to fill in.
-    for name in ("spend", "ttl", "exp", "nbf", "run"):
+    for name in ("spend", "ttl", "exp", "nbf", "run", "policy_set", "requested_by"):
         if claims.get(name, "") is None:
             raise ConfigError(f"{file}: `{name}` is empty; give it a value, or remove the line")
     with kernos.Kernel.from_config(config) as kernel:

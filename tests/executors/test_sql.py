@@ -168,6 +168,31 @@ def test_sqlite_stops_a_table_that_only_shows_once_the_text_runs(ledgers):
     assert "sql:table:payroll" in done.error
 
 
+INDEXES = """
+    create view audited as select id from audit;
+    create virtual table if not exists "My index" using fts5(id, /* of */ content = 'Audit');
+    create virtual table older using fts4(content="audited", id);
+    create virtual table words using fts5vocab("My index", row);
+    create virtual table contentless using fts5(id, content='');
+"""
+
+
+def test_a_full_text_index_shows_the_table_whose_words_it_holds(ledgers):
+    lite = ledgers["lite"]
+    sqlite_run(lite.site.files / "my ledger?.db", INDEXES)
+    for query in (
+        """select rowid from "My index" where "My index" match '7'""",
+        """select count(*) from "my index" where "my index" = '7'""",
+        'select * from "My index_data"',
+        "select count(*) from older_segdir",
+        "select docid from older where older match '7'",
+        "select term from words",
+    ):
+        assert lite.call(query, tool="read").decision.reason == "grant_missing", query
+        assert lite.call(query, tool="read", grants=["pay"]).succeeded, query
+    assert lite.call("select rowid from contentless where id match '7'", scopes=["sql:table:contentless"]).succeeded
+
+
 def test_sqlite_runs_ctes_table_functions_pragmas_triggers_and_full_text_search(ledgers):
     lite = ledgers["lite"]
     sqlite_run(lite.site.files / "my ledger?.db", "create virtual table d using fts5(t); insert into d values ('a b')")

@@ -13,7 +13,7 @@ import psycopg
 import pytest
 import yaml
 
-from kernos import Refused, acting
+from kernos import ConfigError, Refused, acting
 from tests.support.agent_runs import OpenAIRun
 from tests.support.agents import LARGE, SMALL, paid
 from tests.support.engines import eventually
@@ -106,6 +106,19 @@ def holds(whole, part):
     if isinstance(part, list) and isinstance(whole, list):
         return len(whole) == len(part) and all(map(holds, whole, part))
     return whole == part
+
+
+def test_a_start_that_refuses_the_policy_leaves_the_store_to_the_release(new_site):
+    def stored():
+        with closing(sqlite3.connect(old.site.folder / "state.db")) as connection:
+            return list(connection.iterdump())
+
+    old = Restored(new_site(), "state.db")
+    before = stored()
+    old.site.configure(bundle=old.site.settings["bundle"] | {"keys": ["issuer.pub"]})
+    with pytest.raises(ConfigError):
+        old.site.kernel()
+    assert stored() == before
 
 
 # Usage and revocation

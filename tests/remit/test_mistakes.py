@@ -101,6 +101,14 @@ def test_a_slip_is_refused_when_issuing_and_when_deriving(site, kernel, claims, 
     assert kernel.derive(site.token(**claims), ttl="1m")
 
 
+@pytest.mark.parametrize("person", [{"id": ""}, {"id": " ", "manager": "b"}, {"id": None}, {"id": "a", "manger": "b"}])
+def test_so_is_a_requester_whom_nothing_would_recognise(site, kernel, person):
+    with pytest.raises(Refused, match=r"requested_by\.(id: it is empty|manger: did you mean `manager`)"):
+        kernel.issue(requested_by=person)
+    assert kernel.derive(site.token(requested_by=person))
+    assert kernel.issue(requested_by={"id": "a", "manager": None, "tenant": "t", "name": "A", "roles": ["r"], "uid": 1})
+
+
 def test_so_is_a_slip_in_a_grant(kernel):
     with pytest.raises(Refused, match="grants: 'PII': did you mean `pii`"):
         kernel.issue(grants=["PII"])

@@ -1,12 +1,15 @@
 """SQLite's own account of what a statement touches, through views and triggers too."""
 
+import re
 import sqlite3
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 from kernos.api import Reach
 from kernos.tools.deriver import Underivable
+from kernos.tools.sql.classes import SHADOW
 from kernos.tools.sql.sqlite import LOWER, SCHEMA_PRAGMAS, STATUS_PRAGMAS, TABLE_PRAGMAS
 from kernos.tools.sql.statements import Statement
 from kernos.tools.sql.walk import scope_name
@@ -15,6 +18,13 @@ _CHANGES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 _NEVER = (sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_DETACH, sqlite3.SQLITE_TRANSACTION)
 _SCHEMA = "select type, tbl_name, rootpage from sqlite_master where substr(tbl_name, 1, 7) != 'sqlite_'"
 _SHADOWS = "select name from pragma_table_list where type = 'shadow'"
+_VIRTUAL = "select name, sql from sqlite_master where type = 'table' and not rootpage"
+_NAME = r"""(?P<name>"(?:[^"]|"")*"|'(?:[^']|'')*'|`[^`]*`|\[[^\]]*\]|[^\s,)]+)"""
+# A full-text index of another table's rows, and a table of an index's words.
+_SOURCE = re.compile(
+    rf"(?:[(,]\s*content\s*=|\busing\s+(?:fts5vocab|fts4aux)\s*\((?:\s*['\"]?main['\"]?\s*,)?)\s*{_NAME}", re.IGNORECASE
+)
+_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|--[^\n]*|/\*.*?\*/""", re.DOTALL)
 
 
 def connect(database: Path, writes: bool, patience: float) -> sqlite3.Connection:
@@ -30,20 +40,30 @@ class Watch:
         self._connection, self._may = connection, may
         schema = [(kind, name.translate(LOWER), page) for kind, name, page in connection.execute(_SCHEMA)]
         self._tables = {name for _, name, _ in schema}
-        if any(kind == "table" and not page for kind, _, page in schema) and sqlite3.sqlite_version_info >= (3, 37):
+        is_virtual = any(kind == "table" and not page for kind, _, page in schema)
+        self._sources = _sources(connection, self._tables) if is_virtual else {}
+        self._behind: set[str] = set()
+        if is_virtual and sqlite3.sqlite_version_info >= (3, 37):
             # A full-text index keeps its data in these. A query that names one is seen by the deriver.
             self._tables -= {name.translate(LOWER) for (name,) in connection.execute(_SHADOWS)}
         self._pages = {page: name for _, name, page in schema if page and name in self._tables}
-        self._indirect = any(kind in ("view", "trigger") for kind, _, _ in schema)
+        self._indirect = bool(self._sources) or any(kind in ("view", "trigger") for kind, _, _ in schema)
         connection.set_authorizer(lambda *event: sqlite3.SQLITE_OK if self._permits(*event) else sqlite3.SQLITE_DENY)
 
     def compile(self, statement: Statement) -> None:
         """Without running it. The authorizer misses a table that only `JOIN … USING` reads; the program opens it."""
         if not self._indirect:
             return
+        self._explain(statement.text, statement.params)
+        done: set[str] = set()
+        while source := min(self._behind - done, default=None):
+            done.add(source)
+            self._explain('select * from "{}"'.format(source.replace('"', '""')), ())
+
+    def _explain(self, text: str, params: Any) -> None:
         # One that does not compile here either fails when it is run, or is an EXPLAIN itself.
         with suppress(sqlite3.Error, OverflowError):
-            program = self._connection.execute(f"explain {statement.text}", statement.params).fetchall()
+            program = self._connection.execute(f"explain {text}", params).fetchall()
             for _, operation, _, page, database, *_ in program:
                 if operation in ("OpenRead", "ReopenIdx") and database == 0 and page in self._pages:
                     self._may(_scope(self._pages[page]), False)
@@ -56,10 +76,26 @@ class Watch:
             return name in TABLE_PRAGMAS | SCHEMA_PRAGMAS or (name in STATUS_PRAGMAS and second is None)
         if action != sqlite3.SQLITE_READ and action not in _CHANGES:
             return action not in _NEVER
+        if action == sqlite3.SQLITE_READ and (source := self._sources.get(name)):
+            self._behind.add(source)
+            if not self._may(_scope(source), False):
+                return False
         # Other names are CTEs, table functions, tables that this text makes, or the catalog as DDL updates it.
         if schema != "temp" and (name in self._tables or (inside and name.startswith(("sqlite_", "dbstat")))):
             return self._may(_scope(name), action in _CHANGES)
         return True
+
+
+def _sources(connection: sqlite3.Connection, tables: Iterable[str]) -> dict[str, str]:
+    """For each index of another table's words, and each table that holds its data, that other table."""
+    sources: dict[str, str] = {}
+    for index, definition in connection.execute(_VIRTUAL).fetchall():
+        if found := _SOURCE.search(_COMMENT.sub(lambda each: each[1] or " ", definition)):
+            name = found["name"]
+            source = name[1:-1].replace(name[-1] * 2, name[-1]) if name[0] in "\"'`[" else name
+            own = re.compile(f"{re.escape(index.translate(LOWER))}(?:{SHADOW.pattern})?")
+            sources |= {table: source.translate(LOWER) for table in tables if source and own.fullmatch(table)}
+    return sources
 
 
 def _scope(table: str) -> str:

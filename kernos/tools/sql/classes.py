@@ -33,7 +33,7 @@ _ANY_TABLE = re.compile(
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
 # Where SQLite's full-text and R-tree tables keep their rows.
-_SHADOW = re.compile(r"_(?:content|data|idx|docsize|segments|segdir|node|rowid|parent)$")
+SHADOW = re.compile(r"_(?:content|data|idx|docsize|segments|segdir|node|rowid|parent)$")
 
 
 def shows_any_table(scope: str) -> bool:
@@ -62,7 +62,7 @@ def _respelt(scope: str, rules: tuple[str, ...], patterns: tuple[str, ...]) -> I
     if not scope.startswith(TABLE):
         return
     schema, table = _parts(scope)
-    shadow = _SHADOW.search(table) if "sqlite" in rules else None
+    shadow = SHADOW.search(table) if "sqlite" in rules else None
     for home, name in (_parts(pattern) for pattern in patterns if pattern.startswith(TABLE)):
         if home and schema:
             may_be = home.lower() == schema.lower()
