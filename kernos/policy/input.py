@@ -233,6 +233,11 @@ class ToolShape(NamedTuple):
     has_amount: bool
     args: dict[str, Any]
     """The tool's JSON Schema, with the arguments and types that its derivers and `amount` require added."""
+    takes_url: bool = False
+    labels: tuple[str, ...] = ()
+    """Those that a call can have: the tool's own, and the data classes."""
+    facts: Mapping[str, dict[str, Any] | None] = {}
+    """The JSON Schema of every declared fact, or None where it is not established for this tool."""
 
 
 class RuleReads(NamedTuple):
@@ -255,7 +260,7 @@ class Reads(NamedTuple):
     core: frozenset[InputPath]
     rules: Sequence[RuleReads]
     policies: Mapping[str, Sequence[int]]
-    """The positions of each policy's `deny` and `require_approval` rules."""
+    """The positions of each policy's `deny`, `require_approval` and `warn` rules."""
     always: tuple[str, ...]
     """The policies that the bundle itself turns on for every remit."""
 

@@ -14,7 +14,8 @@ DATA_FILES = ("data.json", "data.yaml", "data.yml")
 _LITTER = ("._", ".#")
 """What macOS and Emacs leave beside a file."""
 _DECIDING_RULE = re.compile(
-    r"^(?:[ \t]*(?:deny|require_approval)\s+(?:contains|if)\b|(?:deny|require_approval)\s*(?::?=[^=]|\[))", re.MULTILINE
+    r"^(?:[ \t]*(?:deny|require_approval|warn)\s+(?:contains|if)\b|(?:deny|require_approval|warn)\s*(?::?=[^=]|\[))",
+    re.MULTILINE,
 )
 
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
+from kernos.config.facts import covers
+from kernos.decision.facts.schemas import schema_of
 from kernos.errors import ConfigError, Refused, describe
 from kernos.policy.input import ToolShape
 from kernos.tools.deriver import Deriver
@@ -67,9 +69,18 @@ def _as_derived(pattern: str, deriver: Deriver) -> str:
     return pattern
 
 
-def shapes(tools: Mapping[str, Tool]) -> dict[str, ToolShape]:
+def shapes(tools: Mapping[str, Tool], config: "Config") -> dict[str, ToolShape]:
+    facts = {name: schema_of(fact, tools) for name, fact in config.facts.items()}
     return {
-        id: ToolShape(tool.spec.kind, tool.spec.amount is not None, tool.certain_schema()) for id, tool in tools.items()
+        id: ToolShape(
+            tool.spec.kind,
+            tool.spec.amount is not None,
+            tool.certain_schema(),
+            tool.takes_url,
+            (*tool.spec.labels, *config.data_classes),
+            {name: facts[name] if covers(fact.before, id) else None for name, fact in config.facts.items()},
+        )
+        for id, tool in tools.items()
     }
 
 

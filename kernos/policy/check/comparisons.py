@@ -1,5 +1,6 @@
 """Comparisons. `==` and `in` are plain tests; an ordering and `!=` compute with their operands."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -115,7 +116,7 @@ def holds(one: Any, symbol: str, other: Any) -> bool | None:
 
 def check_unit(value: Value, trace: Trace) -> None:
     """Report a time in seconds where nanoseconds are expected."""
-    if value.text in _IN_SECONDS:
+    if value.text in _IN_SECONDS or re.fullmatch(r"input\.facts\.\w+\.calls\[[^]]+\]\.at", value.text):
         message = f"{value.name} is in seconds, but Rego's time builtins count nanoseconds"
         trace.fault("wrong_type", message, f"write {value.name} * 1000000000", [value])
 

@@ -1,16 +1,20 @@
 """Reading a field, a row or each element, and what that leaves undefined."""
 
+import re
 from dataclasses import replace
 from itertools import islice
 
 from kernos.policy.check.likeness import alike, either_of, other_types, possible
-from kernos.policy.check.shapes import ANY, COLLECTIONS, NOTHING, TYPES, either, entries, is_scalar
+from kernos.policy.check.shapes import ANY, COLLECTIONS, NOTHING, TYPES, UNJUDGED, either, entries, is_scalar
 from kernos.policy.check.spelling import near_miss, suggestion
-from kernos.policy.check.traces import Rows, Trace
+from kernos.policy.check.traces import PICKED, Rows, Trace
 from kernos.policy.check.values import (
     ABSENT,
     AMOUNTS,
     ARGS,
+    FACTS,
+    HTTP,
+    TOOLS_USED,
     Doubt,
     Gap,
     Value,
@@ -25,11 +29,17 @@ from kernos.policy.check.values import (
 
 _MISSPELT, _UNKNOWN = "misspelt_field", "unknown_field"
 _MOST_KEYS = 64
+_NOT_KEPT = re.compile(r"input\.facts\.\w+(?: calls|\.calls\[.+\][ .](?:args|result)\b.*)")
 
 
 def look_up(holder: Value, key: Value, trace: Trace, *, written: bool = False) -> Value:
     """`holder[key]`, for a key that is already bound. A `written` one is a field's name in the rule's own text."""
     shape, text, types = holder.shape, place(holder.text, spelt(key)), trace.types_of(holder)
+    if holder.text == HTTP and not _has_request(holder, trace):
+        return derived(text, NOTHING, [holder, key])
+    is_fact = holder.text == FACTS and key.is_constant and not trace.notes.general
+    if is_fact and not _is_established(holder, key, trace, written):
+        return Value(text, UNJUDGED, True)
     names = key.options if len(key.options) <= _MOST_KEYS and all(map(is_scalar, key.options)) else ()
     doubts = _check_key(holder, key, trace, written) if types and key.shape.types else []
     if doubts is None:
@@ -46,6 +56,31 @@ def look_up(holder: Value, key: Value, trace: Trace, *, written: bool = False) -
     is_last = 0 in shape.required and key.text == f"(count({holder.text}) - 1)"
     is_there = types <= COLLECTIONS and (is_last or bool(names and shape.required.issuperset(names)))
     return _read(value, holder, key, is_there=is_there)
+
+
+def _has_request(holder: Value, trace: Trace) -> bool:
+    """Reading the request is a guard for the tools that take a URL. It is a fault if no such tool gets that far."""
+    if "object" in holder.shape.types:
+        trace.notes.cleared.add((trace.file, trace.line, HTTP))
+        return True
+    fix = "guard the rule for a tool with `scopes: [{from: url, ...}]`, or give this one such an entry"
+    message = f"{HTTP} is null for every tool that gets this far, as none takes a URL"
+    trace.notes.dead_ends.add((trace.finding("never_holds", message, fix, fails_open=PICKED in trace.tests), HTTP))
+    return False
+
+
+def _is_established(facts: Value, key: Value, trace: Trace, written: bool) -> bool:
+    """Whether this tool's calls have the fact. `object.get` says what happens for the tools that lack it."""
+    name, shape = str(key.options[0]), facts.shape
+    if name not in shape.declared:
+        fix = suggestion(name, shape.declared, "declare it under `facts` in kernos.yaml")
+        trace.fault("unknown_fact", f"no fact `{name}` is declared", fix, [facts])
+    elif name not in shape.required and written:
+        fix = f"guard the rule by tool or kind, or add the tool to `facts.{name}.before`"
+        trace.fault("fact_not_established", f"the fact `{name}` is not established", fix, [facts])
+    else:
+        return True
+    return False
 
 
 def _read(value: Value, holder: Value, key: Value, *, is_there: bool = False) -> Value:
@@ -73,7 +108,7 @@ def _check_key(holder: Value, key: Value, trace: Trace, written: bool) -> list[D
         message = f"{holder.name} is a list, but {key.name} is {either_of(key.shape.types)} and no position in it"
         trace.fault("wrong_type", message, "search a list with `in`", [holder, key])
         return None
-    if holder.text == AMOUNTS:
+    if holder.text in (AMOUNTS, TOOLS_USED):
         possible(holder, key, trace)
     if key.is_constant and isinstance(key.options[0], str):
         is_name = written or holder.text.startswith("input")
@@ -104,6 +139,8 @@ def _is_named(holder: Value, name: str, trace: Trace, written: bool) -> bool:
     if shape.stored:
         listed += "; or, for a field that only later rows will have, use object.get"
     message, fix = f"{holder.name} has no field `{name}`", suggestion(name, known, listed)
+    if _NOT_KEPT.fullmatch(text) and not slip:
+        fix = "add what the rule needs to the history's `keep`"
     if text == "input core":
         message, fix = "input.core is for Kernos's core rules alone", "decide from the other fields of input"
     about = replace(holder, by_tool=False) if shape.options else holder

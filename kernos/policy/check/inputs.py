@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 from kernos.policy.check import input_schema
-from kernos.policy.check.shapes import MOST_OPTIONS, Shape, entries, of_constants, of_schema, of_type
+from kernos.policy.check.shapes import MOST_OPTIONS, Shape, entries, of_constants, of_elements, of_schema, of_type
 from kernos.policy.input import InputPath, ToolShape
 
 _BY_TOOL: dict[InputPath, Callable[[str, ToolShape], Shape | None]] = {
@@ -14,6 +15,9 @@ _BY_TOOL: dict[InputPath, Callable[[str, ToolShape], Shape | None]] = {
     ("call", "kind"): lambda _, tool: of_constants([tool.kind]),
     ("call", "amount"): lambda _, tool: of_type("number") if tool.has_amount else of_constants([None]),
     ("call", "args"): lambda _, tool: replace(of_schema(tool.args), types=frozenset({"object"})),
+    ("call", "labels"): lambda _, tool: of_elements("array", of_constants(tool.labels)),
+    ("call", "http"): lambda _, tool: _request() if tool.takes_url else of_constants([None]),
+    ("facts",): lambda _, tool: _facts(tool.facts),
 }
 """The parts of which a tool says more than the schema of `input` does. A shape means that the part is always there."""
 
@@ -41,6 +45,17 @@ def guard_test(tools: Mapping[str, ToolShape]) -> Callable[[Shape], bool]:
         return len(table.declared) <= MOST_OPTIONS and names_one([table.options[0], list(table.declared)], 4)
 
     return is_guard
+
+
+def _request() -> Shape:
+    return replace(_for_any_tool().child("call").child("http"), types=frozenset({"object"}))
+
+
+def _facts(schemas: Mapping[str, dict[str, Any] | None]) -> Shape:
+    """Every fact is declared, and those that are established for the tool are required."""
+    there = frozenset(name for name, schema in schemas.items() if schema is not None)
+    child = cache(lambda name: of_schema(schemas.get(name)))
+    return Shape(frozenset({"object"}), declared=frozenset(schemas), required=there, closed=True, child=child)
 
 
 @cache

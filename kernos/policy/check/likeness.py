@@ -8,7 +8,7 @@ from typing import Any
 from kernos.policy.check.shapes import TYPES, UNJUDGED, is_scalar
 from kernos.policy.check.spelling import suggestion
 from kernos.policy.check.traces import Mention, Trace
-from kernos.policy.check.values import AMOUNTS, ARGS, KIND, TOOL, Doubt, Value
+from kernos.policy.check.values import AMOUNTS, ARGS, FACTS, KIND, LABEL, TOOL, TOOLS_USED, Doubt, Value, unmarked
 
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
@@ -18,6 +18,7 @@ OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+_NAMING = {TOOL: TOOL, TOOLS_USED: TOOL, KIND: KIND, AMOUNTS: AMOUNTS, LABEL: LABEL, "input.usage.labels[_]": LABEL}
 _FIT = "compare like with like: correct the data or the tool's `args`, or convert with to_number() or sprintf()"
 
 
@@ -67,6 +68,8 @@ def other_types(value: Value, symbol: str, other: Value, trace: Trace) -> list[D
     code, fix = "mixed_types", f"deny other types in a rule of its own, with `not is_{TYPES[rank]}({value.name})`"
     if value.text.startswith(ARGS):
         code, fix = "argument_type", f"give it one type in the tool's `args`; or {fix}"
+    elif value.text.startswith(FACTS):
+        fix = f"give it one type in the fact's `schema`; or {fix}"
     elif value.shape.stored:
         fix = f"give it a value in the data; or add the test `{value.name} != null`"
     message = (
@@ -84,9 +87,9 @@ def other_types(value: Value, symbol: str, other: Value, trace: Trace) -> list[D
 def possible(value: Value, texts: Value, trace: Trace, *, is_prefix: bool = False) -> bool:
     """Whether the value can equal, or hold, each of these constants. Reports those that it cannot."""
     faults = len(trace.faults)
-    if trace.notes.general and value.text in (TOOL, KIND, AMOUNTS):
+    if trace.notes.general and (place := _NAMING.get(unmarked(value.text))):
         named = (text for text in texts.options if isinstance(text, str))
-        trace.notes.mentions.update(Mention(trace.file, trace.line, value.text, text, is_prefix) for text in named)
+        trace.notes.mentions.update(Mention(trace.file, trace.line, place, text, is_prefix) for text in named)
     for name, fold in (("lower", str.lower), ("upper", str.upper)):
         if value.operand_of(name) and trace.judges(texts):
             odd = (text for text in texts.options if isinstance(text, str) and fold(text) != text)

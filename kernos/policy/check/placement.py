@@ -1,4 +1,4 @@
-"""The core reads the sets `deny` and `require_approval` of each policy. Any other rule decides nothing by itself."""
+"""The core reads the sets `deny`, `require_approval` and `warn` of each policy. Any other rule decides nothing by itself."""
 
 from collections.abc import Iterator
 
@@ -13,6 +13,7 @@ _OTHER_WORDS = {
     **dict.fromkeys(("denied", "denies", "denial", "denials", "violation", "violations"), "deny"),
     **dict.fromkeys(("block", "forbid", "refuse", "reject"), "deny"),
     **dict.fromkeys(("approval", "approval_required", "needs_approval", "need_approval"), "require_approval"),
+    **dict.fromkeys(("warning", "warnings"), "warn"),
 }
 
 
@@ -28,7 +29,9 @@ def check(book: RuleBook, evaluation: Evaluation) -> Iterator[Finding]:
             yield from _check_unread(rule, rule in used)
     for module in book.modules:
         if is_policy(module.package) and not book.deciding(module.package[2]):
-            message = f"the policy `{module.package[2]}` has no `deny` or `require_approval`, so it stops nothing"
+            message = (
+                f"the policy `{module.package[2]}` has no `deny`, `require_approval` or `warn`, so it does nothing"
+            )
             fix = "add one; a library belongs in a package outside `kernos`"
             yield Finding(module.source.path, module.line, "empty_policy", message, fix, True)
 

@@ -1,4 +1,4 @@
-"""The results of `deny` and `require_approval`, as far as the text shows them.
+"""The results of `deny`, `require_approval` and `warn`, as far as the text shows them.
 
 None of these faults fails open: the core answers `policy_error` for the same results when a rule gives them.
 """
@@ -21,6 +21,7 @@ _EXAMPLES = {"reason": '"reason": "blocked_account"', "approver": '"approver": {
 _FORMS = {
     "reason": (r"[a-z][a-z0-9_]*", "text in snake_case, such as blocked_account"),
     "detail": (r"(?s).*", "text; sprintf makes text of other values"),
+    "control": (r"(?s).{1,128}", "text of 1 to 128 characters, such as SOX-4.2"),
     "sla": (r"(?=.*[1-9])(\d+d)?(\d+h)?(\d+m)?(\d+s)?", "a duration above zero, such as 90s, 1h30m or 7d"),
 }
 
@@ -63,7 +64,10 @@ def _faults(name: str, result: Value, keys: tuple[str, ...], core: tuple[str, ..
             yield "malformed_result", f"a result of `{name}` cannot have the key `{key}`", fix
             continue
         for case in _cases(part):
-            yield from _check_text(key, case, core) if key in _FORMS else _check_approver(key, case)
+            if key == "count":
+                yield from _check_count(case, parts.get("approver"))
+            else:
+                yield from _check_text(key, case, core) if key in _FORMS else _check_approver(key, case)
 
 
 def _check_text(key: str, value: Value, core: tuple[str, ...]) -> Iterator[_Fault]:
@@ -74,11 +78,23 @@ def _check_text(key: str, value: Value, core: tuple[str, ...]) -> Iterator[_Faul
         yield "core_reason", f"`{value.options[0]}` is one of Kernos's own reasons", "choose a code of your own"
 
 
+def _check_count(count: Value, approver: Value | None) -> Iterator[_Fault]:
+    kinds = [_parts(case) for case in _cases(approver)] if approver else []
+    if "number" not in count.shape.types or any(n is True or n not in range(1, 11) for n in count.options):
+        yield "malformed_result", "the result's `count` is malformed", "make it a whole number from 1 to 10"
+    elif count.is_constant and count.options[0] > 1 and kinds and all(each and "role" not in each for each in kinds):
+        yield "malformed_result", "the result asks one person for several approvals", 'write {"role": name}'
+
+
 def _check_approver(key: str, value: Value) -> Iterator[_Fault]:
     parts = _parts(value)
+    if key == "approver" and parts and set(parts) == {"requester"}:
+        if "boolean" in parts["requester"].shape.types and parts["requester"].options != (False,):
+            return
     named = parts is None or (
         set(parts) in ({"user"}, {"role"})
         and all("string" in part.shape.types and part.options != ("",) for part in parts.values())
     )
     if "object" not in value.shape.types or not named:
-        yield "malformed_result", f"the result's `{key}` names nobody", 'write {"user": id} or {"role": name}'
+        fix = 'write {"user": id} or {"role": name}' + ', or {"requester": true}' * (key == "approver")
+        yield "malformed_result", f"the result's `{key}` names nobody", fix

@@ -112,7 +112,7 @@ def of_elements(kind: str, element: Shape) -> Shape:
 def of_schema(schema: Any, root: Any = None, depth: int = 0) -> Shape:
     if not isinstance(schema, dict) or depth > _MOST_NESTED:
         return ANY
-    root = schema if root is None else root
+    root = schema if root is None or "$id" in schema else root
     parts = [_own_shape(schema, root), *(of_schema(part, root, depth + 1) for part in schema.get("allOf", []))]
     if "$ref" in schema:
         parts.append(of_schema(_follow(schema["$ref"], root), root, depth + 1))
@@ -165,6 +165,8 @@ def _own_shape(schema: dict[str, Any], root: Any) -> Shape:
     def child(key: Any) -> Shape:
         if isinstance(key, str):
             return of_schema(properties.get(key, further), root)
+        if type(key) is int and 0 <= key < len(schema.get("prefixItems", ())):
+            return of_schema(schema["prefixItems"][key], root)
         return ANY if properties or "prefixItems" in schema else of_schema(schema.get("items", further), root)
 
     needed = frozenset(required if isinstance(required, list) else ())

@@ -16,7 +16,23 @@ from kernos.policy.check.values import TOOL, turned
 _MOST_NAMED = 3
 
 
-def check(rules: Sequence[Rule], general: Evaluation, each_tool: Mapping[str, Evaluation]) -> Iterator[Finding]:
+def check(
+    policies: Sequence[Sequence[Rule]], general: Evaluation, each_tool: Mapping[str, Evaluation]
+) -> Iterator[Finding]:
+    unreached: list[Rule] = []
+    for rules in policies:
+        yield from _check_policy(rules, general, each_tool, unreached)
+    cleared = set().union(*(each.notes.cleared for each in each_tool.values()))
+    for each in each_tool.values():
+        yield from (finding for finding, name in each.notes.dead_ends if (*finding[:2], name) not in cleared)
+    # This follows statements that a tool never reaches, so it comes after all that reads the notes.
+    for rule in unreached:
+        yield from _check_guards(rule, each_tool)
+
+
+def _check_policy(
+    rules: Sequence[Rule], general: Evaluation, each_tool: Mapping[str, Evaluation], unreached: list[Rule]
+) -> Iterator[Finding]:
     """The doubts about one policy's deciding rules that nothing settles, and the faults that show for some tool."""
     live = _follow(rules, general)
     for_any = {finding for _, trace in live for finding in _skips(trace)}
@@ -44,8 +60,7 @@ def check(rules: Sequence[Rule], general: Evaluation, each_tool: Mapping[str, Ev
     for finding, tools in affected.items():
         more = f" and {len(tools) - _MOST_NAMED} more" if len(tools) > _MOST_NAMED else ""
         yield finding._replace(message=f"for {', '.join(list(tools)[:_MOST_NAMED])}{more}, {finding.message}")
-    for rule in {rule for rule, _ in live} - reached.keys():
-        yield from _check_guards(rule, each_tool)
+    unreached += {rule for rule, _ in live} - reached.keys()
 
 
 def _follow(rules: Sequence[Rule], evaluation: Evaluation) -> list[tuple[Rule, Trace]]:

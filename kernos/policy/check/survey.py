@@ -25,7 +25,7 @@ from kernos.policy.check.traces import Notes
 from kernos.policy.input import ToolShape
 
 _CAUSES = (
-    ("misspelt_field", "unknown_field", "unknown_reference"),
+    ("misspelt_field", "unknown_field", "unknown_reference", "unknown_fact", "fact_not_established"),
     ("wrong_type", "impossible_value"),
     ("optional_argument", "optional_claim", "absent_usage", "undefined_value"),
     ("argument_type", "mixed_types", "never_holds"),
@@ -74,11 +74,14 @@ def _check_rules(book: RuleBook, data: Mapping[str, Any], tools: Mapping[str, To
     for name, tool in sorted(tools.items()):
         own = Notes(builtins, notes.literals, general=False, has_amount=tool.has_amount, is_guard=is_guard)
         each_tool[name] = Evaluation(book, stored, input_shape((name, tool)), own)
-    for policy in book.policies:
-        rules = [rule for rule in book.deciding(policy) if rule.decides and not rule.module.source.builtin]
+    policies = [
+        [rule for rule in book.deciding(policy) if rule.decides and not rule.module.source.builtin]
+        for policy in book.policies
+    ]
+    for rules in policies:
         for rule in rules:
             if not rule.is_keyed:
                 yield from results.check(rule, general)
-        yield from skipping.check(rules, general, each_tool)
+    yield from skipping.check(policies, general, each_tool)
     if tools:
         yield from tool_names.check(notes.mentions, tools)

@@ -16,7 +16,9 @@ from kernos.policy.check.syntax import Node
 from kernos.policy.check.values import (
     ABSENT,
     ARGS,
+    FACTS,
     TOOL,
+    TOOLS_USED,
     Case,
     Doubt,
     Gap,
@@ -35,12 +37,14 @@ _UNDEFINED = (
     (ARGS, "optional_argument", "require it in the tool's `args`; or guard the rule by tool or kind"),
     ("input.remit.requested_by.manager", "optional_claim", "use data.kernos.supervision.manager as the approver"),
     ("input.remit", "optional_claim", ""),
+    (TOOLS_USED, "absent_usage", ""),
+    (FACTS, "undefined_value", "require it in the fact's `schema`"),
     ("input.usage", "absent_usage", "use input.usage.running_total"),
 )
 
 
 class Mention(NamedTuple):
-    """A constant that a rule expects the call's tool id or kind to equal, or to start with."""
+    """A constant that a rule expects a tool id, a kind or a label to equal, or to start with."""
 
     file: str
     line: int
@@ -75,6 +79,8 @@ class Notes:
     """File, line, language and text of each constant that a builtin has to parse."""
     cleared: set[tuple[str, int, str]] = field(default_factory=set)
     """File, line and text of the names that this tool makes sense of."""
+    dead_ends: set[tuple[Finding, str]] = field(default_factory=set)
+    """Where a body stops for this tool, which is a fault unless another tool makes sense of the name."""
 
 
 @dataclass

@@ -17,6 +17,8 @@ from kernos.policy.check.shapes import ANY, NOTHING, Shape, either, is_scalar, o
 
 TOOL, KIND, ARGS = "input.call.tool", "input.call.kind", "input.call.args"
 AMOUNT, AMOUNTS = "input.call.amount", "input.usage.amounts"
+FACTS, HTTP, TOOLS_USED = "input.facts", "input.call.http", "input.usage.tools"
+LABEL = "input.call.labels[_]"
 ABSENT = "absent"
 MARK = "\0"
 """In a text, this and a number tell one iteration, or one variable, from another of the same name."""
