@@ -85,7 +85,7 @@ class Kernel:
         self.database = open_database(config.store_location())
         self.database.connect()
         self.facts = Facts(config, self, self.database)
-        shapes = registry.shapes(self.tools, config)
+        shapes = tool_shapes(self.tools, config)
         self.policy = ActivePolicy(config, shapes, config.state_folder, partial(ledger.report, self.database))
         self.shadow = Shadow(config.shadow, config, shapes, self.database) if config.shadow else None
         self.own_files = OwnFiles(
@@ -323,7 +323,7 @@ class Kernel:
             raise ConfigError(f"tool {tool} is described already; describe it in one place")
         tools = {**self.tools, tool: registry.described_tool(tool, description, self.config)}
         registry.check_classes(tools, self.config)
-        self.policy.admit(registry.shapes(tools, self.config))
+        self.policy.admit(tool_shapes(tools, self.config))
         self.tools = tools
         self.protect()
 

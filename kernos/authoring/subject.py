@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from kernos.config import Config, load
+from kernos.decision.facts.shapes import tool_shapes
 from kernos.documents import read_yaml
 from kernos.errors import ConfigError
 from kernos.policy.bundle.archive import BadBundle
@@ -63,7 +64,7 @@ class Subject:
 
     @cached_property
     def tools(self) -> dict[str, ToolShape]:
-        return registry.shapes(registry.configured_tools(self.config), self.config)
+        return tool_shapes(registry.configured_tools(self.config), self.config)
 
     @property
     def engine(self) -> str:

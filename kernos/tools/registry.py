@@ -7,10 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from kernos.config.facts import covers
-from kernos.decision.facts.schemas import schema_of
 from kernos.errors import ConfigError, Refused, describe
-from kernos.policy.input import ToolShape
 from kernos.tools.deriver import Deriver
 from kernos.tools.files.deriver import PathDeriver
 from kernos.tools.names import Names
@@ -67,21 +64,6 @@ def _as_derived(pattern: str, deriver: Deriver) -> str:
     if isinstance(deriver, PathDeriver) and deriver.resolve and path != pattern and os.path.isfile(path):  # noqa: PTH113
         return f"fs:path:{Path(path).parent}"
     return pattern
-
-
-def shapes(tools: Mapping[str, Tool], config: "Config") -> dict[str, ToolShape]:
-    facts = {name: schema_of(fact, tools) for name, fact in config.facts.items()}
-    return {
-        id: ToolShape(
-            tool.spec.kind,
-            tool.spec.amount is not None,
-            tool.certain_schema(),
-            tool.takes_url,
-            (*tool.spec.labels, *config.data_classes),
-            {name: facts[name] if covers(fact.before, id) else None for name, fact in config.facts.items()},
-        )
-        for id, tool in tools.items()
-    }
 
 
 def unknown(id: object, to_execute: bool) -> Refused:

@@ -91,9 +91,7 @@ def test_a_result_is_kept_for_the_tree_as_it_was_before_redaction(kernel, spelt)
 def test_a_call_is_pending_until_its_receipt(kernel):
     token, get, close = kernel.issue(**claims()), ("tickets.get", {"id": 1}), ("tickets.close", {"id": 1})
     kernel.consume(capability := kernel.decide(token, *get).capability, *get)
-    assert [call["outcome"] for call in facts_of(kernel, kernel.decide(token, *close))["ticket"]["calls"]] == [
-        "pending"
-    ]
+    assert [call["outcome"] for call in facts_of(kernel, kernel.decide(token, *close))["ticket"]["calls"]] == ["pending"]
     kernel.complete(capability, {"status": "solved"})
     assert kernel.decide(token, *close).allowed
 

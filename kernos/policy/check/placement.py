@@ -1,4 +1,4 @@
-"""The core reads the sets `deny`, `require_approval` and `warn` of each policy. Any other rule decides nothing by itself."""
+"""The core reads the sets `deny`, `require_approval` and `warn` of each policy. No other rule counts by itself."""
 
 from collections.abc import Iterator
 
@@ -30,7 +30,7 @@ def check(book: RuleBook, evaluation: Evaluation) -> Iterator[Finding]:
     for module in book.modules:
         if is_policy(module.package) and not book.deciding(module.package[2]):
             message = (
-                f"the policy `{module.package[2]}` has no `deny`, `require_approval` or `warn`, so it does nothing"
+                f"the policy `{module.package[2]}` has no `deny`, `require_approval` or `warn`"
             )
             fix = "add one; a library belongs in a package outside `kernos`"
             yield Finding(module.source.path, module.line, "empty_policy", message, fix, True)

@@ -88,9 +88,9 @@ def _check_count(count: Value, approver: Value | None) -> Iterator[_Fault]:
 
 def _check_approver(key: str, value: Value) -> Iterator[_Fault]:
     parts = _parts(value)
-    if key == "approver" and parts and set(parts) == {"requester"}:
-        if "boolean" in parts["requester"].shape.types and parts["requester"].options != (False,):
-            return
+    flag = parts["requester"] if key == "approver" and parts and set(parts) == {"requester"} else None
+    if flag and "boolean" in flag.shape.types and flag.options != (False,):
+        return
     named = parts is None or (
         set(parts) in ({"user"}, {"role"})
         and all("string" in part.shape.types and part.options != ("",) for part in parts.values())

@@ -3,6 +3,7 @@
 import pytest
 
 from kernos.config import Config
+from kernos.decision.facts.shapes import tool_shapes
 from kernos.tools import registry
 from tests.support.rego import analyse_files, arguments
 
@@ -115,7 +116,7 @@ HARMLESS = [
 def shapes(facts):
     settings = {"keys": ["https://issuer.example/v1/keys"], "data_classes": {"pii": ["tickets:tool:get"]}}
     config = Config.model_validate({**settings, "tools": TOOLS, "facts": facts})
-    return registry.shapes(registry.configured_tools(config), config)
+    return tool_shapes(registry.configured_tools(config), config)
 
 
 @pytest.fixture(scope="module")

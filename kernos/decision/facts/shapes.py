@@ -1,10 +1,12 @@
-"""What is certain about each declared fact, as JSON Schema, for the checks of policies."""
+"""What is certain about each tool's calls and their declared facts, for the checks of policies."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from kernos.api import Ending
+from kernos.config import Config
 from kernos.config.facts import Fact, History, covers
+from kernos.policy.input import ToolShape
 from kernos.tools.run import TEXT, only
 from kernos.tools.tool import Tool
 
@@ -31,6 +33,21 @@ _RESULTS = {
     "fs.read": _with_text(path=TEXT, size=_NUMBER, content=TEXT),
     "fs.list": _all(path=TEXT, entries=_list({"type": "object"}), truncated=_FLAG),
 }
+
+
+def tool_shapes(tools: Mapping[str, Tool], config: Config) -> dict[str, ToolShape]:
+    facts = {name: schema_of(fact, tools) for name, fact in config.facts.items()}
+    return {
+        id: ToolShape(
+            tool.spec.kind,
+            tool.spec.amount is not None,
+            tool.certain_schema(),
+            tool.takes_url,
+            (*tool.spec.labels, *config.data_classes),
+            {name: facts[name] if covers(fact.before, id) else None for name, fact in config.facts.items()},
+        )
+        for id, tool in tools.items()
+    }
 
 
 def schema_of(fact: Fact, tools: Mapping[str, Tool]) -> Schema:
