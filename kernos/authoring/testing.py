@@ -1,15 +1,18 @@
 """All of a policy's tests, in Rego and as scenarios, and the lines of policy that they ran."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import groupby
 
 import msgspec
 
 from kernos.authoring.evaluation import Evaluation, Workbench
+from kernos.authoring.fixtures import with_data
 from kernos.authoring.rego_tests import run_rego_tests
 from kernos.authoring.results import TestResult
 from kernos.authoring.scenarios import read_scenarios, run_scenarios
 from kernos.authoring.subject import Subject
+from kernos.documents import from_json
 from kernos.errors import ConfigError, KernosError
 from kernos.policy.sources import read_tests
 
@@ -58,7 +61,10 @@ def run_tests(subject: Subject) -> Results:
             )
         played, inputs = run_scenarios(subject, scenarios)
         outcomes += played
-        evaluations.append(Workbench(bundle).evaluate(_EACH_DECISION, b"[%b]" % b",".join(inputs), coverage=True))
+        for data in dict.fromkeys(data for data, _ in inputs) or [b"{}"]:
+            staged = replace(bundle, documents=with_data(bundle, from_json(data))) if data != b"{}" else bundle
+            document = b"[%b]" % b",".join(each for its, each in inputs if its == data)
+            evaluations.append(Workbench(staged).evaluate(_EACH_DECISION, document, coverage=True))
     return Results(outcomes, _coverage([each.origin for each in bundle.sources if not each.builtin], evaluations))
 
 

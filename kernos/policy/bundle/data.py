@@ -33,13 +33,13 @@ def read_data(paths: Iterable[Path]) -> dict[str, Any]:
             document = {folder: document}
         if not isinstance(document, dict):
             raise ConfigError(f"{file}: must hold an object; or move it to a folder, whose name becomes its key")
-        data = _merge(data, _as_json(document, str(file)), str(file))
+        data = _merge(data, as_json(document, str(file)), str(file))
     return data
 
 
 def compose(from_files: Mapping[str, Any], inline: Mapping[str, Any]) -> dict[str, Any]:
     """All of `data` but `data.kernos.bundle`."""
-    data = _merge(from_files, _as_json(inline, "`data`"), "`data`")
+    data = _merge(from_files, as_json(inline, "`data`"), "`data`")
     ours = data.pop("kernos", {})
     if "system" in data:
         raise ConfigError("data.system belongs to OPA; give your data another name")
@@ -64,7 +64,7 @@ def compose(from_files: Mapping[str, Any], inline: Mapping[str, Any]) -> dict[st
     return {**data, "kernos": {**ours, "floor": floor}}
 
 
-def _as_json(document: Mapping[str, Any], origin: str) -> dict[str, Any]:
+def as_json(document: Mapping[str, Any], origin: str) -> dict[str, Any]:
     """YAML's dates and numeric keys become text, as they do in opa."""
     try:
         text = json.dumps(document, ensure_ascii=False, allow_nan=False, default=_date_as_text)

@@ -29,9 +29,7 @@ def check(book: RuleBook, evaluation: Evaluation) -> Iterator[Finding]:
             yield from _check_unread(rule, rule in used)
     for module in book.modules:
         if is_policy(module.package) and not book.deciding(module.package[2]):
-            message = (
-                f"the policy `{module.package[2]}` has no `deny`, `require_approval` or `warn`"
-            )
+            message = f"the policy `{module.package[2]}` has no `deny`, `require_approval` or `warn`"
             fix = "add one; a library belongs in a package outside `kernos`"
             yield Finding(module.source.path, module.line, "empty_policy", message, fix, True)
 

@@ -12,7 +12,12 @@ POLICY = 'package kernos.policies["no-web"]\n\ndeny contains {"reason": "no"} if
 
 
 def test_policies_include_the_reference_ones():
-    assert analyse_files({"web": POLICY}).policies == ("finance-default", "no-web", "supervised-writes")
+    assert analyse_files({"web": POLICY}).policies == (
+        "finance-default",
+        "no-exfiltration",
+        "no-web",
+        "supervised-writes",
+    )
 
 
 @pytest.mark.parametrize(

@@ -335,7 +335,7 @@ FAILS_OPEN = {
     "a tool for a kind": (deny('input.call.kind == "http.get"'), "unknown_kind", "input.call.tool"),
     "a misspelt deny": (deny("true", 'denny contains {"reason": "x"} if true'), "unread_rule", "`deny`"),
     "a misspelt require_approval": (deny("true", "requires_approval contains 1"), "unread_rule", "`require_approval`"),
-    "results under another name": (deny("true", 'warn contains {"reason": "x"}'), "unread_rule", "warn"),
+    "results under another name": (deny("true", 'notice contains {"reason": "x"}'), "unread_rule", "notice"),
     "allow": (deny("true", "default allow := false"), "unread_rule", "if not allow"),
     "no rule at all": ("", "empty_policy", "has no `deny`"),
     "a Boolean": ("deny if input.call.writes", "not_a_set", "contains"),
@@ -582,7 +582,8 @@ FAILS_CLOSED = {
 }
 
 CASES = SOUND | {name: case[0] for name, case in (FAILS_OPEN | FAILS_CLOSED).items()}
-REFERENCE = [source for source in core_sources() if "/policies/" in source.path]
+# Only Kernos's own rules may read `input.core`, so a copy of those would be at fault.
+REFERENCE = [source for source in core_sources() if "/policies/" in source.path and "input.core" not in source.text]
 
 
 @pytest.fixture(scope="module")
