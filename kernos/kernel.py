@@ -41,6 +41,7 @@ from kernos.decision import voiding
 from kernos.decision.call import Call, derive, unread
 from kernos.decision.commit import commit
 from kernos.decision.evaluate import evaluate, standing
+from kernos.decision.facts.shapes import tool_shapes
 from kernos.decision.facts.sources import Facts
 from kernos.decision.records import turned_away
 from kernos.decision.request import Arguments, read_arguments, read_if_small, read_request
@@ -85,7 +86,7 @@ class Kernel:
         self._announcer = Announcer(config.approvals.webhook, config.proxy) if config.approvals.webhook else None
         self.database = open_database(config.store_location())
         self.facts = Facts(config, self, self.database)
-        shapes = registry.shapes(self.tools)
+        shapes = tool_shapes(self.tools, config)
         self.policy = self._admit_and_connect(shapes)
         self.shadow = Shadow(config.shadow, config, shapes, self.database) if config.shadow else None
         self.own_files = OwnFiles(
@@ -337,7 +338,7 @@ class Kernel:
             raise ConfigError(f"tool {tool} is described already; describe it in one place")
         tools = {**self.tools, tool: registry.described_tool(tool, description, self.config)}
         registry.check_classes(tools, self.config)
-        self.policy.admit(registry.shapes(tools))
+        self.policy.admit(tool_shapes(tools, self.config))
         self.tools = tools
         self.protect()
 
