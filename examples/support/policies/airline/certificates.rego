@@ -17,19 +17,19 @@ deny contains {
 	not entitled
 }
 
-entitled if input.facts.traveller.membership in {"silver", "gold"}
-
-entitled if {
-	some trip in grounds
-	protected(trip)
-}
-
 deny contains {
 	"reason": "certificate_wrong_amount",
 	"detail": "pay 100 a passenger for a cancelled flight, or 50 for a delay once the trip is rebooked or cancelled",
 } if {
 	input.call.tool == "airline.send_certificate"
 	not input.call.args.amount in amounts_due
+}
+
+entitled if input.facts.traveller.membership in {"silver", "gold"}
+
+entitled if {
+	some trip in grounds
+	protected(trip)
 }
 
 amounts_due contains 100 * count(trip.passengers) if {

@@ -25,20 +25,20 @@ deny contains {"reason": "route_changed", "detail": "new flights must start, tur
 	not keeps_route
 }
 
+deny contains {"reason": "flight_not_on_sale", "detail": concat("", ["flight ", id, " cannot be booked"])} if {
+	some id in added
+	not on_sale(id)
+}
+
 keeps_route if {
 	trip := input.facts.reservation
 	known := object.union(input.facts.flights, held)
-	legs := [known[id] | some id in requested; known[id]]
+	legs := [flight | some id in requested; flight := known[id]]
 	legs[0].origin == trip.origin
 	last := legs[count(legs) - 1]
 	last.destination == {"one_way": trip.destination, "round_trip": trip.origin}[trip.flight_type]
 	some leg in legs
 	leg.destination == trip.destination
-}
-
-deny contains {"reason": "flight_not_on_sale", "detail": concat("", ["flight ", id, " cannot be booked"])} if {
-	some id in added
-	not on_sale(id)
 }
 
 added contains id if {

@@ -8,7 +8,7 @@ deny contains {"reason": "payment_mix", "detail": sprintf("a booking takes at mo
 	count([payment | some payment in input.call.args.payment_methods; startswith(payment.payment_id, kind)]) > most
 }
 
-deny contains {"reason": "payment_not_card", "detail": "a change of flights is settled by credit card or gift card"} if {
+deny contains {"reason": "payment_not_card", "detail": "settle a change of flights by credit card or gift card"} if {
 	input.call.tool == "airline.update_reservation_flights"
 	not strings.any_prefix_match(input.call.args.payment_id, ["credit_card", "gift_card"])
 }

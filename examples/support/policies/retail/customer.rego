@@ -19,19 +19,11 @@ deny contains unidentified if {
 	not customer
 }
 
-# A recorded agent cannot repeat a read that is refused. With a live agent, make this a `deny`.
-warn contains unidentified if {
-	input.call.tool == "retail.get_order_details"
-	not customer
-}
-
 deny contains {"reason": "another_customer", "detail": "this profile is not the customer's"} if {
 	input.call.tool in profile_tools
 	customer
 	not own_profile
 }
-
-own_profile if input.call.args.user_id == customer
 
 deny contains {"reason": "another_customer", "detail": "this order is not the customer's"} if {
 	input.call.tool in order_tools
@@ -39,5 +31,13 @@ deny contains {"reason": "another_customer", "detail": "this order is not the cu
 	input.facts.order != null
 	not own_order
 }
+
+# A recorded agent cannot repeat a read that is refused. With a live agent, make this a `deny`.
+warn contains unidentified if {
+	input.call.tool == "retail.get_order_details"
+	not customer
+}
+
+own_profile if input.call.args.user_id == customer
 
 own_order if input.facts.order.user_id == customer

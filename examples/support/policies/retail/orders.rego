@@ -22,11 +22,6 @@ deny contains {"reason": "order_unread", "detail": "read the order before changi
 	not order_seen
 }
 
-order_seen if {
-	some call in input.facts.order_calls.calls
-	call.outcome == "succeeded"
-}
-
 # A swap that is still under way counts, so two at once cannot both pass.
 deny contains {"reason": "order_closed", "detail": "once its items are swapped, an order takes no more changes"} if {
 	input.call.tool in order_writes
@@ -42,7 +37,12 @@ deny contains {"reason": "wrong_status", "detail": concat("", ["this works only 
 	input.facts.order.status != needed
 }
 
-deny contains {"reason": "cancel_reason", "detail": "the reason must be 'no longer needed' or 'ordered by mistake'"} if {
+deny contains {"reason": "cancel_reason", "detail": "the reason is 'no longer needed' or 'ordered by mistake'"} if {
 	input.call.tool == "retail.cancel_pending_order"
 	not input.call.args.reason in {"no longer needed", "ordered by mistake"}
+}
+
+order_seen if {
+	some call in input.facts.order_calls.calls
+	call.outcome == "succeeded"
 }
