@@ -27,7 +27,8 @@ state:
     BASIC: {<<: *trip, cabin: basic_economy}
     FLOWN: {<<: *trip, cabin: business, flights: [{<<: *leg, date: "2024-05-14"}]}
     LATE: {<<: *trip, insurance: "yes", flights: [{<<: *leg, date: "2024-05-15"}]}
-    OLAFS: {<<: *trip, user_id: olaf, flights: [{<<: *leg, date: "2024-05-22"}]}
+    OLAFS: &olafs {<<: *trip, user_id: olaf, flights: [{<<: *leg, date: "2024-05-22"}]}
+    INSURED: {<<: *olafs, insurance: "yes"}
 
 episodes:
   - id: a flight is booked
@@ -90,8 +91,10 @@ episodes:
       - {tool: send_certificate, args: {user_id: ines, amount: 200}, expect: certificate_wrong_amount}
       - {tool: send_certificate, args: {user_id: ines, amount: 100}}
 
-  - id: a regular member may leave a cancelled flight, but is not compensated
+  - id: a regular member may leave a cancelled flight, but is compensated only if insured
     calls:
       - {tool: get_user_details, args: {user_id: olaf}}
       - {tool: cancel_reservation, args: {reservation_id: OLAFS}}
       - {tool: send_certificate, args: {user_id: olaf, amount: 200}, expect: certificate_not_due}
+      - {tool: get_reservation_details, args: {reservation_id: INSURED}}
+      - {tool: send_certificate, args: {user_id: olaf, amount: 200}}
