@@ -32,13 +32,12 @@ deny contains {"reason": "flight_not_on_sale", "detail": concat("", ["flight ", 
 
 keeps_route if {
 	trip := input.facts.reservation
-	known := object.union(input.facts.flights, held)
-	legs := [flight | some id in requested; flight := known[id]]
-	legs[0].origin == trip.origin
-	last := legs[count(legs) - 1]
-	last.destination == {"one_way": trip.destination, "round_trip": trip.origin}[trip.flight_type]
-	some leg in legs
-	leg.destination == trip.destination
+	legs := object.union(input.facts.flights, held)
+	end := {"one_way": trip.destination, "round_trip": trip.origin}[trip.flight_type]
+	legs[requested[0]].origin == trip.origin
+	legs[requested[count(requested) - 1]].destination == end
+	some id in requested
+	legs[id].destination == trip.destination
 }
 
 added contains id if {
