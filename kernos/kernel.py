@@ -41,6 +41,7 @@ from kernos.decision import voiding
 from kernos.decision.call import Call, derive, unread
 from kernos.decision.commit import commit
 from kernos.decision.evaluate import evaluate, standing
+from kernos.decision.facts.shapes import tool_shapes
 from kernos.decision.facts.sources import Facts
 from kernos.decision.records import turned_away
 from kernos.decision.request import Arguments, read_arguments, read_if_small, read_request
