@@ -27,7 +27,7 @@ deny contains {"reason": "order_closed", "detail": "once its items are swapped, 
 	input.call.tool in order_writes
 	some call in input.facts.order_calls.calls
 	call.tool in swaps
-	call.outcome != "failed"
+	not call.outcome in {"failed", "rolled_back"}
 }
 
 deny contains {"reason": "wrong_status", "detail": concat("", ["this works only on an order that is ", needed])} if {
