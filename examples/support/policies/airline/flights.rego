@@ -33,8 +33,8 @@ deny contains {"reason": "flight_not_on_sale", "detail": concat("", ["flight ", 
 keeps_route if {
 	trip := input.facts.reservation
 	legs := object.union(input.facts.flights, held)
-	end := {"one_way": trip.destination, "round_trip": trip.origin}[trip.flight_type]
 	legs[requested[0]].origin == trip.origin
+	end := {"one_way": trip.destination, "round_trip": trip.origin}[trip.flight_type]
 	legs[requested[count(requested) - 1]].destination == end
 	some id in requested
 	legs[id].destination == trip.destination
