@@ -41,3 +41,7 @@ def test_each_recorded_conversation_has_a_history_of_its_own():
 
 def test_its_policies_pass_the_check():
     assert "No findings." in run(KERNOS, "policy", "check", cwd=EXAMPLE)
+
+
+def test_its_scenarios_pass():
+    assert " 0 failed" in run(KERNOS, "policy", "test", cwd=EXAMPLE)
