@@ -17,7 +17,7 @@ clear_of contains "protected_target" if {
 	}
 }
 
-detail_of["protected_target"] := concat("", ["Kernos keeps these files to itself: ", _listed(input.core.own_files)]) if {
+detail_of["protected_target"] := concat("", ["these files are Kernos's alone: ", _listed(input.core.own_files)]) if {
 	is_array(input.core.own_files)
 	input.core.own_files != []
 }
