@@ -47,6 +47,9 @@ class History(Settings):
     within: Duration | None = None
     keep: tuple[Annotated[str, AfterValidator(_kept)], ...] = ()
 
+    def counts(self, tool: str) -> bool:
+        return covers(self.tools, tool)
+
     def kept_of(self, part: str) -> list[list[str]]:
         """The paths that are kept of `args` or of `result`. An empty one is the whole."""
         return [path[1:] for path in (each.split(".") for each in self.keep) if path[0] == part]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 from kernos.errors import ConfigError, Refused, describe
 from kernos.tools.deriver import Deriver
 from kernos.tools.files.deriver import PathDeriver
-from kernos.tools.names import Names
+from kernos.tools.names import Names, check_slip
 from kernos.tools.spec import ToolSpec
 from kernos.tools.sql.deriver import SqlDeriver
 from kernos.tools.sql.settings import SqlRun
@@ -23,7 +24,27 @@ if TYPE_CHECKING:
 def configured_tools(config: "Config") -> dict[str, Tool]:
     tools = {id: _tool(id, spec, config) for id, spec in config.tools.items()}
     check_classes(tools, config)
+    _check_facts(tools, config)
     return tools
+
+
+def _check_facts(tools: Mapping[str, Tool], config: "Config") -> None:
+    """A history of a misspelt tool would count nothing, and its limit would never be reached."""
+    names = Names(tools)
+    for name, fact in config.facts.items():
+        history = fact.history
+        counted = history.tools if history else ()
+        known = {
+            each for id, tool in tools.items() if history and history.counts(id) for each in tool.named_arguments()
+        }
+        paths = [*(each.split(".") for each in history.same), *history.kept_of("args")] if history else []
+        argument = partial(check_slip, known=known, otherwise="describe it in the tool's `args`")
+        for check, words in ((names.check_tool, [*fact.before, *counted]), (argument, [p[0] for p in paths if p])):
+            for word in words:
+                try:
+                    check(word)
+                except ValueError as error:
+                    raise ConfigError(f"facts.{name}: {word!r}: {error}") from None
 
 
 def check_classes(tools: Mapping[str, Tool], config: "Config") -> None:

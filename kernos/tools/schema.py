@@ -6,8 +6,13 @@ from typing import Any
 from kernos.errors import Refused
 
 
-def compile_schema(schema: dict[str, Any]) -> Callable[[dict[str, Any]], None]:
-    """A function that refuses arguments which do not fit. A schema that is not valid is a `ValueError`."""
+def _refusal(where: str, why: str) -> Exception:
+    subject = f"the argument {where!r} does" if where else "the arguments do"
+    return Refused("args_invalid", f"{subject} not fit the tool's schema: {why}")
+
+
+def compile_schema(schema: dict[str, Any], fault: Callable[[str, str], Exception] = _refusal) -> Callable[[Any], None]:
+    """A function that raises `fault(where, why)` for a misfit. A schema that is not valid is a `ValueError`."""
     import jsonschema_rs
 
     try:
@@ -16,12 +21,10 @@ def compile_schema(schema: dict[str, Any]) -> Callable[[dict[str, Any]], None]:
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         raise ValueError(f"not a usable JSON Schema: {str(error).splitlines()[0]}") from None
 
-    def check(args: dict[str, Any]) -> None:
+    def check(args: Any) -> None:
         try:
             validator.validate(args)
         except jsonschema_rs.ValidationError as error:
-            where = ".".join(map(str, error.instance_path))[:200]
-            subject = f"the argument {where!r} does" if where else "the arguments do"
-            raise Refused("args_invalid", f"{subject} not fit the tool's schema: {error.message[:500]}") from None
+            raise fault(".".join(map(str, error.instance_path))[:200], error.message[:500]) from None
 
     return check

@@ -79,6 +79,10 @@ class Tool:
             return args["method"].strip().upper()[:32] if isinstance(args["method"], str) else None
         return None if self.spec.writes else "GET"
 
+    def named_arguments(self) -> set[str]:
+        """Those that its description names. A call may have others."""
+        return {*self.certain_schema().get("properties", ()), *filter(None, [self.spec.currency])}
+
     def certain_schema(self) -> dict[str, Any]:
         """The tool's schema, with what its derivers and `amount` insist on."""
         needs: dict[str, Mapping[str, Any]] = {}

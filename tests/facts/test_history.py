@@ -88,6 +88,12 @@ def test_a_result_is_kept_for_the_tree_as_it_was_before_redaction(kernel, spelt)
     assert not kernel.decide(kernel.issue(**claims()), *close).allowed
 
 
+def test_calls_are_not_the_same_for_lacking_an_argument_that_nothing_describes(kernel):
+    read(kernel, token := kernel.issue(**claims()), None, {"status": "solved"})
+    decision = kernel.decide(token, "tickets.close", {"ticket_id": 1})
+    assert (decision.reason, "no argument id" in decision.detail) == ("fact_unavailable", True)
+
+
 def test_a_call_is_pending_until_its_receipt(kernel):
     token, get, close = kernel.issue(**claims()), ("tickets.get", {"id": 1}), ("tickets.close", {"id": 1})
     kernel.consume(capability := kernel.decide(token, *get).capability, *get)

@@ -102,10 +102,20 @@ def test_nothing_is_fetched_for_a_call_that_the_core_refuses(site, kernel, modul
     assert module.asked == []
 
 
-@pytest.mark.parametrize("how", ["raise", "large", "ill", "none", "set"])
+WHY = {
+    "raise": "OSError at crm_facts.py:14",
+    "ill": "tier does not fit",
+    "none": "it does not fit",
+    "large": "",
+    "set": "",
+}
+
+
+@pytest.mark.parametrize("how", WHY)
 def test_a_function_that_fails_refuses_the_call(site, kernel, how):
     decision = edit(site, kernel, how)
     assert (decision.reason, "customer" in decision.detail) == ("fact_unavailable", True)
+    assert WHY[how] in decision.detail
     assert not [event for event in kernel.events() if SECRET in event.body]
 
 
@@ -149,6 +159,8 @@ FAULTS = {
     "declared above": {"lookup": {"tool": "web.get", "args": {"a": "{facts.later}"}}},
     "cannot be called": {"function": "json:nothing"},
     "give one of": {},
+    "did you mean `crm.ping`": {"history": {"tools": ["crm.pnig"]}},
+    "did you mean `url`": {"history": {"tools": ["web.get"], "same": ["URL"]}},
 }
 
 

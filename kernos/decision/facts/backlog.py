@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from kernos.config.facts import covers
 from kernos.decision.facts.series import Series
 from kernos.decision.records import DecisionRecord, decode_record
 from kernos.store import effects, history, ledger
@@ -42,7 +41,7 @@ def catch_up(database: Database, series: Series, now: float, settling: float) ->
         ):
             with suppress(msgspec.DecodeError):
                 record = decode_record(body)
-                is_counted = record.capability and covers(series.settings.tools, record.call.tool)
+                is_counted = record.capability and series.settings.counts(record.call.tool)
                 is_counted = is_counted and (record.call.now + 1) * 10**6 > series.starts(now)
                 if is_counted and not _add(change, series, id, tree, record, claims_of(record.remit), outcome):
                     complete_since = max(complete_since, record.call.now + 1)

@@ -22,7 +22,7 @@ class Series:
         parts = (sorted(settings.tools), settings.per, sorted(settings.same), settings.within, sorted(settings.keep))
         self.id = digest(to_json(parts))[:16]
         """Facts with one definition share their rows."""
-        self._same = [name.split(".") for name in sorted(settings.same)]
+        self.same = [name.split(".") for name in sorted(settings.same)]
         self._args, self._result = settings.kept_of("args"), settings.kept_of("result")
 
     def key(self, args: Mapping[str, Any], claims: Mapping[str, Any], tree: str) -> str | None:
@@ -30,7 +30,7 @@ class Series:
         group = {"tree": tree, "all": ""}.get(self.settings.per)
         if group is None and not (group := folded_id(claims.get("requested_by", {}).get("id", ""))):
             return None
-        return digest(to_sorted_json((self.id, group, [_comparable(args, path) for path in self._same])))[:32]
+        return digest(to_sorted_json((self.id, group, [_comparable(args, path) for path in self.same])))[:32]
 
     def entry(self, key: str, tool: str, args: Mapping[str, Any], tree: str) -> Entry:
         kept = {"tool": tool, **_kept("args", args, self._args)} if self.settings.keep else {}

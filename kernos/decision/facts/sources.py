@@ -5,6 +5,7 @@ A fact is whole, valid and on time, or it is `Unavailable`. Nothing here runs in
 
 import inspect
 import threading
+import traceback
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import lru_cache, partial
@@ -14,13 +15,13 @@ from typing import Any
 
 from kernos import deadline
 from kernos.config import Config
-from kernos.config.facts import Fact, covers, established_for
+from kernos.config.facts import Fact, established_for
 from kernos.decision.facts import backlog, functions, lookups
 from kernos.decision.facts.plan import NO_FACTS, Plan
 from kernos.decision.facts.series import Series
 from kernos.decision.facts.values import MAX_BYTES, Unavailable
 from kernos.decision.request import read_value
-from kernos.errors import KernosError, Refused
+from kernos.errors import KernosError
 from kernos.forks import watch_forks
 from kernos.masking import mask_text
 from kernos.store import history
@@ -42,7 +43,7 @@ class Facts:
         """Values that stand in for facts, as a scenario's fixtures do."""
         self.files: list[Path] = []
         """Those that hold a fact's function."""
-        self._checks = {name: compile_schema(fact.shape) for name, fact in config.facts.items() if fact.shape}
+        self._checks = {name: compile_schema(fact.shape, _misfit) for name, fact in config.facts.items() if fact.shape}
         self._live = {name: self._source(name, fact, config) for name, fact in config.facts.items() if not fact.history}
         self._of_tool = lru_cache(1024)(self._for_tool)
         self._is_caught_up, self._next_upkeep = not self.series, 0.0
@@ -83,7 +84,7 @@ class Facts:
         return self._of_tool(tool)[1]
 
     def _for_tool(self, tool: str) -> tuple[dict[str, Fact], list[Series]]:
-        distinct = {series.id: series for series in self.series.values() if covers(series.settings.tools, tool)}
+        distinct = {series.id: series for series in self.series.values() if series.settings.counts(tool)}
         return established_for(self._declared, tool), list(distinct.values())
 
     def plan(self, tool: str, args: Mapping[str, Any], claims: Mapping[str, Any], tree: str) -> Plan:
@@ -108,15 +109,23 @@ class Facts:
                 if name in self.given:
                     value = self.given[name]
                 elif name in plan.windows:
-                    value = self._history(*plan.windows[name], of_history)
+                    value = self._history(*plan.windows[name], of_history, known)
                 else:
                     value = self._fetch(name, deepcopy({**known, "facts": values}))
-                values[name] = self._checked(name, value)
+                if check := self._checks.get(name):
+                    check(value)
+                values[name] = value
             except Unavailable as fault:
                 raise Unavailable(f"the fact {name} cannot be established: {fault}") from None
         return values
 
-    def _history(self, series: Series, key: str | None, of_history: Callable[[Series, str], Any]) -> Any:
+    def _history(
+        self, series: Series, key: str | None, of_history: Callable[[Series, str], Any], known: dict[str, Any]
+    ) -> Any:
+        for name in (path[0] for path in series.same if path[0] not in known["args"]):
+            # A misspelt name would be missing from every call, which would make them all the same.
+            if name not in self._kernel.tools[known["tool"]].named_arguments():
+                raise Unavailable(f"the call has no argument {name}, and the tool's `args` describe none")
         if not self._is_caught_up:
             raise Unavailable("the ledger's earlier calls are still being counted")
         if key is None:
@@ -149,16 +158,16 @@ class Facts:
             return fetching.result()
         if isinstance(fault, TimeoutError):
             raise Unavailable("it did not come in time")
-        # Another error's text may hold a credential, and this one is shown to the agent.
-        is_ours = isinstance(fault, Unavailable | KernosError)
-        raise Unavailable(
-            mask_text(getattr(fault, "detail", str(fault))) if is_ours else f"it failed with {type(fault).__name__}"
-        )
+        raise Unavailable(_failure(fault))
 
-    def _checked(self, name: str, value: Any) -> Any:
-        try:
-            if check := self._checks.get(name):
-                check(value)
-        except Refused as refusal:
-            raise Unavailable(f"it does not fit its `schema`:{refusal.detail.partition('schema:')[2]}") from None
-        return value
+
+def _misfit(where: str, why: str) -> Exception:
+    return Unavailable(mask_text(f"{where or 'it'} does not fit its `schema`: {why}"))
+
+
+def _failure(fault: BaseException) -> str:
+    """Another error's text may hold a credential, and this is shown to the agent."""
+    if isinstance(fault, Unavailable | KernosError):
+        return mask_text(getattr(fault, "detail", str(fault)))
+    frames = traceback.extract_tb(fault.__traceback__)
+    return f"it failed with {type(fault).__name__} at {Path(frames[-1].filename).name}:{frames[-1].lineno}"

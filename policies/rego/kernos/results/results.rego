@@ -43,8 +43,11 @@ _fault(rule, result) := "holds a result that is not an object" if {
 } else := "holds a `control` that is not a string of 1 to 128 characters" if {
 	control := result.control
 	not _control(control)
-} else := `needs an approver that is {"user": id}, {"role": name} or {"requester": true}` if {
+} else := _approval_fault(result) if {
 	rule == "require_approval"
+}
+
+_approval_fault(result) := `needs an approver that is {"user": id}, {"role": name} or {"requester": true}` if {
 	not _approver(object.get(result, "approver", null))
 	object.get(result, "approver", null) != {"requester": true}
 } else := "holds a `count` that is not a whole number from 1 to 10" if {

@@ -42,3 +42,20 @@ test_every_core_check_has_a_reserved_code if {
 		reason in results.core_reasons
 	}
 }
+
+test_a_count_is_a_few_people_with_a_role[extra] if {
+	results.faults("require_approval", [_need({"count": 2, "control": "SOX-4.2"})]) == set()
+	some extra in [{"count": 0}, {"count": 1.5}, {"count": "2"}, {"count": false}, {"count": 11}]
+	contains(min(results.faults("require_approval", [_need(extra)])), "`count`")
+}
+
+test_one_person_cannot_be_two[approver] if {
+	some approver in [{"user": "u-tom"}, {"requester": true}]
+	results.faults("require_approval", [{"reason": "x", "approver": approver}]) == set()
+	contains(min(results.faults("require_approval", [{"reason": "x", "approver": approver, "count": 2}])), "a role")
+}
+
+test_a_control_is_a_short_text[wrong] if {
+	some wrong in ["", 4.2, false, null]
+	contains(min(results.faults("warn", [{"reason": "x", "control": wrong}])), "`control`")
+}
