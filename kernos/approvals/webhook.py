@@ -6,7 +6,7 @@ from base64 import b64decode, b64encode
 from contextlib import suppress
 from time import sleep, time
 
-from kernos.api import ApprovalRequest
+from kernos.api import ApprovalRequest, Need, approvers
 from kernos.background import Background
 from kernos.config import Webhook
 from kernos.documents import to_json
@@ -33,7 +33,8 @@ class Announcer:
             "args": mask_args(request.args),
             "scopes": [mask_text(scope) for scope in request.scopes],
             "requested_by": request.requested_by,
-            "needs": [{"reason": need.reason, "approver": need.approver} for need in request.needs if not need.given],
+            "facts": request.facts,
+            "needs": [_described(need) for need in request.needs if not need.given],
             "expires_at": request.expires_at,
         }
         message = (
@@ -64,6 +65,11 @@ class Announcer:
                 ):
                     return
         log.warning("the webhook did not accept the announcement %s", id)
+
+
+def _described(need: Need) -> dict[str, object]:
+    who = {"approver": need.approver, "count": need.count, "who": approvers(need.approver, need.count)}
+    return {"reason": need.reason, **who, "given_by": need.given_by}
 
 
 def _keys(secret: str) -> list[bytes]:

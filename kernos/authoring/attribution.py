@@ -19,8 +19,9 @@ class RuleResult(NamedTuple):
         return self.rule.name[2]
 
     @property
-    def denies(self) -> bool:
-        return self.rule.name[3] == "deny"
+    def kind(self) -> str:
+        """`deny`, `require_approval` or `warn`."""
+        return self.rule.name[3]
 
 
 def attribute_results(bundle: Bundle, policies: Sequence[str], document: bytes) -> list[RuleResult]:

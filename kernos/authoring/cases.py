@@ -171,7 +171,7 @@ class Corpus(ExitStack):
             request = parse_json(text)
             if isinstance(request, dict) and "remit" in request and "remit_token" not in request:
                 request["remit_token"] = self._token(to_sorted_json(request.pop("remit")))
-            request, kernel = read_request(request if isinstance(request, Mapping) else text), self._kernel
+            request, kernel = read_request(request if isinstance(request, Mapping) else text), self.kernel
             arguments, remit = read_arguments(request.args), kernel.verify(request.remit_token)
         except Refused as refusal:
             return _turned_away(name, refusal)
@@ -181,14 +181,14 @@ class Corpus(ExitStack):
         return Case(name, call.claims, msgspec.structs.replace(call.facts, now=self._now), unused, live=call)
 
     def _sign(self, claims: bytes) -> str:
-        asked, key = msgspec.json.decode(claims), self._kernel.signing_key
+        asked, key = msgspec.json.decode(claims), self.kernel.signing_key
         if not isinstance(asked, dict):
             raise Refused("request_invalid", "`remit` holds claims; a token goes under `remit_token`")
         assert key is not None
         return sign(draft_root(asked, key.key_id, self._now), key)[0]
 
     @cached_property
-    def _kernel(self) -> "Kernel":
+    def kernel(self) -> "Kernel":
         """It only establishes facts, so it needs no policy."""
         from kernos.authoring.throwaway import throwaway_kernel
 

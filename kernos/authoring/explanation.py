@@ -1,26 +1,23 @@
 """Why a call was decided as it was, step by step, and what would change that."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
+from kernos.api import Caution, approvers
 from kernos.authoring.attribution import RuleResult, attribute_results
 from kernos.authoring.cases import Case, Unasked
 from kernos.authoring.evaluation import Workbench, whole_input
 from kernos.authoring.judge import Judge
 from kernos.authoring.reasons import PYTHON_REASONS, Reason, declared_reasons
-from kernos.authoring.remedy import Change, admitted, allowed, smallest
+from kernos.authoring.remedy import Change, Goal, admitted, allowed, smallest
 from kernos.decision.ruling import Ruling
-from kernos.decision.state import State
-from kernos.decision.usage import state_facts
 from kernos.engine.interface import Answer
 from kernos.errors import ConfigError
-from kernos.masking import mask_text
-from kernos.store import counters
-from kernos.store.database import Database
+from kernos.masking import mask_secrets, mask_text
 
-Result = Literal["passed", "failed", "needs approval", "approved", "not reached"]
+Result = Literal["passed", "failed", "needs approval", "approved", "warned", "not reached"]
 
 
 class Step(msgspec.Struct):
@@ -34,8 +31,8 @@ class Step(msgspec.Struct):
 
 class Remedy(msgspec.Struct):
     changes: list[Change]
-    then: Ruling
-    """What Rego decides with the changes made."""
+    then: Ruling | None
+    """What Rego decides with the changes made. None if that turns on facts that were never established."""
 
 
 class Explanation(msgspec.Struct):
@@ -45,6 +42,9 @@ class Explanation(msgspec.Struct):
     decision_id: str | None = None
     tool: str | None = None
     scopes: tuple[str, ...] = ()
+    facts: dict[str, Any] = {}
+    warnings: tuple[Caution, ...] = ()
+    controls: tuple[str, ...] = ()
     policy_revision: str | None = None
     """Of the policy that the steps and remedies come from."""
     recorded_revision: str | None = None
@@ -54,13 +54,6 @@ class Explanation(msgspec.Struct):
     obstacle: str | None = None
     """What no change to the remit gets past."""
     notes: list[str] = []
-
-
-def with_present_usage(case: Case, database: Database) -> Case:
-    """A request as it would stand now, with what its remit has used and whether it is revoked."""
-    assert case.live is not None
-    state = State(case.call.now, counters.read(database.read, case.live.remit.rids))
-    return msgspec.structs.replace(case, situation=state_facts(case.live, state, max_pending=1))
 
 
 def explain_unasked(case: Unasked, decision_id: str | None) -> Explanation:
@@ -77,7 +70,10 @@ def explain(judge: Judge, case: Case) -> Explanation:
     answer = judge.ask(case)
     told = Explanation(answer.verdict, answer.reason, mask_text(answer.detail), policy_revision=judge.bundle.revision)
     told.tool, told.scopes = case.call.tool, tuple(map(mask_text, case.call.scopes))
+    told.facts, told.controls = mask_secrets(case.situation.facts), answer.controls
+    told.warnings = tuple(msgspec.structs.replace(each, detail=mask_text(each.detail)) for each in answer.warnings)
     if case.record and case.ruling:
+        told.warnings, told.controls = case.record.warnings, case.record.controls
         told.verdict, told.reason, told.detail = case.record.verdict, case.ruling.reason, case.record.detail
         told.decision_id, told.recorded_revision = case.name, case.record.policy_revision
         told.notes += _caveats(judge, case, answer)
@@ -87,10 +83,22 @@ def explain(judge: Judge, case: Case) -> Explanation:
 
     if answer.reason == "policy_error":
         told.notes.append("A policy is at fault, so mend it before you change the remit; see `kernos policy check`.")
+    lacking = judge.lacking(case)
+
+    def is_unknown(answer: Answer) -> bool:
+        return bool(lacking) and answer.reason == "fact_unavailable"
+
+    def or_unknown(goal: Goal) -> Goal:
+        return lambda answer: goal(answer) or is_unknown(answer)
+
     for goal in (admitted, allowed):
         if goal(answer):
             continue
-        changes, answer = smallest(judge, case, goal)
+        changes, answer = smallest(judge, case, or_unknown(goal))
+        if is_unknown(answer):
+            told.remedies += [Remedy(changes, None)] if changes else []
+            told.notes.append(f"What the policies say turns on facts that this call never got: {', '.join(lacking)}.")
+            break
         if not goal(answer):
             told.obstacle = _obstacle(judge, answer)
             break
@@ -107,7 +115,7 @@ def _caveats(judge: Judge, case: Case, answer: Answer) -> Iterator[str]:
         yield f"The call was decided by policy {then}, and these steps follow {now}. --policy names another."
     if (ruling := Ruling.of(answer.verdict, answer.reason, answer.approvals)) != case.ruling:
         yield f"Decided again, it comes out as {ruling}."
-    if parts := judge.masked(case):
+    if parts := [part for part in judge.masked(case) if part in case.record.masked]:
         yield f"The rules read {', '.join(parts)}, which was masked in the record, so the steps may differ from then."
     if answer.verdict == "deny" and answer.waivable and any(place.tree for place in case.call.places):
         yield "The tree of a refused call is not searched, so it may yet hold a protected file."
@@ -128,8 +136,15 @@ def _steps(judge: Judge, case: Case, answer: Answer) -> Iterator[Step]:
     gates |= dict.fromkeys(judge.config.always, "always on")
     policies = [name for name in gates if name in judge.bundle.label.policies]
     reached = all(check["passed"] for check in checks)
+    if answer.reason == "fact_unavailable":
+        reached = False
+        yield _core_step(reasons, answer.reason, "failed", answer.detail)
     results = attribute_results(judge.bundle, policies, document) if reached else []
-    given = [(need["reason"], need["approver"]) for need in (case.situation.approval or {}).get("given", [])]
+    given = [
+        (need["reason"], need["approver"], count)
+        for need in (case.situation.approval or {}).get("given", [])
+        for count in range(1, need.get("count", 1) + 1)
+    ]
     for name in policies:
         steps = [_policy_step(each, gates[name], given) for each in results if each.policy == name]
         module = next(each for each in judge.bundle.analysis.modules if each.package[1:] == ("policies", name))
@@ -139,8 +154,8 @@ def _steps(judge: Judge, case: Case, answer: Answer) -> Iterator[Step]:
 
     for need in answer.approvals:
         if need.reason == "system_of_record_write":
-            result = "approved" if (need.reason, need.approver) in given else "needs approval"
-            yield _core_step(reasons, need.reason, result, f"{need.detail}; approver {_who(need.approver)}")
+            result = "approved" if (need.reason, need.approver, 1) in given else "needs approval"
+            yield _core_step(reasons, need.reason, result, f"{need.detail}; approver {approvers(need.approver)}")
     if answer.reason in ("policy_error", "approval_rejected", "approval_unavailable", "request_too_large"):
         yield _core_step(reasons if answer.revision else {}, answer.reason, "failed", answer.detail)
 
@@ -150,19 +165,18 @@ def _core_step(reasons: dict[str, Reason], code: str, result: Result, detail: st
     return Step(code, result, mask_text(detail), rule.file if rule else None, rule.line if rule else None)
 
 
-def _policy_step(found: RuleResult, gate: str, given: list[tuple[str, dict[str, str]]]) -> Step:
+def _policy_step(found: RuleResult, gate: str, given: list[tuple[str, dict[str, Any], int]]) -> Step:
     said = found.result if isinstance(found.result, dict) else {}
-    result: Result = "failed"
+    result: Result = "warned" if found.kind == "warn" else "failed"
     words = [gate, ": ".join(str(said[key]) for key in ("reason", "detail") if key in said) or "a malformed result"]
-    if not found.denies and isinstance(said.get("approver"), dict):
-        result = "approved" if (said.get("reason"), said["approver"]) in given else "needs approval"
-        words.append(f"approver {_who(said['approver'])}")
+    if found.kind == "require_approval" and isinstance(said.get("approver"), dict):
+        count = said.get("count", 1)
+        result = "approved" if (said.get("reason"), said["approver"], count) in given else "needs approval"
+        words.append(f"approver {approvers(said['approver'], count)}")
+    if "control" in said:
+        words.append(f"control {said['control']}")
     detail = mask_text("; ".join(words))
     return Step(f"policy {found.policy}", result, detail, found.rule.module.source.origin, found.rule.line)
-
-
-def _who(approver: dict[str, str]) -> str:
-    return ", ".join(f"{kind}:{name}" for kind, name in approver.items())
 
 
 def _obstacle(judge: Judge, answer: Answer) -> str:

@@ -83,8 +83,16 @@ def _entries(value: Any) -> Iterable[tuple[Any, Any]]:
 def check_result(result: Any, tool: str, facts: Mapping[str, Fact]) -> None:
     """A result may hold more than any history keeps, so only a near miss of a kept field is a fault."""
     histories = [fact.history for fact in facts.values() if fact.history and covers(fact.history.tools, tool)]
-    kept = {name for history in histories for path in history.kept_of("result") for name in path}
-    _check_spelling(result, kept, kept, "result")
+    _check_kept(result, [path for history in histories for path in history.kept_of("result")], "result")
+
+
+def _check_kept(value: Any, paths: list[list[str]], place: str) -> None:
+    kept = {path[0] for path in paths if path}
+    for key, part in _entries(value):
+        if isinstance(value, dict) and key not in kept and (slip := near_miss(str(key), kept - value.keys())):
+            raise ConfigError(f"{place} has the field `{key}`, which no history keeps; did you mean `{slip}`?")
+        below = paths if isinstance(value, list) else [path[1:] for path in paths if path[:1] == [key]]
+        _check_kept(part, below, f"{place}.{key}")
 
 
 def with_data(bundle: Bundle, fixture: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,17 +1,18 @@
 """Putting a case to one policy, on an engine of its own."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import Any
 
 import msgspec
 
 from kernos.authoring.cases import Case
 from kernos.authoring.reading import exact_reads
 from kernos.authoring.subject import Subject
+from kernos.config.facts import established_for
+from kernos.decision.call import CallFacts
 from kernos.decision.evaluate import failure, judge, with_trees_searched
+from kernos.decision.labels import classes_touched
 from kernos.documents import to_json
 from kernos.engine.active import start_engine
 from kernos.engine.evaluator import Evaluator
@@ -20,7 +21,12 @@ from kernos.errors import Refused
 from kernos.masking import MASK
 from kernos.policy.input import InputPath, Reads
 
-_MASKED_PARTS = {"places": ("core", "places")}
+_MASKED_PARTS: dict[str, list[InputPath]] = {
+    "places": [("core", "places")],
+    "sql": [("call", "sql")],
+    "commands": [("call", "commands")],
+    "targets": [("targets",), ("call", "http")],
+}
 _MARKS = (MASK.encode(), b"[cut: ")
 
 
@@ -43,31 +49,50 @@ class Judge:
     def ask(self, case: Case) -> Answer:
         """An engine that is down is `Refused`, as that says nothing about the policy."""
         try:
+            call = self._labelled(case) if case.live else case.call
             return judge(
-                case.claims, case.call, case.situation, self._evaluator, self.config, on_disk=bool(case.live)
+                case.claims, call, case.situation, self._evaluator, self.config, on_disk=bool(case.live)
             ).answer
         except Refused as refusal:
             if refusal.reason == "policy_unavailable":
                 raise
             return failure(refusal)
 
+    def _labelled(self, case: Case) -> CallFacts:
+        """A record has the data classes that its call touched, and a request has yet to get them."""
+        if case.call.problem:
+            return case.call
+        classes = classes_touched(self._evaluator.engine, case.call, case.claims["grants"], self.config)
+        return msgspec.structs.replace(case.call, labels=tuple(dict.fromkeys([*case.call.labels, *classes])))
+
     def with_trees_searched(self, case: Case) -> Case:
         """A Kernel looks for protected files only if the call would otherwise pass. This looks regardless."""
         if case.live:
             with suppress(Refused):
                 return msgspec.structs.replace(
-                    case, call=with_trees_searched(case.call, self._evaluator.engine), live=None
+                    case, call=with_trees_searched(self._labelled(case), self._evaluator.engine), live=None
                 )
         return case
 
     def masked(self, case: Case, answer: Answer | None = None) -> list[str]:
-        """The parts of a record that are not as they were, and that these rules can read on the way to `answer`."""
-        if case.record is None or not case.record.masked:
+        """The parts of a record that are masked, cut or missing, and that the rules can read on the way to `answer`."""
+        changed, lacking = case.record.masked if case.record else (), self.lacking(case)
+        if not (changed or lacking):
             return []
         call, paths = case.call, self.bundle.reads.core
         if answer is None or not self._is_cores(case, answer):
             paths |= self._paths(tuple(case.claims["policy_set"]), call.tool, call.kind, call.writes)
-        return [part for part in case.record.masked if any(_shows(path, part, call.args) for path in paths)]
+        read = [name for name in lacking if any(_overlap(path, ("facts", name)) for path in paths)]
+        # An engine is told less finely what the rules read, and so may miss a fact that they do not.
+        if answer and answer.reason == "fact_unavailable":
+            read = read or lacking
+        shown = [part for part in changed if any(_shows(path, part, case) for path in paths)]
+        return [*shown, *(f"facts.{name}" for name in read)]
+
+    def lacking(self, case: Case) -> list[str]:
+        """The facts that this call would have today, and that nobody tried to establish for it."""
+        declared = () if case.situation.unavailable else established_for(self.config.facts, case.call.tool)
+        return [name for name in declared if name not in case.situation.facts]
 
     def _is_cores(self, case: Case, answer: Answer) -> bool:
         """Whether a core check refused the call, so that no policy was asked. A policy may give the same reason."""
@@ -88,17 +113,18 @@ class Judge:
         return self._reads.of((*policy_set, *self.config.always), known)
 
 
-def _shows(path: InputPath, part: str, args: Mapping[str, Any]) -> bool:
+def _shows(path: InputPath, part: str, case: Case) -> bool:
     """Whether reading `path` meets what masking did to `part`."""
-    if not part.startswith("args."):
-        return _overlap(path, _MASKED_PARTS.get(part, (part,)))
-    name = part.removeprefix("args.")
+    kind, dot, name = part.partition(".")
+    if not dot:
+        return any(_overlap(path, other) for other in _MASKED_PARTS.get(part, [(part,)]))
+    root, values = (("call", "args"), case.call.args) if kind == "args" else (("facts",), case.situation.facts)
     if name == "*":
-        return _overlap(path, ("call", "args"))
-    if not _overlap(path, ("call", "args", name)):
+        return _overlap(path, root)
+    if not _overlap(path, (*root, name)):
         return False
-    value = args.get(name)
-    for key in path[3:]:
+    value = values.get(name)
+    for key in path[len(root) + 1 :]:
         if not isinstance(value, dict):
             break
         value = value.get(key)

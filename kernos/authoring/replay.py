@@ -90,7 +90,7 @@ def _compare(case: Case, candidate: Judge, base: Judge | None) -> _Result:
     # Whatever was masked, a policy does not differ from itself.
     if parts and (direction or revision != candidate.bundle.revision):
         return Unasked(
-            case.name, before.reason, "the rules read this, which was masked or cut", ", ".join(sorted(parts))
+            case.name, before.reason, "the rules read this, which is masked, cut or missing", ", ".join(sorted(parts))
         )
     if direction:
         args = mask_args(case.call.args) if len(to_json(case.call.args)) <= _LARGEST_EXAMPLE else None

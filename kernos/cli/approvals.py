@@ -2,16 +2,14 @@
 
 from pathlib import Path
 from time import time
-from typing import TYPE_CHECKING
 
 import click
 
 import kernos
+from kernos.api import ApprovalRequest, Need, approvers
 from kernos.cli.shell import common_options, emit, fields, run_option, table, when
 from kernos.cli.store import opened_store
-
-if TYPE_CHECKING:
-    from kernos.api import ApprovalRequest
+from kernos.documents import to_json
 
 
 @click.group("approvals")
@@ -67,18 +65,19 @@ _answering("approve", "Give every approval of this request that the approver can
 _answering("reject", "Say no. The call is then denied for as long as its remit lasts.")
 
 
-def _print(request: "ApprovalRequest", as_json: bool) -> None:
+def _print(request: ApprovalRequest, as_json: bool) -> None:
     if as_json:
         emit(request)
         return
     shown = {"id": request.id, "state": request.state, "run": request.run, "requested by": request.requested_by}
     shown |= {"tool": request.tool, "args": request.args}
     told: dict[str, object] = {**shown, "scopes": request.scopes, "targets": request.targets}
+    told |= {f"facts.{name}": to_json(value).decode() for name, value in request.facts.items()}
     for number, need in enumerate(request.needs, 1):
-        state = "given" if need.given else "open"
-        later = f", or from halfway {_who(need.escalate_to)}" if need.escalate_to else ""
+        state = "given" if need.given else f"open{_so_far(need)}"
+        later = f", or from halfway {approvers(need.escalate_to)}" if need.escalate_to else ""
         why = f": {need.detail}" if need.detail else ""
-        told[f"need {number}"] = f"{need.reason}, from {_who(need.approver)}{later} ({state}){why}"
+        told[f"need {number}"] = f"{need.reason}, from {approvers(need.approver, need.count)}{later} ({state}){why}"
     for number, reply in enumerate(request.replies, 1):
         told[f"answer {number}"] = (
             f"{'yes' if reply.approved else 'no'} from {reply.actor} ({reply.via}): {reply.reason}"
@@ -86,10 +85,12 @@ def _print(request: "ApprovalRequest", as_json: bool) -> None:
     fields(told | {"expires": when(request.expires_at)})
 
 
-def _waiting(request: "ApprovalRequest") -> list[str]:
+def _waiting(request: ApprovalRequest) -> list[str]:
     needs = request.needs if request.state == "pending" else []
-    return [f"{_who(need.approver)} ({need.reason})" for need in needs if not need.given]
+    return [
+        f"{approvers(need.approver, need.count)} ({need.reason}{_so_far(need)})" for need in needs if not need.given
+    ]
 
 
-def _who(approver: dict[str, str]) -> str:
-    return " ".join(*approver.items())
+def _so_far(need: Need) -> str:
+    return f"; so far {', '.join(need.given_by)}" if need.given_by and not need.given else ""

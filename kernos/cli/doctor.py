@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 import kernos
-from kernos.cli.shell import common_options, emit, table
+from kernos.cli.shell import common_options, emit, table, when
 from kernos.errors import KernosError
 
 if TYPE_CHECKING:
@@ -51,6 +51,8 @@ def _examine(config: "Config") -> Iterator[Check]:
             "engine", lambda: f"{kernel.policy.status()['engine']}, at revision {kernel.policy.engine.check()}"
         )
         yield from _policy(kernel)
+        for name in kernel.facts.series:
+            yield _attempt(f"history {name}", partial(_history, kernel, name))
 
 
 def _attempt(name: str, check: Callable[[], str]) -> Check:
@@ -82,6 +84,19 @@ def _store(config: "Config") -> str:
         probe(database)
         version = schema.version(database.read)
     return f"{config.store if isinstance(config.store, Path) else 'PostgreSQL'}, format {version}"
+
+
+def _history(kernel: "kernos.Kernel", name: str) -> str:
+    from kernos.decision.facts.backlog import complete_since
+
+    series = kernel.facts.series[name]
+    since, within = complete_since(kernel.database, series), series.settings.within
+    if not since:
+        return "complete"
+    if within and since + within <= kernel.clock():
+        return f"complete since {when(since)}, which covers its whole window"
+    until = f" until {when(since + within)}" if within else ""
+    return f"complete since {when(since)}; earlier calls or their fields may be missing{until}"
 
 
 def _opa() -> str:

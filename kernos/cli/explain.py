@@ -16,7 +16,7 @@ from kernos.errors import ConfigError
 if TYPE_CHECKING:
     from kernos.authoring.explanation import Explanation
 
-_COLOURS = {"passed": "green", "approved": "green", "failed": "red", "needs approval": "yellow"}
+_COLOURS = {"passed": "green", "approved": "green", "failed": "red", "needs approval": "yellow", "warned": "yellow"}
 
 
 @click.command("explain")
@@ -30,25 +30,29 @@ def command(call: str, named: tuple[Path, ...], config: Path, as_json: bool) -> 
     `remit` in the place of `remit_token`. Nothing is recorded or used up.
     """
     from kernos.authoring.cases import Corpus, Recorded, Unasked, existing_store, has_store
-    from kernos.authoring.explanation import explain, explain_unasked, with_present_usage
+    from kernos.authoring.explanation import explain, explain_unasked
     from kernos.authoring.judge import Judge
+    from kernos.authoring.present import as_of_now
     from kernos.authoring.subject import Subject
 
     subject = Subject.find(config, named)
     recorded = re.fullmatch(r"(ev|unrecorded)_\w+", call) and not os.path.lexists(call)
     with ExitStack() as stack:
+        corpus = stack.enter_context(Corpus(subject.config))
         if recorded:
             case = Recorded(stack.enter_context(existing_store(subject.config))).named(call)
-        elif read := stack.enter_context(Corpus(subject.config)).read("the request", _request(call)):
+        elif read := corpus.read("the request", _request(call)):
             case = read
         else:
             raise ConfigError("this event is not a decision")
         if isinstance(case, Unasked):
             told = explain_unasked(case, call if recorded else None)
         else:
-            if case.live and has_store(subject.config):
-                case = with_present_usage(case, stack.enter_context(existing_store(subject.config)))
-            told = explain(stack.enter_context(closing(Judge(subject))), case)
+            judge = stack.enter_context(closing(Judge(subject)))
+            if case.live:
+                store = stack.enter_context(existing_store(subject.config)) if has_store(subject.config) else None
+                case = as_of_now(case, judge, store or corpus.kernel.database, corpus.kernel.facts)
+            told = explain(judge, case)
     if as_json:
         emit(told)
     else:
@@ -75,6 +79,8 @@ def _request(given: str) -> bytes:
 
 
 def _show(told: "Explanation") -> None:
+    from kernos.documents import to_json
+
     fields(
         {
             "decision": told.decision_id,
@@ -83,6 +89,9 @@ def _show(told: "Explanation") -> None:
             "detail": told.detail,
             "tool": told.tool,
             "scopes": told.scopes,
+            **{f"facts.{name}": to_json(value).decode() for name, value in told.facts.items()},
+            **{f"warning {number}": f"{each.reason}: {each.detail}" for number, each in enumerate(told.warnings, 1)},
+            "controls": told.controls,
             "policy": told.policy_revision,
         }
     )
@@ -94,7 +103,8 @@ def _show(told: "Explanation") -> None:
         named = step.result != "passed" or step.step.startswith("policy ")
         click.echo(f"{result}  {shown(f'{step.step}: {step.detail}' if named else step.detail)}{place}")
     for remedy in told.remedies:
-        say(f"\nThe smallest change to the remit that makes it {shown(str(remedy.then))}:")
+        effect = f"makes it {shown(str(remedy.then))}" if remedy.then else "gets it past the core's checks"
+        say(f"\nThe smallest change to the remit that {effect}:")
         for change in remedy.changes:
             say(f"  {shown(str(change))}")
     if told.obstacle:

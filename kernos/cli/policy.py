@@ -126,10 +126,11 @@ def _passes(job: Callable[["Subject"], bool], subject: "Subject", as_json: bool)
 
 
 def _check(subject: "Subject", as_json: bool) -> bool:
+    from kernos.authoring.people import people_of
     from kernos.policy.check import WAIVING
 
     analysis, always = subject.bundle.analysis, list(subject.always)
-    findings = analysis.findings(subject.tools)
+    findings = analysis.findings(subject.tools, people_of(subject.config))
     waivers = analysis.waivers()
     by_name = [name for name in analysis.policies if name not in always]
     uses = _sidecar_uses(subject) if subject.engine == "wasm" else None

@@ -75,7 +75,7 @@ def evaluate(call: Call, state: State, evaluator: Evaluator, config: Config, sou
                 return msgspec.structs.replace(by_the_core, state=known)
         if call.plan.facts:
             try:
-                known.facts = _established(call, state, sources)
+                known.facts = established(call, state, sources)
             except Unavailable as fault:
                 known.unavailable = str(fault)
         return ask(known)
@@ -83,7 +83,7 @@ def evaluate(call: Call, state: State, evaluator: Evaluator, config: Config, sou
         return Outcome(failure(refusal), facts, known)
 
 
-def _established(call: Call, state: State, sources: Facts) -> dict[str, Any]:
+def established(call: Call, state: State, sources: Facts) -> dict[str, Any]:
     """Slow facts would otherwise be fetched without end for a rule that reads the time."""
 
     def of_history(series: Series, key: str) -> Any:

@@ -32,9 +32,10 @@ class Preview(NamedTuple):
 class Previews(NamedTuple):
     args: list[Preview]
     reach: list[Preview]
+    facts: list[Preview]
 
     def all(self) -> list[Preview]:
-        return self.args + self.reach
+        return self.args + self.reach + self.facts
 
 
 def previews_of(request: ApprovalRequest, args: Mapping[str, Any]) -> Previews:
@@ -44,6 +45,7 @@ def previews_of(request: ApprovalRequest, args: Mapping[str, Any]) -> Previews:
     return Previews(
         [_preview(name, value) for name, value in args.items()],
         [_preview(name, items[0] if len(items) == 1 else list(items)) for name, items in reach.items() if items],
+        [_preview(name, value) for name, value in request.facts.items()],
     )
 
 

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse
 
+from kernos.api import approvers
 from kernos.gateway.http.wire import PRIVATE
 from kernos.visible import is_invisible, visible
 
@@ -72,7 +73,13 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.filters.update(
-    moment=_moment, span=_span, number=_number, short=_short, visible=visible, quoted=partial(quote, safe="")
+    approvers=approvers,
+    moment=_moment,
+    span=_span,
+    number=_number,
+    short=_short,
+    visible=visible,
+    quoted=partial(quote, safe=""),
 )
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernos.errors import ConfigError
 from kernos.policy.check import cache
-from kernos.policy.check.finding import Finding, Waiver
+from kernos.policy.check.finding import Finding, People, Waiver
 from kernos.policy.input import InputPath, Reads, RuleReads
 from kernos.policy.sources import Source
 
@@ -51,10 +51,10 @@ class Analysis:
         """The parts of a call's input that the core, and each policy, can read."""
         return Reads(frozenset(self._paths.core), self._paths.rules, self._paths.policies, tuple(always))
 
-    def findings(self, tools: Mapping[str, "ToolShape"]) -> list[Finding]:
-        """Every fault in the users' policies, by file and line. With no tools, checks that need them are skipped."""
-        key = cache.digest(self._key, dict(tools), self._folders)
-        found = cache.remembered(key, list[Finding], lambda: self._survey(tools))
+    def findings(self, tools: Mapping[str, "ToolShape"], people: People | None = None) -> list[Finding]:
+        """Every fault in the users' policies, by file and line. Checks that need tools or people need them given."""
+        key = cache.digest(self._key, dict(tools), self._folders, people or {})
+        found = cache.remembered(key, list[Finding], lambda: self._survey(tools, people or {}))
         origins = {source.path: source.origin for source in self._sources}
         return [finding._replace(file=origins.get(finding.file, finding.file)) for finding in found]
 
@@ -99,11 +99,11 @@ class Analysis:
             reader = Reader(self._book)
             return _Paths(reader.core(), *reader.policies())
 
-    def _survey(self, tools: Mapping[str, "ToolShape"]) -> list[Finding]:
+    def _survey(self, tools: Mapping[str, "ToolShape"], people: People) -> list[Finding]:
         from kernos.policy.check.survey import survey
 
         with _within_depth():
-            return survey(self._book, self._data, tools, self._folders)
+            return survey(self._book, self._data, tools, self._folders, people)
 
 
 @contextmanager

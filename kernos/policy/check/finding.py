@@ -1,6 +1,10 @@
 """What a check reports."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+People = Mapping[str, Sequence[str]]
+"""The roles of everybody who could approve, by id. Empty if that is not known."""
 
 
 class Finding(NamedTuple):

@@ -1,6 +1,7 @@
 """The results of `deny`, `require_approval` and `warn`, as far as the text shows them.
 
-None of these faults fails open: the core answers `policy_error` for the same results when a rule gives them.
+None of these faults fails open: the core answers `policy_error` for a malformed result, and an approval that nobody can
+give holds the call.
 """
 
 import re
@@ -9,12 +10,13 @@ from typing import Any
 
 from kernos.policy.check.evaluation import Evaluation
 from kernos.policy.check.fields import iterate
-from kernos.policy.check.finding import Finding
+from kernos.policy.check.finding import Finding, People
 from kernos.policy.check.likeness import either_of
 from kernos.policy.check.rules import Rule
 from kernos.policy.check.spelling import suggestion
 from kernos.policy.check.values import Value, constant
 
+NOBODY = "unknown_approver"
 _MOST_CASES = 100
 _Fault = tuple[str, str, str]
 _EXAMPLES = {"reason": '"reason": "blocked_account"', "approver": '"approver": {"role": "admin"}'}
@@ -26,7 +28,7 @@ _FORMS = {
 }
 
 
-def check(rule: Rule, evaluation: Evaluation) -> Iterator[Finding]:
+def check(rule: Rule, evaluation: Evaluation, people: People) -> Iterator[Finding]:
     name = rule.name[-1]
     keys = evaluation.value_at("kernos", "results", "_keys", name).options[0]
     core = evaluation.value_at("kernos", "results", "core_reasons").options[0]
@@ -34,7 +36,7 @@ def check(rule: Rule, evaluation: Evaluation) -> Iterator[Finding]:
         if trace.truth is False or not (rule.is_set or value.shape.types & {"set", "array"}):
             continue
         for result in _cases(value if rule.is_set else iterate(value, trace)[1]):
-            for fault in _faults(name, result, keys, core):
+            for fault in [*_faults(name, result, keys, core)] or _check_people(_parts(result) or {}, people):
                 yield Finding(rule.module.source.path, rule.line, *fault, False)
 
 
@@ -98,3 +100,29 @@ def _check_approver(key: str, value: Value) -> Iterator[_Fault]:
     if "object" not in value.shape.types or not named:
         fix = 'write {"user": id} or {"role": name}' + ', or {"requester": true}' * (key == "approver")
         yield "malformed_result", f"the result's `{key}` names nobody", fix
+
+
+def _check_people(parts: dict[Any, Value], people: People) -> Iterator[_Fault]:
+    if not people or "approver" not in parts:
+        return
+    holders = {("user", id): {id} for id in people}
+    for id, roles in people.items():
+        for role in roles:
+            holders.setdefault(("role", role), set()).add(id)
+    first, later = (_named(parts[key]) if key in parts else [] for key in ("approver", "escalate_to"))
+    for kind, name in (each for each in (*first, *later) if each not in holders):
+        add = f"kernos users add {name}" if kind == "user" else f"kernos users add ID --role {name}"
+        fix = suggestion(name, [known for its, known in holders if its == kind], f"correct it, or run `{add}`")
+        yield NOBODY, f"nobody with a credential {'is' if kind == 'user' else 'has'} the {kind} `{name}`", fix
+    count = parts["count"].options[0] if "count" in parts and parts["count"].is_constant else 1
+    if later or "escalate_to" not in parts:
+        for each in (each for each in first if each in holders):
+            if (able := len(holders[each].union(*(holders.get(other, ()) for other in later)))) < count:
+                fix = f"lower `count`, or run `kernos users add ID --role {each[1]}`"
+                yield NOBODY, f"{count} people must approve, but only {able} with a credential could", fix
+
+
+def _named(approver: Value) -> list[tuple[str, str]]:
+    """The users and roles that the text or the data fixes."""
+    parts = [item for case in _cases(approver) for item in (_parts(case) or {}).items()]
+    return [(kind, name) for kind, part in parts for name in part.options[:_MOST_CASES] if isinstance(name, str)]

@@ -17,7 +17,7 @@ from kernos.policy.check import (
     waivers,
 )
 from kernos.policy.check.evaluation import Evaluation
-from kernos.policy.check.finding import Finding
+from kernos.policy.check.finding import Finding, People
 from kernos.policy.check.inputs import guard_test, input_shape
 from kernos.policy.check.rules import RuleBook
 from kernos.policy.check.shapes import of_constants
@@ -35,13 +35,18 @@ _RANKS = {code: rank for rank, codes in enumerate(_CAUSES) for code in codes}
 
 
 def survey(
-    book: RuleBook, data: Mapping[str, Any], tools: Mapping[str, ToolShape], folders: Mapping[str, int]
+    book: RuleBook,
+    data: Mapping[str, Any],
+    tools: Mapping[str, ToolShape],
+    folders: Mapping[str, int],
+    people: People,
 ) -> list[Finding]:
     found = {*packages.check(book, data), *packages.check_folders(book, folders)}
     if any(not module.source.builtin for module in book.modules):
-        found.update(_check_rules(book, data, tools))
+        found.update(_check_rules(book, data, tools, people))
     own = {module.source.path for module in book.modules if module.source.builtin}
     given = list(waivers.read(module.source for module in book.modules))
+    given = [waiver for waiver in given if people or waiver.code != results.NOBODY]
     return _causes(waivers.apply(given, [each for each in found if each.file not in own], has_tools=bool(tools)))
 
 
@@ -59,7 +64,9 @@ def _causes(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(kept.values())
 
 
-def _check_rules(book: RuleBook, data: Mapping[str, Any], tools: Mapping[str, ToolShape]) -> Iterator[Finding]:
+def _check_rules(
+    book: RuleBook, data: Mapping[str, Any], tools: Mapping[str, ToolShape], people: People
+) -> Iterator[Finding]:
     builtins, stored = compiler.builtins(), of_constants([dict(data)], stored=True)
     notes = Notes(builtins, {})
     general = Evaluation(book, stored, input_shape(None), notes)
@@ -81,7 +88,7 @@ def _check_rules(book: RuleBook, data: Mapping[str, Any], tools: Mapping[str, To
     for rules in policies:
         for rule in rules:
             if not rule.is_keyed:
-                yield from results.check(rule, general)
+                yield from results.check(rule, general, people)
     yield from skipping.check(policies, general, each_tool)
     if tools:
         yield from tool_names.check(notes.mentions, tools)

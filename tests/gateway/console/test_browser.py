@@ -7,6 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tests.support.engines import serving
+from tests.support.service import Served
+from tests.support.shop import FACTS, claims, shop
 
 pytestmark = pytest.mark.slow
 
@@ -46,6 +48,43 @@ def test_hostile_arguments_stay_text_and_hide_nothing(service, visit):
     marks = {"U+202E", "U+200B", "U+E0041", "U+0000", "U+000D", "U+2066", "U+FE0F"}
     assert sorted(page.locator("mark").all_inner_texts()) == sorted(marks)
     assert not set("\u202e\u200b\u2066\ufe0f") & set(page.content())
+
+
+FOUR_EYES = """package kernos.policies.two
+require_approval contains {"reason": "four_eyes", "approver": {"role": "finance"}, "count": 2} if input.call.writes
+require_approval contains {"reason": "confirm", "approver": {"requester": true}} if input.call.writes
+"""
+
+
+class TestFacts:
+    MARKUP = "</pre><img src=x><script>alert(1)</script>"
+
+    @pytest.fixture
+    def service(self, new_site):
+        note = {"before": ["orders.*"], "function": "crm:note"}
+        site = shop(new_site, facts=FACTS | {"note": note}, always=["two"])
+        (site.folder / "policies/two.rego").write_text(FOUR_EYES)
+        (site.folder / "crm.py").write_text(f"def note(call, facts):\n    return {self.MARKUP!r} + ' word' * 500\n")
+        with Served(site) as served:
+            yield served
+
+    def test_an_approver_reads_the_facts_as_text_and_sees_who_has_approved(self, service, visit):
+        token = service.site.token(**claims("u-ana", autonomy="autonomous"))
+        id = service.decide(token, tool="orders.refund", args={"order": 1, "amount": 5})["approval_id"]
+        page = visit(service.user("<i>fay", "finance"), f"/console/approvals/{id}")
+        page.get_by_label("Comment").fill("fine")
+        follow(page, "Approve", "button")
+        for words in (
+            self.MARKUP,
+            '"total": 0',
+            "2 people with role finance",
+            "1 of 2 so far: <i>fay",
+            "the requester",
+        ):
+            assert words in page.inner_text("main")
+        assert page.locator("main script, main img").count() == 0
+        follow(page, "Read all")
+        assert page.inner_text("pre") == self.MARKUP + " word" * 500
 
 
 def test_all_of_an_8_mib_argument_can_be_read_and_it_buries_no_other(service, visit):

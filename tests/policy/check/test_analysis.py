@@ -83,11 +83,14 @@ def test_the_input_schema_is_what_policies_get():
     remit = {"rid": "r", "exp": 1, "autonomy": "observe", "requested_by": {"team": "a"}}
     remit |= {name: [] for name in ("ancestors", "tools", "scopes", "grants", "policy_set")}
     call = {"tool": "a.b", "args": {}, "run_id": None, "kind": None, "amount": None}
+    parsed = {"labels": [], "sql": [], "commands": [], "http": None}
+    used = {"totals": {}, "labels": [], "tools": {}}
     document = {
         "now": 0,
         "remit": remit,
-        "call": call | {"writes": False, "system_of_record": False},
-        "usage": {"calls": 0, "tokens": 0, "usd": 0, "amounts": {}, "running_total": 0},
+        "call": call | {"writes": False, "system_of_record": False, "currency": None} | parsed,
+        "usage": {"calls": 0, "tokens": 0, "usd": 0, "amounts": {}, "running_total": 0} | used,
+        "facts": {},
     } | {name: [] for name in ("scopes", "write_scopes", "targets")}
     fits = jsonschema_rs.validator_for(input_schema()).is_valid
     assert fits(document)

@@ -151,7 +151,7 @@ def test_damage_lifts_a_deny_only_through_a_plain_test(tmp_path):
 
     def loading(names, data):
         book = RuleBook([each for each in modules if each.source.builtin or each.package[-1] in names])
-        found = survey(book, {"w": data}, TOOLS, {module.source.path: 0 for module in modules})
+        found = survey(book, {"w": data}, TOOLS, {module.source.path: 0 for module in modules}, {})
         return sorted(set(names) - {each.file[len("policies/") : -len(".rego")] for each in found if each.fails_open})
 
     passed = loading(writers, DATA)
