@@ -22,8 +22,11 @@ OVERFLOW_RUN = "kernos:overflow"
 CAPPED_RUNS, CAP = (UNVERIFIED_RUN, OVERFLOW_RUN), 10_000
 """Only their newest events are kept, so that a flood cannot fill the disk."""
 
-LATEST = "(SELECT id FROM events WHERE run = ? AND kind = ? ORDER BY seq DESC LIMIT 1)"
-"""In a write, the id of an event that the same change has appended."""
+LATEST = "(SELECT id FROM events WHERE run = ? AND (kind = ?) IS TRUE ORDER BY seq DESC LIMIT 1)"
+"""In a write, the id of an event that the same change has appended.
+
+Without `IS TRUE`, SQLite compiles the statement anew each time, to see whether the index of refusals would serve.
+"""
 
 COLUMNS = "id, run, seq, at, kind, reason, tree, body, hash"
 _PAGE = 500
