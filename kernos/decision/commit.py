@@ -70,7 +70,7 @@ def commit(
         approval, opened = _hold(change, call, state, outcome, settings.max_pending)
     takes_over = effective in ("allow", "approval_required")
     if state.lapsed and takes_over:
-        voiding.void(change, state.lapsed, "it expired unused, and the call was decided again", call.plan.shared())
+        voiding.void(change, state.lapsed, "it expired unused, and the call was decided again", call.plan.shared)
 
     record = _record(call, outcome, approval, terms, waived)
     decision = _decision(call, outcome, record)

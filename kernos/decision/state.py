@@ -10,7 +10,6 @@ import msgspec
 from kernos.api import ApprovalRequest
 from kernos.decision import retries
 from kernos.decision.call import Call
-from kernos.decision.facts.plan import NO_FACTS
 from kernos.decision.records import Allow
 from kernos.decision.retries import Earlier
 from kernos.store import approvals, history
@@ -87,7 +86,7 @@ def _take_latest(state: State, requests: list[tuple[ApprovalRequest, str]]) -> N
 
 def contested(call: Call) -> list[str]:
     """The names of all that other calls may change under this one: its tree, and the keys of its histories."""
-    return [call.remit.rids[0], *call.plan.shared()] if call.plan is not NO_FACTS else [call.remit.rids[0]]
+    return [call.remit.rids[0], *call.plan.shared]
 
 
 @lru_cache

@@ -6,6 +6,7 @@ with constants. If the general input is plainly allowed, or lacks only its facts
 Nothing else is promised about it.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
@@ -35,7 +36,11 @@ class Projection:
         self.reads_http = "http" not in self._unread_of_call
         self.facts = _read_below(paths, "facts")
         self._of_facts = {name: _read_below(paths, "facts", name) for name in self.facts or ()}
-        self._compared = {path: bounds for path, bounds in compared.items() if (path[0], len(path)) in _COUNTS}
+        self._compared = {
+            path: [Decimal(repr(bound)) for bound in bounds]
+            for path, bounds in compared.items()
+            if (path[0], len(path)) in _COUNTS
+        }
         self._unread = [name for name in ("targets", "write_scopes") if not _is_read(paths, name)]
 
         self.reads_time = _is_read(by_policies, "now")
@@ -103,14 +108,13 @@ def _side(number: Any, bound: Any) -> int:
     return int(number > bound) - int(number < bound)
 
 
-def _between(number: Any, bounds: Sequence[float]) -> Any:
+def _between(number: Any, bounds: Sequence[Decimal]) -> Any:
     """A number that compares with each of the bounds as this one does. They are whole cents, and in order."""
-    exact = [Decimal(repr(bound)) for bound in bounds]
     number = Decimal(repr(number)) if isinstance(number, float) else number
-    if number in exact:
-        return whole_number(Decimal(number))
-    below = [bound for bound in exact if bound < number]
-    return below[-1] + _A_HAIR if below else exact[0] - _A_HAIR
+    below = bisect_left(bounds, number)
+    if below < len(bounds) and bounds[below] == number:
+        return whole_number(bounds[below])
+    return bounds[below - 1] + _A_HAIR if below else bounds[0] - _A_HAIR
 
 
 def _nameless(path: str, telling: tuple[str, ...]) -> str:

@@ -1,6 +1,6 @@
 """What the declared facts mean for one call."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from kernos.config.facts import Fact
@@ -15,15 +15,13 @@ class Plan(NamedTuple):
     """For each of them that is a history, its series and this call's key."""
     entries: tuple[Entry, ...] = ()
     """The rows that an allow adds."""
+    shared: Sequence[str] = ()
+    """The keys that other calls may be racing for."""
 
     @property
     def is_live(self) -> bool:
         """Whether establishing the facts reaches outside Kernos."""
         return len(self.facts) > len(self.windows)
-
-    def shared(self) -> list[str]:
-        """The keys that other calls may be racing for."""
-        return sorted({*(key for _, key in self.windows.values() if key), *(entry.key for entry in self.entries)})
 
 
 NO_FACTS = Plan()

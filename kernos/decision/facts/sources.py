@@ -97,7 +97,8 @@ class Facts:
         read = {name: self.series[name] for name in facts if name in self.series}
         keys = {series.id: series.key(args, claims, tree) for series in {*read.values(), *recorded}}
         entries = tuple(series.entry(key, tool, args, tree) for series in recorded if (key := keys[series.id]))
-        return Plan(facts, {name: (series, keys[series.id]) for name, series in read.items()}, entries)
+        windows = {name: (series, keys[series.id]) for name, series in read.items()}
+        return Plan(facts, windows, entries, sorted(filter(None, keys.values())))
 
     # Establishing
 
