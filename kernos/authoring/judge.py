@@ -23,6 +23,8 @@ from kernos.policy.input import InputPath, Reads
 
 _MASKED_PARTS: dict[str, list[InputPath]] = {
     "places": [("core", "places")],
+    "labels": [("call", "labels"), ("usage", "labels")],
+    "tools_used": [("usage", "tools")],
     "sql": [("call", "sql")],
     "commands": [("call", "commands")],
     "targets": [("targets",), ("call", "http")],
@@ -76,7 +78,7 @@ class Judge:
 
     def masked(self, case: Case, answer: Answer | None = None) -> list[str]:
         """The parts of a record that are masked, cut or missing, and that the rules can read on the way to `answer`."""
-        changed, lacking = case.record.masked if case.record else (), self.lacking(case)
+        changed, lacking = (*case.record.masked, *self._outdated(case)) if case.record else (), self.lacking(case)
         if not (changed or lacking):
             return []
         call, paths = case.call, self.bundle.reads.core
@@ -86,8 +88,16 @@ class Judge:
         # An engine is told less finely what the rules read, and so may miss a fact that they do not.
         if answer and answer.reason == "fact_unavailable":
             read = read or lacking
-        shown = [part for part in changed if any(_shows(path, part, case) for path in paths)]
+        shown = [part for part in dict.fromkeys(changed) if any(_shows(path, part, case) for path in paths)]
         return [*shown, *(f"facts.{name}" for name in read)]
+
+    def _outdated(self, case: Case) -> list[str]:
+        """The parts that a record lacks because it is older than they are, or than a tool's label."""
+        usage, tools = case.situation.usage, self.config.tools
+        if "tools" not in usage:
+            return ["labels", "sql", "commands", "tools_used"]
+        had = [(case.call.tool, case.call.labels), *((tool, usage.get("labels", ())) for tool in usage["tools"])]
+        return ["labels" for tool, labels in had if tool in tools and not set(tools[tool].labels) <= set(labels)]
 
     def lacking(self, case: Case) -> list[str]:
         """The facts that this call would have today, and that nobody tried to establish for it."""

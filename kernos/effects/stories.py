@@ -65,7 +65,8 @@ class History:
         told |= {"detail": record.detail, "tool": record.call.tool, "args": record.call.args}
         told |= {"scopes": record.call.scopes, "remit": record.rid, "signed by": claims.get("iss")}
         told |= {"requested by": claims.get("requested_by"), "policy revision": record.policy_revision}
-        told |= {"approval": record.approval_id}
+        told |= {"approval": record.approval_id, "facts": record.situation.facts, "controls": record.controls}
+        told |= {f"warning {nth}": f"{each.reason}: {each.detail}" for nth, each in enumerate(record.warnings, 1)}
         if receipt:
             for number, reply in enumerate(receipt.approved_by, 1):
                 told[f"approver {number}"] = (

@@ -36,7 +36,7 @@ def test_a_new_policy_never_joins_one_in_another_file(new_site, kernos):
 def test_check_says_which_policies_are_always_on(new_site, kernos):
     report = kernos(new_site({"p.rego": PAYMENTS}, always=["payments"]), "policy", "check", "--json").json
     assert (report["ok"], report["always"]) == (True, ["payments"])
-    assert report["by_name"] == ["finance-default", "supervised-writes"]
+    assert report["by_name"] == ["finance-default", "no-exfiltration", "supervised-writes"]
 
 
 @pytest.mark.parametrize(

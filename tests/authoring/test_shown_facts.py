@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from kernos import Kernel
-from tests.support.shop import FACTS, claims, refund, shop
+from tests.support.shop import FACTS, TOOLS, claims, refund, shop
 
 EXTRA = """package kernos.policies.extra
 
@@ -81,6 +81,15 @@ def test_diff_uses_recorded_facts_and_counts_missing_or_masked_ones_as_unfaithfu
     decide(site, refund(2, 10))
     assert diff(site, kernos, 'input.facts.card.tier == "a"') == (1, 1, ["facts.card"])
     assert diff(site, kernos, 'input.facts.card.password == "hunter2"') == (0, 0, ["facts.card"])
+
+
+def test_diff_does_not_compare_a_record_that_is_older_than_a_label(site, kernos):
+    decide(site, refund(1, 10))
+    query = {"run": "sql", "database": str(site.files / "shop.db")}
+    labelled = TOOLS["orders.refund"] | {"labels": ["outbound"]}
+    site.configure(tools=TOOLS | {"orders.refund": labelled, "shop.query": query})
+    decide(site, refund(1, 10))
+    assert diff(site, kernos, '"outbound" in input.call.labels') == (1, 1, ["labels"])
 
 
 def test_diff_does_not_pass_off_a_request_without_its_facts_as_compared(site, kernos):

@@ -175,6 +175,9 @@ def test_the_webhook_announces_a_request_once_signed_and_masked(new_site):
         == "v1," + base64.b64encode(hmac.digest(secret.encode(), signed, "sha256")).decode()
     )
     assert ({json.loads(body)["data"]["approval_id"]}, b"hunter2" in body) == (ids, False)
+    data = json.loads(body)["data"]
+    (need,) = data["needs"]
+    assert (data["facts"], need["who"], need["count"], need["given_by"]) == ({}, "role finance_admin", 1, [])
 
 
 @pytest.mark.parametrize("prefix", ["whsec_", ""])
