@@ -82,7 +82,7 @@ class Kernel:
         self._announcer = Announcer(config.approvals.webhook, config.proxy) if config.approvals.webhook else None
         self.database = open_database(config.store_location())
         self.database.connect()
-        shapes = registry.shapes(self.tools)
+        shapes = registry.shapes(self.tools, config.data_classes)
         self.policy = ActivePolicy(config, shapes, config.state_folder, partial(ledger.report, self.database))
         self.shadow = Shadow(config.shadow, config, shapes, self.database) if config.shadow else None
         self.own_files = OwnFiles([*config.own_files(), *self.database.own_files], self.policy.own_files)
@@ -311,7 +311,7 @@ class Kernel:
             raise ConfigError(f"tool {tool} is described already; describe it in one place")
         tools = {**self.tools, tool: registry.described_tool(tool, description, self.config)}
         registry.check_classes(tools, self.config)
-        self.policy.admit(registry.shapes(tools))
+        self.policy.admit(registry.shapes(tools, self.config.data_classes))
         self.tools = tools
         self.protect()
 

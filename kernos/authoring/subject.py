@@ -63,7 +63,7 @@ class Subject:
 
     @cached_property
     def tools(self) -> dict[str, ToolShape]:
-        return registry.shapes(registry.configured_tools(self.config))
+        return registry.shapes(registry.configured_tools(self.config), self.config.data_classes)
 
     @property
     def engine(self) -> str:

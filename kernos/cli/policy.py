@@ -130,7 +130,7 @@ def _check(subject: "Subject", as_json: bool) -> bool:
 
     analysis, always = subject.bundle.analysis, list(subject.always)
     findings = analysis.findings(subject.tools)
-    waivers = analysis.waivers()
+    waivers = analysis.waivers(findings)
     by_name = [name for name in analysis.policies if name not in always]
     uses = _sidecar_uses(subject) if subject.engine == "wasm" else None
     if as_json:

@@ -199,6 +199,10 @@ class ToolShape(NamedTuple):
     has_amount: bool
     args: dict[str, Any]
     """The tool's JSON Schema, with the arguments and types that its derivers and `amount` require added."""
+    currencies: tuple[str | None, ...] = ()
+    """All that `input.call.currency` can be, if the tool's schema lists them."""
+    grants: tuple[str, ...] = ()
+    """The data classes, and the grants that lift the tool's `redact`."""
 
 
 class RuleReads(NamedTuple):

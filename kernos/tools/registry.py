@@ -67,9 +67,16 @@ def _as_derived(pattern: str, deriver: Deriver) -> str:
     return pattern
 
 
-def shapes(tools: Mapping[str, Tool]) -> dict[str, ToolShape]:
+def shapes(tools: Mapping[str, Tool], data_classes: Mapping[str, object]) -> dict[str, ToolShape]:
     return {
-        id: ToolShape(tool.spec.kind, tool.spec.amount is not None, tool.certain_schema()) for id, tool in tools.items()
+        id: ToolShape(
+            tool.spec.kind,
+            tool.spec.amount is not None,
+            tool.certain_schema(),
+            currencies=tool.money.currencies if tool.money else (),
+            grants=(*data_classes, *tool.spec.redact),
+        )
+        for id, tool in tools.items()
     }
 
 

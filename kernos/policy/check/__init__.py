@@ -1,5 +1,6 @@
 """Static analysis of policies: what they read, and what is wrong with them."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -58,11 +59,14 @@ class Analysis:
         origins = {source.path: source.origin for source in self._sources}
         return [finding._replace(file=origins.get(finding.file, finding.file)) for finding in found]
 
-    def waivers(self) -> list[Waiver]:
-        """Every waiver that the users' policies hold."""
+    def waivers(self, findings: Iterable[Finding] = ()) -> list[Waiver]:
+        """Every waiver that the users' policies hold, but for the lines where these findings reject them all."""
         from kernos.policy.check.waivers import read
 
-        return [waiver._replace(file=source.origin) for source in self._sources for waiver in read([source])]
+        given = [waiver._replace(file=source.origin) for source in self._sources for waiver in read([source])]
+        rejected = Counter(finding[:2] for finding in findings if finding.code == "bad_waiver")
+        standing = Counter(waiver[:2] for waiver in given) - rejected
+        return [waiver for waiver in given if waiver[:2] in standing]
 
     def admit(self, tools: Mapping[str, "ToolShape"]) -> None:
         """Raise `ConfigError` if any policy could fail open."""

@@ -14,7 +14,7 @@ from kernos.policy.check.literals import collected, literal, written_out
 from kernos.policy.check.shapes import of_type
 from kernos.policy.check.syntax import Node, call_of, dotted, line_of, split_ref, walk
 from kernos.policy.check.traces import Rows, Trace
-from kernos.policy.check.values import MARK, Value, absences, derived, marked, partial, turned
+from kernos.policy.check.values import MARK, Doubt, Value, absences, derived, marked, partial, turned
 
 _T = TypeVar("_T")
 _NUMERIC = ({"number"}, {"number", "string"})
@@ -96,6 +96,8 @@ class Body:
                 self.trace.require(False, value.text, value.by_tool)
         elif pattern["type"] == "var":
             self._bound[pattern["value"]] = value
+            if MARK in value.text and not pattern["value"].startswith("$"):
+                self.trace.variables.setdefault(value.text, pattern["value"].partition("#")[0])
         else:
             items = pattern["value"]
             parts = (
@@ -153,7 +155,7 @@ class Body:
                 self.bind(terms[-1], value)
             else:
                 note_limit(*call, operands, value, self.trace)
-                self.trace.test(value)
+                self._test(value)
         elif "symbols" in terms:
             for membership in filter(None, map(call_of, terms["symbols"])):
                 *patterns, domain = membership[1]
@@ -173,6 +175,16 @@ class Body:
             self.trace.fault("wrong_type", message, "write true or false in the data, without quotes", [value])
         if value.default and value.default.options == (False,):
             value = replace(value, tests=value.tests | absences(value.default.gaps))
+        self._test(value)
+
+    def _test(self, value: Value) -> None:
+        types = self.trace.types_of(value)
+        if "null" in types and not ("boolean" in types or value.gaps or value.shape.stored):
+            message = f"{value.name} is null when there is none, and null counts as true, so `not` never holds for it"
+            name = self.trace.written(value.text)
+            finding = self.trace.finding("never_holds", message, f"test `{name} == null`, or `{name} != null`")
+            doubt = Doubt(finding, (value.text, "null"), True)
+            value = replace(value, shape=boolean(None), doubts=(*value.doubts, doubt))
         self.trace.test(value)
 
     def _hoisted(self, terms: Node | list[Node], *, stays: bool = True) -> Node | list[Node]:

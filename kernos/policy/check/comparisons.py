@@ -43,6 +43,8 @@ def compare(left: Value, symbol: str, right: Value, trace: Trace) -> Value:
     # To equal nothing is to lack something, and so is to be absent. To differ from nothing is to be there.
     is_nothing = against is False or against in ("", []) or (against == 0 and left.operand_of("count") is not None)
     is_plain = not is_nothing if symbol == "==" else symbol == "!=" and against in (None, "")
+    if symbol == "==" and against is None and _is_absent_not_null(left):
+        left, is_plain = replace(left, shape=replace(left.shape, options=())), False
     tests = _ruled_out(left, symbol, right)
     if not is_plain:
         left, right = (
@@ -85,6 +87,8 @@ def is_member(value: Value, collection: Value, trace: Trace) -> Value:
 
 
 def has_type(value: Value, kind: str, trace: Trace) -> Value:
+    if kind == "null" and _is_absent_not_null(value):
+        return compare(value, "==", constant(None), trace)
     types = trace.types_of(value)
     truth = True if types == {kind} else None if kind in types else False
     tests = {(value.text, other) for other in TYPES if other != kind}
@@ -130,6 +134,11 @@ def _flag(flag: Value, symbol: str, against: bool, trace: Trace) -> Value:
     return replace(
         opposite, tests=flag.catches - {doubt.case for doubt in flag.doubts}, catches=flag.tests | flag.needs
     )
+
+
+def _is_absent_not_null(value: Value) -> bool:
+    """A test for null of such a value can only be meant for its absence. Data may get a null later."""
+    return bool(value.gaps and value.shape.types) and "null" not in value.shape.types and not value.shape.stored
 
 
 def _as_zero(value: Value, symbol: str, other: Value) -> Value:

@@ -5,12 +5,15 @@ from itertools import islice
 
 from kernos.policy.check.likeness import alike, either_of, other_types, possible
 from kernos.policy.check.shapes import ANY, COLLECTIONS, NOTHING, TYPES, either, entries, is_scalar
+from kernos.policy.check.slips import check_constants, check_rows
 from kernos.policy.check.spelling import near_miss, suggestion
 from kernos.policy.check.traces import Rows, Trace
 from kernos.policy.check.values import (
     ABSENT,
     AMOUNTS,
     ARGS,
+    KEY_OF,
+    TOTALS,
     Doubt,
     Gap,
     Value,
@@ -54,6 +57,10 @@ def _read(value: Value, holder: Value, key: Value, *, is_there: bool = False) ->
     start, keys = (above[0].holder, (*above[0].keys, spelt(key))) if above else (holder.text, (spelt(key),))
     if is_there and not above:
         return value
+    is_untyped = len(holder.shape.types) == len(TYPES) and key.shape.types != {"number"}
+    if not (above or is_untyped or holder.shape.types == {"object"}):
+        # object.get starts only from an object, though its path may lead through a list.
+        start, keys = f'{{"all": {start}}}', ('"all"', *keys)
     gaps = [gap._replace(keys=keys, read=value.text) if gap in above else gap for gap in value.gaps]
     why = "may be absent"
     if holder.text.startswith(ARGS) and key.is_constant and isinstance(key.options[0], str):
@@ -76,10 +83,12 @@ def _check_key(holder: Value, key: Value, trace: Trace, written: bool) -> list[D
     if holder.text == AMOUNTS:
         possible(holder, key, trace)
     if key.is_constant and isinstance(key.options[0], str):
+        if holder.text == TOTALS:
+            check_constants(holder, key, trace)
         is_name = written or holder.text.startswith("input")
         is_fixed = written or not (holder.by_tool or key.by_tool)
         return [] if not is_name or _is_named(holder, key.options[0], trace, is_fixed) else None
-    keys = Value(f"a key of {holder.text}", shape.keys, holder.by_tool)
+    keys = Value(KEY_OF + holder.text, shape.keys, holder.by_tool)
     if not shape.options:
         return []
     return other_types(key, "==", keys, trace) if alike(key, keys, trace) and possible(key, keys, trace) else None
@@ -90,6 +99,7 @@ def _is_named(holder: Value, name: str, trace: Trace, written: bool) -> bool:
     shape, text = holder.shape, f"{holder.text} {name}"
     if name in shape.declared:
         trace.notes.cleared.update((trace.file, trace.line, f"{code} {text}") for code in (_MISSPELT, _UNKNOWN))
+        check_rows(holder, name, trace)
         return True
     if shape.options and not trace.notes.general:
         return True  # One row may lack what others have.

@@ -128,6 +128,11 @@ def _passed_on(name: str, operands: list[Shape], declared: Shape) -> Shape:
 
 
 def _get(holder: Value, key: Value, default: Value, trace: Trace) -> Value:
+    if holder.shape.types & {"array", "set"} and "object" not in holder.shape.types:
+        message = f"object.get takes an object, but {holder.name} is {either_of(holder.shape.types)}"
+        path = key.text[1:-1] if key.text.startswith("[") else key.text
+        fix = trace.written(f'write object.get({{"all": {holder.text}}}, ["all", {path}], {default.text})')
+        trace.fault("builtin_error", message, f"{fix}; as it is, such calls are denied with policy_error", [holder])
     found = get(holder, key, trace)
     value = or_else(found, default) if found.gaps else found
     whole = derived(value.text, value.shape, [holder, key, default])

@@ -12,6 +12,7 @@ from kernos.policy.input import InputPath, ToolShape
 _BY_TOOL: dict[InputPath, Callable[[str, ToolShape], Shape | None]] = {
     ("call", "tool"): lambda name, _: of_constants([name]),
     ("call", "kind"): lambda _, tool: of_constants([tool.kind]),
+    ("call", "currency"): lambda _, tool: _currency(tool),
     ("call", "amount"): lambda _, tool: of_type("number") if tool.has_amount else of_constants([None]),
     ("call", "args"): lambda _, tool: replace(of_schema(tool.args), types=frozenset({"object"})),
 }
@@ -23,6 +24,20 @@ def input_shape(tool: tuple[str, ToolShape] | None) -> Shape:
     for path, for_tool in _BY_TOOL.items():
         shape = _with(shape, path, for_tool(*tool) if tool else None)
     return shape
+
+
+def known_names(tools: Mapping[str, ToolShape]) -> dict[str, set[str]]:
+    """What the lists of a remit usually hold. They may hold more, for other gateways."""
+    return {
+        "input.remit.tools[_]": {*tools, *(f"{id.partition('.')[0]}.*" for id in tools)},
+        "input.remit.grants[_]": {grant for tool in tools.values() for grant in tool.grants},
+    }
+
+
+def _currency(tool: ToolShape) -> Shape | None:
+    if not tool.has_amount:
+        return of_constants([None])
+    return replace(of_constants(tool.currencies), is_enum=True) if tool.currencies else None
 
 
 def guard_test(tools: Mapping[str, ToolShape]) -> Callable[[Shape], bool]:

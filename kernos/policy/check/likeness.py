@@ -6,9 +6,10 @@ from collections.abc import Callable, Set
 from typing import Any
 
 from kernos.policy.check.shapes import TYPES, UNJUDGED, is_scalar
+from kernos.policy.check.slips import check_constants
 from kernos.policy.check.spelling import suggestion
 from kernos.policy.check.traces import Mention, Trace
-from kernos.policy.check.values import AMOUNTS, ARGS, KIND, TOOL, Doubt, Value
+from kernos.policy.check.values import AMOUNTS, ARGS, CURRENCY, KIND, TOOL, Doubt, Value
 
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
@@ -64,14 +65,18 @@ def other_types(value: Value, symbol: str, other: Value, trace: Trace) -> list[D
     if not strays:
         return []
     rank = TYPES.index("number" if meant == "null" else meant)
-    code, fix = "mixed_types", f"deny other types in a rule of its own, with `not is_{TYPES[rank]}({value.name})`"
+    written = trace.written(value.text)
+    code, fix = "mixed_types", f"deny other types in a rule of its own, with `not is_{TYPES[rank]}({written})`"
     if value.text.startswith(ARGS):
         code, fix = "argument_type", f"give it one type in the tool's `args`; or {fix}"
     elif value.shape.stored:
-        fix = f"give it a value in the data; or add the test `{value.name} != null`"
+        fix = f"give it a value in the data; or add the test `{written} != null`"
     message = (
         f"{value.name} may be {either_of(strays)}, which Rego compares with {either_of({TYPES[rank]})} by type alone"
     )
+    if value.default and strays <= value.default.shape.types and strays.isdisjoint(value.shape.stored):
+        message = f"the default {value.default.name} of {message.replace(' may be ', ' is ', 1)}"
+        code, fix = "mixed_types", f"make the default {either_of({TYPES[rank]})}"
     finding = trace.finding(code, message, fix)
     doubts = [Doubt(finding, (value.text, kind), OPERATORS[symbol](TYPES.index(kind), rank)) for kind in sorted(strays)]
     if orders and len(value.shape.types) < len(TYPES):
@@ -93,7 +98,9 @@ def possible(value: Value, texts: Value, trace: Trace, *, is_prefix: bool = Fals
             for text in [text for text in odd if ("string", fold(text)) not in texts.shape.hashed][:1]:
                 message = f"{value.name} is in {name} case, so it never matches {json.dumps(text)[:80]}"
                 trace.fault("impossible_value", message, f"write {json.dumps(fold(text))[:80]}", [texts])
-    if value.shape.is_enum and not (texts.shape.is_enum or texts.shape.stored or is_prefix):
+    if not is_prefix:
+        check_constants(value, texts, trace)
+    if value.shape.is_enum and value.text != CURRENCY and not (texts.shape.is_enum or texts.shape.stored or is_prefix):
         for option in filter(is_scalar, texts.options):
             name = f"{value.text} {option!r}"
             if option in value.options or option is None:

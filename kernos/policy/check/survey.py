@@ -18,7 +18,7 @@ from kernos.policy.check import (
 )
 from kernos.policy.check.evaluation import Evaluation
 from kernos.policy.check.finding import Finding
-from kernos.policy.check.inputs import guard_test, input_shape
+from kernos.policy.check.inputs import guard_test, input_shape, known_names
 from kernos.policy.check.rules import RuleBook
 from kernos.policy.check.shapes import of_constants
 from kernos.policy.check.traces import Notes
@@ -61,7 +61,7 @@ def _causes(findings: Iterable[Finding]) -> list[Finding]:
 
 def _check_rules(book: RuleBook, data: Mapping[str, Any], tools: Mapping[str, ToolShape]) -> Iterator[Finding]:
     builtins, stored = compiler.builtins(), of_constants([dict(data)], stored=True)
-    notes = Notes(builtins, {})
+    notes = Notes(builtins, {}, names=known_names(tools))
     general = Evaluation(book, stored, input_shape(None), notes)
     for rule in book.users:
         yield from (finding for _, trace in general.definition(rule) for finding, _ in trace.faults)

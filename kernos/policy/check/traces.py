@@ -5,7 +5,8 @@ that is computed with must be defined and of one type, or there is a doubt. A pl
 doubt, and so does another body that holds in just that case.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, NamedTuple, TypeVar
@@ -70,6 +71,8 @@ class Notes:
     has_amount: bool = True
     is_guard: Callable[[Shape], bool] = lambda _: False
     """Whether a table names tools or arguments, and so has to be followed row by row."""
+    names: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """For a place in `input`, the names that the configuration has for it."""
     mentions: set[Mention] = field(default_factory=set)
     patterns: set[tuple[str, int, str, str]] = field(default_factory=set)
     """File, line, language and text of each constant that a builtin has to parse."""
@@ -99,9 +102,17 @@ class Trace:
     """What it turns on, each with the cases in which that holds. Those that the tool decides are under ''."""
     limits: dict[str, Limit] = field(default_factory=dict)
     """Those of its conditions that compare with constants."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """The author's names for the values that cannot be written without one."""
 
     def inner(self) -> "Trace":
-        return Trace(self.notes, self.file, self.line, known=self.known | self.tests)
+        return Trace(self.notes, self.file, self.line, known=self.known | self.tests, variables=dict(self.variables))
+
+    def written(self, text: str) -> str:
+        """A text as it can be written in this body."""
+        for value in sorted(self.variables, key=len, reverse=True):
+            text = re.sub(rf"{re.escape(value)}(?!\w)", self.variables[value], text)
+        return shown(text)
 
     def finding(self, code: str, message: str, fix: str, *, fails_open: bool = True) -> Finding:
         return Finding(self.file, self.line, code, message, fix, fails_open)
@@ -197,12 +208,15 @@ class Trace:
     def _undefined(self, gap: Gap) -> Finding:
         read = gap.read or gap.text
         code, own = next((row[1:] for row in _UNDEFINED if read.startswith(row[0])), ("undefined_value", ""))
-        fixes = [gap.fix, own, f"if such a call may pass, add the test `{read}`"]
+        # Each `_` is an iteration of its own, so a test with one says nothing of this element.
+        naming = "name each `_` with `some`, and " if "[_]" in self.written(read) else ""
+        fixes = [gap.fix, own, f"if such a call may pass, {naming}add the test `{read}`"]
         if gap.holder:
             keys = gap.keys[0] if len(gap.keys) == 1 else f"[{', '.join(gap.keys)}]"
             fixes[0] = f"write object.get({gap.holder}, {keys}, <default>)"
         message = f"{gap.text} {gap.why}, and without it this rule is skipped"
-        return self.finding(code, shown(message), shown("; or ".join(filter(None, fixes if gap.holder else fixes[:1]))))
+        fix = "; or ".join(filter(None, fixes if gap.holder else fixes[:1]))
+        return self.finding(code, shown(message), self.written(fix))
 
 
 def _among(case: Case, cases: set[Case]) -> bool:

@@ -20,6 +20,8 @@ AMOUNT, AMOUNTS = "input.call.amount", "input.usage.amounts"
 ABSENT = "absent"
 MARK = "\0"
 """In a text, this and a number tell one iteration, or one variable, from another of the same name."""
+CURRENCY, TOTALS = "input.call.currency", "input.usage.totals"
+KEY_OF = "a key of "
 _LONGEST = 400
 _marks = count()
 

@@ -7,7 +7,7 @@ from kernos.policy.check.finding import Finding, Waiver
 from kernos.policy.sources import Source
 
 _TEXT_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\\n])*"|`[^`]*`|#.*')
-_WAIVER = re.compile(r"#\s*kernos\s*:\s*waive\b[\s:]*(\w*)[\s:,-]*(.*?)\s*$", re.IGNORECASE)
+_WAIVER = re.compile(r"#\s*kernos\s*:\s*waive\b[\s:]*([a-z]+(?:-[a-z]+)+\b|\w*)[\s:,-]*(.*?)\s*$", re.IGNORECASE)
 _COMMENTS_ALONE = re.compile(r"(?:[ \t]*#.*\n)*")
 _NEVER = ("impure", "core_package", "reopened_package", "policy_name_clash", "data_hides_rule")
 """These guard Kernos and other authors' policies, so they are not one author's to waive."""
@@ -21,7 +21,7 @@ def read(sources: Iterable[Source]) -> Iterator[Waiver]:
             if token[0][0] == "#" and (said := _WAIVER.search(token[0])):
                 above = _COMMENTS_ALONE.match(text, text.rfind("\n", 0, token.start()) + 1)
                 line = text.count("\n", 0, above.end() if above else 0) + 1
-                yield Waiver(source.path, line, said[1].lower(), said[2])
+                yield Waiver(source.path, line, said[1].lower().replace("-", "_"), said[2])
 
 
 def apply(waivers: Sequence[Waiver], findings: Sequence[Finding], *, has_tools: bool) -> Iterator[Finding]:

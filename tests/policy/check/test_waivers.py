@@ -14,6 +14,7 @@ CASES = {
     "on the line": (f"{LATE} {WAIVE}", []),
     "above the line": (f"{WAIVE}\n\t# and more\n\t{LATE}", []),
     "loosely spelt": (f"{LATE} #Kernos: waive OPTIONAL_ARGUMENT: no days", []),
+    "with a hyphen": (f"{LATE} #kernos:waive optional-argument why", []),
     "after a text with a hash": (f'{LATE}; input.remit.rid != "#" {WAIVE}', []),
     "where the value is first used": (f"days := input.call.args.days {WAIVE}\ndays > 3\ndays < 9", []),
     "inside a text": (f'{LATE}; input.remit.rid != "{WAIVE}"', ["optional_argument"]),
@@ -55,3 +56,8 @@ def test_a_waiver_travels_with_the_bundle(tmp_path):
     shipped = Bundle.from_files(bundle_from_folders([tmp_path]).versioned(1).files())
     shipped.admit(TOOLS)
     assert shipped.analysis.waivers() == [("policies/a.rego", 4, "optional_argument", "no days, no terms")]
+
+
+def test_a_bad_waiver_is_not_listed(analysis):
+    listed = {waiver.file.removesuffix(".rego") for waiver in analysis.waivers(analysis.findings(TOOLS))}
+    assert listed == {name for name, (_, codes) in CASES.items() if "bad_waiver" not in codes} - {"inside a text"}
