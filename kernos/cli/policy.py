@@ -131,7 +131,7 @@ def _check(subject: "Subject", as_json: bool) -> bool:
 
     analysis, always = subject.bundle.analysis, list(subject.always)
     findings = analysis.findings(subject.tools, people_of(subject.config))
-    waivers = analysis.waivers()
+    waivers = analysis.waivers(findings)
     by_name = [name for name in analysis.policies if name not in always]
     uses = _sidecar_uses(subject) if subject.engine == "wasm" else None
     if as_json:

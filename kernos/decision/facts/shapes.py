@@ -42,9 +42,11 @@ def tool_shapes(tools: Mapping[str, Tool], config: Config) -> dict[str, ToolShap
             tool.spec.kind,
             tool.spec.amount is not None,
             tool.certain_schema(),
-            tool.takes_url,
-            (*tool.spec.labels, *config.data_classes),
-            {name: facts[name] if covers(fact.before, id) else None for name, fact in config.facts.items()},
+            currencies=tool.money.currencies if tool.money else (),
+            grants=(*config.data_classes, *tool.spec.redact),
+            takes_url=tool.takes_url,
+            labels=(*tool.spec.labels, *config.data_classes),
+            facts={name: facts[name] if covers(fact.before, id) else None for name, fact in config.facts.items()},
         )
         for id, tool in tools.items()
     }

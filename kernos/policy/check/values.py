@@ -22,6 +22,8 @@ LABEL = "input.call.labels[_]"
 ABSENT = "absent"
 MARK = "\0"
 """In a text, this and a number tell one iteration, or one variable, from another of the same name."""
+CURRENCY, TOTALS = "input.call.currency", "input.usage.totals"
+KEY_OF = "a key of "
 _LONGEST = 400
 _marks = count()
 
