@@ -42,6 +42,7 @@ DATA["odd"] = {"frozen": ["0417", 4170], "ids": [4170], "caps": {"sales": "2,000
 DATA["odd"] |= {"flags": {"a": {"ok": True}, "b": {"ok": "no"}}, "words": {"a": "yes", "b": "no"}, "zone": "Paris"}
 DATA["odd"] |= {"open": {"a": 5, "b": None}, "cc": {"a": ["x"], "b": "y"}}
 DATA["caps"], DATA["none"] = {"sales": 2000, "ops": 1000}, {}
+DATA["kernos"] = {"payment_thresholds": {"EUR": 4500}}
 LIBRARY = """package lib.calls
 is_payment if input.call.kind == "payment.issue"
 account_of(call) := call.args.account
