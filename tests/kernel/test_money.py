@@ -89,3 +89,20 @@ def test_an_amount_is_text_where_the_schema_says_so(site, kernel):
 def test_a_setting_that_would_mislead_is_refused(new_site, settings, cause):
     with pytest.raises(ConfigError, match=cause):
         new_site(**settings).kernel()
+
+
+def test_the_currencies_that_a_schema_lists_are_all_that_a_policy_meets(new_site):
+    args = {"required": ["currency"], "properties": {"currency": {"enum": ["usd", "EUR"]}}}
+    rule = BLIND.replace("input.usage.running_total > 100", "input.call.amount > data.caps[input.call.currency]")
+    tools, data = {"payments.issue": PAY | {"args": args}}, {"caps": {"USD": 5, "EUR": 9}}
+    site = new_site({"blind.rego": rule}, tools=tools, data=data)
+    with site.kernel() as kernel:
+        pay = paying(site, kernel, "blind")[1]
+        reasons = [pay(7, currency="usd").reason, pay(7, currency="EUR").reason, pay(7, currency="usd", ccy="X").reason]
+    assert reasons == ["over", "within_remit", "args_invalid"]
+
+
+def test_a_policy_that_misspells_a_data_class_is_not_loaded(new_site):
+    rule = BLIND.replace("input.usage.running_total > 100", '"PII" in input.remit.grants')
+    with pytest.raises(ConfigError, match="did you mean `pii`"):
+        new_site({"blind.rego": rule}, data_classes={"pii": ["payments:account:staff"]}).kernel()
