@@ -8,7 +8,7 @@ import msgspec
 
 from kernos import deadline
 from kernos.config import Config
-from kernos.config.facts import established_for
+from kernos.config.facts import covers
 from kernos.decision.call import Call, CallFacts
 from kernos.decision.facts.series import Series
 from kernos.decision.facts.sources import Facts
@@ -130,8 +130,12 @@ def judge(
 
 def _missing(tool: str, state: StateFacts, projection: Projection, config: Config) -> list[str]:
     """A record may be older than a fact that the rules read now. A rule would skip what is not there."""
-    lacking = established_for(config.facts, tool).keys() - state.facts.keys()
-    return sorted(lacking if projection.facts is None else lacking & projection.facts)
+    lacking = (config.facts.keys() if projection.facts is None else projection.facts) - state.facts.keys()
+    return (
+        sorted(name for name in lacking if name in config.facts and covers(config.facts[name].before, tool))
+        if lacking
+        else []
+    )
 
 
 def with_trees_searched(call: CallFacts, engine: Engine) -> CallFacts:

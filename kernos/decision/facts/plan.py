@@ -13,7 +13,7 @@ class Plan(NamedTuple):
     """Those to establish, in order."""
     windows: Mapping[str, tuple[Series, str | None]] = {}
     """For each of them that is a history, its series and this call's key."""
-    entries: tuple[Entry, ...] = ()
+    entries: Sequence[Entry] = ()
     """The rows that an allow adds."""
     shared: Sequence[str] = ()
     """The keys that other calls may be racing for."""

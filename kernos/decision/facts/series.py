@@ -27,14 +27,15 @@ class Series:
 
     def key(self, args: Mapping[str, Any], claims: Mapping[str, Any], tree: str) -> str | None:
         """None if the history is per requester, and the remit names none."""
-        group = {"tree": tree, "all": ""}.get(self.settings.per)
-        if group is None and not (group := folded_id(claims.get("requested_by", {}).get("id", ""))):
+        per = self.settings.per
+        group = tree * (per == "tree")
+        if per == "requester" and not (group := folded_id(claims.get("requested_by", {}).get("id", ""))):
             return None
         return digest(to_sorted_json((self.id, group, [_comparable(args, path) for path in self.same])))[:32]
 
     def entry(self, key: str, tool: str, args: Mapping[str, Any], tree: str) -> Entry:
-        kept = {"tool": tool, **_kept("args", args, self._args)} if self.settings.keep else {}
-        return Entry(self.id, key, to_json(kept).decode(), self.settings.within, tree * (self.settings.per == "tree"))
+        kept = to_json({"tool": tool, **_kept("args", args, self._args)}).decode() if self.settings.keep else "{}"
+        return Entry(self.id, key, kept, self.settings.within, tree * (self.settings.per == "tree"))
 
     def of_result(self, encoded: bytes) -> str:
         """What is kept of a result. A text that holds a JSON object or list counts as that."""

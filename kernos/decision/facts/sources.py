@@ -83,21 +83,23 @@ class Facts:
     def recording(self, tool: str) -> list[Series]:
         return self._of_tool(tool)[1]
 
-    def _for_tool(self, tool: str) -> tuple[dict[str, Fact], list[Series]]:
-        distinct = {series.id: series for series in self.series.values() if series.settings.counts(tool)}
-        return established_for(self._declared, tool), list(distinct.values())
+    def _for_tool(self, tool: str) -> tuple[dict[str, Fact], list[Series], list[Series]]:
+        """Its facts, the series that count its calls, and those together with the ones that it reads."""
+        facts = established_for(self._declared, tool)
+        recorded = {series.id: series for series in self.series.values() if series.settings.counts(tool)}
+        read = {series.id: series for name, series in self.series.items() if name in facts}
+        return facts, list(recorded.values()), list((recorded | read).values())
 
     def plan(self, tool: str, args: Mapping[str, Any], claims: Mapping[str, Any], tree: str) -> Plan:
         if self.series and self._is_caught_up and monotonic() > self._next_upkeep:
             self._next_upkeep = monotonic() + _UPKEEP
             self._database.postpone(self._keep_up)
-        facts, recorded = self._of_tool(tool)
+        facts, recorded, involved = self._of_tool(tool)
         if not (facts or recorded):
             return NO_FACTS
-        read = {name: self.series[name] for name in facts if name in self.series}
-        keys = {series.id: series.key(args, claims, tree) for series in {*read.values(), *recorded}}
-        entries = tuple(series.entry(key, tool, args, tree) for series in recorded if (key := keys[series.id]))
-        windows = {name: (series, keys[series.id]) for name, series in read.items()}
+        keys = {series.id: series.key(args, claims, tree) for series in involved}
+        entries = [series.entry(key, tool, args, tree) for series in recorded if (key := keys[series.id])]
+        windows = {name: (series, keys[series.id]) for name in facts if (series := self.series.get(name))}
         return Plan(facts, windows, entries, sorted(filter(None, keys.values())))
 
     # Establishing
