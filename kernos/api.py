@@ -143,8 +143,20 @@ class SqlStatement(msgspec.Struct, frozen=True):
     has_where: bool
 
 
+class Redirection(msgspec.Struct, frozen=True):
+    descriptor: str
+    operator: str
+    target: str
+    unknown: bool
+    writes: bool
+
+
 class Command(msgspec.Struct, frozen=True):
     argv: tuple[str, ...]
+    unknown: tuple[int, ...] = ()
+    splits: tuple[int, ...] = ()
+    variables: tuple[str, ...] = ()
+    redirections: tuple[Redirection, ...] = ()
 
 
 class Reach(NamedTuple):

@@ -47,7 +47,7 @@ _SHAPED = re.compile(
 # Part of every match above, in lower case. Most calls hold none, and skip the expressions.
 _HINTS = re.compile(
     rb"pass|pwd|secret|token|auth|cookie|credential|sig|cv[vc]|key|session|card|pin|otp|identified|bearer|@"
-    rb"|krt1|kcap1|kusr1|eyj|[sr]k[-_]|gh[pousr]_|github_pat|glpat|xox|whsec|aiza|a[ks]ia| -u | --user "
+    rb"|krt1|kcap1|kusr1|eyj|[sr]k[-_]|gh[pousr]_|github_pat|glpat|xox|whsec|aiza|a[ks]ia|[ \"]-u[ \"]|--user"
 )
 _ALPHANUMERIC = bytes(ord("a") if chr(byte).isascii() and chr(byte).isalnum() else ord(" ") for byte in range(256))
 
@@ -83,6 +83,17 @@ def mask_text(text: str) -> str:
             start = mask_text(text[:MAX_TEXT])
         return f"{start[:_KEPT_OF_TEXT]}… {cut(encoded)}"
     return _LABELLED.sub(rf"\1{MASK}", _SHAPED.sub(MASK, encoded.decode()))
+
+
+def mask_word(word: str, before: str) -> str:
+    """A program's argument. No quotes say where a secret ends, and its label may be the argument `before`."""
+    if before.startswith("-") and _names_secret(before):
+        return MASK
+    lead = f" {before[-64:]} "
+    found = (each for each in _LABELLED.finditer(lead + word[:MAX_TEXT]) if each.end() > len(lead))
+    if label := next(found, None) or _LABELLED.search(" " * len(lead) + word[:MAX_TEXT]):
+        return mask_text(word[: max(0, label.end(1) - len(lead))]) + MASK
+    return mask_text(word)
 
 
 def cut(raw: bytes) -> str:
@@ -130,7 +141,11 @@ def _mask(value: Any) -> Any:
         # So do ["--password", …] and ["Authorization", …].
         labels = ["", *value]
         return [
-            MASK if _names_secret(label) and (label.startswith("-") or len(value) == 2) else _mask(item)
+            MASK
+            if _names_secret(label) and (label.startswith("-") or len(value) == 2)
+            else mask_word(item, label)
+            if label in ("-u", "--user") and isinstance(item, str)
+            else _mask(item)
             for label, item in zip(labels, value, strict=False)
         ]
     return value

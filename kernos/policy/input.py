@@ -33,8 +33,21 @@ class SqlFact(TypedDict):
 
 
 @_closed
+class RedirectionFact(TypedDict):
+    descriptor: Annotated[str, Field(description="What stands before the operator, such as `2`; often empty")]
+    operator: Annotated[str, Field(description="Such as `>`, `>>`, `<` or `<<`")]
+    target: Annotated[str, Field(description="The file or descriptor, or the text of a here-document")]
+    unknown: Annotated[bool, Field(description="Whether the text does not fix `target`")]
+    writes: Annotated[bool, Field(description="Whether it opens a file for writing")]
+
+
+@_closed
 class CommandFact(TypedDict):
-    argv: Annotated[list[str], Field(description="The program and its arguments")]
+    argv: Annotated[list[str], Field(description="The program and its arguments, without their quotes")]
+    unknown: Annotated[list[int], Field(description="The positions in `argv` of words that the text does not fix")]
+    splits: Annotated[list[int], Field(description="Those of `unknown` that could be any number of words")]
+    variables: Annotated[list[str], Field(description="The names that are assigned in front of the program")]
+    redirections: Annotated[list[RedirectionFact], Field(description="Its own, after those of what encloses it")]
 
 
 @_closed

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 from kernos import deadline
@@ -14,9 +15,10 @@ MAX_VALUES = 10_000
 
 
 def combined(reaches: Iterable[Reach]) -> Reach:
-    """The union of one or more reaches, in order and without repeats."""
+    """The union of one or more reaches, in order. Only commands repeat, as a text can run one twice."""
     parts: list[Any] = [
-        tuple(dict.fromkeys(item for part in field for item in part)) for field in zip(*reaches, strict=True)
+        tuple(chain(*field) if name == "commands" else dict.fromkeys(chain(*field)))
+        for name, field in zip(Reach._fields, zip(*reaches, strict=True), strict=True)
     ]
     return Reach(*parts)
 

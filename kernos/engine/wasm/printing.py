@@ -14,6 +14,7 @@ from kernos.documents import whole
 from kernos.engine.wasm.doubt import NEW_LETTERS, Doubt
 from kernos.policy.check.rules import RuleBook
 from kernos.policy.check.syntax import SCALARS, Node, call_of, constant_prefix, split_ref, walk
+from kernos.policy.sources import Source
 
 PACKAGE = "data.kernos.guards"
 GUARDS = Path(__file__).with_name("guards.rego").read_text().replace("NEW_LETTERS", NEW_LETTERS)
@@ -32,6 +33,11 @@ _PATTERN = re.compile(
 )
 _COMPOSITES = ("array", "set", "object")
 _LONG_DECIMAL = re.compile(r"[\d.]{17}|\d[eE][-+]?\d\d")
+
+
+def is_guarded(source: Source) -> bool:
+    """The users' Rego is, and the library that it calls with values of its own."""
+    return not source.builtin or source.path.startswith("core/kernos/shell/")
 
 
 class Body:
@@ -139,7 +145,7 @@ class Body:
         root, steps = split_ref(operator)
         rule = next(self._book.root.matching(steps), None) if root == "data" else None
         # The core has no guards, and so is safe only on the facts that Kernos gives it.
-        if rule is None or rule.module.source.builtin:
+        if rule is None or not is_guarded(rule.module.source):
             raise Doubt("`=`; `:=` and `==` stay in Wasm" if name == "eq" else f"the function {name}")
         return self._reference(operator), len(rule.head.get("args", ()))
 

@@ -6,7 +6,7 @@ A rule is printed up to its first statement that Wasm cannot take. Whatever gets
 from collections import defaultdict
 
 from kernos.engine.wasm.doubt import Doubt
-from kernos.engine.wasm.printing import GUARDS, PACKAGE, Body
+from kernos.engine.wasm.printing import GUARDS, PACKAGE, Body, is_guarded
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.check.rules import Rule, RuleBook
 from kernos.policy.check.syntax import DECIDING, POLICIES, Name, Node, line_of, spell
@@ -21,7 +21,7 @@ class Translation:
         reached = book.reach(rule for entry in ENTRIES for rule in book.at("kernos", entry, "decision"))
         printed: dict[Rule, str] = {}
         stand_ins: dict[Name, str] = {}
-        for rule in filter(reached.__contains__, book.users):
+        for rule in (rule for rule in book.rules if rule in reached and is_guarded(rule.module.source)):
             try:
                 printed[rule] = self._rule(rule)
             except Doubt as doubt:
@@ -33,7 +33,7 @@ class Translation:
                 packages[rule.module.package].append(text)
         for place, text in stand_ins.items():
             packages[place[:-1]].append(text)
-        self.texts = [source.text for source in bundle.sources if source.builtin] + [GUARDS]
+        self.texts = [source.text for source in bundle.sources if not is_guarded(source)] + [GUARDS]
         self.texts += ["\n".join([f"package {spell('', package)}", *lines]) for package, lines in packages.items()]
 
     def _rule(self, rule: Rule) -> str:

@@ -1,10 +1,10 @@
-"""`from: shell`: the program of an argument list, and all that its sandbox opens."""
+"""`from: shell`: the programs of an argument list or a shell text, and all that a sandbox opens."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from kernos.api import Reach
+from kernos.api import Command, Reach
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
 from kernos.remit.patterns import HOST_SCOPE, normalised
@@ -12,6 +12,7 @@ from kernos.settings import LocalPath
 from kernos.tools.deriver import Deriver, Underivable, combined
 from kernos.tools.files.deriver import PATH_SCOPE, PathDeriver
 from kernos.tools.http.deriver import UrlDeriver
+from kernos.tools.shell.commands import of_argv, of_text
 
 COMMAND_SCOPE = "shell:command:"
 NAMES = ("argv", "command")
@@ -26,41 +27,65 @@ class Folder(NamedTuple):
 class ShellDeriver(Deriver):
     """A program can do whatever its sandbox lets it, so that is its reach."""
 
-    arg: Literal["argv", "command"] | None = None
-    """Without it, a call may use either name."""
+    arg: str | None = None
+    """Without it, a call may use `argv` or `command`."""
     root: LocalPath | None = None
     """Where a command starts, and a relative `cwd` too."""
 
     def derive(self, args: Mapping[str, Any], writes: bool, remit: Claims) -> Reach:
-        program, start = self.argv(args)[0], Reach()
+        start = Reach()
         if "cwd" in args or self.root:
             entry = {"arg": "cwd", "as": "directory", "root": self.root, "default": "."}
             start = PathDeriver.model_validate(entry).derive(args, False, remit)
-        if "/" in program:
-            if ".." in program.split("/") or not (program.startswith("/") or start.targets):
-                raise Underivable("give the program as a name, as a whole path without `..`, or with a `cwd`")
-            whole = program if program.startswith("/") else f"{start.targets[0]}/{program}"
-            program = "".join(f"/{name}" for name in whole.split("/") if name not in ("", "."))
-        if not program or program[0] == "-" or "*" in program or not program.isprintable():
-            raise Underivable("the program's name is empty, starts with `-`, or holds `*` or a control character")
-        opened = [
-            COMMAND_SCOPE + program,
+        if isinstance(text := self._given(args), str):
+            if not text.strip() or "\0" in text:
+                raise Refused("args_invalid", "a shell text cannot be empty or hold a NUL")
+            commands = of_text(text)
+            programs = [_in_text(command) for command in commands if command.argv] or ["true"]
+        else:
+            argv, stdin = self.argv(args), args.get("stdin")
+            programs = [_program(argv[0], start.targets)]
+            commands = of_argv(argv, stdin if isinstance(stdin, str) else None)
+        opened = (
+            *(COMMAND_SCOPE + program for program in programs),
             *_folder_scopes(remit.scopes),
             *(_host_scopes(remit.scopes) if writes else ()),
-        ]
-        return combined([Reach(tuple(opened), tuple(opened) if writes else ()), start])
+        )
+        return combined([Reach(opened, opened if writes else (), commands=commands), start])
+
+    def _given(self, args: Mapping[str, Any]) -> Any:
+        given = [name for name in {*NAMES, self.arg or "argv"} if name in args]
+        return args[given[0]] if len(given) == 1 and self.arg in (None, given[0]) else None
 
     def argv(self, args: Mapping[str, Any]) -> list[str]:
-        given = [name for name in NAMES if name in args]
-        argv = args[given[0]] if len(given) == 1 and self.arg in (None, given[0]) else None
+        argv = self._given(args)
         if not isinstance(argv, list) or not argv or not all(isinstance(word, str) for word in argv):
-            raise Refused("args_invalid", f'the argument {self.arg or "argv"!r} must be one list, such as ["ls", "-l"]')
+            wanted = 'one list, such as ["ls", "-l"], or a shell text if the tool takes one'
+            raise Refused("args_invalid", f"the argument {self.arg or 'argv'!r} must be {wanted}")
         if any("\0" in word for word in argv):
             raise Refused("args_invalid", "a program's argument cannot hold a NUL")
         sizes = [len(word.encode()) + 9 for word in argv]
         if max(sizes) > _LONGEST_ARGUMENT or sum(sizes) > _LONGEST_LIST:
             raise Refused("request_too_large", "a program takes 100 kB in one argument and 1 MB in all; use `stdin`")
         return argv
+
+
+def _program(program: str, cwd: tuple[str, ...]) -> str:
+    if "/" in program:
+        if ".." in program.split("/") or not (program.startswith("/") or cwd):
+            raise Underivable("give the program as a name, as a whole path without `..`, or with a `cwd`")
+        whole = program if program.startswith("/") else f"{cwd[0]}/{program}"
+        program = "".join(f"/{name}" for name in whole.split("/") if name not in ("", "."))
+    if not program or program[0] == "-" or "*" in program or not program.isprintable():
+        raise Underivable("the program's name is empty, starts with `-`, or holds `*` or a control character")
+    return program
+
+
+def _in_text(command: Command) -> str:
+    """A text can change its folder, so a relative path could be any program."""
+    with suppress(Underivable):
+        return "*" if 0 in command.unknown else _program(command.argv[0], ())
+    return "*"
 
 
 def shell_deriver(derivers: Iterable[Deriver]) -> ShellDeriver:

@@ -16,7 +16,7 @@ from kernos.settings import LocalPath
 from kernos.tools.deriver import Deriver
 from kernos.tools.http.settings import Networked
 from kernos.tools.run import TEXT, only
-from kernos.tools.shell.deriver import ShellDeriver
+from kernos.tools.shell.deriver import NAMES, ShellDeriver
 
 _CREATE_RULESET, _VERSION, _OLDEST_ABI = 444, 1, 6
 
@@ -38,7 +38,7 @@ class ShellRun(Networked):
         return {"from": "shell", "root": str(self.root)} if self.root else {"from": "shell"}
 
     def fits(self, deriver: Deriver) -> bool:
-        return type(deriver) is ShellDeriver and self.root in (None, deriver.root)
+        return type(deriver) is ShellDeriver and deriver.arg in (None, *NAMES) and self.root in (None, deriver.root)
 
     def arguments(self) -> dict[str, Any]:
         words = {"type": "array", "items": TEXT, "minItems": 1}

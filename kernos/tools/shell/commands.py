@@ -1,0 +1,106 @@
+"""`input.call.commands`: each command of a shell text or an argument list, followed by those that it starts.
+
+What cannot be listed is never left out: a command that could be anything stands in its place.
+"""
+
+from collections.abc import Iterator
+
+from kernos.api import Command, Redirection
+from kernos.errors import Refused
+from kernos.tools.deriver import Underivable
+from kernos.tools.shell.script import MAX_TEXT, Allowance, Redirect, Simple, simple_commands
+from kernos.tools.shell.words import ANYTHING, Unreadable, Word
+from kernos.tools.shell.wrappers import program_of, started_by
+
+_DEEPEST = 16
+_TOO_DEEP = "the shell text is nested too deeply; split it up"
+
+
+def of_text(text: str) -> tuple[Command, ...]:
+    if len(text := _bytes(text)) > MAX_TEXT:
+        raise Refused("request_too_large", "a shell text may be 100 kB; put a longer script in a file")
+    allowance = Allowance()
+    try:
+        return tuple(each for simple in simple_commands(text, allowance) for each in _listed(simple, allowance, 0))
+    except Unreadable as fault:
+        line = text.count("\n", 0, fault.at) + 1
+        raise Underivable(
+            f"the shell text cannot be read with certainty at line {line}; write it more plainly"
+        ) from None
+    except RecursionError:
+        raise Refused("request_too_large", _TOO_DEEP) from None
+
+
+def of_argv(argv: list[str], stdin: str | None) -> tuple[Command, ...]:
+    """The list itself is certain, so a text in it that passes a limit does not refuse the call."""
+    simple = Simple([Word(_bytes(word)) for word in argv])
+    try:
+        return tuple(_listed(simple, Allowance(), 0, ANYTHING if stdin is None else Word(_bytes(stdin))))
+    except (Refused, RecursionError) as fault:
+        if isinstance(fault, Refused) and fault.reason != "request_too_large":
+            raise
+        return _command(simple), _command(Simple([ANYTHING]))
+
+
+def _listed(simple: Simple, allowance: Allowance, depth: int, stdin: Word = ANYTHING) -> Iterator[Command]:
+    if depth > _DEEPEST:
+        raise Refused("request_too_large", _TOO_DEEP)
+    redirects = [*simple.outer, *simple.redirects]
+    allowance.spend("characters", sum(len(word.text) + 8 for word in [*simple.words, *(r.target for r in redirects)]))
+    yield _command(simple)
+    for redirect in simple.redirects:
+        if int(redirect.descriptor if redirect.descriptor.isdigit() else redirect.operator[0] != "<") == 0:
+            stdin = redirect.target if redirect.operator.startswith("<<") else ANYTHING
+    for started in started_by(simple.words, stdin) if simple.words else ():
+        if isinstance(started, list):
+            allowance.spend("commands")
+            yield from _listed(Simple(started, [], simple.variables, redirects), allowance, depth + 1, stdin)
+            continue
+        for inner in _script(started, allowance):
+            inner.outer = [*(each for each in redirects if each.target is not started), *inner.outer]
+            yield from _listed(inner, allowance, depth + 1)
+
+
+def _script(script: Word, allowance: Allowance) -> list[Simple]:
+    if script.unknown or len(script.text) > MAX_TEXT or "\0" in script.text:
+        return [Simple([ANYTHING])]
+    try:
+        return simple_commands(script.text, allowance)
+    except Unreadable:
+        return [Simple([ANYTHING])]
+
+
+def _command(simple: Simple) -> Command:
+    words = [_decoded(word) for word in simple.words]
+    # An unknown program could be a shell or a wrapper.
+    if words and program_of(words[0]) is None:
+        words[0] = words[0]._replace(splits=True)
+    targets = [(each, _decoded(each.target)) for each in (*simple.outer, *simple.redirects)]
+    return Command(
+        argv=tuple(word.text for word in words),
+        unknown=tuple(at for at, word in enumerate(words) if word.unknown),
+        splits=tuple(at for at, word in enumerate(words) if word.splits),
+        variables=tuple(simple.variables),
+        redirections=tuple(
+            Redirection(each.descriptor, each.operator, target.text, target.unknown, _writes(each, target))
+            for each, target in targets
+        ),
+    )
+
+
+def _writes(redirect: Redirect, target: Word) -> bool:
+    is_copy = redirect.operator == ">&" and not target.unknown and (target.text.rstrip("-") or "0").isdigit()
+    return ">" in redirect.operator and not is_copy
+
+
+def _bytes(text: str) -> str:
+    return text.encode().decode("latin-1")
+
+
+def _decoded(word: Word) -> Word:
+    """`$'\\xff'` is no text, so it is unknown from that byte on."""
+    raw = word.text.encode("latin-1")
+    try:
+        return word._replace(text=raw.decode())
+    except UnicodeDecodeError:
+        return word._replace(text=raw.decode(errors="replace").replace("\ufffd", "?"), unknown=True)

@@ -1,0 +1,286 @@
+"""The simple commands of one shell text.
+
+tree-sitter says where commands start, and what is a keyword. It misreads some words, redirections and here-documents,
+so those are read from the text itself. Every character must be accounted for by one or the other, or the text is
+`Unreadable`: nothing is passed over.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING
+
+from kernos import deadline
+from kernos.errors import Refused
+from kernos.tools.shell.words import ANYTHING, Unreadable, Word, Words
+
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node
+
+MAX_TEXT = 100_000
+_CHUNK, _MOST_CHUNKS = 256, 10_000
+
+_BLANK = re.compile(r"(?:[ \t]|\\\n)*+(?:#[^\n]*)?")
+_OPERATOR = re.compile(r"(\d*+|\{\w+\})(<<<|<<-|<<|<>|<&|>&|>>|>\||[<>](?!\())|()(&>>?)")
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\+?=|(?=\[[^\n=]*\]\+?=))", re.ASCII)
+_DELIMITER = re.compile(r"""(?:[\w.+-]|\\\w|'[^'\n]*'|"[^"\\$`\n]*")++(?![^ \t\n;&|<>)])""")
+_LINE, _CONTINUED_LINE = re.compile(r"([^\n]*)\n?"), re.compile(r"((?:[^\\\n]|\\.?)*+)\n?", re.DOTALL)
+_SUBSCRIPT = re.compile(r"\w\[[^\]]{0,200}(?:\$\(|`)")
+_KEYWORDS = {*"if then elif else fi for select in while until do done case esac function { } ! [[ ]]".split()}  # noqa: SIM905
+_PUNCTUATION = {";", "&", "&&", "||", "|", "|&", "(", ")", ";;", ";&", ";;&"}
+_HEADED = ("for_statement", "case_statement", "case_item", "function_definition")
+_COMPOUND = {
+    *_HEADED,
+    *("program", "list", "pipeline", "subshell", "compound_statement", "redirected_statement", "negated_command"),
+    *("if_statement", "elif_clause", "else_clause", "while_statement", "c_style_for_statement", "do_group"),
+}
+_EVALUATE_NAMES = {"let", "declare", "typeset", "local", "export", "readonly", "read", "unset", "test", "[", "printf"}
+
+
+@dataclass
+class Redirect:
+    descriptor: str
+    operator: str
+    target: Word
+
+
+@dataclass
+class Simple:
+    words: list[Word] = field(default_factory=list)
+    redirects: list[Redirect] = field(default_factory=list)
+    variables: list[str] = field(default_factory=list)
+    outer: list[Redirect] = field(default_factory=list)
+    """Those of the loops and groups around it."""
+
+
+@cache
+def _bash() -> "Language":
+    import tree_sitter
+    import tree_sitter_bash
+
+    return tree_sitter.Language(tree_sitter_bash.language())
+
+
+class Allowance:
+    """What all the texts of one call may use between them."""
+
+    def __init__(self) -> None:
+        self._left = {"chunks": _MOST_CHUNKS, "commands": 2_000, "characters": 4_000_000}
+
+    def spend(self, what: str, amount: int = 1) -> None:
+        deadline.check()
+        self._left[what] -= amount
+        if self._left[what] < 0:
+            raise Refused("request_too_large", "the shell text is too long or intricate to read; split it up")
+
+    def parse(self, text: str) -> "Node":
+        """The parser reads some broken texts over and over, so it is fed in chunks, and starved at the limit."""
+        from tree_sitter import Parser
+
+        # The grammar lacks `<>`.
+        encoded = text.replace("<>", ">>").encode("latin-1") + b"\n"
+
+        def chunk(at: int, _: object) -> bytes:
+            self._left["chunks"] -= 1
+            return encoded[at : at + _CHUNK] if self._left["chunks"] >= 0 and deadline.left() > 0 else b""
+
+        root = Parser(_bash()).parse(chunk).root_node
+        self.spend("chunks")
+        return root
+
+
+def simple_commands(text: str, allowance: Allowance) -> list[Simple]:
+    found: list[Simple] = []
+    _Script(text, allowance, found).whole()
+    return [command for command in found if command.words or command.redirects or command.variables]
+
+
+class _Script:
+    def __init__(self, text: str, allowance: Allowance, found: list[Simple]) -> None:
+        self._text, self._allowance, self._found = text, allowance, found
+        self._words = Words(text, self._substitution, self._inner)
+        self._documents: list[tuple[Redirect, str]] = []
+        """Here-documents that start at the next line, each with its delimiter as written."""
+        self._root: Node | None = None
+
+    def whole(self) -> None:
+        self._root = self._allowance.parse(self._text)
+        if (node := self._root).has_error:
+            while broken := next((child for child in node.children if child.has_error), None):
+                node = broken
+            raise Unreadable(node.start_byte)
+        self._visit(self._root)
+        self._skip()
+        if self._words.at < len(self._text) or self._documents:
+            raise Unreadable(self._words.at)
+
+    def _inner(self, script: Word) -> None:
+        if script.unknown:
+            self._found.append(Simple([ANYTHING]))
+        else:
+            self._apart(script.text, _Script.whole)
+
+    def _apart(self, text: str, read: Callable[["_Script"], object]) -> None:
+        try:
+            read(_Script(text, self._allowance, self._found))
+        except Unreadable:
+            raise Unreadable(self._words.at) from None
+
+    def _substitution(self, start: int) -> int:
+        token = self._root and self._root.descendant_for_byte_range(start, start + 2)
+        if token and token.type in ("$(", "<(", ">(") and token.parent:
+            return self._substituted(token.parent)
+        # The parser overlooks those in patterns and in some here-documents.
+        rest = _Script(self._text[start:], self._allowance, self._found)
+        rest._root = self._allowance.parse(rest._text)
+        token = rest._root.descendant_for_byte_range(0, 2)
+        if not token or not token.parent or not token.parent.type.endswith("_substitution") or token.parent.has_error:
+            raise Unreadable(start)
+        return start + rest._substituted(token.parent)
+
+    def _substituted(self, node: "Node") -> int:
+        waiting, self._documents = self._documents, []
+        self._words.at = node.start_byte + 2
+        self._walk(node.children[1:-1])
+        self._skip()
+        if self._words.at != node.end_byte - 1 or self._documents:
+            raise Unreadable(self._words.at)
+        self._documents = waiting
+        return node.end_byte
+
+    def _visit(self, node: "Node") -> None:
+        self._walk([node])
+
+    def _walk(self, nodes: list["Node"]) -> None:
+        """A long `a && b && …` is a deep tree, so this keeps its own stack."""
+        words, starts = self._words, {}
+        stack: list[tuple[Node, Node | None]] = [(node, None) for node in reversed(nodes)]
+        while stack:
+            node, parent = stack.pop()
+            self._skip()
+            if min(node.end_byte, len(self._text)) <= words.at:
+                continue
+            if node.start_byte > words.at:
+                raise Unreadable(words.at)
+            begun = bool(self._text[node.start_byte : words.at].strip(" \t\n"))
+            if not begun and self._text.startswith(("((", "[["), words.at) and node.type not in ("program", "list"):
+                self._expression(node, stack)
+            elif node.type in _COMPOUND or (begun and node.children):
+                starts[node.id] = len(self._found)
+                stack += [(child, node) for child in reversed(node.children)]
+            elif begun:
+                raise Unreadable(words.at)
+            else:
+                grouped = parent and parent.type in ("redirected_statement", "function_definition")
+                self._token(node, parent, starts[parent.id] if parent and grouped else len(self._found))
+                stack.append((node, parent))
+
+    def _expression(self, node: "Node", stack: list[tuple["Node", "Node | None"]]) -> None:
+        first = node.children[0] if node.children else node
+        if first.type == "((":
+            self._words.arithmetic()
+        elif first.type == "[[":
+            self._words.enclosed()
+        elif node.children:
+            stack += [(child, node) for child in reversed(node.children)]
+        else:
+            raise Unreadable(self._words.at)
+
+    def _token(self, node: "Node", parent: "Node | None", group: int) -> None:
+        """Read what starts here. `group` is the first of the commands that a redirection on its own would be for."""
+        words, start = self._words, self._words.at
+        if node.type in _PUNCTUATION:
+            words.at = node.end_byte
+        elif node.type in _KEYWORDS:
+            if not (keyword := words.word()) or keyword.text != node.type:
+                raise Unreadable(start)
+        elif parent and _is_heading(node, parent):
+            words.word()
+        else:
+            members, command = self._found[group:], self._simple()
+            if members and not command.words:
+                for member in members:
+                    self._allowance.spend("characters", len(command.redirects))
+                    member.outer = command.redirects + member.outer
+                self._found[:] = [other for other in self._found if other is not command]
+        if words.at == start:
+            raise Unreadable(start)
+
+    def _simple(self) -> Simple:
+        words, command = self._words, Simple()
+        self._allowance.spend("commands")
+        self._found.append(command)
+        while True:
+            words.take(_BLANK)
+            start = words.at
+            if operator := words.take(_OPERATOR):
+                command.redirects.append(self._redirect(operator[1] or "", operator[2] or operator[4]))
+                continue
+            name = _ASSIGNMENT.match(self._text, start)
+            if (word := words.word()) is None:
+                return command
+            if name and word.text.endswith("=") and self._text.startswith("(", words.at):
+                self._array()
+                word = Word(self._text[start : words.at], True)
+            program = command.words[0].text if command.words else None
+            # bash runs a substitution in a subscript when it comes to use the name, however that was quoted.
+            if (program in _EVALUATE_NAMES or (name and not program)) and _SUBSCRIPT.search(word.text):
+                self._inner(ANYTHING)
+            if command.words or not name:
+                if not command.words and self._text[start : words.at].replace("\\\n", "") in _KEYWORDS:
+                    raise Unreadable(start)
+                command.words.append(word)
+            else:
+                command.variables.append(name[1])
+
+    def _array(self) -> None:
+        self._words.at += 1
+        self._skip()
+        while word := self._words.word():
+            if _SUBSCRIPT.search(f"a{word.text}"):
+                self._inner(ANYTHING)
+            self._skip()
+        if not self._text.startswith(")", self._words.at):
+            raise Unreadable(self._words.at)
+        self._words.at += 1
+
+    def _redirect(self, descriptor: str, operator: str) -> Redirect:
+        words = self._words
+        words.take(_BLANK)
+        if operator in ("<<", "<<-") and (delimiter := words.take(_DELIMITER)):
+            self._documents.append((Redirect(descriptor, operator, ANYTHING), delimiter[0]))
+            return self._documents[-1][0]
+        if operator in ("<<", "<<-") or (target := words.word()) is None:
+            raise Unreadable(words.at)
+        return Redirect(descriptor, operator, target)
+
+    def _skip(self) -> None:
+        """Pass blanks, comments, line ends and the here-documents that follow them."""
+        words = self._words
+        while words.take(_BLANK) and self._text.startswith("\n", words.at):
+            words.at += 1
+            documents, self._documents = self._documents, []
+            for redirect, delimiter in documents:
+                self._document(redirect, delimiter)
+
+    def _document(self, redirect: Redirect, written: str) -> None:
+        delimiter = re.sub(r"""'([^']*)'|"([^"]*)"|\\""", r"\1\2", written)
+        expands, lines = delimiter == written, []
+        while self._words.at < len(self._text) and (found := self._words.take(_CONTINUED_LINE if expands else _LINE)):
+            line = found[1].replace("\\\n", "")
+            if (line := line.lstrip("\t") if redirect.operator == "<<-" else line) == delimiter:
+                break
+            lines.append(f"{line}\n")
+        else:
+            raise Unreadable(self._words.at)
+        redirect.target = Word("".join(lines))
+        if expands:
+            self._apart(redirect.target.text, lambda body: setattr(redirect, "target", body._words.quoted("")))
+
+
+def _is_heading(node: "Node", parent: "Node") -> bool:
+    """Whether it is a loop's variable or value, a case's subject or pattern, or a function's name."""
+    if parent.type == "case_item":
+        return node.start_byte < next(child.start_byte for child in parent.children if child.type == ")")
+    return parent.type in _HEADED and not node.type.endswith("_redirect")

@@ -1,0 +1,163 @@
+# METADATA
+# title: Shell commands
+# description: |
+#   Questions about one of `input.call.commands`. A `could_` function holds if any value of the unknown words would
+#   make it true, so it suits a rule that forbids. `runs` holds only for what is certain, and suits a list of what is
+#   allowed. Policies call these with values of their own, so Wasm gets them with the guards of a user's rule.
+package kernos.shell
+
+# METADATA
+# description: The program is surely this one, spelt exactly so.
+runs(command, program) if {
+	not 0 in command.unknown
+	some at, word in command.argv
+	at == 0
+	word == program
+}
+
+# METADATA
+# description: The program could have this name, in any folder and letter case.
+could_run(command, _) if 0 in command.splits
+
+could_run(command, program) if lower(program) in _names(command)
+
+# METADATA
+# description: The program could be this one, and its first word after any options could be the subcommand.
+could_run_subcommand(command, _, _) if 0 in command.splits
+
+could_run_subcommand(command, program, subcommand) if concat("-", [program, subcommand]) in _names(command)
+
+could_run_subcommand(command, program, subcommand) if {
+	could_run(command, program)
+	operands := [at | some at, _ in command.argv; _is_operand(command, program, at)]
+	first := min(array.concat(operands, [count(command.argv)]))
+	some at, word in command.argv
+	at > 0
+	at <= first
+	_could_be_subcommand(command, program, at, word, subcommand)
+}
+
+# METADATA
+# description: |
+#   One of these flags could be given. `-f` is also found in `-uf`, and `--force` as `--forc` or `--force=x`.
+could_have_flag(command, _) if 0 in command.splits
+
+could_have_flag(command, flags) if {
+	ends := [at | some at, word in command.argv; word == "--"; not _could_be_option(command, at - 1)]
+	end := min(array.concat(ends, [count(command.argv)]))
+	some at, word in command.argv
+	at > 0
+	at < end
+	some flag in flags
+	_could_be_flag(command, at, word, flag)
+}
+
+# METADATA
+# description: An argument could be exactly this.
+could_have_argument(command, _) if 0 in command.splits
+
+could_have_argument(command, argument) if {
+	some at, word in command.argv
+	at > 0
+	_could_be(command, at, word, argument)
+}
+
+# METADATA
+# description: An argument could start with this.
+could_have_prefix(command, _) if 0 in command.splits
+
+could_have_prefix(command, prefix) if {
+	some at, word in command.argv
+	at > 0
+	_could_start(command, at, word, prefix)
+}
+
+_names(command) := [lower(name) |
+	some word in array.slice(command.argv, 0, 1)
+	some name in array.slice(array.reverse(split(word, "/")), 0, 1)
+]
+
+# What an unknown word surely starts with. After a variable that splits, the next word can be anything.
+_start(command, at, word) := "" if {
+	at in command.splits
+	regex.match("[$`]", word)
+} else := substring(word, 0, min(array.concat(cuts, [count(word)]))) if {
+	cuts := [cut | some mark in ["$", "`", "*", "?", "[", "{", "~", "<", ">", "("]; cut := indexof(word, mark); cut >= 0]
+}
+
+_could_be(_, _, word, wanted) if word == wanted
+
+_could_be(command, at, word, wanted) if {
+	at in command.unknown
+	startswith(wanted, _start(command, at, word))
+}
+
+_could_start(_, _, word, prefix) if startswith(word, prefix)
+
+_could_start(command, at, word, prefix) if _could_be(command, at, word, prefix)
+
+_could_be_option(command, at) if {
+	at > 0
+	some word in array.slice(command.argv, at, at + 1)
+	_could_start(command, at, word, "-")
+}
+
+_could_be_flag(command, at, word, flag) if _could_be(command, at, word, flag)
+
+_could_be_flag(command, at, word, flag) if {
+	regex.match(`^-[^-]$`, flag)
+	regex.match(`^-[^-]`, word)
+	_could_hold(command, at, word, substring(flag, 1, 1))
+}
+
+_could_be_flag(_, _, word, flag) if {
+	regex.match(`^--[^=]`, word)
+	some name in array.slice(split(word, "="), 0, 1)
+	startswith(flag, name)
+}
+
+_could_hold(command, at, _, _) if at in command.unknown
+
+_could_hold(_, _, word, letter) if {
+	some letters in array.slice(split(replace(word, "=", " "), " "), 0, 1)
+	contains(letters, letter)
+}
+
+# The options that take the next word, of the programs for which all are known. Any option of another program might.
+_valued := {"git": [
+	"-C", "-c", "--git-dir", "--work-tree", "--namespace",
+	"--config-env", "--attr-source", "--super-prefix", "--shallow-file",
+]}
+
+_could_take_value(command, program, at) if {
+	not program in object.keys(_valued)
+	_could_be_option(command, at)
+	not regex.match(`^--[\w-]+=`, concat("", array.slice(command.argv, at, at + 1)))
+}
+
+_could_take_value(command, program, at) if {
+	at > 0
+	some word in array.slice(command.argv, at, at + 1)
+	some option in object.get(_valued, program, [])
+	_could_be(command, at, word, option)
+}
+
+_is_operand(command, program, at) if {
+	at > 0
+	not at in command.unknown
+	not _could_be_option(command, at)
+	not _could_take_value(command, program, at - 1)
+	not regex.match(`^\+`, concat("", array.slice(command.argv, at, at + 1)))
+}
+
+_is_value(command, program, at) if {
+	some option in array.slice(command.argv, at - 1, at)
+	option in object.get(_valued, program, [])
+	not _could_take_value(command, program, at - 2)
+	not at in command.splits
+}
+
+_could_be_subcommand(command, program, at, word, subcommand) if {
+	not _is_value(command, program, at)
+	_could_be(command, at, word, subcommand)
+}
