@@ -25,7 +25,7 @@ def of_text(text: str) -> tuple[Command, ...]:
     except Unreadable as fault:
         line = text.count("\n", 0, fault.at) + 1
         raise Underivable(
-            f"the shell text cannot be read with certainty at line {line}; write it more plainly"
+            f"line {line} of the shell text is not bash, or is ambiguous; write it more plainly"
         ) from None
     except RecursionError:
         raise Refused("request_too_large", _TOO_DEEP) from None
@@ -49,7 +49,7 @@ def _listed(simple: Simple, allowance: Allowance, depth: int, stdin: Word = ANYT
     allowance.spend("characters", sum(len(word.text) + 8 for word in [*simple.words, *(r.target for r in redirects)]))
     yield _command(simple)
     for redirect in simple.redirects:
-        if int(redirect.descriptor if redirect.descriptor.isdigit() else redirect.operator[0] != "<") == 0:
+        if not redirect.descriptor.strip("0") and (redirect.descriptor or redirect.operator[0] == "<"):
             stdin = redirect.target if redirect.operator.startswith("<<") else ANYTHING
     for started in started_by(simple.words, stdin) if simple.words else ():
         if isinstance(started, list):

@@ -66,7 +66,7 @@ class Allowance:
     """What all the texts of one call may use between them."""
 
     def __init__(self) -> None:
-        self._left = {"chunks": _MOST_CHUNKS, "commands": 2_000, "characters": 4_000_000}
+        self._left = {"chunks": _MOST_CHUNKS, "commands": 2_000, "characters": 4_000_000, "pipes": 2_000**2}
 
     def spend(self, what: str, amount: int = 1) -> None:
         deadline.check()
@@ -78,6 +78,8 @@ class Allowance:
         """The parser reads some broken texts over and over, so it is fed in chunks, and starved at the limit."""
         from tree_sitter import Parser
 
+        # A broken pipeline costs it the square of its length, in time and in memory.
+        self.spend("pipes", (text.count("|") - 2 * text.count("||")) ** 2)
         # The grammar lacks `<>`.
         encoded = text.replace("<>", ">>").encode("latin-1") + b"\n"
 
@@ -110,7 +112,7 @@ class _Script:
             while broken := next((child for child in node.children if child.has_error), None):
                 node = broken
             raise Unreadable(node.start_byte)
-        self._visit(self._root)
+        self._walk([self._root])
         self._skip()
         if self._words.at < len(self._text) or self._documents:
             raise Unreadable(self._words.at)
@@ -149,12 +151,10 @@ class _Script:
         self._documents = waiting
         return node.end_byte
 
-    def _visit(self, node: "Node") -> None:
-        self._walk([node])
-
     def _walk(self, nodes: list["Node"]) -> None:
         """A long `a && b && …` is a deep tree, so this keeps its own stack."""
-        words, starts = self._words, {}
+        words = self._words
+        starts: dict[int | None, int] = {}
         stack: list[tuple[Node, Node | None]] = [(node, None) for node in reversed(nodes)]
         while stack:
             node, parent = stack.pop()
@@ -172,16 +172,15 @@ class _Script:
             elif begun:
                 raise Unreadable(words.at)
             else:
-                grouped = parent and parent.type in ("redirected_statement", "function_definition")
-                self._token(node, parent, starts[parent.id] if parent and grouped else len(self._found))
+                self._token(node, parent, starts.get(_redirected(node, parent), len(self._found)))
                 stack.append((node, parent))
 
     def _expression(self, node: "Node", stack: list[tuple["Node", "Node | None"]]) -> None:
         first = node.children[0] if node.children else node
-        if first.type == "((":
-            self._words.arithmetic()
-        elif first.type == "[[":
-            self._words.enclosed()
+        if first.type in ("((", "[["):
+            (self._words.arithmetic if first.type == "((" else self._words.enclosed)()
+            if not first.parent or self._words.at not in [child.end_byte for child in first.parent.children]:
+                raise Unreadable(first.start_byte)
         elif node.children:
             stack += [(child, node) for child in reversed(node.children)]
         else:
@@ -277,6 +276,14 @@ class _Script:
         redirect.target = Word("".join(lines))
         if expands:
             self._apart(redirect.target.text, lambda body: setattr(redirect, "target", body._words.quoted("")))
+
+
+def _redirected(node: "Node", parent: "Node | None") -> int | None:
+    """The id of what a redirection follows. The parser hangs it on a whole list, and bash on the last member."""
+    body = parent.child_by_field_name("body") if parent and node.type.endswith("_redirect") else None
+    while body and body.type in ("list", "pipeline", "negated_command"):
+        body = body.children[-1]
+    return body.id if body else None
 
 
 def _is_heading(node: "Node", parent: "Node") -> bool:

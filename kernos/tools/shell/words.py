@@ -142,9 +142,8 @@ class Words:
             self.at += 1
             return Word("$")
         written = text[start : self.at]
-        return Word(
-            written, True, not quoted or (written.startswith(("$@", "${")) and re.search("[@!]", written) is not None)
-        )
+        is_list = written.startswith(("$@", "${")) and ("@" in written or "!" in written)
+        return Word(written, True, is_list or not quoted)
 
     def _bracketed(self) -> None:
         start = self.at

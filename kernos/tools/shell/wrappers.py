@@ -45,6 +45,8 @@ _USAGES = {
     "xargs": _Usage("adEIJLnPRSs", "arg-file delimiter max-args max-procs max-chars process-slot-var", attached="eil"),
 }
 _SHELLS = {"sh", "bash", "rbash", "dash", "ash", "ksh", "mksh", "zsh"}
+_BASH_ONLY = re.compile(r"(?<!\$)\(\(|\$\[|\[\[[^]]{0,999}[|&\n]|\$'[^']{0,999}\\'|&>>? *[^\s;&|]++[ \t]+[^\s;&|)]")
+"""Where another shell can see a command and bash sees none."""
 _OPAQUE = {"csh", "tcsh", "fish", "parallel"}
 """They run commands, in a language of their own."""
 _ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
@@ -69,13 +71,15 @@ def started_by(words: list[Word], stdin: Word) -> list[Started]:
         if name in _USAGES:
             return _wrapped(name, rest, stdin)
         if name in _SHELLS:
-            return _shell(rest, stdin)
-        return list(_find(rest)) if name == "find" else _texts(name, rest, stdin)
+            texts = _shell(rest, stdin)
+            differs = "bash" not in name and any(_BASH_ONLY.search(text.text) for text in texts)
+            return [*texts, ANYTHING] if differs else [*texts]
+        return [*_find(rest)] if name == "find" else [*_texts(name, rest, stdin)]
     except _Doubt:
         return [ANYTHING]
 
 
-def _texts(name: str, words: list[Word], stdin: Word) -> list[Started]:
+def _texts(name: str, words: list[Word], stdin: Word) -> list[Word]:
     operands = words[1:] if words[:1] == [Word("--")] else words
     match name:
         case "eval":
@@ -102,7 +106,7 @@ def _start(word: Word) -> str:
     return found[0] if word.unknown and (found := PLAIN.match(word.text)) else word.text
 
 
-def _file(script: Word, stdin: Word) -> list[Started]:
+def _file(script: Word, stdin: Word) -> list[Word]:
     """A script in a file is a program like any other. One that comes through a descriptor is part of the call."""
     if script == Word("/dev/stdin"):
         return [stdin]
@@ -110,7 +114,7 @@ def _file(script: Word, stdin: Word) -> list[Started]:
     return [ANYTHING] if name is None or name.isdigit() or name in ("stdin", "stdout", "stderr") else []
 
 
-def _shell(words: list[Word], stdin: Word) -> list[Started]:
+def _shell(words: list[Word], stdin: Word) -> list[Word]:
     at, letters = 0, ""
     while at < len(words) and (text := words[at].text).startswith(("-", "+")):
         is_long = text.startswith("--")
