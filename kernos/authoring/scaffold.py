@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from string import Template
 
@@ -12,7 +13,7 @@ _POLICY = Template("""\
 # METADATA
 # title: "$name"
 # description: A person looks in before a long run writes again.
-package kernos.policies$key
+package $package
 
 import data.kernos.supervision
 
@@ -46,7 +47,15 @@ test_a_late_write_needs_the_manager if {
 
 
 def write_policy(folder: Path, name: str) -> list[Path]:
-    """Create `NAME.rego` and `NAME_test.rego`. If either exists, nothing is written."""
+    """Create `NAME.rego` and `NAME_test.rego`."""
+    check_name(name)
+    words = {"name": name, "package": package_of(name), "identifier": name.replace("-", "_")}
+    files = {folder / f"{name}.rego": _POLICY.substitute(words), folder / f"{name}_test.rego": _TEST.substitute(words)}
+    create(files)
+    return list(files)
+
+
+def check_name(name: str) -> None:
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,63}", name) or re.search(r"[-_]test$", name):
         raise ConfigError(
             "a policy's name is up to 64 lower-case letters, digits, hyphens and underscores, "
@@ -54,13 +63,18 @@ def write_policy(folder: Path, name: str) -> list[Path]:
         )
     if any(f"/policies/{name}/" in source.path for source in core_sources()):
         raise ConfigError(f"{name} is one of the reference policies; choose another name")
-    words = {"name": name, "key": f'["{name}"]' if "-" in name else f".{name}", "identifier": name.replace("-", "_")}
-    files = {folder / f"{name}.rego": _POLICY, folder / f"{name}_test.rego": _TEST}
+
+
+def package_of(name: str) -> str:
+    return f'kernos.policies["{name}"]' if "-" in name else f"kernos.policies.{name}"
+
+
+def create(files: Mapping[Path, str]) -> None:
+    """If any of them exists, nothing is written."""
     for file in files:
         if os.path.lexists(file):
             raise ConfigError(f"{file} exists, and a policy is never overwritten; choose another name")
-    folder.mkdir(parents=True, exist_ok=True)
-    for file, template in files.items():
+    for file, text in files.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("x", encoding="utf-8") as handle:
-            handle.write(template.substitute(words))
-    return list(files)
+            handle.write(text)

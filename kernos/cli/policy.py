@@ -13,6 +13,7 @@ from kernos.cli.shell import common_options, emit, fields, json_option, say, sho
 from kernos.errors import ConfigError, KernosError
 
 if TYPE_CHECKING:
+    from kernos.authoring.cookbook import Written
     from kernos.authoring.subject import Subject
     from kernos.engine.wasm.build import SidecarUse
 
@@ -29,10 +30,12 @@ def command() -> None:
 
 @command.command()
 @click.argument("name")
+@click.option("--from", "recipe", metavar="RECIPE", help="Start from a recipe; `kernos policy recipes` lists them.")
 @click.option("--folder", type=click.Path(file_okay=False, path_type=Path), help="Default: the first of `policies`.")
 @common_options
-def new(name: str, folder: Path | None, config: Path, as_json: bool) -> None:
-    """Write a policy and its test."""
+def new(name: str, recipe: str | None, folder: Path | None, config: Path, as_json: bool) -> None:
+    """Write a policy and its test. A recipe also adds what it needs to the configuration."""
+    from kernos.authoring.cookbook import write_recipe
     from kernos.authoring.scaffold import write_policy
     from kernos.authoring.subject import Subject
 
@@ -46,11 +49,37 @@ def new(name: str, folder: Path | None, config: Path, as_json: bool) -> None:
             taken = subject.bundle.analysis.policies
     if name in taken:
         raise ConfigError(f"a policy is named {name} already; choose another name")
-    files = [str(file) for file in write_policy(folder, name)]
+    written = None if recipe is None else write_recipe(recipe, folder, name, config)
+    files = [str(file) for file in (written.files if written else write_policy(folder, name))]
     if as_json:
-        emit({"policy": name, "files": files})
+        emit({"policy": name, **(written._asdict() if written else {}), "files": files})
+        return
+    say(f"Wrote {' and '.join(files)}.")
+    if written:
+        _tell_of_recipe(written, config)
+    say(f"The policy applies once a remit's `policy_set`, or `always`, names {name}.")
+
+
+def _tell_of_recipe(written: "Written", config: Path) -> None:
+    if written.added:
+        say(f"Added to {config}: {', '.join(written.added)}.")
+    if any(not entry.startswith("tools.") for entry in written.added):
+        say("Facts and data classes apply from the next start, whether or not the policy does.")
+    for tool in written.kept:
+        say(f"Kept your {tool}, which differs from the recipe's. Fit the new files and entries to it.")
+    say(f"\nTo adapt:\n{written.adapt}\n\nThen run `kernos policy check` and `kernos policy test`.")
+
+
+@command.command()
+@json_option
+def recipes(as_json: bool) -> None:
+    """List the recipes for `kernos policy new NAME --from RECIPE`."""
+    from kernos.authoring import cookbook
+
+    if as_json:
+        emit({"recipes": cookbook.recipes()})
     else:
-        say(f"Wrote {' and '.join(files)}.\nIt applies once a remit's `policy_set`, or `always`, names {name}.")
+        table(["recipe", "rule"], list(cookbook.recipes().items()))
 
 
 @command.command()
