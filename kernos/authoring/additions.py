@@ -5,7 +5,7 @@ The new text replaces the old only if it loads, and holds exactly the old settin
 
 import os
 import re
-import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +17,7 @@ import yaml
 from kernos.config import load
 from kernos.documents import load_yaml, to_json
 from kernos.errors import ConfigError
+from kernos.folders import replace_file
 from kernos.tools.registry import configured_tools
 
 Entries = dict[str, dict[str, str]]
@@ -41,15 +42,16 @@ def adding(file: Path, entries: Entries) -> Iterator[None]:
     if not entries:
         yield
         return
-    real = file.resolve()
-    with tempfile.TemporaryDirectory(prefix=".kernos-", dir=real.parent) as folder:
-        draft = Path(folder, real.name)
-        _draft(real, draft, entries)
-        yield
-        draft.replace(real)
+    with tempfile.NamedTemporaryFile(prefix="kernos-") as draft:
+        content = _drafted(file, Path(draft.name), entries)
+    yield
+    found = file.stat()
+    replace_file(file.resolve(), content, stat.S_IMODE(found.st_mode))
+    with suppress(PermissionError):
+        os.chown(file, found.st_uid, found.st_gid)
 
 
-def _draft(file: Path, draft: Path, entries: Entries) -> None:
+def _drafted(file: Path, draft: Path, entries: Entries) -> bytes:
     expected, blocks = load_yaml(file), {section: "".join(named.values()) for section, named in entries.items()}
     for section, block in blocks.items():
         expected[section] = (expected.get(section) or {}) | yaml.safe_load(block)
@@ -60,7 +62,7 @@ def _draft(file: Path, draft: Path, entries: Entries) -> None:
             text = _with(text, section, block)
         draft.write_bytes(text.encode())
         is_right = load_yaml(draft) == expected
-    if not (is_right and os.access(file, os.W_OK)):
+    if not (is_right and os.access(file, os.W_OK) and os.access(file.resolve().parent, os.W_OK)):
         why = "is read-only" if is_right else "is not UTF-8, or is laid out so that an addition could change the rest"
         lines = "".join(f"{section}:\n{indent(block, '  ')}" for section, block in blocks.items())
         raise ConfigError(f"{file} {why}; add these entries yourself, and run the command again:\n\n{lines}")
@@ -70,9 +72,7 @@ def _draft(file: Path, draft: Path, entries: Entries) -> None:
         raise ConfigError(
             f"{file} would not load with the additions: {str(error).removeprefix(f'{draft}: ')}"
         ) from None
-    shutil.copymode(file, draft)
-    with suppress(PermissionError):
-        os.chown(draft, file.stat().st_uid, file.stat().st_gid)
+    return draft.read_bytes()
 
 
 def _with(text: str, section: str, block: str) -> str:

@@ -1,9 +1,13 @@
+import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from kernos.authoring.cookbook import recipes
+from kernos.authoring.cookbook import recipes, write_recipe
 from kernos.cli.init import lay_out
+from kernos.config import load
+from kernos.errors import ConfigError
 
 
 @pytest.fixture
@@ -18,3 +22,74 @@ def test_a_recipe_passes_check_and_its_scenarios_in_a_new_project(project, kerno
     for command in (["check"], ["test", "--min-coverage", "100"]):
         done = kernos(project, "policy", *command)
         assert done.exit_code == 0, done.output
+
+
+def test_the_manual_lists_every_recipe():
+    page = (Path(__file__).parents[2] / "docs/cookbook.md").read_text()
+    assert dict(re.findall(r"(?m)^\| `([a-z-]+)` \| (.*?) \|", page)) == recipes()
+
+
+def test_the_user_is_told_what_was_added_and_kept(project, kernos):
+    told = kernos(project, "policy", "new", "mail-rate", "--from", "rate-limit").stdout
+    assert "Added to kernos.yaml: tools.mail.send, facts.mail_rate_recent." in told
+    assert "To adapt:\n- The tools: `before` and `tools` of the fact mail_rate_recent" in told
+    project.config.write_text(project.config.read_text().replace("mail:address:", "mail:to:"))
+    again = kernos(project, "policy", "new", "other", "--from", "rate-limit", "--json").json
+    assert (again["added"], again["kept"]) == (["facts.other_recent"], ["mail.send"])
+    assert "mail:address:" not in project.config.read_text()
+
+
+KEYS, TOOL = "keys: [issuer.pub]  # Zoë's\n", "a.b: {writes: false, scopes: none}"
+LAYOUTS = {
+    "no sections": KEYS,
+    "no last line end": f"{KEYS}tools:\n  {TOOL}  # mine",
+    "empty sections": f"{KEYS}tools:  # none yet\nfacts: null  # nor these\n# the end\n",
+    "BOM and CRLF": f"\ufefftools:\n  {TOOL}\n\n# about keys\n{KEYS}".replace("\n", "\r\n"),
+    "wide indents": f"---\n  {KEYS}  tools:\n      {TOOL}\n      # c.d: {{}}\n...\n",
+    "braces": f"{KEYS}tools: {{{TOOL}}}  # mine\nfacts: {{}}\n",
+    "JSON": '{\n  "keys": ["issuer.pub"],\n  "tools": {}\n}\n',
+    "anchors": f"{KEYS}tools:\n  a.b: &read {{writes: false, scopes: none}}\n  c.d: *read\nstore: ${{HOME}}/s.db\n",
+    "a text block": f"{KEYS}tools:\n  a.b:\n    writes: false\n    scopes: none\n    description: |\n      # Use\n",
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_configuration_only_gains_text(tmp_path, layout):
+    config, before = tmp_path / "kernos.yaml", LAYOUTS[layout]
+    config.write_bytes(before.encode())
+    write_recipe("rate-limit", tmp_path, "rate", config)
+    after = config.read_bytes().decode()
+    rest = iter(after)
+    assert all(character in rest for character in before.replace("null", ""))
+    assert after.count("\r\n") == after.count("\n") * ("\r" in before)
+    assert "mail.send" in load(config).tools
+    assert list(load(config).facts) == ["rate_recent"]
+
+
+def test_a_linked_configuration_keeps_its_link_and_mode(project):
+    real = project.config.rename(project.folder / "real.yaml")
+    real.chmod(0o640)
+    project.config.symlink_to(real)
+    write_recipe("rate-limit", project.folder, "rate", project.config)
+    assert (project.config.is_symlink(), real.stat().st_mode & 0o777) == (True, 0o640)
+    assert "rate_recent" in real.read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "recipe", "config", "told"),
+    [
+        ("rate", "../recipes/rate-limit", KEYS, "the recipes are:\n  four-eyes  "),
+        ("Rate", "rate-limit", KEYS, "lower-case"),
+        ("r" * 60, "rate-limit", KEYS, "would not load with the additions"),
+        ("taken", "rate-limit", KEYS, "taken_test.yaml exists"),
+        ("rate", "rate-limit", KEYS + "facts: {rate_recent: {before: [a.b], function: 'a:b'}}", "another facts.rate_"),
+        ("rate", "rate-limit", KEYS + "tools: &none {}\ndata: *none\n", "add these entries yourself"),
+    ],
+)
+def test_a_recipe_that_cannot_be_written_changes_nothing(tmp_path, name, recipe, config, told):
+    before = {tmp_path / "kernos.yaml": config, tmp_path / "taken_test.yaml": "mine"}
+    for file, text in before.items():
+        file.write_text(text)
+    with pytest.raises(ConfigError, match=told):
+        write_recipe(recipe, tmp_path, name, tmp_path / "kernos.yaml")
+    assert {file: file.read_text() for file in tmp_path.iterdir()} == before

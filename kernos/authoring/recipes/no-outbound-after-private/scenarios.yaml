@@ -4,7 +4,6 @@ remit:
   grants: [NAME_data]
   autonomy: autonomous
   policy_set: ["NAME"]
-  requested_by: {id: u-ida}
 
 scenarios:
   - name: mail goes out until a customer's record is read

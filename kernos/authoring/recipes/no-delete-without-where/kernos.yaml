@@ -1,0 +1,4 @@
+tools:
+  ledger.execute:
+    writes: true
+    scopes: [{from: sql, arg: query, dialect: postgres}]
