@@ -20,6 +20,7 @@ rules:
           - "bundles/**"
           - "dist/**"
           - "examples/**"
+          - "kernos/authoring/recipes/**"
           - "kernos/cli/starter/**"
     # Wasm has no `array.flatten` of its own.
     use-array-flatten:
@@ -55,3 +56,9 @@ rules:
       ignore:
         files:
           - "**/kernos/call/*.rego"
+    prefer-snake-case:
+      level: error
+      # In a recipe, NAME stands for the policy's name.
+      ignore:
+        files:
+          - "kernos/authoring/recipes/**"

@@ -78,6 +78,7 @@ def _drafted(file: Path, draft: Path, entries: Entries) -> bytes:
 def _with(text: str, section: str, block: str) -> str:
     # Not the loader in C, whose positions are not those of the characters.
     top = yaml.compose(text, yaml.SafeLoader)
+    assert isinstance(top, yaml.MappingNode)
     key, node = next(((key, node) for key, node in top.value if key.value == section), (None, None))
     if key is None or node is None:
         block = f"\n{section}:\n{indent(block, '  ')}"

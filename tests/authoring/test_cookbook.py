@@ -1,9 +1,12 @@
 import re
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from kernos import Kernel
 from kernos.authoring.cookbook import recipes, write_recipe
 from kernos.cli.init import lay_out
 from kernos.config import load
@@ -93,3 +96,24 @@ def test_a_recipe_that_cannot_be_written_changes_nothing(tmp_path, name, recipe,
     with pytest.raises(ConfigError, match=told):
         write_recipe(recipe, tmp_path, name, tmp_path / "kernos.yaml")
     assert {file: file.read_text() for file in tmp_path.iterdir()} == before
+
+
+def test_the_look_ups_work_on_real_tables(project):
+    """Scenarios give these facts, and so never run their queries."""
+    tables = {
+        "shop.db": "create table orders as select 1 as id, 100 as total",
+        "erp.db": "create table vendors as select 'acme' as id, 'acct-1' as account, true as approved",
+    }
+    for file, statement in tables.items():
+        with closing(sqlite3.connect(project.folder / file)) as connection:
+            connection.execute(statement)
+    for recipe in (names := ["refund-cap", "vendor-list"]):
+        write_recipe(recipe, project.folder / "policies", recipe, project.config)
+    with Kernel.from_config(project.config) as kernel:
+        tools, scopes = ["orders.*", "vendors.*"], ["orders:*", "vendors:*"]
+        token = kernel.issue(tools=tools, scopes=scopes, autonomy="autonomous", policy_set=names)
+        refunds = [kernel.decide(token, "orders.refund", {"order_id": id, "amount": 60}) for id in (1, 1, 2)]
+        payment = {"account": "acct-1", "amount": 5}
+        payments = [kernel.decide(token, "vendors.pay", {"vendor": id, **payment}) for id in ("acme", "other")]
+    assert [each.reason for each in refunds] == ["within_remit", "refund_over_total", "refund_over_total"]
+    assert [each.reason for each in payments] == ["within_remit", "vendor_not_listed"]

@@ -3,7 +3,7 @@
 # description: An order's refunds, by anyone and in any run, stay within what was paid for it.
 package kernos.policies.NAME
 
-deny contains {"reason": "refund_over_total", "detail": "the order is unknown, or has less than this left to refund"} if {
+deny contains {"reason": "refund_over_total", "detail": "the order is unknown, or has too little left to refund"} if {
 	input.call.tool == "orders.refund"
 	not covered
 }
