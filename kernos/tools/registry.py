@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from kernos.errors import ConfigError, Refused, describe
-from kernos.policy.input import ToolShape
 from kernos.tools.deriver import Deriver
 from kernos.tools.files.deriver import PathDeriver
 from kernos.tools.names import Names
@@ -65,12 +64,6 @@ def _as_derived(pattern: str, deriver: Deriver) -> str:
     if isinstance(deriver, PathDeriver) and deriver.resolve and path != pattern and os.path.isfile(path):  # noqa: PTH113
         return f"fs:path:{Path(path).parent}"
     return pattern
-
-
-def shapes(tools: Mapping[str, Tool]) -> dict[str, ToolShape]:
-    return {
-        id: ToolShape(tool.spec.kind, tool.spec.amount is not None, tool.certain_schema()) for id, tool in tools.items()
-    }
 
 
 def unknown(id: object, to_execute: bool) -> Refused:
