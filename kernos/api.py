@@ -143,6 +143,14 @@ class SqlStatement(msgspec.Struct, frozen=True):
     has_where: bool
 
 
+class SqlColumns(NamedTuple):
+    """The call could reach the columns of these names, or all for `*`, in each of these tables."""
+
+    tables: tuple[str, ...]
+    """As scopes."""
+    names: tuple[str, ...]
+
+
 class Command(msgspec.Struct, frozen=True):
     argv: tuple[str, ...]
 
@@ -161,6 +169,8 @@ class Reach(NamedTuple):
     name_rules: tuple[str, ...] = ()
     """The SQL dialects by whose rules a table that the call names may be one of another name."""
     sql: tuple[SqlStatement, ...] = ()
+    columns: tuple[SqlColumns, ...] = ()
+    """A table of `scopes` that is in no entry has all its columns touched."""
     commands: tuple[Command, ...] = ()
 
 

@@ -30,6 +30,7 @@ from kernos.api import (
     Receipt,
     Reply,
     Request,
+    SqlColumns,
     Usage,
 )
 from kernos.approvals import answers
@@ -38,15 +39,16 @@ from kernos.config import Config, load
 from kernos.deadline import Deadline
 from kernos.decision import state as states
 from kernos.decision import voiding
-from kernos.decision.call import Call, derive, unread
+from kernos.decision.call import Call, CallFacts, derive, unread
 from kernos.decision.commit import commit
 from kernos.decision.evaluate import evaluate, standing
 from kernos.decision.facts.sources import Facts
+from kernos.decision.labels import require_grants
 from kernos.decision.records import turned_away
 from kernos.decision.request import Arguments, read_arguments, read_if_small, read_request
 from kernos.decision.shadow import Shadow
 from kernos.decision.turns import Turn
-from kernos.effects import capabilities, carrying, grants, receipts
+from kernos.effects import capabilities, carrying, receipts
 from kernos.effects.carrying import Effect
 from kernos.effects.decorator import Function, guard
 from kernos.effects.receipts import Held
@@ -305,11 +307,12 @@ class Kernel:
         self._reserved = self.own_files.plus(locations.sqlite_files(self.tools.values()))
         self._links = Links(locations.roots(self.tools.values()))
 
-    def require_grants(self, intent: Intent, scopes: Collection[str]) -> None:
+    def require_grants(self, intent: Intent, scopes: Collection[str], columns: tuple[SqlColumns, ...] = ()) -> None:
         """For an executor whose call turns out to reach these too: `Refused` unless the remit has their classes."""
         if self.config.data_classes:
             with Deadline(time.monotonic() + self.config.decision_deadline):
-                grants.require(self.policy.engine, intent, scopes, self.config, int(self.clock()))
+                call = CallFacts(int(self.clock()), intent.tool, {}, scopes=tuple(sorted(scopes)), columns=columns)
+                require_grants(self.policy.engine, call, intent.remit.grants, self.config)
 
     def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note:
         """Read or change what an adapter keeps about one tool call."""

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import msgspec
 
-from kernos.api import Command, Place, Reach, Request, SqlStatement
+from kernos.api import Command, Place, Reach, Request, SqlColumns, SqlStatement
 from kernos.decision.facts.plan import NO_FACTS, Plan
 from kernos.decision.request import Arguments, read_arguments
 from kernos.documents import digest, to_json
@@ -48,6 +48,7 @@ class CallFacts(msgspec.Struct, omit_defaults=True):
     """Those of `scopes` that are needed only because a symlink stands there. A decision does not list them."""
     name_rules: tuple[str, ...] = ()
     sql: tuple[SqlStatement, ...] = ()
+    columns: tuple[SqlColumns, ...] = ()
     commands: tuple[Command, ...] = ()
     method: str | None = None
     labels: tuple[str, ...] = ()

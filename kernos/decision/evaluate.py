@@ -26,6 +26,7 @@ from kernos.errors import Refused
 from kernos.policy.input import PROBLEMS, OfferInput
 from kernos.tools.deriver import Underivable
 from kernos.tools.files.floor import first_protected_within, place_facts
+from kernos.tools.sql.classes import in_classes
 
 
 class Outcome(msgspec.Struct):
@@ -44,6 +45,8 @@ class Outcome(msgspec.Struct):
 
 def evaluate(call: Call, state: State, evaluator: Evaluator, config: Config, sources: Facts) -> Outcome:
     facts = msgspec.structs.replace(call.searched or call.facts, now=int(state.now))
+    if facts.columns:
+        facts.columns = in_classes(facts.columns, config.data_classes)
     known, earlier = state_facts(call, state, config.approvals.max_pending), state.earlier
     try:
         deadline.check()

@@ -47,7 +47,7 @@ def input_of(
             "read_only": call.read_only,
             "places": place_facts(call.places) if call.places else [],
             "own_files": call.own_files,
-            "data_classes": as_spelt_in(call.scopes, call.name_rules, config.data_classes),
+            "data_classes": as_spelt_in(call.scopes, call.name_rules, call.columns, config.data_classes),
             "always": config.always,
             "budgets": cast("list[Budget]", state.budgets),
             "unattended": call.unattended,

@@ -20,7 +20,7 @@ def classes_touched(engine: Engine, call: CallFacts, among: Collection[str], con
     classes = {name: patterns for name, patterns in config.data_classes.items() if name in among}
     if not classes:
         return ()
-    key = sha256(to_json((call.scopes, call.name_rules, classes))).digest()
+    key = sha256(to_json((call.scopes, call.name_rules, call.columns, classes))).digest()
     if (touched := _known.get(key)) is None:
         some = len(classes) == 1 or _touches(engine, call, list(classes), config)
         _known.put(key, touched := tuple(name for name in classes if some and _touches(engine, call, [name], config)))
@@ -28,14 +28,24 @@ def classes_touched(engine: Engine, call: CallFacts, among: Collection[str], con
 
 
 def _touches(engine: Engine, call: CallFacts, classes: Sequence[str], config: Config) -> bool:
-    """A read of the same scopes, by a remit that lacks only these grants.
+    grants = [name for name in config.data_classes if name not in classes]
+    return _lacking(engine, call, grants, config) is not None
+
+
+def require_grants(engine: Engine, call: CallFacts, grants: Sequence[str], config: Config) -> None:
+    """For what a call is found to reach only while it is carried out."""
+    if refusal := _lacking(engine, call, grants, config):
+        raise refusal
+
+
+def _lacking(engine: Engine, call: CallFacts, grants: Sequence[str], config: Config) -> Refused | None:
+    """Put to the core a read of the same scopes by a remit that covers them, so that only its grants can be lacking.
 
     That remit names a policy that no bundle has. This is the core's last check, so no policy sees the made-up call.
     """
-    grants = [name for name in config.data_classes if name not in classes]
     claims = {"exp": call.now + 1, "tools": ["*"], "scopes": call.scopes, "grants": grants, "policy_set": [""]}
-    read = CallFacts(call.now, call.tool, {}, scopes=call.scopes, name_rules=call.name_rules)
+    read = CallFacts(call.now, call.tool, {}, scopes=call.scopes, name_rules=call.name_rules, columns=call.columns)
     answer = engine.ask("call", to_json(input_of({**claims, "autonomy": "observe"}, read, StateFacts({}), config)))
     if answer.reason not in ("grant_missing", "policy_not_found"):
         raise Refused(answer.reason, answer.detail)
-    return answer.reason == "grant_missing"
+    return Refused(answer.reason, answer.detail) if answer.reason == "grant_missing" else None

@@ -29,7 +29,7 @@ class SqlFact(TypedDict):
     type: Annotated[str, Field(description="The statement's kind, in lower case, such as `delete`")]
     tables: Annotated[list[str], Field(description="The tables that it touches")]
     written: Annotated[list[str], Field(description="Those of `tables` that it writes")]
-    has_where: Annotated[bool, Field(description="Whether it has a WHERE clause")]
+    has_where: Annotated[bool, Field(description="Whether it has a WHERE clause of its own")]
 
 
 @_closed
@@ -56,7 +56,7 @@ class ProposedCall(TypedDict):
     writes: Annotated[bool, Field(description="Whether the tool or the arguments write")]
     system_of_record: Annotated[bool, Field(description="Whether the tool writes to a system of record")]
     labels: Annotated[Sequence[str], Field(description="The tool's labels, and the data classes that the call touches")]
-    sql: Annotated[Sequence[SqlFact], Field(description="Each statement of the call's SQL")]
+    sql: Annotated[Sequence[SqlFact], Field(description="Each statement of the call's SQL, and each write in one")]
     commands: Annotated[Sequence[CommandFact], Field(description="Each command that the call would run")]
     http: Annotated[HttpFact | None, Field(description="The request, for a tool that takes a URL")]
 

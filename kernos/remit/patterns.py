@@ -6,13 +6,16 @@ from functools import lru_cache
 import ada_url
 
 HOST_SCOPE = "http:host:"
-FAMILIES = ("fs:path", "http:host", "shell:command", "sql:table", "sql:function")
+COLUMN_SCOPE = "sql:column:"
+FAMILIES = ("fs:path", "http:host", "shell:command", "sql:table", "sql:function", "sql:column")
 """The systems and kinds of the built-in derivers."""
 _HOST_PATTERN = re.compile(r"(\*\.)?(\[[^\]]+\]|[^:*/\\@?#\s]+)((?::[0-9]*)?\*?)")
 _PATTERN = re.compile(r"(http:host:\*\.|[^:*]+:[^:*]+:)[^*]+\*?|([^:*]+:){0,2}[^:*]*\*")
 _PATH = re.compile(r"fs:path:(\*|(?=/)(/(?!\.\.?(/|\*?$))[^/]+)*/?)")
 _SEVERAL = re.compile(r"[\s,;][A-Za-z][\w-]*:([\w-]+:|\*)")
 _NO_SQL_NAME = re.compile(r"[,;`']|[.:]\.|\.$|\.\s|\s[.*]")
+_SQL_NAME = r'(?:(?:"[^"]*")++|[^".*]++)'
+_COLUMN = re.compile(rf'{COLUMN_SCOPE}((?:{_SQL_NAME}\.)?{_SQL_NAME})\.(?:((?:"[^"]*")++)|([^".*]+\*?|\*))')
 
 
 def normalised(pattern: str) -> str:
@@ -55,6 +58,15 @@ def check_key(pattern: str) -> None:
         raise ValueError("expected a host without a scheme or path, such as api.example:8443 or *.example.com")
     if pattern.startswith("sql:") and '"' not in pattern and _NO_SQL_NAME.search(pattern):
         raise ValueError("expected one name, such as sql:table:customers or sql:table:hr.*")
+    if pattern.startswith(COLUMN_SCOPE):
+        table_and_column(pattern)
+
+
+def table_and_column(pattern: str) -> tuple[str, str]:
+    """The table as in its scope, and the column without quotes."""
+    if not (found := _COLUMN.fullmatch(pattern)):
+        raise ValueError("expected a table and its column, such as sql:column:customers.email")
+    return found[1], found[3] or found[2][1:-1].replace('""', '"')
 
 
 def _is_host(pattern: str) -> bool:

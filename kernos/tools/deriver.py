@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kernos import deadline
-from kernos.api import Reach
+from kernos.api import Reach, SqlColumns
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
 from kernos.settings import Settings
@@ -14,11 +14,15 @@ MAX_VALUES = 10_000
 
 
 def combined(reaches: Iterable[Reach]) -> Reach:
-    """The union of one or more reaches, in order and without repeats."""
+    """The union of one or more reaches, in order and without repeats. A statement that is repeated runs twice."""
+    reaches = list(reaches)
+    if any(reach.columns for reach in reaches):
+        # What one knows of a table's columns says nothing about what another does with that table.
+        reaches = [each._replace(columns=each.columns or (SqlColumns(each.scopes, ("*",)),)) for each in reaches]
     parts: list[Any] = [
         tuple(dict.fromkeys(item for part in field for item in part)) for field in zip(*reaches, strict=True)
     ]
-    return Reach(*parts)
+    return Reach(*parts)._replace(sql=tuple(statement for reach in reaches for statement in reach.sql))
 
 
 class Underivable(Refused):
@@ -65,10 +69,10 @@ class ArgumentDeriver(Deriver):
             return self.reach(value, writes)
         if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
             check_count(len(value))
-            reaches = []
+            reaches = {}
             for item in dict.fromkeys(value):
                 deadline.check()
-                reaches.append(self.reach(item, writes))
-            return combined(reaches)
+                reaches[item] = self.reach(item, writes)
+            return combined(reaches[item] for item in value)
         fault = "is missing" if value is None else "must be a text or a non-empty list of texts"
         raise Refused("args_invalid", f"the argument {self.arg!r} {fault}")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from kernos.policy.check.spelling import near_miss
-from kernos.remit.patterns import FAMILIES, check_key, check_shape, check_spacing
+from kernos.remit.patterns import COLUMN_SCOPE, FAMILIES, check_key, check_shape, check_spacing
 from kernos.tools.files.deriver import PathDeriver
 from kernos.tools.http.deriver import UrlDeriver
 from kernos.tools.shell.deriver import ShellDeriver
@@ -73,6 +73,8 @@ class Names:
 
     def check_granted_table(self, pattern: str) -> None:
         """Quotes can give a table's scope any letter case, but not the schema that is dropped."""
+        if pattern.startswith(COLUMN_SCOPE) and not self._has_custom and "sql:column" not in self._templates:
+            raise ValueError("a remit names tables, as sql:table:customers; to hide a column, put it in a data class")
         spellings = {deriver.as_derived(pattern.lower()) for deriver in self._sql}
         if spellings and pattern.lower() not in spellings and not self._has_custom:
             raise ValueError(f"the default schema is no part of a scope; write {min(spellings)}")

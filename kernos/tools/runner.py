@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Protocol
 
-from kernos.api import Intent, Usage
+from kernos.api import Intent, SqlColumns, Usage
 from kernos.tools.files.floor import Floor
 from kernos.tools.tool import Tool
 
@@ -20,7 +20,7 @@ class Runner(Protocol):
 
     def floor(self) -> Floor: ...
 
-    def require_grants(self, intent: Intent, scopes: Collection[str]) -> None: ...
+    def require_grants(self, intent: Intent, scopes: Collection[str], columns: tuple[SqlColumns, ...] = ()) -> None: ...
 
     @property
     def clock(self) -> Callable[[], float]: ...

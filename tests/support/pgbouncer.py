@@ -23,15 +23,15 @@ SETTINGS = {
 class PgBouncer:
     """`with PgBouncer(server) as pooler:`. Further keywords are settings of pgbouncer.ini."""
 
-    def __init__(self, server, **settings):
-        self._server, self._settings = server, SETTINGS | settings
+    def __init__(self, server, role="postgres", **settings):
+        self._server, self._role, self._settings = server, role, SETTINGS | settings
 
     def __enter__(self):
         program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
         need(program, "PgBouncer")
         self.port, user = free_port(), unprivileged()
         self._folder = Path(tempfile.mkdtemp(prefix="kernos-pgbouncer-", dir="/tmp" if user else None))
-        lines = ["[databases]", f"* = host=127.0.0.1 port={self._server.port} user=postgres", "[pgbouncer]"]
+        lines = ["[databases]", f"* = host=127.0.0.1 port={self._server.port} user={self._role}", "[pgbouncer]"]
         lines += [f"{key} = {value}" for key, value in {**self._settings, "listen_port": self.port}.items()]
         config, log = self._folder / "pgbouncer.ini", self._folder / "log"
         config.write_text("\n".join(lines) + "\n")

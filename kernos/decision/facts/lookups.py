@@ -29,7 +29,9 @@ def look_up(kernel: Runner, tool: Tool, lookup: Lookup, sources: Mapping[str, An
         name: _in_url(value, sources) if name == "url" else _filled(value, sources)
         for name, value in lookup.args.items()
     }
-    own = Claims(rid="kernos", exp=2**52, autonomy="observe", grants=list(kernel.config.data_classes))
+    # A tool's `session` keeps a look-up to the rows of the same requester.
+    whose = {claim: sources["remit"].get(claim) for claim in ("rid", "run", "requested_by")}
+    own = Claims(exp=2**52, autonomy="observe", grants=list(kernel.config.data_classes), **whose)
     reach = tool.reach(args, own)
     if reach.write_scopes:
         raise Unavailable("its look-up would write")

@@ -5,15 +5,20 @@ from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from kernos.api import Reach
-from kernos.tools.deriver import Underivable
+from kernos.api import Reach, SqlColumns
+from kernos.errors import Refused
+from kernos.tools.deriver import Underivable, combined
+from kernos.tools.sql.columns import EVERY
+from kernos.tools.sql.deriver import SqlDeriver
 from kernos.tools.sql.sqlite import LOWER, SCHEMA_PRAGMAS, STATUS_PRAGMAS, TABLE_PRAGMAS
 from kernos.tools.sql.statements import Statement
 from kernos.tools.sql.walk import scope_name
 
+_DERIVER = SqlDeriver(arg="query", dialect="sqlite")
 _CHANGES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 _NEVER = (sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_DETACH, sqlite3.SQLITE_TRANSACTION)
 _SCHEMA = "select type, tbl_name, rootpage from sqlite_master where substr(tbl_name, 1, 7) != 'sqlite_'"
+_DEFINITIONS = "select name, type, sql from sqlite_master where type in ('view', 'trigger')"
 _SHADOWS = "select name from pragma_table_list where type = 'shadow'"
 
 
@@ -34,12 +39,13 @@ class Watch:
             # A full-text index keeps its data in these. A query that names one is seen by the deriver.
             self._tables -= {name.translate(LOWER) for (name,) in connection.execute(_SHADOWS)}
         self._pages = {page: name for _, name, page in schema if page and name in self._tables}
-        self._indirect = any(kind in ("view", "trigger") for kind, _, _ in schema)
+        self._definitions = connection.execute(_DEFINITIONS).fetchall()
+        self._entered: set[str] = set()
         connection.set_authorizer(lambda *event: sqlite3.SQLITE_OK if self._permits(*event) else sqlite3.SQLITE_DENY)
 
     def compile(self, statement: Statement) -> None:
         """Without running it. The authorizer misses a table that only `JOIN … USING` reads; the program opens it."""
-        if not self._indirect:
+        if not self._definitions:
             return
         # One that does not compile here either fails when it is run, or is an EXPLAIN itself.
         with suppress(sqlite3.Error, OverflowError):
@@ -48,10 +54,25 @@ class Watch:
                 if operation in ("OpenRead", "ReopenIdx") and database == 0 and page in self._pages:
                     self._may(_scope(self._pages[page]), False)
 
+    def columns(self) -> tuple[SqlColumns, ...]:
+        """What the views and triggers so far could reach: a trigger as its text shows, and a view all columns."""
+        found: list[SqlColumns] = []
+        for name, kind, text in self._definitions:
+            if name.translate(LOWER) in self._entered:
+                try:
+                    reach = _DERIVER.reach(text, False)
+                except Refused:
+                    return (SqlColumns(tuple(sorted(map(_scope, self._tables))), (EVERY,)),)
+                behind = tuple(scope for scope in reach.scopes if scope not in reach.write_scopes)
+                found += reach.columns if kind == "trigger" else [SqlColumns(behind, (EVERY,))]
+        return tuple(found)
+
     def _permits(
         self, action: int, first: str | None, second: str | None, schema: str | None, inside: str | None
     ) -> bool:
         name = (first or "").translate(LOWER)
+        if inside:
+            self._entered.add(inside.translate(LOWER))
         if action == sqlite3.SQLITE_PRAGMA:
             return name in TABLE_PRAGMAS | SCHEMA_PRAGMAS or (name in STATUS_PRAGMAS and second is None)
         if action != sqlite3.SQLITE_READ and action not in _CHANGES:
@@ -66,8 +87,11 @@ def _scope(table: str) -> str:
     return f"sql:table:{scope_name(table)}"
 
 
-def reach_inside(database: Path, statements: Iterable[Statement]) -> Reach:
-    """A statement that needs what an earlier one makes shows nothing here. It is held to the decided scopes."""
+def reach_inside(database: Path, statements: Iterable[Statement], derived: Reach) -> Reach:
+    """`derived`, with what lies behind views and triggers.
+
+    A statement that needs what an earlier one makes shows nothing here. It is held to the decided scopes.
+    """
     scopes: dict[str, bool] = {}
 
     def note(scope: str, written: bool) -> bool:
@@ -81,4 +105,5 @@ def reach_inside(database: Path, statements: Iterable[Statement]) -> Reach:
                 watch.compile(statement)
     except sqlite3.Error as error:
         raise Underivable(f"the tool's database cannot be read: {error}") from None
-    return Reach(tuple(sorted(scopes)), tuple(sorted(scope for scope, written in scopes.items() if written)))
+    inside = Reach(tuple(sorted(scopes)), tuple(sorted(scope for scope, written in scopes.items() if written)))
+    return combined([derived, inside])._replace(columns=(*derived.columns, *watch.columns()))

@@ -1,14 +1,22 @@
 """The other names under which SQL reaches a data class's tables.
 
 A class's patterns are given to Rego once more as this call would spell them. Rego still says whether one of them
-overlaps a scope and whether the class is granted, so a bundle of any release judges the same.
+overlaps a scope and whether the class is granted, so a bundle of any release judges the same. A column is no scope,
+so a call that could reach one spells it as its table.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache
 
+from kernos.api import SqlColumns
+from kernos.remit.patterns import COLUMN_SCOPE, table_and_column
+from kernos.tools.sql.columns import EVERY, folded
+
 TABLE = "sql:table:"
+
+Check = Callable[[Collection[str], tuple[SqlColumns, ...]], None]
+"""Refuses scopes, with these of their columns, that are in a data class which the remit lacks."""
 
 _NAME = re.compile(r'sql:table:((?:"[^"]*"|[^".])++\.)?(.*)', re.DOTALL)
 # Samples of rows, texts of queries and raw storage, and functions that are told in a string what to read.
@@ -40,22 +48,67 @@ def shows_any_table(scope: str) -> bool:
     return bool(_ANY_TABLE.fullmatch(scope))
 
 
-def as_spelt_in(scopes: Sequence[str], rules: Sequence[str], classes: dict[str, list[str]]) -> dict[str, list[str]]:
+def as_spelt_in(
+    scopes: Sequence[str], rules: Sequence[str], columns: Sequence[SqlColumns], classes: dict[str, list[str]]
+) -> dict[str, list[str]]:
     """`rules` are the call's `name_rules`."""
-    spelt = classes
+    spelt, names = classes, _by_table(columns) if columns else {}
     for scope in scopes if classes else ():
         if scope.startswith("sql:"):
             for name, patterns in classes.items():
                 find = _spellings if len(scope) < 256 else _spellings.__wrapped__
-                if more := find(scope, tuple(rules), tuple(patterns)):
+                more, wanted = find(scope, tuple(rules), tuple(patterns))
+                if wanted and any(_is(each, column) for column in names.get(scope, EVERY) for each in wanted):
+                    more = (*more, scope)
+                if more:
                     spelt = {**spelt, name: [*spelt[name], *more]}
     return spelt
 
 
+def in_classes(columns: Sequence[SqlColumns], classes: dict[str, list[str]]) -> tuple[SqlColumns, ...]:
+    """Without the names that no class has. An event keeps these, and SQLite may take a "name" for a secret string."""
+    wanted = [_column(each) for patterns in classes.values() for each in patterns if each.startswith(COLUMN_SCOPE)]
+    return tuple(dict.fromkeys(SqlColumns(tables, _kept(names, wanted)) for tables, names in columns)) if wanted else ()
+
+
+@lru_cache(maxsize=1024)
+def _column(pattern: str) -> str:
+    return folded(table_and_column(pattern)[1])
+
+
+def _kept(names: tuple[str, ...], wanted: Sequence[str]) -> tuple[str, ...]:
+    """A name that has only a class's prefix is kept as that prefix and a `?`."""
+    if EVERY in names:
+        return names
+    matched = {each for each in wanted for name in names if _is(each, name)}
+    return tuple(sorted(f"{each[:-1]}?" if each.endswith("*") else each for each in matched))
+
+
+def _is(wanted: str, name: str) -> bool:
+    return name in (wanted, EVERY) or (wanted.endswith("*") and name.startswith(wanted[:-1]))
+
+
+def _by_table(columns: Sequence[SqlColumns]) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = {}
+    for tables, names in columns:
+        for table in tables:
+            found.setdefault(table, set()).update(names)
+    return found
+
+
 @lru_cache(maxsize=4096)
-def _spellings(scope: str, rules: tuple[str, ...], patterns: tuple[str, ...]) -> tuple[str, ...]:
+def _spellings(scope: str, rules: tuple[str, ...], patterns: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
+    """The further patterns that hold for the scope, and the class's columns that its table may have."""
     found = {scope} if shows_any_table(scope) else set(_respelt(scope, rules, patterns))
-    return tuple(sorted(found.difference(patterns)))
+    wanted = []
+    for pattern in (each for each in patterns if each.startswith(COLUMN_SCOPE)):
+        table, *shadow = [*_respelt(scope, rules, (TABLE + table_and_column(pattern)[0],))] or [None]
+        if table == scope:
+            wanted.append(_column(pattern))
+        elif scope in shadow:
+            # There the columns have other names.
+            found.add(scope)
+    return tuple(sorted(found.difference(patterns))), tuple(wanted)
 
 
 def _respelt(scope: str, rules: tuple[str, ...], patterns: tuple[str, ...]) -> Iterator[str]:

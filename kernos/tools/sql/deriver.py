@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field
 from kernos.api import Reach
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
+from kernos.remit.patterns import COLUMN_SCOPE, table_and_column
 from kernos.tools.deriver import ArgumentDeriver, Underivable
 from kernos.tools.sql.shape import shape
 from kernos.tools.sql.stack import with_room
@@ -50,7 +51,10 @@ class SqlDeriver(ArgumentDeriver):
         return _reach(self.dialect, self.pure_functions, value, self.default_schema)
 
     def as_derived(self, pattern: str) -> str:
-        """A pattern for tables, as the scope of a query that writes its name without quotes."""
+        """A pattern for tables or columns, as the scope of a query that writes its name without quotes."""
+        if pattern.startswith(COLUMN_SCOPE):
+            table = table_and_column(pattern)[0]
+            return pattern.replace(f":column:{table}", f":column:{self.as_derived(_TABLE + table)[len(_TABLE) :]}", 1)
         name = pattern.removeprefix(_TABLE)
         if name == pattern:
             return pattern

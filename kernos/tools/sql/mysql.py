@@ -10,8 +10,10 @@ from typing import Any
 from sqlglot import exp
 from sqlglot.dialects.mysql import MySQL
 
+from kernos.api import SqlStatement
 from kernos.tools.deriver import Underivable
 from kernos.tools.sql import mysql_text
+from kernos.tools.sql.columns import EVERY
 from kernos.tools.sql.harmless import MYSQL
 from kernos.tools.sql.mysql_text import DEFINITION_KEYWORDS, KEYWORDS, PREFIX, RESERVED, Name
 from kernos.tools.sql.walk import NO_CTES, Ctes, Walk, in_words, unparsable, unsupported, words
@@ -20,9 +22,9 @@ Node = Any
 
 # These kinds touch nothing beyond what their children do.
 _PLAIN = words("""
-    Select Subquery Union Except Intersect From Join Where Group Having Order Ordered Limit Offset Distinct Rollup
+    Union Except Intersect From Join Where Group Having Order Ordered Limit Offset Distinct Rollup
     Window WindowSpec Values Tuple Alias TableAlias CTE IndexTableHint Partition OnConflict Schema Lock
-    Column Identifier Var Star Literal Null Boolean Placeholder Paren Interval DataType DataTypeParam CharacterSet
+    Identifier Var Literal Null Boolean Placeholder Paren Interval DataType DataTypeParam CharacterSet
     Add Sub Mul Div IntDiv Mod Neg Not And Or Xor EQ NEQ GT GTE LT LTE NullSafeEQ Is In Between Like Escape RegexpLike
     BitwiseAnd BitwiseOr BitwiseXor BitwiseNot BitwiseLeftShift BitwiseRightShift Exists All Case If Collate
     Cast Chr Concat Extract GroupConcat MatchAgainst Soundex StrPosition Substring Trim Time Timestamp Year
@@ -40,6 +42,10 @@ _PLAIN = words("""
 """)
 _STATEMENTS = (exp.Query, exp.Values, exp.Insert, exp.Update, exp.Delete, exp.Create, exp.Alter, exp.Drop)
 _VERBS = words("( select with table values insert replace update delete create alter drop")
+# Any other statement's type is its first word.
+_TYPES = {"desc": "show", "describe": "show", "explain": "show", "rename": "alter", "start": "begin"}
+# An identifier anywhere else may be a column's name.
+_NAMING = (exp.Table, exp.TableAlias, exp.Column, exp.Schema, exp.Anonymous, exp.Dot)
 # Other engines, such as MERGE and FEDERATED, make a table that stands for others.
 _ENGINES = words("aria archive csv innodb memory myisam")
 _RESERVED_VALUES = words("binary default dual utc_date utc_time utc_timestamp")
@@ -99,9 +105,11 @@ logging.getLogger("sqlglot").addFilter(lambda record: not record.getMessage().st
 
 class MysqlWalk(Walk):
     def statements(self) -> Iterator[Node]:
-        seen = set()
+        seen: dict[tuple[object, ...], list[SqlStatement]] = {}
         for statement in mysql_text.statements(self.text):
             written = statement.words()
+            first = written.partition(" ")[0]
+            self.part.type = _TYPES.get(first, first)
             if explain := _EXPLAIN.match(written):
                 statement = statement.after(explain[0])
             elif written.startswith("show "):
@@ -112,18 +120,28 @@ class MysqlWalk(Walk):
             verb = statement.tokens[0][0].lower()
             spelling, self._names = statement.respelt(DEFINITION_KEYWORDS if verb in ("create", "alter") else KEYWORDS)
             # A dump repeats one statement with other values.
-            if (outline := (spelling, *self._names)) in seen:
+            if (outline := (first, spelling, *self._names)) in seen:
+                self.listed += seen[outline]
                 continue
-            seen.add(outline)
             self._unseen = set(range(len(self._names)))
             self._home: str | None = None
             self._meanings: Counter[str] = Counter()
             self._unqualified: set[str] = set()
             self._nested_with = False
-            yield self._parse(spelling, verb)
+            tree, before = self._parse(spelling, verb), len(self.listed)
+            if first != "show":
+                self._begin(tree, verb)
+            yield tree
+            seen[outline] = self.listed[before:]
             self._check_nested_ctes()
             if self._unseen:
                 raise unparsable("MySQL", self.text, None)
+
+    def _begin(self, tree: Node, verb: str) -> None:
+        self.part.type = "select" if isinstance(tree, exp.Query | exp.Values) else tree.key
+        self.part.has_where = bool(tree.unnest().args.get("where"))
+        self.part.implied += [("update", True)] * bool(tree.args.get("conflict"))
+        self.part.implied += [("delete", True)] * (verb == "replace")
 
     def _show(self, statement: mysql_text.Statement, written: str) -> mysql_text.Statement:
         """Note what it shows. What is left to walk is a query with its WHERE clause."""
@@ -191,6 +209,8 @@ class MysqlWalk(Walk):
         if parts.get("locks"):
             named = [name for lock in parts["locks"] for name in lock.args.pop("expressions", None) or [None]]
             self._mark(_sources(node, through_queries=True), named)
+        if any(join.method for join in parts.get("joins") or ()):
+            _mark_whole(node)
         if kind in _HANDLERS:
             _HANDLERS[kind](self, node, ctes)
         elif kind not in _PLAIN:
@@ -200,7 +220,36 @@ class MysqlWalk(Walk):
                 if isinstance(child, exp.Expr):
                     self.pending.append((child, ctes))
                 elif type(child) is str and (kind == "Identifier" or PREFIX in child):
-                    self._name(child)
+                    name = self._name(child).text
+                    if (
+                        not isinstance(node.parent if kind == "Identifier" else node, _NAMING)
+                        and node.arg_key != "alias"
+                    ):
+                        self._note(None, name)
+
+    def _note(self, label: str | None, name: str) -> None:
+        # This is another name for an integer primary key, which may be any column.
+        self.columns.name(label, EVERY if name.lower() == "_rowid" else name)
+
+    def _alias(self, node: Node) -> str | None:
+        alias = node.args.get("alias")
+        return self._name(alias.this).text if alias and alias.this else None
+
+    def _column(self, node: Node, ctes: Ctes) -> None:
+        label = self._name(node.args["table"]).text if node.args.get("table") else None
+        self._note(label, self._name(node.this).text if isinstance(node.this, exp.Identifier) else EVERY)
+
+    def _select(self, node: Node, ctes: Ctes) -> None:
+        if any(isinstance(each, exp.Star) for each in node.expressions):
+            _mark_whole(node)
+
+    def _star(self, node: Node, ctes: Ctes) -> None:
+        if not isinstance(node.parent, exp.Select | exp.Column | exp.Anonymous):
+            self._note(None, EVERY)
+
+    def _subquery(self, node: Node, ctes: Ctes) -> None:
+        if alias := self._alias(node):
+            (self.columns.source if isinstance(node.unnest(), exp.UNWRAPPED_QUERIES) else self.columns.join)(alias)
 
     def _name(self, node: Node) -> Name:
         """The name as the text has it. A reserved word here means that sqlglot took a keyword for a name."""
@@ -238,7 +287,14 @@ class MysqlWalk(Walk):
         if schema is None and not hidden:
             self._unqualified.add(name.text.lower())
         if node.meta.get("target") or not hidden:
-            self.table(schema, name.text, bool(node.meta.get("target") or node.meta.get("written")))
+            written = bool(node.meta.get("target") or node.meta.get("written"))
+            table = self.table(schema, name.text, written, self._alias(node))
+            for column in node.meta.get("columns", ()):
+                self.columns.of(table, column)
+            if node.args.get("alias") and node.args["alias"].columns:
+                self.columns.of(table)
+        else:
+            self.columns.source(self._alias(node) or name.text)
 
     def _mark(self, tables: Iterable[Node], names: Iterable[Node]) -> None:
         """Mark as written the tables that these names or aliases stand for, or all of them if that is not certain."""
@@ -276,7 +332,11 @@ class MysqlWalk(Walk):
             raise unparsable("MySQL", self.text, None)
 
     def _insert(self, node: Node, ctes: Ctes) -> None:
-        _target(node.this)
+        listed = node.this.expressions if isinstance(node.this, exp.Schema) else ()
+        names = [self._name(each).text if isinstance(each, exp.Identifier) else EVERY for each in listed]
+        _target(node.this).meta["columns"] = names or [EVERY]
+        if node.args.get("source"):
+            _mark_whole(node.args["source"])
 
     def _define(self, node: Node, ctes: Ctes) -> None:
         kind = node.args.get("kind")
@@ -342,6 +402,7 @@ _HANDLERS: dict[str, Callable[[MysqlWalk, Node, Ctes], None]] = {
     "Alter": MysqlWalk._define,
     "Anonymous": MysqlWalk._function,
     "Any": MysqlWalk._before_subquery,
+    "Column": MysqlWalk._column,
     "Create": MysqlWalk._define,
     "Delete": MysqlWalk._delete,
     "Dot": MysqlWalk._stored_function,
@@ -351,6 +412,9 @@ _HANDLERS: dict[str, Callable[[MysqlWalk, Node, Ctes], None]] = {
     "Insert": MysqlWalk._insert,
     "Lateral": MysqlWalk._before_subquery,
     "Reference": MysqlWalk._reference,
+    "Select": MysqlWalk._select,
+    "Star": MysqlWalk._star,
+    "Subquery": MysqlWalk._subquery,
     "Table": MysqlWalk._source,
     "Update": MysqlWalk._update,
 }
@@ -363,6 +427,13 @@ def _target(node: Node) -> Node:
         raise Underivable("the SQL does not name the table that it changes")
     table.meta["target"] = True
     return table
+
+
+def _mark_whole(node: Node) -> None:
+    """All columns of the tables that are joined here are reached. A subquery shows only what it names itself."""
+    starts = [node.args.get("from_"), *(node.args.get("joins") or ())] if isinstance(node, exp.Select) else [node]
+    for table in (table for start in starts for table in _sources(start)):
+        table.meta["columns"] = [EVERY]
 
 
 def _sources(start: Node, through_queries: bool = False) -> Iterator[Node]:

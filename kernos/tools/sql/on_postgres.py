@@ -6,7 +6,7 @@ transaction reached.
 
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from math import ceil
 from time import monotonic
@@ -19,13 +19,14 @@ import psycopg
 from psycopg import pq
 from psycopg.adapt import Transformer
 
-from kernos.api import EffectFailed, Reach
+from kernos.api import EffectFailed, Reach, SqlColumns
 from kernos.errors import Refused
-from kernos.tools.sql.postgres import PostgresWalk
-from kernos.tools.sql.postgres_reached import CALLS_CODE, RELATIONS, Relation, Text, reached
+from kernos.tools.sql import session as sessions
+from kernos.tools.sql.classes import Check
+from kernos.tools.sql.postgres import walked
+from kernos.tools.sql.postgres_reached import CALLS_CODE, RELATIONS, TAKES_A_ROW, Relation, Text, reached
 from kernos.tools.sql.rows import Rows
 from kernos.tools.sql.settings import SqlRun
-from kernos.tools.sql.stack import with_room
 from kernos.tools.sql.statements import Statement
 from kernos.tools.sql.walk import in_words, scope_name, spellings
 
@@ -56,12 +57,9 @@ _UNCERTAIN = ("08", "40003", "53", "57", "58", "XX")
 _OWN_CONTEXTS = ("unnamed portal parameter", "JSON data")
 _DEFINITIONS = re.compile("pg_get_|views|pg_rules|pg_policies", re.IGNORECASE)
 
-Check = Callable[[Collection[str]], None]
-"""Refuses scopes that are in a data class which the remit lacks."""
-
 
 def on_postgres(
-    url: str, statements: list[Statement], reach: Reach, run: SqlRun, check: Check | None
+    url: str, statements: list[Statement], reach: Reach, run: SqlRun, session: dict[str, str], check: Check | None
 ) -> dict[str, Any]:
     """Without `check`, no table could be in a class that the remit lacks."""
     connection = Connection.within(run.timeout, url)
@@ -69,7 +67,7 @@ def on_postgres(
     try:
         # Closing rolls back whatever has not been committed.
         with closing(connection):
-            return transaction.run(statements)
+            return transaction.run(statements, session)
     except psycopg.Error as error:
         raise transaction.failure(error) from None
 
@@ -84,23 +82,19 @@ def _may_quote_a_row(error: psycopg.Error, foreseen: bool) -> bool:
     return not error.sqlstate.startswith(_QUOTES_NO_ROW) or error.diag.source_file == "pl_exec.c"
 
 
-def _walked(statement: Statement) -> PostgresWalk:
-    walk = PostgresWalk(statement.text)
-    with_room(len(statement.text), lambda: walk.reach(()))
-    return walk
-
-
 class _Transaction:
     def __init__(self, connection: Connection, reach: Reach, run: SqlRun, check: Check | None) -> None:
         self._connection, self._run, self._check = connection, run, check
-        self._text, self._writes = Text(frozenset(reach.scopes), True, False), bool(reach.write_scopes)
+        self._text, self._writes = Text(frozenset(reach.scopes), True, False, True), bool(reach.write_scopes)
+        self._named = reach.columns
         self._milliseconds = min(ceil(run.timeout * 1000), 2**31 - 1)
-        self._rows, self._changed, self._judged = Rows(run.max_output), 0, set[str]()
+        self._rows, self._changed, self._judged = Rows(run.max_output), 0, set[SqlColumns]()
         self._columns: list[str] = []
         self._foreseen, self._committing = True, False
 
-    def run(self, statements: list[Statement]) -> dict[str, Any]:
+    def run(self, statements: list[Statement], session: dict[str, str]) -> dict[str, Any]:
         path = self._begin()
+        kept = self._enter(session, statements) if session else {}
         if self._check:
             self._text = self._described(statements)
         for statement in statements:
@@ -108,8 +102,10 @@ class _Transaction:
                 self._find_tables_in_public(statement)
             # A read is left unfinished once there is no room for its rows.
             may_stop = not self._writes and statement is statements[-1]
-            results = self._watched(statement, may_stop) if self._check else self._connection.results(statement)
-            self._collect(results, may_stop and not self._check)
+            results = self._watched(statement, may_stop) if self._check or kept else self._connection.results(statement)
+            self._collect(results, may_stop and not (self._check or kept))
+            if kept and self._settings(kept) != kept:
+                raise Refused("capability_mismatch", "the SQL changed one of the tool's `session` values, or its role")
             if statement.kind == "VariableSetStmt":
                 self._connection.execute(_IN_TIME.format(self._milliseconds))
         self._end()
@@ -127,9 +123,20 @@ class _Transaction:
             raise Refused("protected_target", "the tool's database holds a Kernos store")
         return list(path)
 
+    def _enter(self, session: dict[str, str], statements: list[Statement]) -> dict[str, str]:
+        """Returns what must stay as it is. The values end with the transaction, so a pooler passes none on."""
+        if names := list({name for statement in statements for name in walked(statement.text).callable}):
+            for (name,) in self._connection.execute(sessions.MAY_SET, [names]):
+                raise sessions.may_set(f"the function {scope_name(name)}")
+        self._connection.execute(sessions.SET, [list(session), list(session.values())])
+        return self._settings([*session, "role", "session_authorization"])
+
+    def _settings(self, names: Iterable[str]) -> dict[str, str]:
+        return dict(self._connection.execute(sessions.SHOW, [list(names)]).fetchall())
+
     def _find_tables_in_public(self, statement: Statement) -> None:
         """The path also finds operators, types and functions, so it changes only if a name would not mean its scope."""
-        names = _walked(statement).bare
+        names = walked(statement.text).bare
         if names and self._outside_public(names):
             self._connection.execute(_PUBLIC_FIRST)
             if outside := [each for each in self._outside_public(names) if each[1]]:
@@ -157,23 +164,28 @@ class _Transaction:
                 self._changed += result.command_tuples or 0
 
     def _described(self, statements: list[Statement]) -> Text:
-        names = list({name for statement in statements for name in _walked(statement).callable})
+        walks = [walked(statement.text) for statement in statements]
+        names = list({name for walk in walks for name in walk.callable})
+        fields = list({name for walk in walks for name in walk.fields})
         calls_code = any(scope.startswith("sql:function:") for scope in self._text.scopes)
         if names and not calls_code:
             ((calls_code,),) = self._connection.execute(CALLS_CODE, [names])
-        return Text(self._text.scopes, calls_code, any(_DEFINITIONS.search(each.text) for each in statements))
+        definitions = any(_DEFINITIONS.search(each.text) for each in statements)
+        takes_rows = bool(fields and self._connection.execute(TAKES_A_ROW, [fields]).fetchall())
+        return Text(self._text.scopes, calls_code, definitions, takes_rows)
 
     def _watched(self, statement: Statement, may_stop: bool) -> Iterator[pq.abc.PGresult]:
         results = self._connection.results
         # Parsing reads no row and opens the statement's views, so most calls are refused before they run. The same
         # look sees the locks of earlier statements, before a ROLLBACK TO gives them up.
-        self._foreseen = True
-        list(results(statement, parse_only=True))
-        self._foreseen = self._judge(RELATIONS)
+        if self._check:
+            self._foreseen = True
+            list(results(statement, parse_only=True))
+            self._foreseen = self._judge(RELATIONS)
         if self._writes or statement.kind != "SelectStmt":
             yield from results(statement)
             return
-        # The locks cannot be asked for in the middle of a result, but can between two fetches.
+        # Locks and settings cannot be asked for in the middle of a result, but can between two fetches.
         list(results(statement._replace(text=f"DECLARE kernos_rows NO SCROLL CURSOR FOR {statement.text}")))
         for count in (256 << doubled for doubled in itertools.count()):
             for result in results(Statement(f"FETCH {count} FROM kernos_rows", [])):
@@ -185,10 +197,10 @@ class _Transaction:
     def _judge(self, query: str) -> bool:
         """Refuse what the query's relations may not show. Returns whether they are all that a statement would open."""
         relations = [Relation(*row) for row in self._connection.last_rows(query)]
-        scopes, foreseen = reached(relations, self._text, spellings(self._run.cleared_views, "public"))
-        if self._check and scopes - self._judged:
-            self._check(scopes - self._judged)
-            self._judged |= scopes
+        found, foreseen = reached(relations, self._text, self._named, spellings(self._run.cleared_views, "public"))
+        if self._check and (more := found - self._judged):
+            self._check({table for tables, _ in more for table in tables}, tuple(more))
+            self._judged |= more
         return foreseen
 
     def _end(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from kernos.api import EffectFailed, Reach
 from kernos.tools.sql.authorizer import Watch, connect
+from kernos.tools.sql.classes import Check
 from kernos.tools.sql.rows import Rows
 from kernos.tools.sql.settings import SqlRun
 from kernos.tools.sql.statements import Statement
@@ -16,9 +17,9 @@ _LONGEST_VALUE = 8 * 1024 * 1024
 _NOT_COMMITTED = ("SQLITE_BUSY", "SQLITE_CONSTRAINT", "SQLITE_FULL")
 
 
-def on_sqlite(database: Path, statements: list[Statement], reach: Reach, run: SqlRun) -> dict[str, Any]:
+def on_sqlite(database: Path, statements: list[Statement], reach: Reach, run: SqlRun, check: Check) -> dict[str, Any]:
     deadline, writes, beyond = monotonic() + run.timeout, bool(reach.write_scopes), []
-    committing = False
+    committing, judged = False, set(reach.columns)
     decided = {False: set(reach.scopes), True: set(reach.write_scopes)}
 
     def may(scope: str, written: bool) -> bool:
@@ -39,6 +40,10 @@ def on_sqlite(database: Path, statements: list[Statement], reach: Reach, run: Sq
                 watch.compile(statement)
                 if beyond:
                     raise sqlite3.DatabaseError
+                # A view that an earlier statement has made shows only now what lies behind it.
+                if more := set(watch.columns()) - judged:
+                    check(reach.scopes, (*reach.columns, *more))
+                    judged |= more
                 with closing(connection.execute(statement.text, statement.params)) as cursor:
                     if cursor.description:
                         rows, columns = Rows(run.max_output), [column[0] for column in cursor.description]

@@ -1,13 +1,16 @@
 """PostgreSQL, read by its own grammar. The parser has already folded, unescaped and truncated the names."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import pgparse
 
 from kernos.tools.deriver import Underivable
+from kernos.tools.sql.columns import EVERY
 from kernos.tools.sql.harmless import INFORMATION_SCHEMA, POSTGRES, POSTGRES_EXTENSIONS, SHOWABLE, TUNABLE
 from kernos.tools.sql.postgres_text import check_growth, readings
+from kernos.tools.sql.stack import with_room
 from kernos.tools.sql.walk import Ctes, Walk, checked, in_words, unparsable, unsupported, words
 
 Node = dict[str, Any]
@@ -15,10 +18,10 @@ Node = dict[str, Any]
 # A node is `{"Kind": {fields}}`, or the bare fields where the grammar allows only one kind. These kinds touch nothing
 # beyond what their children do. A bare table among their fields is the statement's target, so it is written.
 _PLAIN = words("""
-    SelectStmt InsertStmt UpdateStmt DeleteStmt MergeStmt ExplainStmt CreateTableAsStmt ViewStmt IndexStmt
+    ExplainStmt CreateTableAsStmt ViewStmt IndexStmt
     A_ArrayExpr A_Indices BoolExpr BooleanTest CaseExpr CaseWhen CoalesceExpr CollateClause ColumnDef Constraint
-    GroupingFunc GroupingSet IndexElem JoinExpr List MergeSupportFunc MergeWhenClause MinMaxExpr MultiAssignRef
-    NamedArgExpr NullTest PartitionCmd PartitionElem RangeSubselect RangeTableFunc RangeTableFuncCol ResTarget RowExpr
+    GroupingFunc GroupingSet List MergeSupportFunc MergeWhenClause MinMaxExpr MultiAssignRef
+    NamedArgExpr NullTest PartitionCmd PartitionElem RangeTableFunc RangeTableFuncCol ResTarget RowExpr
     TypeCast TypeName VacuumRelation WindowDef XmlExpr XmlSerialize JsonAggConstructor JsonArgument JsonArrayAgg
     JsonArrayConstructor JsonArrayQueryConstructor JsonFuncExpr JsonIsPredicate JsonKeyValue JsonObjectAgg
     JsonObjectConstructor JsonParseExpr JsonScalarExpr JsonSerializeExpr JsonTable JsonTableColumn JsonValueExpr
@@ -48,6 +51,25 @@ _HARMLESS_IN = {
 }
 _READS_A_SETTING = ((None, "current_setting"), ("pg_catalog", "current_setting"))
 _SERVER_FUNCTIONS = ("pg_", "lo_", "dblink", "ts_stat", "nextval", "current_setting")
+_CHANGES = words("InsertStmt UpdateStmt DeleteStmt MergeStmt")
+# Any other statement's type is the first word of its kind.
+_TYPES = {
+    "ConstraintsSetStmt": "set",
+    "IndexStmt": "create",
+    "RenameStmt": "alter",
+    "VariableSetStmt": "set",
+    "VariableShowStmt": "show",
+    "ViewStmt": "create",
+    "TRANS_STMT_START": "begin",
+}
+OF_A_ROW = words("""
+    any_out any_value anycompatible_out anycompatiblenonarray_out anyelement_out anynonarray_out array_agg concat
+    hash_record hstore json_agg json_agg_strict json_build_array json_build_object jsonb_agg jsonb_agg_strict
+    jsonb_build_array jsonb_build_object max min pg_column_compression pg_column_size pg_column_toast_chunk_id
+    quote_literal quote_nullable record_out record_send row_to_json st_asflatgeobuf st_asgeobuf st_asgeojson st_asmvt
+    to_json to_jsonb
+""")
+"""Functions that show a whole row when they are written as its column, as in `customers.to_json`."""
 
 
 class PostgresWalk(Walk):
@@ -57,6 +79,8 @@ class PostgresWalk(Walk):
         super().__init__(text, schema)
         self.callable: set[str] = set()
         """Every name that the server might take for a function's."""
+        self.fields: set[str] = set()
+        """Those of them that are written as a row's column."""
 
     def statements(self) -> Iterator[Node]:
         for statement in self._parse():
@@ -80,6 +104,9 @@ class PostgresWalk(Walk):
         raise unparsable("PostgreSQL", self.text, position)
 
     def visit(self, node: Node, ctes: Ctes) -> None:
+        if not self.part.type:
+            self._begin(node, ctes)
+            return
         if "relname" in node:
             self._relation(node, written=True)
             return
@@ -100,6 +127,78 @@ class PostgresWalk(Walk):
             elif type(child) is list:
                 self.pending += [(item, ctes) for item in child]
 
+    def _begin(self, statement: Node, ctes: Ctes) -> None:
+        ((kind, node),) = statement.items()
+        if kind == "ExplainStmt":
+            self._begin(node.pop("query"), ctes)
+            self.pending.append((node, ctes))
+            return
+        name = node["kind"] if kind == "TransactionStmt" else kind
+        verb = name.split("_")[2] if kind == "TransactionStmt" else in_words(kind).split()[0]
+        self.part.type = _TYPES.get(name, verb.lower())
+        if kind == "VacuumStmt" and not node.get("is_vacuumcmd"):
+            self.part.type = "analyze"
+        self.part.has_where = "whereClause" in node
+        if kind in _CHANGES:
+            self._change(node, ctes)
+        else:
+            self.visit(statement, ctes)
+
+    def _nest(self, node: Node, ctes: Ctes, kind: str) -> None:
+        self.nested.append(({kind: node}, ctes))
+
+    def _select(self, node: Node, ctes: Ctes) -> None:
+        if "intoClause" in node:
+            self.part.type = "create"
+        if _has_star(node.get("targetList", [])):
+            _mark_whole(node.get("fromClause", []))
+        for side in ("larg", "rarg"):
+            if side in node:
+                node[side] = {"SelectStmt": node[side]}
+        self.pending.append((node, ctes))
+
+    def _change(self, node: Node, ctes: Ctes) -> None:
+        target, conflict = self._relation(node.pop("relation"), written=True), node.get("onConflictClause", {})
+        assigned = [*node.get("cols", ()), *node.get("targetList", ()), *conflict.get("targetList", ())]
+        whole = self.part.type == "insert" and "selectStmt" in node and "cols" not in node
+        if conflict.get("action") == "ONCONFLICT_UPDATE":
+            self.part.implied.append(("update", True))
+        for clause in (item["MergeWhenClause"] for item in node.get("mergeWhenClauses", ())):
+            assigned += clause.get("targetList", ())
+            whole |= "values" in clause and "targetList" not in clause
+            # ON picks the matched rows as a WHERE would. The others are all that the source happens to lack.
+            joined = clause["matchKind"] == "MERGE_WHEN_MATCHED" and "A_Const" not in node["joinCondition"]
+            if (verb := clause["commandType"].removeprefix("CMD_").lower()) != "nothing":
+                self.part.implied.append((verb, joined or "condition" in clause))
+        if self.part.type == "merge":
+            self.part.has_where = all(limited for verb, limited in self.part.implied if verb != "insert")
+        for item in assigned:
+            self.columns.of(target, item["ResTarget"]["name"])
+        if _has_star(node.get("returningList", [])):
+            whole = True
+            _mark_whole([*node.get("fromClause", ()), *node.get("usingClause", ()), node.get("sourceRelation", {})])
+        if whole or "conname" in conflict.get("infer", ()):
+            self.columns.of(target)
+        self.pending.append((node, ctes))
+
+    def _join(self, node: Node, ctes: Ctes) -> None:
+        if alias := node.get("alias", {}):
+            self.columns.join(alias["aliasname"])
+        if node.get("isNatural") or "colnames" in alias:
+            _mark_whole([{"JoinExpr": node}])
+        for item in node.get("usingClause", ()):
+            self.columns.name(None, item["String"]["sval"])
+        self.pending.append((node, ctes))
+
+    def _subquery(self, node: Node, ctes: Ctes) -> None:
+        self.columns.source(node.get("alias", {}).get("aliasname", ""))
+        self.pending.append((node, ctes))
+
+    def _key(self, node: Node, ctes: Ctes) -> None:
+        if "name" in node:
+            self.columns.name(None, node["name"])
+        self.pending.append((node, ctes))
+
     def _with(self, clause: Node, outer: Ctes) -> Ctes:
         definitions = [item["CommonTableExpr"] for item in clause["ctes"]]
         ctes = outer.within([definition["ctename"] for definition in definitions])
@@ -107,13 +206,19 @@ class PostgresWalk(Walk):
             self.pending.append((definition, ctes if clause.get("recursive") else ctes.first(position)))
         return ctes
 
-    def _relation(self, node: Node, written: bool) -> None:
+    def _relation(self, node: Node, written: bool) -> str:
+        alias = node.get("alias", {})
         # A database name before the schema is dropped: the server takes none but its own.
-        self.table(node.get("schemaname"), node["relname"], written)
+        table = self.table(node.get("schemaname"), node["relname"], written, alias.get("aliasname"))
+        if "whole" in node or "colnames" in alias:
+            self.columns.of(table)
+        return table
 
     def _source(self, node: Node, ctes: Ctes) -> None:
         if "schemaname" in node or not ctes.hides(node["relname"]):
             self._relation(node, "locked" in node)
+        else:
+            self.columns.source(node.get("alias", {}).get("aliasname", node["relname"]))
 
     def _call(self, name: list[Node]) -> None:
         schema, function = _schema_and_name(name)
@@ -138,9 +243,17 @@ class PostgresWalk(Walk):
         self.pending.append((node, ctes))
 
     def _column(self, node: Node, ctes: Ctes) -> None:
-        if len(node["fields"]) > 1:
+        *labels, name = [field["String"]["sval"] if "String" in field else None for field in node["fields"]]
+        if labels:
             self._qualified.append(node)
-            self.callable.add(node["fields"][-1].get("String", {}).get("sval", ""))
+            self.callable.add(name or "")
+            self.fields.add(name or "")
+            self.columns.name(labels[-1], EVERY if name is None or name in OF_A_ROW else name)
+        elif name:
+            self.columns.name(None, name)
+            self.columns.row(name)
+        elif "listed" not in node:
+            self.columns.name(None, EVERY)
 
     def _fields(self, node: Node, ctes: Ctes) -> None:
         """`(x).f` calls `f(x)` unless `x` has such a field, which only the server knows."""
@@ -156,6 +269,7 @@ class PostgresWalk(Walk):
         row = alias.get("aliasname", name)
         if not row:
             raise unsupported("an expression in FROM without an alias")
+        self.columns.source(row)
         single = len(node["functions"]) == 1 and not (node.get("ordinality") or node.get("coldeflist"))
         if single and (not call or (name in _HARMLESS_IN[None] and "populate_record" not in name)):
             columns = frozenset([column["String"]["sval"] for column in alias.get("colnames", ())] or [row])
@@ -188,7 +302,9 @@ class PostgresWalk(Walk):
         if "filename" in node or node.get("is_program"):
             raise unsupported("COPY with a file or program")
         if "relation" in node:
-            self._relation(node.pop("relation"), written=bool(node.get("is_from")))
+            table = self._relation(node.pop("relation"), written=bool(node.get("is_from")))
+            for name in [item["String"]["sval"] for item in node.get("attlist", ())] or [EVERY]:
+                self.columns.of(table, name)
         self.pending.append((node, ctes))
 
     def _alter(self, node: Node, ctes: Ctes) -> None:
@@ -262,6 +378,7 @@ class PostgresWalk(Walk):
 
 
 _HANDLERS: dict[str, Callable[[PostgresWalk, Node, Ctes], None]] = {
+    **{kind: partial(PostgresWalk._nest, kind=kind) for kind in _CHANGES},
     "A_Expr": PostgresWalk._operator,
     "A_Indirection": PostgresWalk._fields,
     "AlterObjectSchemaStmt": PostgresWalk._move,
@@ -273,11 +390,15 @@ _HANDLERS: dict[str, Callable[[PostgresWalk, Node, Ctes], None]] = {
     "DefElem": PostgresWalk._option,
     "DropStmt": PostgresWalk._drop,
     "FuncCall": PostgresWalk._function,
+    "IndexElem": PostgresWalk._key,
+    "JoinExpr": PostgresWalk._join,
     "LockStmt": PostgresWalk._targets,
     "RangeFunction": PostgresWalk._function_source,
+    "RangeSubselect": PostgresWalk._subquery,
     "RangeTableSample": PostgresWalk._sample,
     "RangeVar": PostgresWalk._source,
     "RenameStmt": PostgresWalk._rename,
+    "SelectStmt": PostgresWalk._select,
     "SortBy": PostgresWalk._operator,
     "SubLink": PostgresWalk._operator,
     "TableLikeClause": PostgresWalk._like,
@@ -287,6 +408,12 @@ _HANDLERS: dict[str, Callable[[PostgresWalk, Node, Ctes], None]] = {
     "VariableSetStmt": PostgresWalk._set,
     "VariableShowStmt": PostgresWalk._show,
 }
+
+
+def walked(text: str) -> PostgresWalk:
+    walk = PostgresWalk(text)
+    with_room(len(text), lambda: walk.reach(()))
+    return walk
 
 
 def _schema_and_name(parts: list[Node]) -> tuple[str | None, str]:
@@ -308,6 +435,27 @@ def _check_modes(modes: list[Node]) -> None:
 def _require_table(kind: str, verb: str) -> None:
     if kind not in _TABLE_KINDS:
         raise unsupported(f"{verb} of this {kind.removeprefix('OBJECT_').replace('_', ' ').lower()}")
+
+
+def _has_star(targets: list[Node]) -> bool:
+    """Whether one is a bare `*`, which the caller then answers for."""
+    columns = (item["ResTarget"].get("val", {}).get("ColumnRef") for item in targets)
+    stars = [column for column in columns if column and "A_Star" in column["fields"][0]]
+    for star in stars:
+        star["listed"] = True
+    return bool(stars)
+
+
+def _mark_whole(items: list[Node]) -> None:
+    """All columns of the tables that are joined here are reached. A subquery shows only what it names itself."""
+    sources = list(items)
+    while sources:
+        for kind, source in sources.pop().items():
+            if kind == "JoinExpr" and "whole" not in source:
+                sources += [source["larg"], source["rarg"]]
+            elif kind == "RangeTableSample":
+                sources.append(source["relation"])
+            source["whole"] = True
 
 
 def _mark_locked(select: Node) -> None:

@@ -8,7 +8,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
+from kernos.api import SqlColumns
 from kernos.tools.sql.classes import TABLE
+from kernos.tools.sql.columns import EVERY, folded
 from kernos.tools.sql.walk import scope_name
 
 # The query's own tables say nothing about the call.
@@ -52,6 +54,9 @@ RELATIONS = re.sub(r"\b(?=pg_(?!catalog)|regclass)", "pg_catalog.", _RELATIONS)
 CALLS_CODE = """select exists(select from pg_catalog.pg_proc p join pg_catalog.pg_language l on l.oid = prolang
     where proname = any(%s::pg_catalog.name[]) and provolatile <> 'i' and lanname not in ('c', 'internal')
         and pronamespace::pg_catalog.regnamespace::pg_catalog.name not in ('pg_catalog', 'information_schema'))"""
+TAKES_A_ROW = """select from pg_catalog.pg_proc p join pg_catalog.pg_type t on t.oid = proargtypes[0]
+    where proname = any(%s::pg_catalog.name[]) and typtype in ('c', 'd', 'p') and pronargs - pronargdefaults <= 1
+        and pronamespace::pg_catalog.regnamespace::pg_catalog.name not in ('pg_catalog', 'information_schema')"""
 
 
 class Relation(NamedTuple):
@@ -80,8 +85,8 @@ class Relation(NamedTuple):
 
 
 class Reached(NamedTuple):
-    scopes: set[str]
-    """The tables that data classes must hold for, beyond those that were decided."""
+    columns: set[SqlColumns]
+    """The tables and columns that data classes must hold for, beyond those that were decided."""
     foreseen: bool
     """Running a statement on these relations would open no other, as far as the catalog shows."""
 
@@ -93,9 +98,13 @@ class Text(NamedTuple):
     calls_code: bool
     """It may call a function that reads tables."""
     shows_definitions: bool
+    takes_rows: bool
+    """What it writes as a column may be a function of the whole row."""
 
 
-def reached(relations: Iterable[Relation], text: Text, cleared: Collection[str]) -> Reached:
+def reached(
+    relations: Iterable[Relation], text: Text, columns: Iterable[SqlColumns], cleared: Collection[str]
+) -> Reached:
     """Locks do not say by which way a table was reached.
 
     So what lies behind a `cleared` view is left out only if the catalog shows every other way, which it does not where
@@ -106,6 +115,7 @@ def reached(relations: Iterable[Relation], text: Text, cleared: Collection[str])
     named = [oid for oid, each in known.items() if each.written or each.is_among(text.scopes)]
     found = set(_behind(named, known, screens))
     code = " ".join(source for oid in found - screens for source in known[oid].code if source).lower()
+    screens_hold = True
     only_catalog = text.shows_definitions and all(known[oid].schema in _CATALOGS for oid in named)
     if text.calls_code or not (only_catalog or (screens and not code)):
         # A key's check shows nothing of a row. A trigger that locks rows of the same table looks no different.
@@ -113,8 +123,29 @@ def reached(relations: Iterable[Relation], text: Text, cleared: Collection[str])
             oid for oid, each in known.items() if each.locked and (not each.key_checked or each.name.lower() in code)
         ]
         found.update(_behind(locked, known, set()))
+        screens_hold = False
     hidden = text.calls_code or screens or any(each.has_children or any(each.code) for each in known.values())
-    return Reached({TABLE + known[oid].spelt for oid in found}.difference(text.scopes), not hidden)
+    opened = {oid: known[oid] for oid in found - (screens if screens_hold else set())}
+    return Reached(set(_columns({oid: known[oid] for oid in found}, opened, text, columns)), not hidden)
+
+
+def _columns(
+    found: dict[int, Relation], opened: dict[int, Relation], text: Text, columns: Iterable[SqlColumns]
+) -> Iterator[SqlColumns]:
+    """Locks do not show columns. The text does, for its tables and their partitions if nothing else read them."""
+    read = {other for oid, each in opened.items() for other in each.reads if other != oid}
+    code = {source for each in opened.values() for source in each.code if source}
+    kin = {oid: each._replace(reads=[]) for oid, each in found.items()}
+    names: dict[int, set[str]] = {}
+    for tables, listed in columns:
+        for oid in _behind([oid for oid, each in found.items() if each.is_among(tables)], kin, set()):
+            names.setdefault(oid, set()).update(listed)
+    for oid, each in found.items():
+        if oid not in names or oid in read or text.calls_code or text.takes_rows or code.difference(each.code):
+            yield SqlColumns((TABLE + each.spelt,), (EVERY,))
+        elif code or not each.is_among(text.scopes):
+            # All the code that ran is the table's own, such as a trigger that stamps a row.
+            yield SqlColumns((TABLE + each.spelt,), tuple(names[oid].union(re.findall(r"\w+", folded(" ".join(code))))))
 
 
 def _behind(start: list[int], known: dict[int, Relation], screens: set[int]) -> Iterator[int]:

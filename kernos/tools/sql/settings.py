@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import parse_qsl, unquote
 
-from pydantic import AfterValidator, PlainValidator, SecretStr, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, SecretStr, ValidationInfo, model_validator
 
 from kernos.api import Reach
 from kernos.network import is_loopback
@@ -14,6 +14,7 @@ from kernos.settings import beside_file
 from kernos.tools.deriver import Deriver, combined
 from kernos.tools.run import TEXT, Run, only
 from kernos.tools.sql.deriver import SqlDeriver
+from kernos.tools.sql.session import check_keeps_to_its_rows, checked_session, values_for
 
 _SCALAR = {"type": ["string", "number", "boolean", "null"]}
 
@@ -38,11 +39,15 @@ class SqlRun(Run):
     database: Annotated[Path | SecretStr, PlainValidator(database_location)]
     cleared_views: tuple[Annotated[str, AfterValidator(_view)], ...] = ()
     """Views that may be read without the grants of the tables behind them."""
+    session: Annotated[dict[str, str], AfterValidator(checked_session)] = Field(default_factory=dict)
+    """Settings for each transaction, such as `app.tenant: "{remit.requested_by.tenant}"`."""
 
     @model_validator(mode="after")
-    def _clears_on_postgres(self) -> Self:
+    def _fits_the_database(self) -> Self:
         if self.cleared_views and self.dialect == "sqlite":
             raise ValueError("`cleared_views` is for PostgreSQL; on SQLite a view's tables are scopes of the call")
+        if self.session and self.dialect == "sqlite":
+            raise ValueError("`session` is for PostgreSQL; SQLite has no row-level security")
         return self
 
     @property
@@ -70,10 +75,18 @@ class SqlRun(Run):
         if isinstance(self.database, Path):
             from kernos.tools.sql.authorizer import reach_inside
 
-            return combined([derived, reach_inside(self.database, statements.for_sqlite(query, params))])
+            return reach_inside(self.database, statements.for_sqlite(query, params), derived)
         # What the server is sent has its placeholders numbered, so that text is derived too.
         sent = [statement.text for statement in statements.for_postgres(query, params)]
-        reach = derived if sent == [query] else combined([derived, deriver.derive({"query": sent}, False, remit)])
+        reach = derived
+        if sent != [query]:
+            as_sent, listed = deriver.derive({"query": sent}, False, remit), set(derived.sql)
+            reach = combined([derived, as_sent._replace(sql=tuple(each for each in as_sent.sql if each not in listed))])
+        if self.session:
+            from kernos.tools.sql.postgres import walked
+
+            values_for(self.session, remit)
+            check_keeps_to_its_rows(reach, {name for text in sent for name in walked(text).callable})
         # The executor sees to it that a bare name is in `public`.
         return reach._replace(name_rules=())
 

@@ -10,20 +10,26 @@ from typing import Any
 from syntaqlite import Syntaqlite, SyntaqliteError
 
 from kernos.tools.deriver import Underivable
+from kernos.tools.sql.columns import EVERY
 from kernos.tools.sql.harmless import SQLITE, SQLITE_TABLE_FUNCTIONS
+from kernos.tools.sql.shape import BLANK
 from kernos.tools.sql.walk import Ctes, Walk, checked, in_words, unparsable, unsupported, words
 
 Node = dict[str, Any]
 
 # These kinds, and lists, touch nothing beyond what their children do.
 _PLAIN = words("""
-    SelectStmt CompoundSelect ValuesClause ExplainStmt TransactionStmt SavepointStmt BetweenExpr BinaryExpr CaseExpr
+    CompoundSelect ValuesClause ExplainStmt TransactionStmt SavepointStmt BetweenExpr BinaryExpr CaseExpr
     CaseWhen CastExpr CollateExpr ColumnConstraint ColumnDef ConstraintNameDeclaration CteDefinition ExistsExpr
-    FilterOver ForeignKeyOption FrameBound FrameSpec InExpr IsExpr JoinClause JoinModifier JoinPrefix LikeExpr
-    LimitClause NamedWindowDef OrderingTerm ParenExpr ParenTableSource RaiseExpr ResultColumn RowValue SetClause
-    SubqueryExpr SubqueryTableSource TableConstraint TriggerEvent UnaryExpr UpsertClause WindowDef
+    FilterOver ForeignKeyOption FrameBound FrameSpec IsExpr JoinModifier JoinPrefix LikeExpr
+    LimitClause NamedWindowDef OrderingTerm ParenExpr RaiseExpr ResultColumn RowValue SetClause
+    SubqueryExpr TableConstraint TriggerEvent UnaryExpr UpsertClause WindowDef
 """)
-_LEAVES = words("ColumnRef IdentName Literal")
+_LEAVES = words("IdentName Literal")
+_CHANGES = words("InsertStmt UpdateStmt DeleteStmt")
+_QUERIES = words("CompoundSelect ValuesClause")
+# Each is another name for an INTEGER PRIMARY KEY, which may be any column.
+_ROW_IDS = words("rowid oid _rowid_")
 TABLE_PRAGMAS = words("table_info table_xinfo index_list foreign_key_list")
 SCHEMA_PRAGMAS = words("table_list index_info index_xinfo integrity_check quick_check")
 STATUS_PRAGMAS = words("""
@@ -78,10 +84,16 @@ class SqliteWalk(Walk):
 
     def visit(self, node: Node, ctes: Ctes) -> None:
         kind = node["type"]
+        if not self.part.type:
+            self._begin(node)
+        elif kind in _CHANGES:
+            self.nested.append((node, ctes))
+            return
         if kind in _HANDLERS:
             ctes = _HANDLERS[kind](self, node, ctes) or ctes
         elif "children" in node:
-            self.pending += [(child, ctes) for child in node["children"] if child]
+            children = reversed(node["children"]) if kind == "TriggerCmdList" else node["children"]
+            self.pending += [(child, ctes) for child in children if child]
             return
         elif kind not in _PLAIN:
             if kind in _LEAVES:
@@ -90,6 +102,59 @@ class SqliteWalk(Walk):
         for child in node.values():
             if type(child) is dict and child["type"] not in _LEAVES:
                 self.pending.append((child, ctes))
+
+    def _begin(self, node: Node) -> None:
+        """The node after EXPLAIN is the statement."""
+        while node["type"] == "WithClause":
+            node = node["select"]
+        kind = node["type"]
+        if kind in ("TransactionStmt", "SavepointStmt"):
+            self.part.type = node["op"].partition("_")[0].lower()
+        elif kind != "ExplainStmt":
+            self.part.type = "select" if kind in _QUERIES else in_words(kind).split()[0].lower()
+            self.part.has_where = bool(node.get("where_clause"))
+
+    def _label(self, inner: str) -> str:
+        """The name of a column or alias, which unlike a table's may be empty or be a string in double quotes."""
+        return self._name(inner) if BLANK in inner or (_DOUBLED.search(inner) and inner.isprintable()) else inner
+
+    def _alias(self, node: Node) -> str | None:
+        return self._label(node["alias"]["source"] or "") if node.get("alias") else None
+
+    def _column_name(self, inner: str | None) -> str:
+        name = self._label(inner or "")
+        return EVERY if name.lower() in _ROW_IDS else name
+
+    def _column(self, node: Node, ctes: Ctes) -> None:
+        name = self._column_name(node["column"])
+        self.columns.name(node["table"] and self._label(node["table"]), name)
+        # A full-text table has a column of its own name, which searches and shows all others.
+        self.columns.row(name)
+
+    def _select(self, node: Node, ctes: Ctes) -> None:
+        if self._has_star(node["columns"]):
+            _mark_whole(node["from_clause"])
+
+    def _has_star(self, results: Node | None) -> bool:
+        """Whether one is a bare `*`. Those with a label are noted."""
+        stars = [each["expr"] for each in _items(results) if "STAR" in each["flags"]]
+        for label in filter(None, stars):
+            self.columns.name(self._label(label["source"] or ""), EVERY)
+        return not all(stars)
+
+    def _join(self, node: Node, ctes: Ctes) -> None:
+        if "NATURAL" in node["join_type"] or any(each["kind"] == "NATURAL" for each in _items(node["modifiers"])):
+            _mark_whole(node)
+
+    def _parentheses(self, node: Node, ctes: Ctes) -> None:
+        if alias := self._alias(node):
+            self.columns.join(alias)
+
+    def _subquery(self, node: Node, ctes: Ctes) -> None:
+        self.columns.source(self._alias(node) or "")
+
+    def _in(self, node: Node, ctes: Ctes) -> None:
+        _mark_whole(node["source"])
 
     def _name(self, inner: str | None) -> str:
         """Fold a name that the parser took out of its quotes, leaving doubled ones doubled."""
@@ -113,13 +178,13 @@ class SqliteWalk(Walk):
             return self._home
         return self._name(schema if isinstance(schema, str) else schema["source"])
 
-    def table(self, schema: str | None, name: str, written: bool) -> None:
+    def table(self, schema: str | None, name: str, written: bool, alias: str | None = None) -> str:
         if name in _RAW_STORAGE:
             raise unsupported(name)
         name = _CATALOGS.get(name, name)
         if schema == "temp" and name in ("sqlite_master", "sqlite_temp_master"):
             schema, name = None, "sqlite_temp_master"
-        super().table(schema, name, written)
+        return super().table(schema, name, written, alias)
 
     def _with(self, node: Node, ctes: Ctes) -> Ctes:
         """Every CTE of a clause sees all the others and itself, with or without RECURSIVE."""
@@ -128,21 +193,38 @@ class SqliteWalk(Walk):
 
     def _change(self, node: Node, ctes: Ctes) -> Ctes:
         target = node.pop("table")
-        self.table(self._schema(target), self._name(target["table_name"]), written=True)
+        table = self.table(self._schema(target), name := self._name(target["table_name"]), True, self._alias(target))
+        # RETURNING knows the table by its name, whatever its alias.
+        self.columns.source(name, table)
+        updates = [each for each in _items(node.get("upsert")) if each["action"] == "UPDATE"]
+        self.part.implied += [("update", True)] * bool(updates)
+        self.part.implied += [("delete", True)] * (node.get("conflict_action") == "REPLACE")
+        assigned = _items(node.pop("columns", None))
+        if self._has_star(node.get("returning")) or (node.get("source") and not assigned):
+            self.columns.of(table)
+        for clause in (clause for each in (node, *updates) for clause in _items(each.get("setlist"))):
+            assigned += _items(clause.pop("columns")) or [clause]
+        for each in assigned:
+            self.columns.of(table, self._column_name(each["column"]))
         return self._with(node, ctes)
 
     def _source(self, node: Node, ctes: Ctes) -> None:
         schema, name = self._schema(node), self._name(node["table_name"])
         if node["schema"] is None and ctes.hides(name):
+            self.columns.source(self._alias(node) or name)
             return
         arguments = node["args"]["children"] if node["args"] else []
         if name.startswith("pragma_"):
             self._pragma_table(schema, name, arguments)
         elif not (arguments and name in SQLITE_TABLE_FUNCTIONS):
             # With arguments this is a virtual table, such as a full-text index, or an extension's function.
-            self.table(schema, name, written=False)
+            table = self.table(schema, name, False, self._alias(node))
+            if arguments or "whole" in node:
+                self.columns.of(table)
             if arguments:
                 self.function(None, name)
+        else:
+            self.columns.source(self._alias(node) or name)
 
     def _pragma_table(self, schema: str | None, name: str, arguments: list[Node]) -> None:
         pragma = name.removeprefix("pragma_")
@@ -200,7 +282,10 @@ class SqliteWalk(Walk):
         schema = self._schema(target) or self._schema(node)
         if schema not in (None, "main"):
             raise unsupported("a trigger outside the main schema")
+        # Unlike other definitions, a trigger reaches only the columns that it names.
+        self.part.type = "trigger"
         self.table(schema, self._name(target["object_name"]["source"]), written=True)
+        self.part.type = "create"
 
     def _reference(self, node: Node, ctes: Ctes) -> None:
         self.table(self._home, _token_name(node["ref_table"]), written=True)
@@ -221,6 +306,7 @@ class SqliteWalk(Walk):
 _HANDLERS: dict[str, Callable[[SqliteWalk, Node, Ctes], Ctes | None]] = {
     "AggregateFunctionCall": SqliteWalk._function,
     "AlterTableStmt": SqliteWalk._alter_or_drop,
+    "ColumnRef": SqliteWalk._column,
     "CreateIndexStmt": SqliteWalk._create_index,
     "CreateTableStmt": SqliteWalk._create_table,
     "CreateTriggerStmt": SqliteWalk._create_trigger,
@@ -229,14 +315,34 @@ _HANDLERS: dict[str, Callable[[SqliteWalk, Node, Ctes], Ctes | None]] = {
     "DropStmt": SqliteWalk._alter_or_drop,
     "ForeignKeyClause": SqliteWalk._reference,
     "FunctionCall": SqliteWalk._function,
+    "InExpr": SqliteWalk._in,
     "InsertStmt": SqliteWalk._change,
+    "JoinClause": SqliteWalk._join,
     "OrderedSetFunctionCall": SqliteWalk._function,
+    "ParenTableSource": SqliteWalk._parentheses,
     "PragmaStmt": SqliteWalk._pragma,
+    "SelectStmt": SqliteWalk._select,
+    "SubqueryTableSource": SqliteWalk._subquery,
     "TableRef": SqliteWalk._source,
     "UpdateStmt": SqliteWalk._change,
     "Variable": SqliteWalk._variable,
     "WithClause": SqliteWalk._with,
 }
+
+
+def _items(node: Node | None) -> list[Node]:
+    return list(node["children"]) if node else []
+
+
+def _mark_whole(start: Node | None) -> None:
+    """All columns of the tables that are joined here are reached. A subquery shows only what it names itself."""
+    sources = [start]
+    while sources:
+        source = sources.pop()
+        if source and "whole" not in source:
+            source["whole"] = True
+            if source["type"] in ("JoinClause", "JoinPrefix", "ParenTableSource"):
+                sources += [source.get(part) for part in ("left", "right", "source")]
 
 
 def _without_values(token: re.Match[str]) -> str:

@@ -5,10 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from kernos.api import Reach
+from kernos.api import Reach, SqlColumns, SqlStatement
 from kernos.errors import Refused
 from kernos.tools.deriver import Underivable
-from kernos.tools.sql.classes import shows_any_table
+from kernos.tools.sql.classes import TABLE, shows_any_table
+from kernos.tools.sql.columns import Columns
 
 MAX_BYTES = 256 * 1024
 MAX_TERMS = 64_000
@@ -51,6 +52,22 @@ class Ctes(NamedTuple):
 NO_CTES = Ctes({}, 0, None)
 
 
+class Part:
+    """A statement, or a write inside one, while it is walked."""
+
+    def __init__(self) -> None:
+        self.type, self.has_where = "", False
+        self.tables: set[str] = set()
+        self.written: set[str] = set()
+        self.implied: list[tuple[str, bool]] = []
+        """The `type` and `has_where` of what it also does to its target, as MERGE and upserts do."""
+
+    def listed(self) -> Iterator[SqlStatement]:
+        tables, written = tuple(sorted(self.tables)), tuple(sorted(self.written))
+        for type, has_where in [(self.type, self.has_where), *dict.fromkeys(self.implied)]:
+            yield SqlStatement(type, tables, written, has_where)
+
+
 class Walk(ABC):
     """One pass over one text. Nodes wait in `pending`, so depth costs no recursion."""
 
@@ -61,6 +78,10 @@ class Walk(ABC):
         self.bare: set[str] = set()
         """The tables that are named without a schema."""
         self.pending: list[tuple[Any, Ctes]] = []
+        self.nested: list[tuple[Any, Ctes]] = []
+        """Writes inside the statement, which wait to be walked as statements of their own."""
+        self.part, self.columns = Part(), Columns()
+        self.listed: list[SqlStatement] = []
         self._tables: set[str] = set()
         self._written: set[str] = set()
         self._functions: set[tuple[str, str]] = set()
@@ -75,19 +96,28 @@ class Walk(ABC):
         """Note what the node touches and add its children to `pending`, or refuse it."""
 
     def reach(self, pure_functions: Sequence[str]) -> Reach:
-        pending, visit, empty = self.pending, self.visit, True
+        pending, visit = self.pending, self.visit
+        columns: dict[SqlColumns, None] = {}
         for statement in self.statements():
-            empty = False
-            visit(statement, NO_CTES)
-            while pending:
-                visit(*pending.pop())
-        if empty:
+            self.nested.append((statement, NO_CTES))
+            # The list grows as it is walked.
+            for start in self.nested:
+                visit(*start)
+                while pending:
+                    visit(*pending.pop())
+                self.listed += self.part.listed()
+                self.part = Part()
+            columns |= dict.fromkeys(self.columns.found())
+            self.nested, self.columns = [], Columns()
+        if not self.listed:
             raise Underivable("the SQL holds no statement")
         pure = spellings(pure_functions, self.default_schema)
         functions = sorted(f"sql:function:{''.join(name)}" for name in self._functions if not _is_among(*name, pure))
         return Reach(
             (*functions, *[f"sql:table:{name}" for name in sorted(self._tables)]),
             (*functions, *[f"sql:table:{name}" for name in sorted(self._written)]),
+            sql=tuple(self.listed),
+            columns=tuple(columns),
         )
 
     def count_terms(self, text: str) -> None:
@@ -97,13 +127,21 @@ class Walk(ABC):
             if self._terms > MAX_TERMS:
                 raise Refused("request_too_large", f"the SQL has over {MAX_TERMS:,} names, values and operators")
 
-    def table(self, schema: str | None, name: str, written: bool) -> None:
+    def table(self, schema: str | None, name: str, written: bool, alias: str | None = None) -> str:
+        """Note a table, and return its scope."""
         spelling = self._qualifier(schema) + scope_name(name)
         self._tables.add(spelling)
+        self.part.tables.add(spelling)
+        self.columns.source(alias or name, scope := TABLE + spelling)
         if schema is None:
             self.bare.add(name)
         if written:
             self._written.add(spelling)
+            self.part.written.add(spelling)
+            # A new name, parent or definition can show any column under another name.
+            if self.part.type in ("create", "alter", "drop"):
+                self.columns.of(scope)
+        return scope
 
     def function(self, schema: str | None, name: str) -> None:
         """Note a function that is not known to be harmless."""
