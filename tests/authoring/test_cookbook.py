@@ -4,6 +4,7 @@ from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
+import psycopg
 import pytest
 
 from kernos import Kernel
@@ -11,6 +12,7 @@ from kernos.authoring.cookbook import recipes, write_recipe
 from kernos.cli.init import lay_out
 from kernos.config import load
 from kernos.errors import ConfigError
+from kernos.executors import invoke
 
 
 @pytest.fixture
@@ -117,3 +119,19 @@ def test_the_look_ups_work_on_real_tables(project):
         payments = [kernel.decide(token, "vendors.pay", {"vendor": id, **payment}) for id in ("acme", "other")]
     assert [each.reason for each in refunds] == ["within_remit", "refund_over_total", "refund_over_total"]
     assert [each.reason for each in payments] == ["within_remit", "vendor_not_listed"]
+
+
+def test_the_sql_that_the_tenant_recipe_prints_filters_rows(project, postgres):
+    written = write_recipe("tenant-rows", project.folder / "policies", "tenants", project.config)
+    with psycopg.connect(url := postgres.new_database(), autocommit=True) as connection:
+        connection.execute("create table accounts as select unnest(array['acme', 'other']) as tenant")
+        connection.execute("create role cookbook login; grant select on accounts to cookbook")
+        connection.execute("".join(re.findall(r"(?m)^    .*;$", written.adapt)))
+    as_agent = url.replace("postgres@", "cookbook@")
+    project.config.write_text(project.config.read_text().replace("postgresql://agent@localhost/app", as_agent))
+    with Kernel.from_config(project.config) as kernel:
+        token = kernel.issue(
+            tools=["tenant.*"], scopes=["sql:*"], policy_set=["tenants"], requested_by={"tenant": "acme"}
+        )
+        done = invoke(kernel, {"remit_token": token, "tool": "tenant.query", "args": {"query": "table accounts"}})
+    assert done.result["rows"] == [["acme"]]
