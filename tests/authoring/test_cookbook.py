@@ -29,6 +29,13 @@ def test_a_recipe_passes_check_and_its_scenarios_in_a_new_project(project, kerno
         assert done.exit_code == 0, done.output
 
 
+def test_all_recipes_pass_in_one_project(project, kernos):
+    for recipe in recipes():
+        assert write_recipe(recipe, project.folder / "policies", recipe, project.config).kept == []
+    done = kernos(project, "policy", "test")
+    assert done.exit_code == 0, done.output
+
+
 def test_the_manual_lists_every_recipe():
     page = (Path(__file__).parents[2] / "docs/cookbook.md").read_text()
     assert dict(re.findall(r"(?m)^\| `([a-z-]+)` \| (.*?) \|", page)) == recipes()

@@ -4,6 +4,7 @@ remit:
   grants: [NAME_data]
   autonomy: autonomous
   policy_set: ["NAME"]
+  requested_by: {id: u-ann}
 
 scenarios:
   - name: mail goes out until a customer's record is read

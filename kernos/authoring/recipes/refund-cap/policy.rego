@@ -10,6 +10,6 @@ deny contains {"reason": "refund_over_total", "detail": "the order is unknown, o
 
 # An unknown order has no row, so nothing covers its refund. PostgreSQL gives a `numeric` as text.
 covered if {
-	some [total] in input.facts.NAME_order.rows
-	input.facts.NAME_earlier.total + input.call.amount <= to_number(total)
+	some row in input.facts.NAME_order.rows
+	input.facts.NAME_earlier.total + input.call.amount <= to_number(row[0])
 }
