@@ -29,7 +29,7 @@ class SqlFact(TypedDict):
     type: Annotated[str, Field(description="The statement's kind, in lower case, such as `delete`")]
     tables: Annotated[list[str], Field(description="The tables that it touches")]
     written: Annotated[list[str], Field(description="Those of `tables` that it writes")]
-    has_where: Annotated[bool, Field(description="Whether it has a WHERE clause")]
+    has_where: Annotated[bool, Field(description="Whether it has a WHERE clause of its own")]
 
 
 @_closed
@@ -69,7 +69,7 @@ class ProposedCall(TypedDict):
     writes: Annotated[bool, Field(description="Whether the tool or the arguments write")]
     system_of_record: Annotated[bool, Field(description="Whether the tool writes to a system of record")]
     labels: Annotated[Sequence[str], Field(description="The tool's labels, and the data classes that the call touches")]
-    sql: Annotated[Sequence[SqlFact], Field(description="Each statement of the call's SQL")]
+    sql: Annotated[Sequence[SqlFact], Field(description="Each statement of the call's SQL, and each write in one")]
     commands: Annotated[Sequence[CommandFact], Field(description="Each command that the call would run")]
     http: Annotated[HttpFact | None, Field(description="The request, for a tool that takes a URL")]
 
@@ -246,6 +246,11 @@ class ToolShape(NamedTuple):
     has_amount: bool
     args: dict[str, Any]
     """The tool's JSON Schema, with the arguments and types that its derivers and `amount` require added."""
+    takes_url: bool = False
+    labels: tuple[str, ...] = ()
+    """Those that a call can have: the tool's own, and the data classes."""
+    facts: Mapping[str, dict[str, Any] | None] = {}
+    """The JSON Schema of every declared fact, or None where it is not established for this tool."""
 
 
 class RuleReads(NamedTuple):
@@ -268,7 +273,7 @@ class Reads(NamedTuple):
     core: frozenset[InputPath]
     rules: Sequence[RuleReads]
     policies: Mapping[str, Sequence[int]]
-    """The positions of each policy's `deny` and `require_approval` rules."""
+    """The positions of each policy's `deny`, `require_approval` and `warn` rules."""
     always: tuple[str, ...]
     """The policies that the bundle itself turns on for every remit."""
 

@@ -2,11 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from itertools import chain
 from typing import Any
 
 from kernos import deadline
-from kernos.api import Reach
+from kernos.api import Reach, SqlColumns
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
 from kernos.settings import Settings
@@ -15,12 +14,18 @@ MAX_VALUES = 10_000
 
 
 def combined(reaches: Iterable[Reach]) -> Reach:
-    """The union of one or more reaches, in order. Only commands repeat, as a text can run one twice."""
+    """The union of one or more reaches, in order and without repeats. A repeated statement or command runs twice."""
+    reaches = list(reaches)
+    if any(reach.columns for reach in reaches):
+        # What one knows of a table's columns says nothing about what another does with that table.
+        reaches = [each._replace(columns=each.columns or (SqlColumns(each.scopes, ("*",)),)) for each in reaches]
     parts: list[Any] = [
-        tuple(chain(*field) if name == "commands" else dict.fromkeys(chain(*field)))
-        for name, field in zip(Reach._fields, zip(*reaches, strict=True), strict=True)
+        tuple(dict.fromkeys(item for part in field for item in part)) for field in zip(*reaches, strict=True)
     ]
-    return Reach(*parts)
+    return Reach(*parts)._replace(
+        sql=tuple(statement for reach in reaches for statement in reach.sql),
+        commands=tuple(command for reach in reaches for command in reach.commands),
+    )
 
 
 class Underivable(Refused):
@@ -67,10 +72,10 @@ class ArgumentDeriver(Deriver):
             return self.reach(value, writes)
         if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
             check_count(len(value))
-            reaches = []
+            reaches = {}
             for item in dict.fromkeys(value):
                 deadline.check()
-                reaches.append(self.reach(item, writes))
-            return combined(reaches)
+                reaches[item] = self.reach(item, writes)
+            return combined(reaches[item] for item in value)
         fault = "is missing" if value is None else "must be a text or a non-empty list of texts"
         raise Refused("args_invalid", f"the argument {self.arg!r} {fault}")

@@ -16,7 +16,9 @@ from kernos.policy.check.syntax import Node
 from kernos.policy.check.values import (
     ABSENT,
     ARGS,
+    FACTS,
     TOOL,
+    TOOLS_USED,
     Case,
     Doubt,
     Gap,
@@ -35,12 +37,14 @@ _UNDEFINED = (
     (ARGS, "optional_argument", "require it in the tool's `args`; or guard the rule by tool or kind"),
     ("input.remit.requested_by.manager", "optional_claim", "use data.kernos.supervision.manager as the approver"),
     ("input.remit", "optional_claim", ""),
+    (TOOLS_USED, "absent_usage", ""),
+    (FACTS, "undefined_value", "require it in the fact's `schema`"),
     ("input.usage", "absent_usage", "use input.usage.running_total"),
 )
 
 
 class Mention(NamedTuple):
-    """A constant that a rule expects the call's tool id or kind to equal, or to start with."""
+    """A constant that a rule expects a tool id, a kind or a label to equal, or to start with."""
 
     file: str
     line: int
@@ -75,6 +79,8 @@ class Notes:
     """File, line, language and text of each constant that a builtin has to parse."""
     cleared: set[tuple[str, int, str]] = field(default_factory=set)
     """File, line and text of the names that this tool makes sense of."""
+    dead_ends: set[tuple[Finding, str]] = field(default_factory=set)
+    """Where a body stops for this tool, which is a fault unless another tool makes sense of the name."""
 
 
 @dataclass
@@ -161,7 +167,7 @@ class Trace:
 
     def join(self, values: list[Value]) -> list[Value]:
         """The operands of something that is made of them. If one is absent, no later test sees the others."""
-        several = sum(not (value.is_constant and is_scalar(value.options[0])) for value in values) > 1
+        several = sum(bool(each.gaps) or not (each.is_constant and is_scalar(each.options[0])) for each in values) > 1
         return [self.compute(value) for value in values] if several else values
 
     def unsettled(self, doubts: Iterable[Doubt] | None = None) -> list[Doubt]:
@@ -209,15 +215,17 @@ def _among(case: Case, cases: set[Case]) -> bool:
     return case in cases or (unmarked(case[0]), case[1]) in cases
 
 
+def _in_any_rule(cases: Iterable[Case]) -> set[Case]:
+    return {(unmarked(read), what) for read, what in cases}
+
+
 def cover_each_other(traces: Sequence[Trace]) -> None:
     """Of bodies of which any may hold, one that holds in the very case that another doubts settles that doubt."""
-    catchers = [
-        (trace.conditions.keys() - {"", text}, {(unmarked(read), what) for read, what in cases - own})
-        for trace in traces
-        if (own := {doubt.case for doubt in trace.unsettled() if not doubt.holds}) is not None
-        for text, cases in trace.conditions.items()
-        if cases
-    ]
+    catchers = []
+    for trace in traces:
+        own = _in_any_rule(doubt.case for doubt in trace.unsettled() if not doubt.holds)
+        others = trace.conditions.keys() - {""}
+        catchers += [(others - {text}, _in_any_rule(cases) - own) for text, cases in trace.conditions.items() if cases]
     for trace in traces:
         if trace.doubts:
             caught = {case for rest, cases in catchers if rest <= trace.conditions.keys() for case in cases}

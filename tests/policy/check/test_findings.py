@@ -236,7 +236,7 @@ FAILS_OPEN = {
         "misspelt_field",
         "`account`",
     ),
-    "a field at the wrong level": (deny("input.amount > 5"), "unknown_field", "call, now"),
+    "a field at the wrong level": (deny("input.amount > 5"), "unknown_field", "call, facts, now"),
     "an argument of a closed schema": (deny(MAIL + "input.call.args.urgent"), "unknown_field", "copies, mode, to"),
     "the core's facts": (deny("input.core.revoked"), "unknown_field", "core rules alone"),
     "a field of text": (deny('input.call.tool.name == "x"'), "wrong_type", "a string"),
@@ -335,9 +335,9 @@ FAILS_OPEN = {
     "a tool for a kind": (deny('input.call.kind == "http.get"'), "unknown_kind", "input.call.tool"),
     "a misspelt deny": (deny("true", 'denny contains {"reason": "x"} if true'), "unread_rule", "`deny`"),
     "a misspelt require_approval": (deny("true", "requires_approval contains 1"), "unread_rule", "`require_approval`"),
-    "results under another name": (deny("true", 'warn contains {"reason": "x"}'), "unread_rule", "warn"),
+    "results under another name": (deny("true", 'notice contains {"reason": "x"}'), "unread_rule", "notice"),
     "allow": (deny("true", "default allow := false"), "unread_rule", "if not allow"),
-    "no rule at all": ("", "empty_policy", "stops nothing"),
+    "no rule at all": ("", "empty_policy", "has no `deny`"),
     "a Boolean": ("deny if input.call.writes", "not_a_set", "contains"),
     "an object": ('deny[r] if r := {"reason": "x"}', "not_a_set", "contains"),
     "one result": ('deny := {"reason": "x"} if input.call.writes', "not_a_set", "contains"),
@@ -525,6 +525,24 @@ FAILS_OPEN = {
         "optional_argument",
         "more",
     ),
+    "a rare field beside an argument": (
+        deny(PAY + f'"x" in [data.vendors[{ACCOUNT}].note, {ACCOUNT}]'),
+        "undefined_value",
+        "note",
+    ),
+    "a rule that would cover for itself": (
+        deny(
+            MAIL + 'some p in input.call.args.to; p.name != "x"; not named',
+            "named if every p in input.call.args.to { p.name != p.address }",
+        ),
+        "optional_argument",
+        "name",
+    ),
+    "null that passes one test and fails the next": (
+        deny("some cap in data.odd.open; cap <= 9; cap >= 1"),
+        "mixed_types",
+        "null",
+    ),
     "print": (deny("print(input.call.args)"), "impure", "logs"),
 }
 
@@ -564,7 +582,8 @@ FAILS_CLOSED = {
 }
 
 CASES = SOUND | {name: case[0] for name, case in (FAILS_OPEN | FAILS_CLOSED).items()}
-REFERENCE = [source for source in core_sources() if "/policies/" in source.path]
+# Only Kernos's own rules may read `input.core`, so a copy of those would be at fault.
+REFERENCE = [source for source in core_sources() if "/policies/" in source.path and "input.core" not in source.text]
 
 
 @pytest.fixture(scope="module")
