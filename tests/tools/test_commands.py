@@ -44,6 +44,7 @@ STARTED = {
     "sh -c '((a))'": [ANY],
     "bash <<E\na $x\nE": [ANY],
     "source <(a)": [ANY, "a"],
+    "git -c alias.p='push -f' p": [ANY],
     "eval $x": [ANY],
     "env -S 'a b'": [ANY],
     "sudo -u $x a": [ANY],
@@ -81,7 +82,9 @@ def test_redirections_reach_the_commands_that_they_are_for():
     assert [command.variables for command in listed] == [(), ("X",), ("X",), ()]
 
 
-@pytest.mark.parametrize("text", ["a 'b", "a $(b", "if a; then", "a <<E\nb", "a; }", "[[ a == [ ]]; b; c ]"])
+@pytest.mark.parametrize(
+    "text", ["a 'b", "a $(b", "if a; then", "a <<E\nb", "a; }", "[[ a == [ ]]; b; c ]", "$(a <<E\nE\nb; c)"]
+)
 def test_a_text_that_does_not_parse_is_refused(text):
     with pytest.raises(Refused, match=r"line \d of the shell text") as refusal:
         of_text(text)
@@ -109,7 +112,7 @@ def run_by_bash(text, folder):
     """No program is on the path, so bash hands each command to a function that writes it down."""
     log = folder / "log"
     log.write_bytes(b"")
-    handler = 'command_not_found_handle() { local IFS=$\'\\2\'; printf "%s\\1" "${*//$\'\\n\'/$\'\\3\'}" >>"$LOG"; }'
+    handler = "command_not_found_handle() { local IFS=$'\\2'; printf \"%s\\1\" \"${*//$'\\n'/$'\\3'}\" >>\"$LOG\"; }"
     subprocess.run(
         [shutil.which("bash"), "--norc", "-c", f'{handler}; eval "$1"; wait', "bash", text],
         env={"PATH": os.devnull, "LOG": str(log), "HOME": str(folder)},

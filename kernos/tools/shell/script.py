@@ -80,8 +80,8 @@ class Allowance:
 
         # A broken pipeline costs it the square of its length, in time and in memory.
         self.spend("pipes", (text.count("|") - 2 * text.count("||")) ** 2)
-        # The grammar lacks `<>`.
-        encoded = text.replace("<>", ">>").encode("latin-1") + b"\n"
+        # The grammar lacks `<>`, and trips over some escapes. It is given others of the same length.
+        encoded = re.sub(r"\\[\\ \t\r\v\f]", "..", text).replace("<>", ">>").encode("latin-1") + b"\n"
 
         def chunk(at: int, _: object) -> bytes:
             self._left["chunks"] -= 1
@@ -105,6 +105,7 @@ class _Script:
         self._documents: list[tuple[Redirect, str]] = []
         """Here-documents that start at the next line, each with its delimiter as written."""
         self._root: Node | None = None
+        self._last_document = self._document_before_semicolon = -1
 
     def whole(self) -> None:
         self._root = self._allowance.parse(self._text)
@@ -146,7 +147,9 @@ class _Script:
         self._words.at = node.start_byte + 2
         self._walk(node.children[1:-1])
         self._skip()
-        if self._words.at != node.end_byte - 1 or self._documents:
+        # In a substitution, bash 5.2 loses a `;` that follows a here-document, and joins the two commands.
+        joins = self._document_before_semicolon > node.start_byte
+        if self._words.at != node.end_byte - 1 or self._documents or joins:
             raise Unreadable(self._words.at)
         self._documents = waiting
         return node.end_byte
@@ -191,6 +194,8 @@ class _Script:
         words, start = self._words, self._words.at
         if node.type in _PUNCTUATION:
             words.at = node.end_byte
+            if node.type == ";":
+                self._document_before_semicolon = self._last_document
         elif node.type in _KEYWORDS:
             if not (keyword := words.word()) or keyword.text != node.type:
                 raise Unreadable(start)
@@ -248,6 +253,7 @@ class _Script:
         words = self._words
         words.take(_BLANK)
         if operator in ("<<", "<<-") and (delimiter := words.take(_DELIMITER)):
+            self._last_document = words.at
             self._documents.append((Redirect(descriptor, operator, ANYTHING), delimiter[0]))
             return self._documents[-1][0]
         if operator in ("<<", "<<-") or (target := words.word()) is None:

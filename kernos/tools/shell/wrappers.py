@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from kernos.tools.shell.words import ANYTHING, PLAIN, Word
@@ -91,6 +92,9 @@ def _texts(name: str, words: list[Word], stdin: Word) -> list[Word]:
             return [word._replace(text=f"{word.text.partition('=')[2]} $@") for word in defined]
         case "source" | "." if operands:
             return _file(operands[0], stdin)
+        case "git":
+            settings = [_start(value).lower() for option, value in pairwise(words) if option.text == "-c"]
+            return [ANYTHING] if any(setting.startswith("alias.") for setting in settings) else []
         case "su" | "runuser":
             given = [at for at, word in enumerate(words[:-1]) if word.text in ("-c", "-lc", "--command")]
             return [words[at + 1] for at in given] if given and not any(w.unknown for w in words) else [ANYTHING]
