@@ -42,6 +42,7 @@ from kernos.decision import voiding
 from kernos.decision.call import Call, CallFacts, derive, unread
 from kernos.decision.commit import commit
 from kernos.decision.evaluate import evaluate, standing
+from kernos.decision.facts.shapes import tool_shapes
 from kernos.decision.facts.sources import Facts
 from kernos.decision.labels import require_grants
 from kernos.decision.records import turned_away
@@ -57,6 +58,7 @@ from kernos.errors import ConfigError, Refused
 from kernos.lanes import Lanes
 from kernos.masking import mask_text
 from kernos.operations import Operations
+from kernos.policy.input import ToolShape
 from kernos.recent import Recent
 from kernos.remit.keyring import Keyring
 from kernos.remit.keys import PrivateKey
@@ -85,10 +87,9 @@ class Kernel:
         self._consumed = Recent[Held](2048, lambda _: 1)
         self._announcer = Announcer(config.approvals.webhook, config.proxy) if config.approvals.webhook else None
         self.database = open_database(config.store_location())
-        self.database.connect()
         self.facts = Facts(config, self, self.database)
-        shapes = registry.shapes(self.tools)
-        self.policy = ActivePolicy(config, shapes, config.state_folder, partial(ledger.report, self.database))
+        shapes = tool_shapes(self.tools, config)
+        self.policy = self._admit_and_connect(shapes)
         self.shadow = Shadow(config.shadow, config, shapes, self.database) if config.shadow else None
         self.own_files = OwnFiles(
             [*config.own_files(), *self.database.own_files, *self.facts.files], self.policy.own_files
@@ -96,6 +97,20 @@ class Kernel:
         self.protect()
         self.operations = Operations(self.database, self.policy, self.keyring, clock)
         self.facts.start()
+
+    def _admit_and_connect(self, shapes: Mapping[str, ToolShape]) -> ActivePolicy:
+        """In this order, since connecting may migrate the store: a start that fails leaves it to the older release."""
+        early: list[tuple[str, object]] = []
+        report: Callable[[str, object], None] = lambda *event: early.append(event)  # noqa: E731
+        policy = ActivePolicy(self.config, shapes, self.config.state_folder, lambda *event: report(*event))
+        with ExitStack() as failing:
+            failing.callback(policy.close)
+            self.database.connect()
+            report = partial(ledger.report, self.database)
+            for event in early:
+                report(*event)
+            failing.pop_all()
+        return policy
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str] = "kernos.yaml") -> Self:
@@ -326,7 +341,7 @@ class Kernel:
             raise ConfigError(f"tool {tool} is described already; describe it in one place")
         tools = {**self.tools, tool: registry.described_tool(tool, description, self.config)}
         registry.check_classes(tools, self.config)
-        self.policy.admit(registry.shapes(tools))
+        self.policy.admit(tool_shapes(tools, self.config))
         self.tools = tools
         self.protect()
 

@@ -26,6 +26,10 @@ POSTGRES = """
 """
 SQLITE = """
     create trigger t after update on customers begin update customers set stamp = 1 where id = new.id; end;
+    create table leads (email text);
+    create view shared as select 1 as found from customers join leads using (email);
+    create view over_shared as select count(*) as n from shared;
+    create virtual table search using fts5(email, content = customers);
     create trigger u after insert on notes begin update notes set x = (select email from customers); end;
 """
 HIDDEN = [
@@ -60,6 +64,8 @@ def run(new_site, postgres, tmp_path_factory):
     [
         *[(name, query) for name in ("postgres", "sqlite") for query in HIDDEN],
         ("sqlite", "select id from ids"),
+        ("sqlite", "select id, n from customers, over_shared"),
+        ("sqlite", "select c.id, s.email from customers c, search s"),
         ("postgres", "select id from contacts"),
         ("postgres", "select c.card from customers c"),
         ("postgres", "select illness from ward"),

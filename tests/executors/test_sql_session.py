@@ -24,13 +24,20 @@ SHOP = """
     create function flip() returns trigger language plpgsql as 'begin perform switch(); return new; end';
     create trigger t after insert on flips for each row execute function flip();
 """
+RULES = """package kernos.policies.rules
+
+deny contains {"reason": "has_first"} if {
+	input.call.tool == "db.gated"
+	input.facts.orders.rows == [[1]]
+}
+"""
 SESSION = {"app.tenant": "{remit.requested_by.tenant}", "app.source": "agent"}
 SWITCH = "set_config('app.tenant', 'globex', true)"
 
 
 @pytest.fixture(scope="module", params=["direct", "pooled"])
 def run(request, new_site, postgres):
-    site, url, role = new_site(), postgres.new_database(), f"agent_{uuid4().hex}"
+    site, url, role = new_site({"rules.rego": RULES}), postgres.new_database(), f"agent_{uuid4().hex}"
     with psycopg.connect(url) as direct:
         direct.execute(SHOP.format(role=role))
     with ExitStack() as running:
@@ -39,7 +46,10 @@ def run(request, new_site, postgres):
             url = running.enter_context(PgBouncer(postgres, role, default_pool_size=1)).url_for(url)
         plain = {"run": "sql", "writes": True, "database": url, "max_output": "20KB"}
         scopes = [{"from": "sql", "arg": "query", "dialect": "postgres", "pure_functions": ["set_config", "run"]}]
-        site.configure(tools={"db.own": {**plain, "session": SESSION, "scopes": scopes}, "db.plain": plain})
+        own = {**plain, "session": SESSION, "scopes": scopes}
+        tools = {"db.own": own, "db.plain": plain, "db.read": {**own, "writes": False}, "db.gated": plain}
+        lookup = {"tool": "db.read", "args": {"query": "select id from orders"}}
+        site.configure(tools=tools, facts={"orders": {"before": ["db.gated"], "lookup": lookup}}, always=["rules"])
         kernel = running.enter_context(site.kernel())
 
         def run(query, tenant="acme", tool="db.own"):
@@ -55,6 +65,11 @@ def test_each_requester_has_their_own_rows_and_the_next_call_none(run):
     assert run("update orders set id = id returning id").result["rows"] == [[1]]
     assert run("select id from orders", tool="db.plain").result["rows"] == []
     assert "row-level security" in run("insert into orders values ('globex', 9)").error
+
+
+def test_a_look_up_sees_the_rows_of_the_call_s_requester(run):
+    reasons = [run("select 1", tenant, "db.gated").decision.reason for tenant in ("acme", "globex", None)]
+    assert reasons == ["has_first", "within_remit", "fact_unavailable"]
 
 
 def test_ordinary_work_goes_on(run):

@@ -1,5 +1,6 @@
 """Comparisons. `==` and `in` are plain tests; an ordering and `!=` compute with their operands."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -55,12 +56,12 @@ def compare(left: Value, symbol: str, right: Value, trace: Trace) -> Value:
         boolean(fold(left, symbol, right) if doubts == [] else None),
         [left, right],
     )
-    doubts = doubts or []
+    doubts, one_is_typed = doubts or [], any(len(trace.types_of(side)) == 1 for side in (left, right))
     return replace(
         value,
         doubts=(*doubts, *turned(left.doubts, rising), *turned(right.doubts, None if rising is None else not rising)),
         tests=tests,
-        needs=frozenset(doubt.case for doubt in doubts if doubt.holds is False),
+        needs=frozenset(doubt.case for doubt in doubts if doubt.holds is False and one_is_typed),
         catches=_ruled_out(left, {"==": "!=", "!=": "=="}[symbol], right) if symbol in ("==", "!=") else frozenset(),
     )
 
@@ -115,7 +116,7 @@ def holds(one: Any, symbol: str, other: Any) -> bool | None:
 
 def check_unit(value: Value, trace: Trace) -> None:
     """Report a time in seconds where nanoseconds are expected."""
-    if value.text in _IN_SECONDS:
+    if value.text in _IN_SECONDS or re.fullmatch(r"input\.facts\.\w+\.calls\[[^]]+\]\.at", value.text):
         message = f"{value.name} is in seconds, but Rego's time builtins count nanoseconds"
         trace.fault("wrong_type", message, f"write {value.name} * 1000000000", [value])
 

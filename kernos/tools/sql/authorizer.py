@@ -1,13 +1,16 @@
 """SQLite's own account of what a statement touches, through views and triggers too."""
 
+import re
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 from kernos.api import Reach, SqlColumns
 from kernos.errors import Refused
 from kernos.tools.deriver import Underivable, combined
+from kernos.tools.sql.classes import SHADOW
 from kernos.tools.sql.columns import EVERY
 from kernos.tools.sql.deriver import SqlDeriver
 from kernos.tools.sql.sqlite import LOWER, SCHEMA_PRAGMAS, STATUS_PRAGMAS, TABLE_PRAGMAS
@@ -20,6 +23,13 @@ _NEVER = (sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_DETACH, sqlite3.SQLITE_TRANSACTI
 _SCHEMA = "select type, tbl_name, rootpage from sqlite_master where substr(tbl_name, 1, 7) != 'sqlite_'"
 _DEFINITIONS = "select name, type, sql from sqlite_master where type in ('view', 'trigger')"
 _SHADOWS = "select name from pragma_table_list where type = 'shadow'"
+_VIRTUAL = "select name, sql from sqlite_master where type = 'table' and not rootpage"
+_NAME = r"""(?P<name>"(?:[^"]|"")*"|'(?:[^']|'')*'|`[^`]*`|\[[^\]]*\]|[^\s,)]+)"""
+# A full-text index of another table's rows, and a table of an index's words.
+_SOURCE = re.compile(
+    rf"(?:[(,]\s*content\s*=|\busing\s+(?:fts5vocab|fts4aux)\s*\((?:\s*['\"]?main['\"]?\s*,)?)\s*{_NAME}", re.IGNORECASE
+)
+_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|--[^\n]*|/\*.*?\*/""", re.DOTALL)
 
 
 def connect(database: Path, writes: bool, patience: float) -> sqlite3.Connection:
@@ -35,7 +45,10 @@ class Watch:
         self._connection, self._may = connection, may
         schema = [(kind, name.translate(LOWER), page) for kind, name, page in connection.execute(_SCHEMA)]
         self._tables = {name for _, name, _ in schema}
-        if any(kind == "table" and not page for kind, _, page in schema) and sqlite3.sqlite_version_info >= (3, 37):
+        is_virtual = any(kind == "table" and not page for kind, _, page in schema)
+        self._sources = _sources(connection, self._tables) if is_virtual else {}
+        self._behind: set[str] = set()
+        if is_virtual and sqlite3.sqlite_version_info >= (3, 37):
             # A full-text index keeps its data in these. A query that names one is seen by the deriver.
             self._tables -= {name.translate(LOWER) for (name,) in connection.execute(_SHADOWS)}
         self._pages = {page: name for _, name, page in schema if page and name in self._tables}
@@ -45,26 +58,37 @@ class Watch:
 
     def compile(self, statement: Statement) -> None:
         """Without running it. The authorizer misses a table that only `JOIN … USING` reads; the program opens it."""
-        if not self._definitions:
+        if not (self._definitions or self._sources):
             return
+        self._explain(statement.text, statement.params)
+        done: set[str] = set()
+        while source := min(self._behind - done, default=None):
+            done.add(source)
+            self._explain('select * from "{}"'.format(source.replace('"', '""')), ())
+
+    def _explain(self, text: str, params: Any) -> None:
         # One that does not compile here either fails when it is run, or is an EXPLAIN itself.
         with suppress(sqlite3.Error, OverflowError):
-            program = self._connection.execute(f"explain {statement.text}", statement.params).fetchall()
+            program = self._connection.execute(f"explain {text}", params).fetchall()
             for _, operation, _, page, database, *_ in program:
                 if operation in ("OpenRead", "ReopenIdx") and database == 0 and page in self._pages:
                     self._may(_scope(self._pages[page]), False)
 
-    def columns(self) -> tuple[SqlColumns, ...]:
-        """What the views and triggers so far could reach: a trigger as its text shows, and a view all columns."""
-        found: list[SqlColumns] = []
-        for name, kind, text in self._definitions:
-            if name.translate(LOWER) in self._entered:
+    def columns(self, named: Collection[str]) -> tuple[SqlColumns, ...]:
+        """What the views, indexes and triggers so far could reach: all columns, or what a trigger's text shows."""
+        found = [SqlColumns((_scope(source),), (EVERY,)) for source in sorted(self._behind)]
+        entered, waiting = {*named, *(_scope(name.translate(LOWER)) for name in self._entered)}, set(self._definitions)
+        while ready := sorted(each for each in waiting if _scope(each[0].translate(LOWER)) in entered):
+            waiting.difference_update(ready)
+            for _, kind, text in ready:
                 try:
                     reach = _DERIVER.reach(text, False)
                 except Refused:
                     return (SqlColumns(tuple(sorted(map(_scope, self._tables))), (EVERY,)),)
                 behind = tuple(scope for scope in reach.scopes if scope not in reach.write_scopes)
                 found += reach.columns if kind == "trigger" else [SqlColumns(behind, (EVERY,))]
+                # The authorizer does not hear of a view that only `JOIN … USING` reads.
+                entered.update(behind)
         return tuple(found)
 
     def _permits(
@@ -72,15 +96,31 @@ class Watch:
     ) -> bool:
         name = (first or "").translate(LOWER)
         if inside:
-            self._entered.add(inside.translate(LOWER))
+            self._entered.add(inside)
         if action == sqlite3.SQLITE_PRAGMA:
             return name in TABLE_PRAGMAS | SCHEMA_PRAGMAS or (name in STATUS_PRAGMAS and second is None)
         if action != sqlite3.SQLITE_READ and action not in _CHANGES:
             return action not in _NEVER
+        if action == sqlite3.SQLITE_READ and (source := self._sources.get(name)):
+            self._behind.add(source)
+            if not self._may(_scope(source), False):
+                return False
         # Other names are CTEs, table functions, tables that this text makes, or the catalog as DDL updates it.
         if schema != "temp" and (name in self._tables or (inside and name.startswith(("sqlite_", "dbstat")))):
             return self._may(_scope(name), action in _CHANGES)
         return True
+
+
+def _sources(connection: sqlite3.Connection, tables: Iterable[str]) -> dict[str, str]:
+    """For each index of another table's words, and each table that holds its data, that other table."""
+    sources: dict[str, str] = {}
+    for index, definition in connection.execute(_VIRTUAL).fetchall():
+        if found := _SOURCE.search(_COMMENT.sub(lambda each: each[1] or " ", definition)):
+            name = found["name"]
+            source = name[1:-1].replace(name[-1] * 2, name[-1]) if name[0] in "\"'`[" else name
+            own = re.compile(f"{re.escape(index.translate(LOWER))}(?:{SHADOW.pattern})?")
+            sources |= {table: source.translate(LOWER) for table in tables if source and own.fullmatch(table)}
+    return sources
 
 
 def _scope(table: str) -> str:
@@ -106,4 +146,4 @@ def reach_inside(database: Path, statements: Iterable[Statement], derived: Reach
     except sqlite3.Error as error:
         raise Underivable(f"the tool's database cannot be read: {error}") from None
     inside = Reach(tuple(sorted(scopes)), tuple(sorted(scope for scope, written in scopes.items() if written)))
-    return combined([derived, inside])._replace(columns=(*derived.columns, *watch.columns()))
+    return combined([derived, inside])._replace(columns=(*derived.columns, *watch.columns(derived.scopes)))

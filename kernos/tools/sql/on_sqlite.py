@@ -41,7 +41,7 @@ def on_sqlite(database: Path, statements: list[Statement], reach: Reach, run: Sq
                 if beyond:
                     raise sqlite3.DatabaseError
                 # A view that an earlier statement has made shows only now what lies behind it.
-                if more := set(watch.columns()) - judged:
+                if more := set(watch.columns(reach.scopes)) - judged:
                     check(reach.scopes, (*reach.columns, *more))
                     judged |= more
                 with closing(connection.execute(statement.text, statement.params)) as cursor:
