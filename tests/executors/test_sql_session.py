@@ -13,7 +13,8 @@ from tests.support.pgbouncer import PgBouncer
 SHOP = """
     create role {role} login;
     create table orders (tenant text, id int); insert into orders values ('acme', 1), ('globex', 2), ('7', 3);
-    create table flips (id int);
+    create table flips (id int); create table cards (number text);
+    create function first_card() returns text stable return (select min(number) from cards);
     grant all on orders, flips to {role};
     alter table orders enable row level security;
     create policy own on orders using (tenant = current_setting('app.tenant', true));
@@ -50,6 +51,7 @@ def run(request, new_site, postgres):
         tools = {"db.own": own, "db.plain": plain, "db.read": {**own, "writes": False}, "db.gated": plain}
         lookup = {"tool": "db.read", "args": {"query": "select id from orders"}}
         site.configure(tools=tools, facts={"orders": {"before": ["db.gated"], "lookup": lookup}}, always=["rules"])
+        site.configure(data_classes={"pii": ["sql:table:cards"]} if request.param == "direct" else None)
         kernel = running.enter_context(site.kernel())
 
         def run(query, tenant="acme", tool="db.own"):

@@ -75,12 +75,15 @@ TOUCH = {
         update customers as c set id = 1 returning customers.email
         update customers set (id, email) = (1, 'a')
         select snippet(customers, 1, '', '', '', 9) from customers
+        update customers set [Email] = 1
+        update customers set 'email' = 1
         select c1 from customers_content
         select rowid from customers
         create trigger t after insert on customers begin insert into notes (id) values (new.email); end""",
     "mysql": """
         select * from (customers)
         select * from ((customers, notes))
+        select "id" from customers; select "email" from customers
         select `émail` from customers
         select shop.customers.email from shop.customers
         select 1 from customers where match (email) against ('a')

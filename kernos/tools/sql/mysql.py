@@ -119,8 +119,10 @@ class MysqlWalk(Walk):
                 continue
             verb = statement.tokens[0][0].lower()
             spelling, self._names = statement.respelt(DEFINITION_KEYWORDS if verb in ("create", "alter") else KEYWORDS)
+            # Under ANSI_QUOTES these strings are names.
+            quoted = [token[0][1:-1].replace('""', '"') for token in statement.tokens if token[0].startswith('"')]
             # A dump repeats one statement with other values.
-            if (outline := (first, spelling, *self._names)) in seen:
+            if (outline := (first, spelling, *self._names, *quoted)) in seen:
                 self.listed += seen[outline]
                 continue
             self._unseen = set(range(len(self._names)))
@@ -129,6 +131,8 @@ class MysqlWalk(Walk):
             self._unqualified: set[str] = set()
             self._nested_with = False
             tree, before = self._parse(spelling, verb), len(self.listed)
+            for name in quoted:
+                self._note(None, name)
             if first != "show":
                 self._begin(tree, verb)
             yield tree

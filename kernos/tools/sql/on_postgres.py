@@ -126,8 +126,11 @@ class _Transaction:
     def _enter(self, session: dict[str, str], statements: list[Statement]) -> dict[str, str]:
         """Returns what must stay as it is. The values end with the transaction, so a pooler passes none on."""
         if names := list({name for statement in statements for name in walked(statement.text).callable}):
-            for (name,) in self._connection.execute(sessions.MAY_SET, [names]):
-                raise sessions.may_set(f"the function {scope_name(name)}")
+            # Showing a function's body locks its tables, which would then count as reached.
+            with self._connection.transaction(force_rollback=True):
+                found = self._connection.execute(sessions.MAY_SET, [names]).fetchone()
+            if found:
+                raise sessions.may_set(f"the function {scope_name(found[0])}")
         self._connection.execute(sessions.SET, [list(session), list(session.values())])
         return self._settings([*session, "role", "session_authorization"])
 

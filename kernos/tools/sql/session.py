@@ -8,20 +8,23 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from kernos.api import Reach
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
 from kernos.tools.deriver import Underivable
 from kernos.tools.sql.classes import shows_any_table
+from kernos.tools.sql.deriver import SqlDeriver
 from kernos.tools.sql.harmless import TUNABLE
 
 _PLACEHOLDER = re.compile(r"\{remit\.(rid|run|requested_by(?:\.[^.{}\s]+)+)\}")
+_SETS = re.compile(r"sql:function:set_config|sql:table:(pg_catalog\.)?pg_settings")
+# Without the tool's `pure_functions`, which could hide one that sets.
+_DERIVER = SqlDeriver(arg="query", dialect="postgres")
 
 SET = """SELECT pg_catalog.set_config(name, value, true) FROM ROWS
     FROM (pg_catalog.unnest(%s::pg_catalog.text[]), pg_catalog.unnest(%s::pg_catalog.text[])) s(name, value)"""
 SHOW = """SELECT name, pg_catalog.current_setting(name) FROM pg_catalog.unnest(%s::pg_catalog.text[]) name"""
 # Of the database's own functions, by the words in their sources, so through one that calls another too.
-MAY_SET = r"""WITH RECURSIVE own AS (
+MAY_SET = r"""WITH RECURSIVE own AS NOT MATERIALIZED (
         SELECT proname::pg_catalog.text AS name, lanname IN ('sql', 'plpgsql') AS is_legible,
             pg_catalog.lower(coalesce(pg_catalog.pg_get_function_sqlbody(p.oid), prosrc)) AS source
         FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_language l ON l.oid = prolang
@@ -72,15 +75,13 @@ def _value(name: str, stated: str, remit: Claims) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def check_keeps_to_its_rows(reach: Reach, called: Iterable[str]) -> None:
-    """`called` has the functions that `pure_functions` leaves out of the scopes too."""
-    for name in sorted(called):
-        if name == "set_config" or shows_any_table(f"sql:function:{name}"):
-            raise may_set(name)
-    if {"sql:table:pg_settings", "sql:table:pg_catalog.pg_settings"}.intersection(reach.write_scopes):
-        raise may_set("a write to pg_settings")
-    if any(statement.type == "truncate" for statement in reach.sql):
-        raise Underivable("TRUNCATE ignores row-level security, and the tool has a `session`; use DELETE")
+def check_keeps_to_its_rows(texts: Iterable[str]) -> None:
+    for reach in (_DERIVER.reach(text, False) for text in texts):
+        for scope in reach.write_scopes:
+            if _SETS.fullmatch(scope) or shows_any_table(scope):
+                raise may_set(scope)
+        if any(statement.type == "truncate" for statement in reach.sql):
+            raise Underivable("TRUNCATE ignores row-level security, and the tool has a `session`; use DELETE")
 
 
 def may_set(what: str) -> Refused:

@@ -83,10 +83,8 @@ class SqlRun(Run):
             as_sent, listed = deriver.derive({"query": sent}, False, remit), set(derived.sql)
             reach = combined([derived, as_sent._replace(sql=tuple(each for each in as_sent.sql if each not in listed))])
         if self.session:
-            from kernos.tools.sql.postgres import walked
-
             values_for(self.session, remit)
-            check_keeps_to_its_rows(reach, {name for text in sent for name in walked(text).callable})
+            check_keeps_to_its_rows(sent)
         # The executor sees to it that a bare name is in `public`.
         return reach._replace(name_rules=())
 

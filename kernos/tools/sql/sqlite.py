@@ -203,7 +203,8 @@ class SqliteWalk(Walk):
         if self._has_star(node.get("returning")) or (node.get("source") and not assigned):
             self.columns.of(table)
         for clause in (clause for each in (node, *updates) for clause in _items(each.get("setlist"))):
-            assigned += _items(clause.pop("columns")) or [clause]
+            # The parser leaves a single name in its quotes.
+            assigned += _items(clause.pop("columns")) or [{"column": _token_name(clause["column"])}]
         for each in assigned:
             self.columns.of(table, self._column_name(each["column"]))
         return self._with(node, ctes)
