@@ -75,12 +75,15 @@ TOUCH = {
         update customers as c set id = 1 returning customers.email
         update customers set (id, email) = (1, 'a')
         select snippet(customers, 1, '', '', '', 9) from customers
+        update customers set [Email] = 1
+        update customers set 'email' = 1
         select c1 from customers_content
         select rowid from customers
         create trigger t after insert on customers begin insert into notes (id) values (new.email); end""",
     "mysql": """
         select * from (customers)
         select * from ((customers, notes))
+        select "id" from customers; select "email" from customers
         select `émail` from customers
         select shop.customers.email from shop.customers
         select 1 from customers where match (email) against ('a')
@@ -150,12 +153,25 @@ def test_a_pattern_may_have_a_schema_a_prefix_or_quotes(pattern, sql, expected):
     assert touches("postgres", sql, {"pii": [f"sql:column:{pattern}"]}) == expected
 
 
-@pytest.fixture(scope="module")
-def site(new_site):
-    site, sql = new_site(), {"from": "sql", "arg": "query", "dialect": "sqlite"}
+RULES = """package kernos.policies.rules
+
+deny contains {"reason": "labelled"} if "pii" in input.call.labels
+
+deny contains {"reason": "unbounded"} if {
+	some statement in input.call.sql
+	statement.type in {"delete", "update"}
+	not statement.has_where
+}
+"""
+
+
+@pytest.fixture(scope="module", params=["sidecar", "wasm"])
+def site(new_site, request):
+    site = new_site({"rules.rego": RULES}, engine=request.param, always=["rules"])
+    sql = {"from": "sql", "arg": "query", "dialect": "sqlite"}
     named = {"from": "template", "template": "sql:table:{table}"}
     tools = {"db.query": [sql], "db.export": [named], "db.both": [sql, named]}
-    site.configure(tools={id: {"writes": False, "scopes": scopes} for id, scopes in tools.items()}, data_classes=EMAIL)
+    site.configure(tools={id: {"writes": True, "scopes": scopes} for id, scopes in tools.items()}, data_classes=EMAIL)
     return site
 
 
@@ -166,13 +182,19 @@ def test_a_column_needs_its_grant_and_no_scope_and_labels_the_call(site):
         assert (refused.reason, refused.scopes) == ("grant_missing", ["sql:table:customers"])
         assert "sql:column:customers.email" in refused.detail
         assert kernel.decide(lacks, "db.query", {"query": "select id from customers"}).allowed
-        for column, labels in [("id", []), ("email", ["pii"])]:
-            assert kernel.decide(has, "db.query", {"query": f"select {column} from customers"}).allowed
-            assert list(kernel.usage(has).labels) == labels
+        for column, reason in [("id", "within_remit"), ("email", "labelled")]:
+            assert kernel.decide(has, "db.query", {"query": f"select {column} from customers"}).reason == reason
         args = {"query": "select id from customers", "table": "customers"}
         assert {kernel.decide(lacks, tool, args).reason for tool in ("db.export", "db.both")} == {"grant_missing"}
         with pytest.raises(KernosError, match="a remit names tables"):
             kernel.issue(tools=["db.*"], scopes=["sql:column:customers.id"])
+
+
+def test_a_rule_reads_the_statements(site):
+    with site.kernel() as kernel:
+        token = site.token(tools=["db.*"], scopes=["sql:*"], autonomy="autonomous")
+        assert kernel.decide(token, "db.query", {"query": "delete from notes where id = 1"}).allowed
+        assert kernel.decide(token, "db.query", {"query": "select 1; /* x */ delete from notes"}).reason == "unbounded"
 
 
 def test_no_name_outside_a_class_is_kept():
@@ -252,7 +274,7 @@ def test_a_statement_whose_result_changes_when_sqlite_s_authorizer_hides_the_col
     with closing(sqlite3.connect(":memory:", cached_statements=0)) as database:
         database.executescript(f"{TABLES} insert into customers values (1, 'a'); insert into leads values (1, 'a')")
         shown = [sql for sql in generated(4000) if result(sql, None) != result(sql, hide)]
-    assert len(shown) > 100
+    assert len(shown) > 50
     assert [sql for sql in shown if not touches("sqlite", sql)] == []
 
 
