@@ -80,7 +80,7 @@ def test_the_executor_takes_no_argument_of_another_name(kernel):
 def test_a_secret_in_a_command_stays_out_of_its_event(kernel, decide, script):
     decide(script)
     kept = to_json(list(kernel.events())[-1]).decode()
-    assert '"commands"' in kept
+    assert "redirections" in kept
     assert "hunter" not in kept
     assert "two" not in kept
 

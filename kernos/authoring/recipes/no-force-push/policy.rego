@@ -18,7 +18,4 @@ forces(command) if shell.could_have_flag(command, ["-f", "--force", "--force-wit
 forces(command) if shell.could_have_prefix(command, "+")
 
 # The same, as a setting: git -c remote.origin.push=+main push.
-forces(command) if {
-	shell.could_have_flag(command, ["-c"])
-	shell.could_have_prefix(command, "remote.")
-}
+forces(command) if shell.could_have_value(command, "-c", "remote.")

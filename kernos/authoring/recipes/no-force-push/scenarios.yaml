@@ -9,6 +9,7 @@ scenarios:
     calls:
       - {tool: bash.run, args: {command: 'git push origin main'}, expect: within_remit}
       - {tool: bash.run, args: {command: 'git push -u origin "feature/$NAME"'}, expect: within_remit}
+      - {tool: bash.run, args: {command: 'git -C "$DIR" push origin main'}, expect: within_remit}
       - {tool: bash.run, args: {command: 'git commit -m "push --force"'}, expect: within_remit}
       - {tool: bash.run, args: {command: 'git -C "$DIR" commit -m "$MSG"'}, expect: within_remit}
       - {tool: bash.run, args: {command: 'git commit -m "$MSG"'}, expect: within_remit}

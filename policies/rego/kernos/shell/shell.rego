@@ -29,8 +29,7 @@ could_run_subcommand(command, program, subcommand) if concat("-", [program, subc
 
 could_run_subcommand(command, program, subcommand) if {
 	could_run(command, program)
-	operands := [at | some at, _ in command.argv; _is_operand(command, program, at)]
-	first := min(array.concat(operands, [count(command.argv)]))
+	first := _first_operand(command, program)
 	some at, word in command.argv
 	at > 0
 	at <= first
@@ -46,10 +45,10 @@ could_have_flag(command, flags) if {
 	ends := [at | some at, word in command.argv; word == "--"; not _could_be_option(command, at - 1)]
 	end := min(array.concat(ends, [count(command.argv)]))
 	some at, word in command.argv
-	at > 0
 	at < end
 	some flag in flags
 	_could_be_flag(command, at, word, flag)
+	_is_argument(command, at)
 }
 
 # METADATA
@@ -58,8 +57,8 @@ could_have_argument(command, _) if 0 in command.splits
 
 could_have_argument(command, argument) if {
 	some at, word in command.argv
-	at > 0
 	_could_be(command, at, word, argument)
+	_is_argument(command, at)
 }
 
 # METADATA
@@ -68,8 +67,27 @@ could_have_prefix(command, _) if 0 in command.splits
 
 could_have_prefix(command, prefix) if {
 	some at, word in command.argv
-	at > 0
 	_could_start(command, at, word, prefix)
+	_is_argument(command, at)
+}
+
+# METADATA
+# description: The word after this option could start with the prefix, as in `git -c core.pager=x`.
+could_have_value(command, _, _) if 0 in command.splits
+
+could_have_value(command, option, prefix) if {
+	some at, word in command.argv
+	at > 1
+	_could_start(command, at, word, prefix)
+	some before in array.slice(command.argv, at - 1, at)
+	_could_be(command, at - 1, before, option)
+	_is_argument(command, at - 1)
+}
+
+could_have_value(command, _, _) if {
+	some at, word in command.argv
+	at in command.splits
+	_start(command, at, word) == ""
 }
 
 _names(command) := [lower(name) |
@@ -129,17 +147,40 @@ _valued := {"git": [
 	"--config-env", "--attr-source", "--super-prefix", "--shallow-file",
 ]}
 
-_could_take_value(command, program, at) if {
+_could_be_valued(command, program, at) if {
 	not program in object.keys(_valued)
 	_could_be_option(command, at)
 	not regex.match(`^--[\w-]+=`, concat("", array.slice(command.argv, at, at + 1)))
 }
 
-_could_take_value(command, program, at) if {
+_could_be_valued(command, program, at) if {
 	at > 0
 	some word in array.slice(command.argv, at, at + 1)
 	some option in object.get(_valued, program, [])
 	_could_be(command, at, word, option)
+}
+
+_could_take_value(command, program, at) if {
+	_could_be_valued(command, program, at)
+	not _is_value(command, program, at)
+}
+
+_is_argument(command, at) if {
+	at > 0
+	not _is_setting(command, at)
+}
+
+# The value of an option in front of the subcommand, such as the folder in `git -C "$DIR" push`.
+_is_setting(command, at) if {
+	some program in _names(command)
+	_is_value(command, program, at)
+	at < 32
+	at < _first_operand(command, program)
+}
+
+# Only the first words are searched, which keeps a long list cheap and can only widen what could be.
+_first_operand(command, program) := min(array.concat(operands, [count(command.argv)])) if {
+	operands := [at | some at, _ in array.slice(command.argv, 0, 32); _is_operand(command, program, at)]
 }
 
 _is_operand(command, program, at) if {
@@ -153,7 +194,7 @@ _is_operand(command, program, at) if {
 _is_value(command, program, at) if {
 	some option in array.slice(command.argv, at - 1, at)
 	option in object.get(_valued, program, [])
-	not _could_take_value(command, program, at - 2)
+	not _could_be_valued(command, program, at - 2)
 	not at in command.splits
 }
 

@@ -60,6 +60,22 @@ test_an_unknown_word_keeps_its_start if {
 	not shell.could_have_prefix(command("a /srv/*"), "/etc/")
 }
 
+test_the_value_of_an_option_of_git_is_no_flag if {
+	not shell.could_have_flag(command(`git -C "$X" push`), ["-f"])
+	not shell.could_run_subcommand(command(`git -C "$X" commit -m "$X"`), "git", "push")
+	shell.could_have_flag(command("git -C $X push"), ["-f"])
+	shell.could_have_flag(command("git commit -c -f"), ["-f"])
+}
+
+test_a_value_follows_its_option if {
+	every text in ["git -c core.a=b", `git -c "$X"`, "git $X"] {
+		shell.could_have_value(command(text), "-c", "core.")
+	}
+	every text in ["git -c user.a=b", "git -C core.a", `git -C "$X" core.a`] {
+		not shell.could_have_value(command(text), "-c", "core.")
+	}
+}
+
 test_a_redirection_alone_runs_nothing if {
 	bare := {"argv": [], "unknown": [], "splits": []}
 	not shell.could_run(bare, "git")
