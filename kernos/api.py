@@ -143,8 +143,28 @@ class SqlStatement(msgspec.Struct, frozen=True):
     has_where: bool
 
 
+class Redirection(msgspec.Struct, frozen=True):
+    descriptor: str
+    operator: str
+    target: str
+    unknown: bool
+    writes: bool
+
+
+class SqlColumns(NamedTuple):
+    """The call could reach the columns of these names, or all for `*`, in each of these tables."""
+
+    tables: tuple[str, ...]
+    """As scopes."""
+    names: tuple[str, ...]
+
+
 class Command(msgspec.Struct, frozen=True):
     argv: tuple[str, ...]
+    unknown: tuple[int, ...] = ()
+    splits: tuple[int, ...] = ()
+    variables: tuple[str, ...] = ()
+    redirections: tuple[Redirection, ...] = ()
 
 
 class Reach(NamedTuple):
@@ -161,6 +181,8 @@ class Reach(NamedTuple):
     name_rules: tuple[str, ...] = ()
     """The SQL dialects by whose rules a table that the call names may be one of another name."""
     sql: tuple[SqlStatement, ...] = ()
+    columns: tuple[SqlColumns, ...] = ()
+    """A table of `scopes` that is in no entry has all its columns touched."""
     commands: tuple[Command, ...] = ()
 
 

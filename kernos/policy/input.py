@@ -29,12 +29,25 @@ class SqlFact(TypedDict):
     type: Annotated[str, Field(description="The statement's kind, in lower case, such as `delete`")]
     tables: Annotated[list[str], Field(description="The tables that it touches")]
     written: Annotated[list[str], Field(description="Those of `tables` that it writes")]
-    has_where: Annotated[bool, Field(description="Whether it has a WHERE clause")]
+    has_where: Annotated[bool, Field(description="Whether it has a WHERE clause of its own")]
+
+
+@_closed
+class RedirectionFact(TypedDict):
+    descriptor: Annotated[str, Field(description="What stands before the operator, such as `2`; often empty")]
+    operator: Annotated[str, Field(description="Such as `>`, `>>`, `<` or `<<`")]
+    target: Annotated[str, Field(description="The file or descriptor, or the text of a here-document")]
+    unknown: Annotated[bool, Field(description="Whether the text does not fix `target`")]
+    writes: Annotated[bool, Field(description="Whether it opens a file for writing")]
 
 
 @_closed
 class CommandFact(TypedDict):
-    argv: Annotated[list[str], Field(description="The program and its arguments")]
+    argv: Annotated[list[str], Field(description="The program and its arguments, without their quotes")]
+    unknown: Annotated[list[int], Field(description="The positions in `argv` of words that the text does not fix")]
+    splits: Annotated[list[int], Field(description="Those of `unknown` that could be any number of words")]
+    variables: Annotated[list[str], Field(description="The names that are assigned in front of the program")]
+    redirections: Annotated[list[RedirectionFact], Field(description="Its own, after those of what encloses it")]
 
 
 @_closed
@@ -56,7 +69,7 @@ class ProposedCall(TypedDict):
     writes: Annotated[bool, Field(description="Whether the tool or the arguments write")]
     system_of_record: Annotated[bool, Field(description="Whether the tool writes to a system of record")]
     labels: Annotated[Sequence[str], Field(description="The tool's labels, and the data classes that the call touches")]
-    sql: Annotated[Sequence[SqlFact], Field(description="Each statement of the call's SQL")]
+    sql: Annotated[Sequence[SqlFact], Field(description="Each statement of the call's SQL, and each write in one")]
     commands: Annotated[Sequence[CommandFact], Field(description="Each command that the call would run")]
     http: Annotated[HttpFact | None, Field(description="The request, for a tool that takes a URL")]
 
