@@ -37,14 +37,13 @@ from kernos.approvals import answers
 from kernos.approvals.webhook import Announcer
 from kernos.config import Config, load
 from kernos.deadline import Deadline
+from kernos.decision import labels, voiding
 from kernos.decision import state as states
-from kernos.decision import voiding
 from kernos.decision.call import Call, CallFacts, derive, unread
 from kernos.decision.commit import commit
 from kernos.decision.evaluate import evaluate, standing
 from kernos.decision.facts.shapes import tool_shapes
 from kernos.decision.facts.sources import Facts
-from kernos.decision.labels import require_grants
 from kernos.decision.records import turned_away
 from kernos.decision.request import Arguments, read_arguments, read_if_small, read_request
 from kernos.decision.shadow import Shadow
@@ -322,12 +321,19 @@ class Kernel:
         self._reserved = self.own_files.plus(locations.sqlite_files(self.tools.values()))
         self._links = Links(locations.roots(self.tools.values()))
 
-    def require_grants(self, intent: Intent, scopes: Collection[str], columns: tuple[SqlColumns, ...] = ()) -> None:
-        """For an executor whose call turns out to reach these too: `Refused` unless the remit has their classes."""
-        if self.config.data_classes:
+    def classes_of(self, scopes: Collection[str], columns: tuple[SqlColumns, ...] = ()) -> tuple[str, ...]:
+        """The data classes that these overlap."""
+        call = CallFacts(int(self.clock()), "kernos.read", {}, scopes=tuple(sorted(scopes)), columns=columns)
+        with Deadline(time.monotonic() + self.config.decision_deadline):
+            return labels.classes_touched(self.policy.engine, call, self.config.data_classes, self.config)
+
+    def reaches(self, intent: Intent, scopes: Collection[str], columns: tuple[SqlColumns, ...] = ()) -> None:
+        """For an executor whose call turns out to reach these too. `Refused` unless the remit has their classes."""
+        if classes := self.classes_of(scopes, columns):
+            call = CallFacts(int(self.clock()), intent.tool, {}, scopes=tuple(sorted(scopes)), columns=columns)
             with Deadline(time.monotonic() + self.config.decision_deadline):
-                call = CallFacts(int(self.clock()), intent.tool, {}, scopes=tuple(sorted(scopes)), columns=columns)
-                require_grants(self.policy.engine, call, intent.remit.grants, self.config)
+                labels.require_grants(self.policy.engine, call, intent.remit.grants, self.config)
+                labels.add_to_tree(self.database, intent, classes)
 
     def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note:
         """Read or change what an adapter keeps about one tool call."""

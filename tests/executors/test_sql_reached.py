@@ -76,7 +76,8 @@ def shop(new_site, postgres):
         "cleared_views": ["totals", "public.Masked", "ids"],
         "scopes": [{"from": "sql", "arg": "query", "dialect": "postgres", "pure_functions": ["an_email"]}],
     }
-    site.configure(tools={"shop.query": tool}, data_classes={"pii": PII})
+    send = {"writes": False, "scopes": "none", "labels": ["untrusted", "outbound"]}
+    site.configure(tools={"shop.query": tool, "shop.send": send}, data_classes={"pii": PII}, always=["no-exfiltration"])
     with psycopg.connect(url, autocommit=True) as direct, site.kernel() as kernel:
         direct.execute(SHOP)
 
@@ -88,6 +89,7 @@ def shop(new_site, postgres):
             assert grants or ADDRESS not in str(done.to_dict())
             return done
 
+        run.site, run.kernel = site, kernel
         yield run
 
 
@@ -162,6 +164,13 @@ def test_a_statement_that_reads_and_changes_none_of_a_class_runs(shop, query):
 
 def test_the_grant_and_the_view_s_own_scope_are_enough(shop):
     assert shop("select email from nested", ["pii"], ["sql:table:nested"]).result["rows"] == [[ADDRESS]]
+
+
+@pytest.mark.parametrize(("view", "reason"), [("contacts", "possible_exfiltration"), ("totals", "within_remit")])
+def test_a_class_that_is_reached_unseen_labels_the_tree(shop, view, reason):
+    root = shop.kernel.issue(tools=["shop.*"], scopes=["sql:*", "shop:*"], grants=["pii"], autonomy="autonomous")
+    assert call(shop.kernel, shop.kernel.derive(root), "shop.query", {"query": f"select * from {view}"}).succeeded
+    assert [shop.kernel.decide(root, "shop.send", {}).reason for _ in range(2)] == ["within_remit", reason]
 
 
 def test_a_watched_query_gives_all_its_rows_and_stops_at_the_limit(shop):

@@ -13,6 +13,9 @@ from kernos.remit.claims import Claims
 from kernos.tools.runner import Runner
 from kernos.tools.tool import Tool
 
+NO_DECISION = "lookup"
+"""The `decision_id` of a look-up's intent."""
+
 
 def tool_for(name: str, lookup: Lookup, tools: Mapping[str, Tool]) -> Tool:
     tool = tools.get(lookup.tool)
@@ -39,7 +42,7 @@ def look_up(kernel: Runner, tool: Tool, lookup: Lookup, sources: Mapping[str, An
         raise Unavailable("its look-up names a protected file")
     limits = {"timeout": min(tool.spec.run.timeout, seconds), "max_output": min(tool.spec.run.max_output, MAX_BYTES)}
     run = tool.spec.run.model_copy(update=limits)
-    result = resolve_name(run.executor)(kernel, Intent("lookup", tool.id, args, reach, own, None, False, None), run)
+    result = resolve_name(run.executor)(kernel, Intent(NO_DECISION, tool.id, args, reach, own, None, False, None), run)
     if result.get("truncated"):
         raise Unavailable(f"its result is larger than the limit of {run.max_output:,} bytes")
     # That nothing is there is an answer. Any other status says nothing about it.

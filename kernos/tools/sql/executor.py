@@ -8,7 +8,6 @@ from kernos.api import Intent, Place
 from kernos.errors import Refused
 from kernos.tools.runner import Runner
 from kernos.tools.sql import statements
-from kernos.tools.sql.classes import Check
 from kernos.tools.sql.session import values_for
 from kernos.tools.sql.settings import SqlRun
 
@@ -20,24 +19,14 @@ def query(kernel: Runner, intent: Intent, run: SqlRun) -> dict[str, Any]:
     )
     if own_file or run.is_in(kernel.config.store):
         raise Refused("protected_target", "the tool's database is Kernos's own")
-    check = partial(kernel.require_grants, intent)
+    check = partial(kernel.reaches, intent)
     if isinstance(database, Path):
         from kernos.tools.sql.on_sqlite import on_sqlite
 
         return on_sqlite(database, statements.for_sqlite(text, params), intent.reach, run, check)
-    from kernos.tools.sql.on_postgres import on_postgres
+    from kernos.tools.sql.on_postgres import Watch, on_postgres
 
     sent, session = statements.for_postgres(text, params), values_for(run.session, intent.remit)
-    return on_postgres(
-        database.get_secret_value(), sent, intent.reach, run, session, None if _sees_all(check) else check
-    )
-
-
-def _sees_all(check: Check) -> bool:
-    try:
-        check(["sql:*"], ())
-    except Refused as refusal:
-        if refusal.reason != "grant_missing":
-            raise
-        return False
-    return True
+    classes = kernel.classes_of(["sql:*"])
+    watch = Watch(check, hides_rows=not set(classes) <= set(intent.remit.grants)) if classes else None
+    return on_postgres(database.get_secret_value(), sent, intent.reach, run, session, watch)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from math import ceil
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 # First, as it says which extra is missing.
 from kernos.tools.sql.postgres_connection import Connection  # isort: split
@@ -58,12 +58,19 @@ _OWN_CONTEXTS = ("unnamed portal parameter", "JSON data")
 _DEFINITIONS = re.compile("pg_get_|views|pg_rules|pg_policies", re.IGNORECASE)
 
 
+class Watch(NamedTuple):
+    """Given where a table may be in a data class."""
+
+    check: Check
+    hides_rows: bool
+    """The remit lacks one of those classes."""
+
+
 def on_postgres(
-    url: str, statements: list[Statement], reach: Reach, run: SqlRun, session: dict[str, str], check: Check | None
+    url: str, statements: list[Statement], reach: Reach, run: SqlRun, session: dict[str, str], watch: Watch | None
 ) -> dict[str, Any]:
-    """Without `check`, no table could be in a class that the remit lacks."""
     connection = Connection.within(run.timeout, url)
-    transaction = _Transaction(connection, reach, run, check)
+    transaction = _Transaction(connection, reach, run, watch)
     try:
         # Closing rolls back whatever has not been committed.
         with closing(connection):
@@ -83,8 +90,9 @@ def _may_quote_a_row(error: psycopg.Error, foreseen: bool) -> bool:
 
 
 class _Transaction:
-    def __init__(self, connection: Connection, reach: Reach, run: SqlRun, check: Check | None) -> None:
-        self._connection, self._run, self._check = connection, run, check
+    def __init__(self, connection: Connection, reach: Reach, run: SqlRun, watch: Watch | None) -> None:
+        self._connection, self._run = connection, run
+        self._check, self._hides_rows = watch.check if watch else None, bool(watch and watch.hides_rows)
         self._text, self._writes = Text(frozenset(reach.scopes), True, False, True), bool(reach.write_scopes)
         self._named = reach.columns
         self._milliseconds = min(ceil(run.timeout * 1000), 2**31 - 1)
@@ -226,7 +234,7 @@ class _Transaction:
         )
         if monotonic() > self._connection.deadline:
             cause = f"it ran past the tool's timeout of {self._run.timeout:g}s"
-        elif self._check and _may_quote_a_row(error, self._foreseen):
+        elif self._hides_rows and _may_quote_a_row(error, self._foreseen):
             # The error has ended the transaction, and with it the locks that would say whose values it quotes.
             cause = f"{in_words(type(error).__name__).lower()}; its message might quote a data class"
         return EffectFailed(f"the query failed: {cause}", "rolled_back" if self._writes else "failed")
