@@ -133,6 +133,7 @@ def input_schema() -> dict[str, Any]:
         "Ancestor",
         "CommandFact",
         "HttpFact",
+        "RedirectionFact",
         "SqlFact",
         "ProposedCall",
         "Claims",

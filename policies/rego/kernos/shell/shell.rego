@@ -16,12 +16,14 @@ runs(command, program) if {
 }
 
 # METADATA
+# scope: document
 # description: The program could have this name, in any folder and letter case.
 could_run(command, _) if 0 in command.splits
 
 could_run(command, program) if lower(program) in _names(command)
 
 # METADATA
+# scope: document
 # description: The program could be this one, and its first word after any options could be the subcommand.
 could_run_subcommand(command, _, _) if 0 in command.splits
 
@@ -37,6 +39,7 @@ could_run_subcommand(command, program, subcommand) if {
 }
 
 # METADATA
+# scope: document
 # description: |
 #   One of these flags could be given. `-f` is also found in `-uf`, and `--force` as `--forc` or `--force=x`.
 could_have_flag(command, _) if 0 in command.splits
@@ -52,6 +55,7 @@ could_have_flag(command, flags) if {
 }
 
 # METADATA
+# scope: document
 # description: An argument could be exactly this.
 could_have_argument(command, _) if 0 in command.splits
 
@@ -62,6 +66,7 @@ could_have_argument(command, argument) if {
 }
 
 # METADATA
+# scope: document
 # description: An argument could start with this.
 could_have_prefix(command, _) if 0 in command.splits
 
@@ -72,6 +77,7 @@ could_have_prefix(command, prefix) if {
 }
 
 # METADATA
+# scope: document
 # description: The word after this option could start with the prefix, as in `git -c core.pager=x`.
 could_have_value(command, _, _) if 0 in command.splits
 
@@ -98,7 +104,7 @@ _names(command) := [lower(name) |
 # What an unknown word surely starts with. After a variable that splits, the next word can be anything.
 _start(command, at, word) := "" if {
 	at in command.splits
-	regex.match("[$`]", word)
+	replace(replace(word, "$", ""), "`", "") != word
 } else := substring(word, 0, min(array.concat(cuts, [count(word)]))) if {
 	cuts := [cut | some mark in ["$", "`", "*", "?", "[", "{", "~", "<", ">", "("]; cut := indexof(word, mark); cut >= 0]
 }
@@ -172,9 +178,9 @@ _is_argument(command, at) if {
 
 # The value of an option in front of the subcommand, such as the folder in `git -C "$DIR" push`.
 _is_setting(command, at) if {
+	at < 32
 	some program in _names(command)
 	_is_value(command, program, at)
-	at < 32
 	at < _first_operand(command, program)
 }
 
@@ -192,8 +198,7 @@ _is_operand(command, program, at) if {
 }
 
 _is_value(command, program, at) if {
-	some option in array.slice(command.argv, at - 1, at)
-	option in object.get(_valued, program, [])
+	concat("", array.slice(command.argv, at - 1, at)) in object.get(_valued, program, [])
 	not _could_be_valued(command, program, at - 2)
 	not at in command.splits
 }
