@@ -137,6 +137,7 @@ def input_schema() -> dict[str, Any]:
         "Ancestor",
         "CommandFact",
         "HttpFact",
+        "RedirectionFact",
         "SqlFact",
         "ProposedCall",
         "Claims",
