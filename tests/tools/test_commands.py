@@ -83,7 +83,8 @@ def test_redirections_reach_the_commands_that_they_are_for():
 
 
 @pytest.mark.parametrize(
-    "text", ["a 'b", "a $(b", "if a; then", "a <<E\nb", "a; }", "[[ a == [ ]]; b; c ]", "$(a <<E\nE\nb; c)"]
+    "text",
+    ["a 'b", "a $(b", "if a; then", "a <<E\nb", "a; }", "[[' '$(a) ]]", "[[ a == [ ]]; b; c ]", "$(a <<E\nE\nb; c)"],
 )
 def test_a_text_that_does_not_parse_is_refused(text):
     with pytest.raises(Refused, match=r"line \d of the shell text") as refusal:
@@ -101,6 +102,12 @@ def test_a_text_past_a_limit_is_refused_and_in_a_list_could_be_anything(text):
         of_text(text)
     assert refusal.value.reason == "request_too_large"
     assert [command.splits for command in of_argv(["bash", "-c", text], None)] == [(), (0,)]
+
+
+def test_a_long_table_in_a_here_document_is_no_pipeline():
+    table = "| a | b | c |\n" * 1000
+    (command,) = of_text(f"cat <<E\n{table}E")
+    assert command.redirections[0].target == table
 
 
 def test_an_argument_list_is_taken_as_it_is_and_its_input_is_followed():

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
 MAX_TEXT = 100_000
-_CHUNK, _MOST_CHUNKS = 256, 10_000
+_CHUNK = 256
+_LIMITS = {"chunks": 10_000, "commands": 2_000, "words": 20_000, "characters": 4_000_000, "pipes": 2_000**2}
 
 _BLANK = re.compile(r"(?:[ \t]|\\\n)*+(?:#[^\n]*)?")
 _OPERATOR = re.compile(r"(\d*+|\{\w+\})(<<<|<<-|<<|<>|<&|>&|>>|>\||[<>](?!\())|()(&>>?)")
@@ -27,6 +28,7 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\+?=|(?=\[[^\n=]*\]\+?=))", re.ASCII
 _DELIMITER = re.compile(r"""(?:[\w.+-]|\\\w|'[^'\n]*'|"[^"\\$`\n]*")++(?![^ \t\n;&|<>)])""")
 _LINE, _CONTINUED_LINE = re.compile(r"([^\n]*)\n?"), re.compile(r"((?:[^\\\n]|\\.?)*+)\n?", re.DOTALL)
 _SUBSCRIPT = re.compile(r"\w\[[^\]]{0,200}(?:\$\(|`)")
+_TABLE_ROW = re.compile(r"(?<!\\)\n\|.*")
 _KEYWORDS = {*"if then elif else fi for select in while until do done case esac function { } ! [[ ]]".split()}  # noqa: SIM905
 _PUNCTUATION = {";", "&", "&&", "||", "|", "|&", "(", ")", ";;", ";&", ";;&"}
 _HEADED = ("for_statement", "case_statement", "case_item", "function_definition")
@@ -66,7 +68,7 @@ class Allowance:
     """What all the texts of one call may use between them."""
 
     def __init__(self) -> None:
-        self._left = {"chunks": _MOST_CHUNKS, "commands": 2_000, "characters": 4_000_000, "pipes": 2_000**2}
+        self._left = dict(_LIMITS)
 
     def spend(self, what: str, amount: int = 1) -> None:
         deadline.check()
@@ -78,7 +80,8 @@ class Allowance:
         """The parser reads some broken texts over and over, so it is fed in chunks, and starved at the limit."""
         from tree_sitter import Parser
 
-        # A broken pipeline costs it the square of its length, in time and in memory.
+        # A broken pipeline costs it the square of its length, in time and in memory. A table's row is no pipeline.
+        text = _TABLE_ROW.sub(lambda row: row[0].replace("|", "."), text)
         self.spend("pipes", (text.count("|") - 2 * text.count("||")) ** 2)
         # The grammar lacks `<>`, and trips over some escapes. It is given others of the same length.
         encoded = re.sub(r"\\[\\ \t\r\v\f]", "..", text).replace("<>", ">>").encode("latin-1") + b"\n"
@@ -180,7 +183,7 @@ class _Script:
 
     def _expression(self, node: "Node", stack: list[tuple["Node", "Node | None"]]) -> None:
         first = node.children[0] if node.children else node
-        if first.type in ("((", "[["):
+        if first.type == "((" or (first.type == "[[" and self._text[first.end_byte :][:1] in " \t\n("):
             (self._words.arithmetic if first.type == "((" else self._words.enclosed)()
             if not first.parent or self._words.at not in [child.end_byte for child in first.parent.children]:
                 raise Unreadable(first.start_byte)
@@ -216,6 +219,7 @@ class _Script:
         self._allowance.spend("commands")
         self._found.append(command)
         while True:
+            self._allowance.spend("words")
             words.take(_BLANK)
             start = words.at
             if operator := words.take(_OPERATOR):

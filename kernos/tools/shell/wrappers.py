@@ -137,7 +137,8 @@ def _shell(words: list[Word], stdin: Word) -> list[Word]:
 
 def _options(usage: _Usage, words: list[Word]) -> tuple[dict[str, Word], list[Word]]:
     """The options at the start, as getopt reads them, and the words that follow."""
-    options, at = {}, 0
+    options: dict[str, Word] = {}
+    at = 0
     while at < len(words) and (word := words[at]).text.startswith("-"):
         at += 1
         if word.text == "--":
