@@ -42,6 +42,7 @@ from kernos.decision import state as states
 from kernos.decision.call import Call, CallFacts, derive, unread
 from kernos.decision.commit import commit
 from kernos.decision.evaluate import evaluate, standing
+from kernos.decision.facts.lookups import NO_DECISION
 from kernos.decision.facts.shapes import tool_shapes
 from kernos.decision.facts.sources import Facts
 from kernos.decision.records import turned_away
@@ -333,7 +334,10 @@ class Kernel:
             call = CallFacts(int(self.clock()), intent.tool, {}, scopes=tuple(sorted(scopes)), columns=columns)
             with Deadline(time.monotonic() + self.config.decision_deadline):
                 labels.require_grants(self.policy.engine, call, intent.remit.grants, self.config)
-                labels.add_to_tree(self.database, intent, classes)
+                # What a look-up reads goes to the rules, and not to the agent.
+                if intent.decision_id != NO_DECISION:
+                    capabilities.with_labels(self.database, intent, classes, self.policy.evaluator, self.config)
+                    labels.add_to_tree(self.database, intent.remit.lineage()[0].rid, classes)
 
     def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note:
         """Read or change what an adapter keeps about one tool call."""

@@ -85,7 +85,7 @@ def ruling(engine: Engine, request: ApprovalRequest, actor: Actor, now: float) -
         now=whole(now),
         actor=actor,
         requester=actor["id"] if requester and person == folded_id(requester) else requester,
-        confirmer=requester,
+        confirmer=actor["id"] if requester and _but_for_case(requester, actor["id"]) else requester,
         opened_at=whole(request.opened_at),
         expires_at=whole(request.expires_at),
         closed=request.state in ("rejected", "used") or all(need.given for need in request.needs),
@@ -102,6 +102,11 @@ def ruling(engine: Engine, request: ApprovalRequest, actor: Actor, now: float) -
     )
     said = engine.ask("approval", to_json(facts))
     return said.satisfies if said.verdict == "allow" else Refused(said.reason, said.detail)
+
+
+def _but_for_case(one: str, other: str) -> bool:
+    """Narrower than `folded_id`, since it gives a right: an id that only looks alike may be somebody else's."""
+    return one.strip().encode().lower() == other.encode().lower()
 
 
 def _apply(engine: Engine, request: ApprovalRequest, reply: Reply, unused_ttl: float) -> Refused | None:

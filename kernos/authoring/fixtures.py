@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from kernos.config.facts import Fact, covers
+from kernos.config.facts import Fact
 from kernos.decision.facts.shapes import schema_of
 from kernos.decision.facts.values import Unavailable
 from kernos.errors import ConfigError
@@ -13,7 +13,7 @@ from kernos.policy.bundle.data import as_json
 from kernos.policy.check.likeness import either_of
 from kernos.policy.check.shapes import Shape, of_schema, type_of
 from kernos.policy.check.spelling import near_miss, suggestion
-from kernos.tools.tool import Tool
+from kernos.tools.tool import Tool, covers
 
 _EMPTY: dict[str, Any] = {"number": 0, "string": "", "boolean": False, "array": [], "object": {}}
 

@@ -88,8 +88,12 @@ def _store(config: "Config") -> str:
 
 def _history(kernel: "kernos.Kernel", name: str) -> str:
     from kernos.decision.facts.backlog import complete_since
+    from kernos.tools.tool import covers
 
     series = kernel.facts.series[name]
+    for pattern in series.settings.tools:
+        if not any(covers([pattern], tool) for tool in kernel.tools):
+            raise KernosError(f"it counts {pattern}, and `tools` has no such tool")
     since, within = complete_since(kernel.database, series), series.settings.within
     if not since:
         return "complete"

@@ -34,6 +34,7 @@ def command(call: str, named: tuple[Path, ...], config: Path, as_json: bool) -> 
     from kernos.authoring.judge import Judge
     from kernos.authoring.present import as_of_now
     from kernos.authoring.subject import Subject
+    from kernos.decision.facts import backlog
 
     subject = Subject.find(config, named)
     recorded = re.fullmatch(r"(ev|unrecorded)_\w+", call) and not os.path.lexists(call)
@@ -51,6 +52,8 @@ def command(call: str, named: tuple[Path, ...], config: Path, as_json: bool) -> 
             judge = stack.enter_context(closing(Judge(subject)))
             if case.live:
                 store = stack.enter_context(existing_store(subject.config)) if has_store(subject.config) else None
+                if store:
+                    backlog.catch_up(store, subject.config, case.call.now)
                 case = as_of_now(case, judge, store or corpus.kernel.database, corpus.kernel.facts)
             told = explain(judge, case)
     if as_json:

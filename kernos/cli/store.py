@@ -37,11 +37,14 @@ def command() -> None:
 @common_options
 def prune(older_than: float, dry_run: bool, config: Path, as_json: bool) -> None:
     """Drop old runs whose remits have all expired. Export them first with `kernos events --json`."""
+    from kernos.decision.facts import backlog
     from kernos.remit.keys import PrivateKey
     from kernos.store.prune import prune
 
     with opened_store(config) as (settings, database):
         key = PrivateKey.read(settings.signing_key) if settings.signing_key else None
+        if not dry_run:
+            backlog.catch_up(database, settings, time())
         pruned = prune(database, time(), older_than, key, dry_run)
     if as_json:
         emit(pruned)

@@ -1,14 +1,14 @@
 """The `facts` section of `kernos.yaml`."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
 
 from kernos.settings import Duration, Settings
 from kernos.tools.schema import compile_schema
-from kernos.tools.tool import tool_id
+from kernos.tools.tool import covers, tool_id
 
 PLACEHOLDER = re.compile(r"\{((?:args|remit|facts)(?:\.[^.{}\s]+)+)\}")
 _IN_URL = re.compile(r"https?://[^/?#{}]+[/?](?:[^{}]|(?<=[/=])\{[^{}]*\}(?![^/?&]))*")
@@ -34,10 +34,6 @@ def _kept(text: str) -> str:
 
 FactName = Annotated[str, AfterValidator(_name)]
 Patterns = Annotated[tuple[Annotated[str, AfterValidator(_pattern)], ...], Field(min_length=1)]
-
-
-def covers(patterns: Iterable[str], tool: str) -> bool:
-    return any(each == tool or (each.endswith("*") and tool.startswith(each[:-1])) for each in patterns)
 
 
 class History(Settings):
@@ -101,6 +97,12 @@ class Fact(Settings):
         if schema is not None:
             compile_schema(schema)
         return schema
+
+    def arguments(self) -> list[str]:
+        """The dotted paths of the arguments that it names."""
+        paths = [path[1:] for path in self.lookup.placeholders() if path[0] == "args"] if self.lookup else []
+        paths += self.history.kept_of("args") if self.history else []
+        return [*(".".join(path) for path in paths if path), *(self.history.same if self.history else ())]
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

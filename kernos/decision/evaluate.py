@@ -8,7 +8,6 @@ import msgspec
 
 from kernos import deadline
 from kernos.config import Config
-from kernos.config.facts import covers
 from kernos.decision.call import Call, CallFacts
 from kernos.decision.facts.series import Series
 from kernos.decision.facts.sources import Facts
@@ -27,6 +26,7 @@ from kernos.policy.input import PROBLEMS, OfferInput
 from kernos.tools.deriver import Underivable
 from kernos.tools.files.floor import first_protected_within, place_facts
 from kernos.tools.sql.classes import in_classes
+from kernos.tools.tool import covers
 
 
 class Outcome(msgspec.Struct):

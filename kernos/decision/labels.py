@@ -3,10 +3,8 @@
 from collections.abc import Collection, Sequence
 from hashlib import sha256
 
-from kernos.api import Intent
 from kernos.config import Config
 from kernos.decision.call import CallFacts
-from kernos.decision.facts.lookups import NO_DECISION
 from kernos.decision.input import input_of
 from kernos.decision.records import StateFacts
 from kernos.documents import to_json
@@ -42,12 +40,10 @@ def require_grants(engine: Engine, call: CallFacts, grants: Sequence[str], confi
         raise refusal
 
 
-def add_to_tree(database: Database, intent: Intent, classes: Sequence[str]) -> None:
-    """Before the rows are handed over. What a look-up reads goes to the rules, and not to the agent."""
-    if intent.decision_id != NO_DECISION:
-        change = Change(tree := intent.remit.lineage()[0].rid, durable=False)
-        counters.add(change, [tree], {counters.LABEL + name: 1 for name in classes})
-        database.commit(change)
+def add_to_tree(database: Database, tree: str, classes: Sequence[str]) -> None:
+    change = Change(tree, durable=False)
+    counters.add(change, [tree], {counters.LABEL + name: 1 for name in classes})
+    database.commit(change)
 
 
 def _lacking(engine: Engine, call: CallFacts, grants: Sequence[str], config: Config) -> Refused | None:

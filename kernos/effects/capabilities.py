@@ -1,6 +1,6 @@
 """Consuming a capability: it is good once, for exactly the call that was allowed, while the policy still allows it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from hmac import compare_digest
 from typing import Any
@@ -13,12 +13,14 @@ from kernos.config import Config
 from kernos.decision import voiding
 from kernos.decision.call import call_digest
 from kernos.decision.evaluate import judge
-from kernos.decision.records import Allow, decision_in
+from kernos.decision.records import Allow, DecisionRecord, decision_in
 from kernos.decision.request import read_arguments
 from kernos.documents import digest
 from kernos.effects.receipts import Held
 from kernos.engine.evaluator import Evaluator
+from kernos.engine.interface import Answer
 from kernos.errors import Refused
+from kernos.masking import mask_text
 from kernos.remit.claims import Claims
 from kernos.remit.token import rego_claims
 from kernos.store import counters, effects, ledger, quota
@@ -79,14 +81,8 @@ def under_policy(
     record = held.allow.record
     if record.policy_revision == evaluator.revision or now >= held.allow.terms.expires_at:
         return intent
-    call = msgspec.structs.replace(record.call, now=int(now), args=intent.args, **intent.reach._asdict())
-    # The record also has the names under which links lead to these places.
-    call.places = tuple(dict.fromkeys([*call.places, *record.call.places]))
     try:
-        # A fact that was masked in the record is not as it was, and so counts as missing.
-        facts = {name: fact for name, fact in record.situation.facts.items() if f"facts.{name}" not in record.masked}
-        state = msgspec.structs.replace(record.situation, facts=facts)
-        answer = judge(rego_claims(held.claims), call, state, evaluator, config).answer
+        answer = _judged_again(record, intent, evaluator, config, now=int(now))
     except Refused as refusal:
         return refusal
     if answer.verdict == "allow":
@@ -96,6 +92,33 @@ def under_policy(
     with suppress(Moved):
         database.commit(voiding.withdrawal(database.read, held.allow, why))
     return _mismatch(why)
+
+
+def with_labels(
+    database: Database, intent: Intent, labels: Sequence[str], evaluator: Evaluator, config: Config
+) -> None:
+    """For a call that turns out to have these labels too: `Refused` unless the rules allow it with them."""
+    event = ledger.by_name(database.read, intent.decision_id)
+    record = decision_in(event) if event else None
+    if record is None:
+        raise Refused("capability_invalid", "the call's decision is no longer in the store")
+    if more := [label for label in labels if label not in record.call.labels]:
+        answer = _judged_again(record, intent, evaluator, config, labels=(*record.call.labels, *more))
+        if answer.verdict != "allow":
+            detail = f"the call turns out to reach {', '.join(more)}, and then {answer.detail}"
+            raise Refused(answer.reason, mask_text(detail))
+
+
+def _judged_again(
+    record: DecisionRecord, intent: Intent, evaluator: Evaluator, config: Config, **changes: Any
+) -> Answer:
+    call = msgspec.structs.replace(record.call, args=intent.args, **intent.reach._asdict(), **changes)
+    # The record also has the names under which links lead to these places.
+    call.places = tuple(dict.fromkeys([*call.places, *record.call.places]))
+    # A fact that was masked in the record is not as it was, and so counts as missing.
+    facts = {name: fact for name, fact in record.situation.facts.items() if f"facts.{name}" not in record.masked}
+    state = msgspec.structs.replace(record.situation, facts=facts)
+    return judge(rego_claims(intent.remit), call, state, evaluator, config).answer
 
 
 def consume(database: Database, held: Held, intent: Intent | Refused, clock: Callable[[], float]) -> Intent:

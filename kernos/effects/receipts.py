@@ -57,8 +57,10 @@ def _plain(value: object) -> Any:
 
 def _encoded(result: Any) -> bytes:
     """Any result at all must get its receipt, since its effect has happened."""
-    with suppress(Exception):
-        return msgspec.json.encode(result, enc_hook=_plain, order="deterministic")
+    # Keys of several types cannot be sorted.
+    for order in ("deterministic", None):
+        with suppress(Exception):
+            return msgspec.json.encode(result, enc_hook=_plain, order=order)
     with suppress(Exception):
         return msgspec.json.encode(ascii(result))
     return msgspec.json.encode(f"<{type(result).__name__}>")

@@ -31,7 +31,9 @@ _ADVICE = {
     ): "Try again in a moment.",
     ("capability_mismatch",): "Call it again to have it decided afresh.",
 }
-_FINAL = "Do not retry or work around this; tell the user what you could not do."
+_FINAL = (
+    "Do not retry or work around this, unless that names a step to take first; tell the user what you could not do."
+)
 _BLOCKS = ("text", "image", "image_url", "audio", "file", "resource", "resource_link")
 
 

@@ -214,7 +214,7 @@ class ApprovalInput(TypedDict):
     requester: str | None
     """As the actor spells it, if it is the same person."""
     confirmer: str | None
-    """As the remit spells it. Only that very id can confirm."""
+    """The requester again. As the actor spells it only if the two differ in ASCII letter case alone."""
     opened_at: float
     expires_at: float
     closed: bool

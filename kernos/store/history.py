@@ -37,6 +37,7 @@ class Entry(NamedTuple):
 
     series: str
     key: str
+    tool: str
     kept: str
     """JSON."""
     within: float | None
@@ -100,9 +101,9 @@ def add(
     change.locks.append(key)
     change.write(
         f"""INSERT INTO history VALUES (
-            ?, ?, {event[0]}, ?, coalesce((SELECT n {_BEFORE}), 0) + 1,
+            ?, ?, {event[0]}, ?, ?, coalesce((SELECT n {_BEFORE}), 0) + 1,
             kernos_sum(coalesce((SELECT total {_BEFORE}), '0'), ?), ?, ?, ?, ?, '{{}}', ?, ?, {ends})""",
-        *(key, at, *event[1], entry.series, key, at, key, at, amount),
+        *(key, at, *event[1], entry.series, entry.tool, key, at, key, at, amount),
         *(amount, currency, outcome, _bounded(entry.kept), len(entry.kept), "" if entry.within else entry.tree, *until),
     )
     change.write("UPDATE history SET n = n + 1, total = kernos_sum(total, ?) WHERE key = ? AND at > ?", amount, key, at)

@@ -15,7 +15,7 @@ from kernos.tools.names import Names, check_slip
 from kernos.tools.spec import ToolSpec
 from kernos.tools.sql.deriver import SqlDeriver
 from kernos.tools.sql.settings import SqlRun
-from kernos.tools.tool import Tool, tool_id
+from kernos.tools.tool import Tool, covers, tool_id
 
 if TYPE_CHECKING:
     from kernos.config import Config
@@ -32,19 +32,21 @@ def _check_facts(tools: Mapping[str, Tool], config: "Config") -> None:
     """A history of a misspelt tool would count nothing, and its limit would never be reached."""
     names = Names(tools)
     for name, fact in config.facts.items():
-        history = fact.history
-        counted = history.tools if history else ()
-        known = {
-            each for id, tool in tools.items() if history and history.counts(id) for each in tool.named_arguments()
-        }
-        paths = [*(each.split(".") for each in history.same), *history.kept_of("args")] if history else []
-        argument = partial(check_slip, known=known, otherwise="describe it in the tool's `args`")
-        for check, words in ((names.check_tool, [*fact.before, *counted]), (argument, [p[0] for p in paths if p])):
+        patterns = [*fact.before, *(fact.history.tools if fact.history else ())]
+        known = {each for id, tool in tools.items() if covers(patterns, id) for each in tool.named_arguments()}
+        for check, words in ((names.check_tool, patterns), (partial(_check_argument, known), fact.arguments())):
             for word in words:
                 try:
                     check(word)
                 except ValueError as error:
                     raise ConfigError(f"facts.{name}: {word!r}: {error}") from None
+
+
+def _check_argument(known: set[str], path: str) -> None:
+    first, _, rest = path.partition(".")
+    if first == "args" and rest and first not in known:
+        raise ValueError(f"name the argument alone: `{rest}`")
+    check_slip(first, known, "describe it in the tool's `args`")
 
 
 def check_classes(tools: Mapping[str, Tool], config: "Config") -> None:

@@ -1,7 +1,7 @@
 """A registered tool, ready to say what a call to it touches."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kernos.api import Reach
@@ -20,6 +20,10 @@ def tool_id(text: str) -> str:
     if not re.fullmatch(r"[\w-]{1,64}\.[\w./-]{1,128}", text):
         raise ValueError("a tool id is connector.name, such as ledger.query")
     return text
+
+
+def covers(patterns: Iterable[str], tool: str) -> bool:
+    return any(each == tool or (each.endswith("*") and tool.startswith(each[:-1])) for each in patterns)
 
 
 class Tool:

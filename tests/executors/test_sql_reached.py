@@ -65,9 +65,12 @@ SHOP = f"""
 PII = ["sql:table:customers", "sql:table:patients", "sql:table:events_eu", "sql:table:staff"]
 
 
+FOR_HR = 'package kernos.policies.hr\n\ndeny contains {"reason": "for_hr"} if "pii" in input.call.labels\n'
+
+
 @pytest.fixture(scope="module")
 def shop(new_site, postgres):
-    site, url = new_site(), postgres.new_database()
+    site, url = new_site({"hr.rego": FOR_HR}), postgres.new_database()
     tool = {
         "run": "sql",
         "writes": True,
@@ -171,6 +174,13 @@ def test_a_class_that_is_reached_unseen_labels_the_tree(shop, view, reason):
     root = shop.kernel.issue(tools=["shop.*"], scopes=["sql:*", "shop:*"], grants=["pii"], autonomy="autonomous")
     assert call(shop.kernel, shop.kernel.derive(root), "shop.query", {"query": f"select * from {view}"}).succeeded
     assert [shop.kernel.decide(root, "shop.send", {}).reason for _ in range(2)] == ["within_remit", reason]
+
+
+def test_rules_about_a_class_hold_where_it_is_reached_unseen(shop):
+    token = shop.site.token(tools=["shop.*"], scopes=["sql:*"], grants=["pii"], policy_set=["hr"])
+    done = call(shop.kernel, token, "shop.query", {"query": "select * from contacts"})
+    assert (done.result, done.to_dict()["refusal"]["reason"]) == (None, "for_hr")
+    assert call(shop.kernel, token, "shop.query", {"query": "select * from totals"}).succeeded
 
 
 def test_a_watched_query_gives_all_its_rows_and_stops_at_the_limit(shop):

@@ -76,7 +76,7 @@ def read(kernel, token, id, result, **args):
     return kernel.carry_out(kernel.decide(token, *call).capability, *call, lambda _: result).result
 
 
-@pytest.mark.parametrize("spelt", [dict, json.dumps])
+@pytest.mark.parametrize("spelt", [dict, json.dumps, lambda result: result | {1: 2}])
 def test_a_result_is_kept_for_the_tree_as_it_was_before_redaction(kernel, spelt):
     root, close = kernel.issue(**claims()), ("tickets.close", {"id": 7})
     read(kernel, root, 8, spelt({"status": "solved"}))
@@ -143,3 +143,41 @@ def test_a_fact_that_is_declared_after_pruning_is_known_to_be_incomplete(new_sit
     site.configure(facts=FACTS)
     with site.kernel() as kernel:
         assert backlog.complete_since(kernel.database, kernel.facts.series["refunded"])
+
+
+@pytest.mark.parametrize("edit", [{"keep": ["args.amount"]}, {"within": "365d"}, {"tools": ["orders.*", "mail.send"]}])
+def test_an_edited_history_keeps_what_the_ledger_has_lost(new_site, new_store, edit):
+    site = shop(new_site, store=new_store())
+    with site.kernel(clock := Clock()) as kernel:
+        assert kernel.decide(kernel.issue(**claims(), ttl=50), *refund(1, 60)).allowed
+        read(kernel, token := kernel.issue(**claims()), 1, {"status": "solved"})
+        assert kernel.decide(token, *refund(1, 30)).allowed
+        clock.skip(100)
+        assert prune.prune(kernel.database, clock(), 1, site.key).runs == 1
+    edited = {"refunded": edit, "ticket": {"within": "1d"}}
+    site.configure(
+        facts=FACTS | {name: FACTS[name] | {"history": FACTS[name]["history"] | edited[name]} for name in edited}
+    )
+    with site.kernel(clock) as kernel:
+        calls = [refund(1, 11), refund(1, 10), ("tickets.close", {"id": 1})]
+        assert reasons(kernel, token, *calls) == ["over_the_total", "within_remit", "within_remit"]
+
+
+@pytest.mark.parametrize("first", ["explain", "prune"])
+def test_commands_count_the_ledgers_calls_before_they_act(new_site, first):
+    site = shop(new_site, facts={}, always=[], policies=[])
+    with site.kernel(clock := Clock()) as kernel:
+        clock.skip(-7200)
+        assert kernel.decide(kernel.issue(**claims()), *refund(1, 60)).allowed
+    site.configure(facts=FACTS, always=["shop"], policies=["policies"])
+    if first == "prune":
+        assert "Dropped 1 runs" in site.run("store", "prune", "--older-than", "0.001s").stdout
+    request = {"remit": claims(), "tool": "orders.refund", "args": {"order": 1, "amount": 41}}
+    assert "over_the_total" in site.run("explain", json.dumps(request)).stdout
+
+
+def test_a_history_of_no_known_tool_refuses_and_fails_the_doctor(new_site):
+    site = shop(new_site, facts=FACTS | {"recent_mail": {"before": ["mail.send"], "history": {"tools": ["post.*"]}}})
+    with site.kernel() as kernel:
+        assert "post.*, and there is no such tool" in kernel.decide(site.token(**claims()), *MAIL).detail
+    assert site.run("doctor").returncode == 1

@@ -159,6 +159,7 @@ FAULTS = {
     "declared above": {"lookup": {"tool": "web.get", "args": {"a": "{facts.later}"}}},
     "cannot be called": {"function": "json:nothing"},
     "give one of": {},
+    "the argument alone: `url`": {"history": {"tools": ["web.get"], "same": ["args.url"]}},
     "did you mean `crm.ping`": {"history": {"tools": ["crm.pnig"]}},
     "did you mean `url`": {"history": {"tools": ["web.get"], "same": ["URL"]}},
 }

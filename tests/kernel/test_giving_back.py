@@ -121,6 +121,8 @@ def test_a_retry_that_no_engine_can_judge_is_a_recorded_deny(new_site, new_store
             kernel.revoke(token)
         os.kill(opa := kernel.policy.engine.process.pid, signal.SIGSTOP)
         try:
+            # Its other threads run on until the signal has been taken.
+            os.waitid(os.P_PID, opa, os.WSTOPPED | os.WNOWAIT)
             retry = kernel.decide(token, *LARGE, idempotency_key="k")
         finally:
             os.kill(opa, signal.SIGCONT)

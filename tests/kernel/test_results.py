@@ -56,6 +56,11 @@ def test_only_the_requester_confirms_and_that_gives_no_other_approval(site, kern
     assert kernel.decide(token, *NOW).reason == "approved"
 
 
+@pytest.mark.parametrize(("spelling", "outcome"), [("U-Ana", "approved"), ("u-\uff41na", "not_the_approver")])
+def test_the_requester_confirms_in_any_letter_case_but_a_look_alike_does_not(site, kernel, spelling, outcome):
+    assert approve(kernel, kernel.decide(site.token(policy_set=["confirm"]), *NOW), {"id": spelling}) == outcome
+
+
 def test_nobody_can_confirm_for_a_remit_without_a_requester(site, kernel):
     assert kernel.decide(site.token(policy_set=["confirm"], requested_by={}), *NOW).reason == "approval_unavailable"
 

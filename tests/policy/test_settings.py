@@ -58,8 +58,8 @@ def test_an_always_name_that_no_policy_has_stops_the_load(tmp_path):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ({"kernos": {"bundle": {"always": []}}}, "only the mapping `floor`"),
-        ({"kernos": []}, "only the mapping `floor`"),
+        ({"kernos": {"bundle": {"always": []}}}, "only `floor` and"),
+        ({"kernos": []}, "only `floor` and"),
         ({"system": {}}, "belongs to OPA"),
         ({"kernos": {"floor": {"credential": []}}}, "unknown key"),
         ({"kernos": {"floor": {"credentials": ".ssh"}}}, "list of strings"),

@@ -1,4 +1,4 @@
-"""Counting the ledger's calls that a series has missed: those before it was declared, or on a gateway without it."""
+"""Counting the calls that a series has missed: those before it was declared, or on a gateway without it."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,8 +8,10 @@ from typing import Any
 
 import msgspec
 
+from kernos.config import Config
 from kernos.decision.facts.series import Series
 from kernos.decision.records import DecisionRecord, decode_record
+from kernos.documents import to_json
 from kernos.store import effects, history, ledger
 from kernos.store.database import Change, Database, Moved
 
@@ -20,12 +22,30 @@ _MISSING = f"""
     FROM events LEFT JOIN effects ON decision = events.id
     WHERE events.id > ? AND events.id <= ? AND kind = 'tool.allowed' AND (outcome IS NULL OR NOT {effects.IS_VOID})
         AND NOT EXISTS (SELECT 1 FROM history WHERE event = events.id AND series = ?) AND ({{}}) ORDER BY 1"""
+_OF_ANOTHER = f"""
+    SELECT key, history.at, event, tool, amount, currency, outcome, kept, result, size,
+        coalesce(events.tree, history.tree)
+    FROM history LEFT JOIN events ON events.id = event
+    WHERE (key, history.at, event) > (?, ?, ?) AND series = ? AND (events.id IS NULL OR ? = 1)
+        AND NOT EXISTS (SELECT 1 FROM history ours WHERE ours.event = history.event AND ours.series = ?)
+    ORDER BY 1, 2, 3 LIMIT {_PAGE}"""
+UPKEEP = 60.0
+"""Seconds between a gateway's looks at the ledger."""
 _KEPT_UP = "SELECT scanned, complete_since FROM series WHERE id = ?"
 
 
-def catch_up(database: Database, series: Series, now: float, settling: float) -> None:
+def catch_up(database: Database, config: Config, now: float) -> None:
+    for history_of in (fact.history for fact in config.facts.values() if fact.history):
+        _catch_up(database, Series(history_of), now, UPKEEP + config.decision_deadline)
+
+
+def _catch_up(database: Database, series: Series, now: float, settling: float) -> None:
     """An event that is younger than `settling` seconds is looked at again: one before it may yet be committed."""
     if not database.read(_KEPT_UP, (series.id,)):
+        for (other,) in database.read(
+            "SELECT id FROM series WHERE id LIKE ? ORDER BY seen_at", (f"{series.grouping}%",)
+        ):
+            _take_over(database, series, other, now)
         _declare(database, series)
     ((scanned, complete_since),) = database.read(_KEPT_UP, (series.id,))
     ((last,),) = database.read("SELECT coalesce(max(id), 0) FROM events")
@@ -56,6 +76,27 @@ def catch_up(database: Database, series: Series, now: float, settling: float) ->
     change = Change(series.id, durable=False)
     change.write("UPDATE series SET seen_at = ? WHERE id = ?", int(time()), series.id)
     database.commit(change)
+
+
+def _take_over(database: Database, series: Series, other: str, now: float) -> None:
+    """The calls of a series that groups them alike, as this one did before an edit. The ledger may have lost them."""
+    keeps_alike, after = other.startswith(series.grouping + series.keeping), (other, 0, 0)
+    while rows := database.read(_OF_ANOTHER, (*after, other, int(keeps_alike), series.id)):
+        change = Change(series.id, durable=False)
+        for key, at, event, tool, amount, currency, outcome, kept, result, size, tree in rows:
+            if series.settings.counts(tool) and at > series.starts(now):
+                args, results = msgspec.json.decode(kept).get("args", {}), msgspec.json.decode(result)
+                entry = series.entry(series.id + key.removeprefix(other), tool, args, tree)
+                change.unless("SELECT 1 FROM history WHERE event = ? AND series = ?", event, series.id)
+                history.add(change, entry, ("?", [event]), at, amount, currency, outcome)
+                if results:
+                    history.finish(change, series.id, event, outcome, series.of_result(to_json(results["result"])))
+                if keeps_alike:
+                    # What was too large to keep still is.
+                    change.write("UPDATE history SET size = ? WHERE event = ? AND series = ?", size, event, series.id)
+        with suppress(Moved):
+            database.commit(change)
+            after = tuple(rows[-1][:3])
 
 
 def _declare(database: Database, series: Series) -> None:

@@ -19,9 +19,14 @@ from kernos.tools.money import MAX_AMOUNT
 class Series:
     def __init__(self, settings: History) -> None:
         self.settings = settings
-        parts = (sorted(settings.tools), settings.per, sorted(settings.same), settings.within, sorted(settings.keep))
-        self.id = digest(to_json(parts))[:16]
-        """Facts with one definition share their rows."""
+        parts = (
+            (settings.per, sorted(settings.same)),
+            sorted(settings.keep),
+            (sorted(settings.tools), settings.within),
+        )
+        self.grouping, self.keeping, rest = (digest(to_json(part))[:8] for part in parts)
+        self.id = self.grouping + self.keeping + rest
+        """Facts with one definition share their rows. A key is this id, and then the digest of a group."""
         self.same = [name.split(".") for name in sorted(settings.same)]
         self._args, self._result = settings.kept_of("args"), settings.kept_of("result")
 
@@ -31,11 +36,11 @@ class Series:
         group = tree * (per == "tree")
         if per == "requester" and not (group := folded_id(claims.get("requested_by", {}).get("id", ""))):
             return None
-        return digest(to_sorted_json((self.id, group, [_comparable(args, path) for path in self.same])))[:32]
+        return self.id + digest(to_sorted_json((group, [_comparable(args, path) for path in self.same])))[:32]
 
     def entry(self, key: str, tool: str, args: Mapping[str, Any], tree: str) -> Entry:
         kept = to_json({"tool": tool, **_kept("args", args, self._args)}).decode() if self.settings.keep else "{}"
-        return Entry(self.id, key, kept, self.settings.within, tree * (self.settings.per == "tree"))
+        return Entry(self.id, key, tool, kept, self.settings.within, tree * (self.settings.per == "tree"))
 
     def of_result(self, encoded: bytes) -> str:
         """What is kept of a result. A text that holds a JSON object or list counts as that."""
@@ -60,7 +65,7 @@ class Series:
         value: dict[str, Any] = {"count": count, "total": MAX_AMOUNT if is_mixed else whole(total)}
         if self.settings.keep:
             if window.count > history.MAX_CALLS or len(window.kept) != window.count:
-                raise Unavailable(f"it would list over {history.MAX_CALLS:,} calls or 1 MiB; narrow it with `within`")
+                raise Unavailable(f"it would list over {history.MAX_CALLS:,} calls or 1 MiB; narrow `keep` or `within`")
             value["calls"] = [_call(*row) for row in sorted(window.kept) if row[1] != without]
         return value
 

@@ -5,10 +5,10 @@ from typing import Any, get_args
 
 from kernos.api import Ending
 from kernos.config import Config
-from kernos.config.facts import Fact, History, covers
+from kernos.config.facts import Fact, History
 from kernos.policy.input import ToolShape
 from kernos.tools.run import TEXT, only
-from kernos.tools.tool import Tool
+from kernos.tools.tool import Tool, covers
 
 Schema = dict[str, Any]
 _NUMBER, _FLAG = {"type": "number"}, {"type": "boolean"}

@@ -31,13 +31,11 @@ from kernos.tools.schema import compile_schema
 
 MAX_UNDERWAY = 64
 """Look-ups or function calls of one fact, those that were given up on included."""
-_UPKEEP = 60.0
 
 
 class Facts:
     def __init__(self, config: Config, kernel: Runner, database: Database) -> None:
         self._declared, self._kernel, self._database = config.facts, kernel, database
-        self._settling = _UPKEEP + config.decision_deadline
         self.series = {name: Series(fact.history) for name, fact in config.facts.items() if fact.history}
         self.given: dict[str, Any] = {}
         """Values that stand in for facts, as a scenario's fixtures do."""
@@ -45,6 +43,7 @@ class Facts:
         """Those that hold a fact's function."""
         self._checks = {name: compile_schema(fact.shape, _misfit) for name, fact in config.facts.items() if fact.shape}
         self._live = {name: self._source(name, fact, config) for name, fact in config.facts.items() if not fact.history}
+        self._counts_a_tool: set[str] = set()
         self._of_tool = lru_cache(1024)(self._for_tool)
         self._is_caught_up, self._next_upkeep = not self.series, 0.0
         self.after_fork()
@@ -73,9 +72,8 @@ class Facts:
             self._database.postpone(self._keep_up)
 
     def _keep_up(self) -> None:
-        self._next_upkeep = monotonic() + _UPKEEP
-        for series in self.series.values():
-            backlog.catch_up(self._database, series, self._kernel.clock(), self._settling)
+        self._next_upkeep = monotonic() + backlog.UPKEEP
+        backlog.catch_up(self._database, self._kernel.config, self._kernel.clock())
         self._is_caught_up = True
         if self.series:
             history.sweep(self._database, self._kernel.clock())
@@ -92,7 +90,7 @@ class Facts:
 
     def plan(self, tool: str, args: Mapping[str, Any], claims: Mapping[str, Any], tree: str) -> Plan:
         if self.series and self._is_caught_up and monotonic() > self._next_upkeep:
-            self._next_upkeep = monotonic() + _UPKEEP
+            self._next_upkeep = monotonic() + backlog.UPKEEP
             self._database.postpone(self._keep_up)
         facts, recorded, involved = self._of_tool(tool)
         if not (facts or recorded):
@@ -129,6 +127,10 @@ class Facts:
             # A misspelt name would be missing from every call, which would make them all the same.
             if name not in self._kernel.tools[known["tool"]].named_arguments():
                 raise Unavailable(f"the call has no argument {name}, and the tool's `args` describe none")
+        if series.id not in self._counts_a_tool:
+            if not any(map(series.settings.counts, list(self._kernel.tools))):
+                raise Unavailable(f"it counts {', '.join(series.settings.tools)}, and there is no such tool")
+            self._counts_a_tool.add(series.id)
         if not self._is_caught_up:
             raise Unavailable("the ledger's earlier calls are still being counted")
         if key is None:
