@@ -8,8 +8,10 @@ deny contains {"reason": "not_seen_resolved", "detail": "read the ticket first; 
 	not seen_resolved
 }
 
-# Only the latest read counts, since a ticket can be reopened. One that failed or is under way has no result.
+# Only the latest read counts, since a ticket can be reopened. One that failed may still have a result.
 seen_resolved if {
 	reads := input.facts.NAME_reads.calls
-	reads[count(reads) - 1].result.status == "resolved"
+	latest := reads[count(reads) - 1]
+	latest.outcome == "succeeded"
+	latest.result.status == "resolved"
 }

@@ -22,3 +22,8 @@ scenarios:
     calls:
       - {tool: tickets.get, args: {id: T-1}, expect: within_remit}
       - {tool: tickets.close, args: {id: T-1}, expect: not_seen_resolved}
+
+  - name: a read that failed does not count, whatever its result
+    calls:
+      - {tool: tickets.get, args: {id: T-1}, result: {status: resolved}, outcome: failed, expect: within_remit}
+      - {tool: tickets.close, args: {id: T-1}, expect: not_seen_resolved}

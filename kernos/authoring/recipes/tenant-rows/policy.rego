@@ -15,5 +15,14 @@ deny contains {"reason": "table_not_filtered", "detail": "only tables that are f
 deny contains {"reason": "tenant_not_set", "detail": "use tenant.query for this table"} if {
 	input.call.tool != "tenant.query"
 	some scope in input.scopes
-	scope in filtered
+	startswith(scope, "sql:table:")
+	some table in filtered
+	may_be_same(dotted(scope), dotted(table))
 }
+
+# Another tool may spell the table with or without its schema, and MySQL may ignore its letter case.
+may_be_same(one, other) if endswith(one, other)
+
+may_be_same(one, other) if endswith(other, one)
+
+dotted(scope) := replace(lower(scope), "sql:table:", ".")

@@ -15,6 +15,14 @@ scenarios:
     args: {query: select * from accounts}
     expect: tenant_not_set
 
+  - name: nor can it under another spelling
+    remit: {scopes: ["sql:table:*"]}
+    calls:
+      - {tool: ledger.query, args: {query: "select * from app.accounts"}, expect: tenant_not_set}
+      - {tool: ledger.query, args: {query: 'select * from "ACCOUNTS"'}, expect: tenant_not_set}
+      - {tool: ledger.query, args: {query: "select * from old_accounts"}, expect: within_remit}
+      - {tool: tenant.query, args: {query: "select * from app.accounts"}, expect: table_not_filtered}
+
   - name: the SQL cannot choose another tenant
     tool: tenant.query
     args: {query: "set local app.tenant = 'other'; select * from accounts"}
