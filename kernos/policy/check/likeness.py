@@ -2,11 +2,12 @@
 
 import json
 import operator
+import re
 from collections.abc import Callable, Set
 from typing import Any
 
 from kernos.policy.check.shapes import TYPES, UNJUDGED, is_scalar
-from kernos.policy.check.slips import check_constants
+from kernos.policy.check.slips import check_constants, check_parsed, read_of
 from kernos.policy.check.spelling import suggestion
 from kernos.policy.check.traces import Mention, Trace
 from kernos.policy.check.values import (
@@ -14,13 +15,15 @@ from kernos.policy.check.values import (
     ARGS,
     CURRENCY,
     FACTS,
+    HOST,
     KIND,
     LABEL,
+    METHOD,
+    SQL_TYPE,
     TOOL,
     TOOLS_USED,
     Doubt,
     Value,
-    unmarked,
 )
 
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
@@ -31,7 +34,10 @@ OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_NAMING = {TOOL: TOOL, TOOLS_USED: TOOL, KIND: KIND, AMOUNTS: AMOUNTS, LABEL: LABEL, "input.usage.labels[_]": LABEL}
+_NAMING = {TOOL: TOOL, TOOLS_USED: TOOL, KIND: KIND, AMOUNTS: AMOUNTS}
+_LABELS = r"input\.(?:call|usage)\.labels"
+_A_LABEL = re.compile(rf"(?:{_LABELS}|array\.concat\({_LABELS}, {_LABELS}\))\[_\]")
+_CASES = {SQL_TYPE: "lower", HOST: "lower", METHOD: "upper"}
 _FIT = "compare like with like: correct the data or the tool's `args`, or convert with to_number() or sprintf()"
 
 
@@ -103,16 +109,18 @@ def other_types(value: Value, symbol: str, other: Value, trace: Trace) -> list[D
 
 def possible(value: Value, texts: Value, trace: Trace, *, is_prefix: bool = False) -> bool:
     """Whether the value can equal, or hold, each of these constants. Reports those that it cannot."""
-    faults = len(trace.faults)
-    if trace.notes.general and (place := _NAMING.get(unmarked(value.text))):
+    faults, read = len(trace.faults), read_of(value)
+    if trace.notes.general and (place := LABEL if _A_LABEL.fullmatch(read) else _NAMING.get(read)):
         named = (text for text in texts.options if isinstance(text, str))
         trace.notes.mentions.update(Mention(trace.file, trace.line, place, text, is_prefix) for text in named)
     for name, fold in (("lower", str.lower), ("upper", str.upper)):
-        if value.operand_of(name) and trace.judges(texts):
+        if (value.operand_of(name) or _CASES.get(read) == name) and trace.judges(texts):
             odd = (text for text in texts.options if isinstance(text, str) and fold(text) != text)
             for text in [text for text in odd if ("string", fold(text)) not in texts.shape.hashed][:1]:
                 message = f"{value.name} is in {name} case, so it never matches {json.dumps(text)[:80]}"
                 trace.fault("impossible_value", message, f"write {json.dumps(fold(text))[:80]}", [texts])
+    if len(trace.faults) == faults:
+        check_parsed(value, texts, trace, is_prefix=is_prefix)
     if not is_prefix:
         check_constants(value, texts, trace)
     if value.shape.is_enum and value.text != CURRENCY and not (texts.shape.is_enum or texts.shape.stored or is_prefix):

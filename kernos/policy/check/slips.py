@@ -7,10 +7,37 @@ from collections.abc import Iterable
 from kernos.policy.check.shapes import MOST_OPTIONS
 from kernos.policy.check.spelling import is_typo, near_miss
 from kernos.policy.check.traces import Trace
-from kernos.policy.check.values import CURRENCY, KEY_OF, TOTALS, Value, unmarked
+from kernos.policy.check.values import CURRENCY, KEY_OF, METHOD, SQL_TABLES, SQL_TYPE, TOTALS, Value, unmarked
 
 _MOST_CONSTANTS = 32
 _NO_CURRENCIES = ("all", "any", "max", "min")
+_SQL_TYPES = """select insert update delete merge truncate create alter drop begin commit rollback savepoint release
+    analyze comment copy lock optimize pragma set show unlock vacuum"""
+_USUAL = {
+    SQL_TYPE: frozenset(_SQL_TYPES.split()),
+    METHOD: frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "UNKNOWN"}),
+}
+
+
+def read_of(value: Value) -> str:
+    """Its text, with any position in a list as `_`."""
+    return re.sub(r"\[[^]]*\]", "[_]", value.text)
+
+
+def check_parsed(value: Value, texts: Value, trace: Trace, *, is_prefix: bool) -> None:
+    """Report a constant that a part of the call's SQL or request is never spelt as."""
+    read = read_of(value)
+    if not (read in _USUAL or read in SQL_TABLES):
+        return
+    words = _words(texts.options[:MOST_OPTIONS])
+    for word in words:
+        if read in SQL_TABLES:
+            meant = word.removeprefix("sql:table:")
+        else:
+            meant = word if is_prefix or word in _USUAL[read] else near_miss(word, _USUAL[read]) or word
+        if meant != word and meant not in words:
+            fix = f"write {json.dumps(meant)[:80]}" + ", as tables have no `sql:table:` here" * (read in SQL_TABLES)
+            trace.fault("impossible_value", f"{value.name} never matches {json.dumps(word)[:80]}", fix, [texts])
 
 
 def check_constants(value: Value, texts: Value, trace: Trace) -> None:

@@ -19,6 +19,8 @@ TOOL, KIND, ARGS = "input.call.tool", "input.call.kind", "input.call.args"
 AMOUNT, AMOUNTS = "input.call.amount", "input.usage.amounts"
 FACTS, HTTP, TOOLS_USED = "input.facts", "input.call.http", "input.usage.tools"
 LABEL = "input.call.labels[_]"
+METHOD, HOST, SQL_TYPE = f"{HTTP}.method", f"{HTTP}.host", "input.call.sql[_].type"
+SQL_TABLES = ("input.call.sql[_].tables[_]", "input.call.sql[_].written[_]")
 ABSENT = "absent"
 MARK = "\0"
 """In a text, this and a number tell one iteration, or one variable, from another of the same name."""

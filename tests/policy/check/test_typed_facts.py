@@ -44,6 +44,7 @@ def ask(result):
     return f'require_approval contains {{"reason": "ask", {result}}} if input.call.writes\n'
 
 
+BOTH = "array.concat(input.usage.labels, input.call.labels)"
 OVER = "input.facts.refunded.total + input.call.amount"
 SOUND = [
     deny(MAIL, "input.facts.recent_mail.count >= 3"),
@@ -70,6 +71,9 @@ SOUND = [
     deny('input.usage.tools["mail.send"] >= 3'),
     deny(CLOSE, 'not input.usage.tools["tickets.get"]'),
     deny("some s in input.call.sql", 's.type == "delete"', "not s.has_where", "count(s.written) > 0"),
+    deny("some s in input.call.sql", 's.type in {"drop", "grant", "DROP"}', '"Orders" in s.tables'),
+    deny('input.call.http.method in {"PURGE", "DELETE"}'),
+    deny('lower(input.call.http.method) == "delete"'),
     deny("some command in input.call.commands", 'command.argv[0] == "git"', '"--force" in command.argv'),
     'warn contains {"reason": "large", "control": "SOX-4.2"} if input.call.amount > 5',
     ask('"approver": {"role": "finance"}, "count": 2, "control": "SOX-4.2"'),
@@ -97,6 +101,22 @@ FAULTY = [
     (deny(REFUNDS, "some c in input.facts.refunds.calls", 'time.weekday(c.at) == "Friday"'), "wrong_type", "* 1000"),
     (deny(MAIL, 'input.call.http.method == "POST"'), "never_holds", "from: url"),
     (deny('input.call.http.hots == "x"'), "misspelt_field", "`host`"),
+    (deny("some s in input.call.sql", 's.type == "DELETE"'), "impossible_value", '"delete"'),
+    (deny('input.call.sql[0].type in {"drop", "Truncate"}'), "impossible_value", '"truncate"'),
+    (deny("some s in input.call.sql", 's.type in {"drop", "delte"}'), "impossible_value", '"delete"'),
+    (deny("some s in input.call.sql", '"sql:table:t" in s.written'), "impossible_value", '"t"'),
+    (deny('startswith(input.call.sql[_].tables[_], "sql:table:hr.")'), "impossible_value", '"hr."'),
+    (deny('input.call.http.method == "delete"'), "impossible_value", '"DELETE"'),
+    (deny('input.call.http.method in {"PUT", "PSOT"}'), "impossible_value", '"POST"'),
+    (deny('input.call.http.host == "Corp.example"'), "impossible_value", '"corp.example"'),
+    (deny("some label in input.call.labels", "label in out") + 'out := {"outbond"}', "unknown_label", "`outbound`"),
+    (deny(f"some label in {BOTH}", "label in out") + 'out := {"outbond"}', "unknown_label", "`outbound`"),
+    (deny(f'"outbond" in {BOTH}'), "unknown_label", "`outbound`"),
+    (
+        deny("some label in out", "label in seen") + f'out := {{"outbond"}}\nseen := {BOTH}',
+        "unknown_label",
+        "`outbound`",
+    ),
     (deny('"outbond" in input.call.labels'), "unknown_label", "`outbound`"),
     (deny("some label in input.usage.labels", 'label == "PII"'), "unknown_label", "`pii`"),
     (deny('input.usage.tools["mail.sent"] > 3'), "unknown_tool", "`mail.send`"),
