@@ -34,12 +34,20 @@ SQLITE = """
 """
 HIDDEN = [
     "select address from contacts",
+    "select exists (select * from contacts where address > 'a')",
     "select c.id, v.address from customers c, contacts v",
     "with x as (select address from contacts) select id, address from customers, x",
     "create view v as select address from contacts; select id, address from customers, v",
     "insert into notes (x) select id from customers returning x",
 ]
-OPEN = ["select id from customers", "select count(*) from customers", "update customers set id = 1 where id = 1"]
+OPEN = [
+    "select exists (select * from customers c where c.id = 1)",
+    "create index on_stamp on customers (stamp)",
+    "alter table customers add column nick text",
+    "select id from customers",
+    "select count(*) from customers",
+    "update customers set id = 1 where id = 1",
+]
 
 
 @pytest.fixture(scope="module")

@@ -40,9 +40,28 @@ TOUCH = {
         alter table customers rename to people
         alter table customers rename column email to e
         create view v as select * from customers
+        select 1 where exists (select * from customers where email = 'a')
+        select 1 where exists (select * from customers natural join leads)
+        select 1 where exists (select distinct * from customers limit 1 offset 1)
+        select 1 where exists (select * from customers group by 1, 2 having count(*) > 1)
+        select 1 where exists (select * from customers order by 2)
+        select 1 where exists (select * from customers except select * from leads)
+        select 1 where exists (select * from leads intersect select * from customers)
+        select 1 where exists (select * from (select * from customers) c)
+        select 1 where (1, 'a') in (select * from customers)
+        create index i on customers (id, email desc)
+        create unique index i on customers ((lower(email)))
+        alter table customers add column email text
+        alter table customers add column e text generated always as (email) stored
+        alter table customers add column n int check (email > 'a')
+        alter table customers add column e text references customers (email)
         select 1; select email from customers""",
     "postgres": """
         table customers
+        create index i on customers (id) include (email)
+        create index i on customers (id) where email > 'a'
+        create index i on customers ((customers is null))
+        alter table customers add column n int, drop column email
         select c from customers c
         select (c).id, to_json(customers) from customers, notes c
         select c.to_jsonb from customers c
@@ -65,6 +84,10 @@ TOUCH = {
         select most_common_vals from pg_stats
         select table_to_xml('customers', true, true, '')""",
     "sqlite": """
+        create index i on customers ('email')
+        create index i on customers (id collate nocase, ('email') collate nocase)
+        create index i on customers (id) where email > 'a'
+        alter table customers add column "Email" text
         select * from (customers)
         select "Email", 1 from customers
         select c.'email' from customers c
@@ -82,6 +105,8 @@ TOUCH = {
         create trigger t after insert on customers begin insert into notes (id) values (new.email); end""",
     "mysql": """
         select * from (customers)
+        create index i on customers (email(10))
+        alter table customers add column n int, drop column email
         select * from ((customers, notes))
         select "id" from customers; select "email" from customers
         select `émail` from customers
@@ -110,6 +135,12 @@ SPARE = {
         insert into customers (id) select * from notes
         update customers set name = 'a' where id = 1
         delete from customers where id = 1
+        select id from notes n where not exists (select * from customers c where c.id = n.id)
+        select exists (select * from customers c join notes n on c.id = n.id limit 1)
+        create index i on customers (name)
+        create unique index i on customers (id desc, (lower(name)))
+        alter table customers add column nick text
+        alter table customers add nick varchar(20) not null default 'a'
         create table names as select name from customers""",
     "postgres": "copy customers (id) to stdout\nupdate customers set id = 1 returning id",
     "sqlite": 'select id from customers where name = ""\npragma table_info(customers)',
@@ -286,13 +317,32 @@ def test_what_postgres_wants_the_column_s_privilege_for_is_touched(postgres):
         for sql in generated(2000):
             try:
                 with database.transaction():
-                    database.execute(f"explain {sql}")
+                    # It wants the privilege for this star too, but reads nothing for it, as the next test shows.
+                    database.execute(f"explain {sql}".replace("exists (select * ", "exists (select 1 "))
             except psycopg.errors.InsufficientPrivilege:
                 assert touches("postgres", sql), sql
                 agreed += 1
             except psycopg.Error:
                 continue
     assert agreed > 100
+
+
+def test_on_postgres_no_value_of_the_column_shows_through_a_star_in_exists(postgres):
+    spared = [sql for sql in generated(8000) if "exists (select * " in sql and not touches("postgres", sql)]
+    with psycopg.connect(postgres.new_database()) as database:
+        database.execute(f"{TABLES} insert into leads values (1, 'a')")
+
+        def result(sql, email):
+            try:
+                with database.transaction(force_rollback=True):
+                    database.execute("insert into customers values (1, 'a'), (1, %s)", [email])
+                    return database.execute(sql).fetchall()
+            except psycopg.Error:
+                return None
+
+        valid = [sql for sql in spared if result(sql, "a") is not None]
+        assert len([sql for sql in valid if "exists (select * from customers" in sql]) > 2
+        assert [sql for sql in valid if not result(sql, "a") == result(sql, "b") == result(sql, None)] == []
 
 
 def test_every_built_in_function_that_can_show_a_row_as_a_column_is_known(postgres):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from kernos.tools.deriver import Underivable
 from kernos.tools.spec import ToolSpec
 from kernos.tools.tool import Tool
 from tests.support.sql import DIALECTS, reach
@@ -49,6 +50,9 @@ CASES = [
     ("sqlite", "create trigger g after insert on a when 1 begin delete from t; end", "create a!; delete t!"),
     ("sqlite", "pragma table_info(t); values (1)", "pragma t; select"),
     ("mysql", "delete t from t join (select 1 from a where x) b on 1", "delete a t!"),
+    ("mysql", "create or replace table t (id int)", "create t!; drop t!"),
+    ("mysql", "CREATE OR REPLACE TEMPORARY TABLE t as select 1 from a", "create a t!; drop a t!"),
+    ("postgres mysql", "create or replace view v as select 1", "create v!"),
     ("mysql", "delete from t limit 5", "delete t!"),
     ("mysql", "insert into t values (1) on duplicate key update x = 1", "insert t!; update? t!"),
     ("mysql", "describe t; show columns from t; rename table t to u", "show t; show t; alter t! u!"),
@@ -82,3 +86,18 @@ def test_an_executor_lists_each_statement_once():
     tool = Tool("db.run", ToolSpec.model_validate({"run": "sql", "database": "postgresql:///shop"}))
     found = tool.reach({"query": "delete from t where x = :x; delete from t where x = :x", "params": {"x": 1}}, None)
     assert noted(found.sql) == "delete? t!; delete? t!"
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql", "message"),
+    [
+        ("sqlite", "delete from t limit 10", "not valid for SQLite$"),
+        ("sqlite", "select 1; update t set x = 1 order by x limit 1", "not valid for SQLite$"),
+        ("sqlite", "select 1 from from", "line 1, column 15"),
+        ("postgres", "\ufeffselect 1", "byte order mark"),
+        ("mysql", "\ufeffselect 1", "byte order mark"),
+    ],
+)
+def test_a_refusal_names_its_cause_and_no_wrong_place(dialect, sql, message):
+    with pytest.raises(Underivable, match=message):
+        reach(dialect, sql)

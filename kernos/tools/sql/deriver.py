@@ -43,6 +43,8 @@ class SqlDeriver(ArgumentDeriver):
 
     def reach(self, value: str, writes: bool) -> Reach:
         _check(value)
+        if value.startswith("\ufeff") and self.dialect != "sqlite":
+            raise Underivable("the SQL starts with a byte order mark (U+FEFF), which the server rejects; remove it")
         outline = shape(value)
         if outline is not None and len(outline) <= _LONGEST_REMEMBERED:
             reach = _reach_of_shape(self.dialect, self.pure_functions, outline, self.default_schema)

@@ -46,6 +46,8 @@ _VERBS = words("( select with table values insert replace update delete create a
 _TYPES = {"desc": "show", "describe": "show", "explain": "show", "rename": "alter", "start": "begin"}
 # An identifier anywhere else may be a column's name.
 _NAMING = (exp.Table, exp.TableAlias, exp.Column, exp.Schema, exp.Anonymous, exp.Dot)
+# DISTINCT reads a query's results, and so can a position in GROUP BY or ORDER BY.
+_READS_NO_RESULT = words("expressions from_ joins where limit")
 # Other engines, such as MERGE and FEDERATED, make a table that stands for others.
 _ENGINES = words("aria archive csv innodb memory myisam")
 _RESERVED_VALUES = words("binary default dual utc_date utc_time utc_timestamp")
@@ -146,6 +148,8 @@ class MysqlWalk(Walk):
         self.part.has_where = bool(tree.unnest().args.get("where"))
         self.part.implied += [("update", True)] * bool(tree.args.get("conflict"))
         self.part.implied += [("delete", True)] * (verb == "replace")
+        replaces = isinstance(tree, exp.Create) and tree.args.get("replace") and tree.args.get("kind") == "TABLE"
+        self.part.implied += [("drop", False)] * bool(replaces)
 
     def _show(self, statement: mysql_text.Statement, written: str) -> mysql_text.Statement:
         """Note what it shows. What is left to walk is a query with its WHERE clause."""
@@ -244,7 +248,8 @@ class MysqlWalk(Walk):
         self._note(label, self._name(node.this).text if isinstance(node.this, exp.Identifier) else EVERY)
 
     def _select(self, node: Node, ctes: Ctes) -> None:
-        if any(isinstance(each, exp.Star) for each in node.expressions):
+        is_unread = isinstance(node.parent, exp.Exists) and _parts_of(node) <= _READS_NO_RESULT
+        if any(isinstance(each, exp.Star) for each in node.expressions) and not is_unread:
             _mark_whole(node)
 
     def _star(self, node: Node, ctes: Ctes) -> None:
@@ -292,7 +297,7 @@ class MysqlWalk(Walk):
             self._unqualified.add(name.text.lower())
         if node.meta.get("target") or not hidden:
             written = bool(node.meta.get("target") or node.meta.get("written"))
-            table = self.table(schema, name.text, written, self._alias(node))
+            table = self.table(schema, name.text, written, self._alias(node), adds=bool(node.meta.get("adds")))
             for column in node.meta.get("columns", ()):
                 self.columns.of(table, column)
             if node.args.get("alias") and node.args["alias"].columns:
@@ -350,16 +355,23 @@ class MysqlWalk(Walk):
             raise unsupported(f"{type(node).__name__.upper()} {kind}")
         schema = _target(node.this).args.get("db")
         self._home = self._name(schema).text if schema else None
-        for action in node.args.get("actions") or ():
+        actions = node.args.get("actions") or ()
+        if actions and all(isinstance(action, exp.ColumnDef) for action in actions) and not node.args.get("options"):
+            _target(node.this).meta["adds"] = True
+        for action in actions:
             if isinstance(action, exp.AlterRename):
                 _target(action.this)
 
     def _index(self, node: Node, ctes: Ctes) -> None:
-        _target(node.args.get("table"))
+        _target(node.args.get("table")).meta["adds"] = True
         for column in node.args["params"].args.get("columns") or ():
             # `name(10)` is the start of a column. An expression would be in parentheses of its own.
             if isinstance(column.this, exp.Anonymous):
                 column.this.meta["named"] = True
+                self._note(None, self._name(column.this.this).text)
+            elif not isinstance(column.this, exp.Column | exp.Paren):
+                # sqlglot took the name for a function or a value.
+                self._note(None, EVERY)
 
     def _reference(self, node: Node, ctes: Ctes) -> None:
         _target(node.this).meta["home"] = self._home
@@ -431,6 +443,10 @@ def _target(node: Node) -> Node:
         raise Underivable("the SQL does not name the table that it changes")
     table.meta["target"] = True
     return table
+
+
+def _parts_of(node: Node) -> set[str]:
+    return {name for name, part in node.args.items() if part}
 
 
 def _mark_whole(node: Node) -> None:

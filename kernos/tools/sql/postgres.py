@@ -18,7 +18,7 @@ Node = dict[str, Any]
 # A node is `{"Kind": {fields}}`, or the bare fields where the grammar allows only one kind. These kinds touch nothing
 # beyond what their children do. A bare table among their fields is the statement's target, so it is written.
 _PLAIN = words("""
-    ExplainStmt CreateTableAsStmt ViewStmt IndexStmt
+    ExplainStmt CreateTableAsStmt ViewStmt
     A_ArrayExpr A_Indices BoolExpr BooleanTest CaseExpr CaseWhen CoalesceExpr CollateClause ColumnDef Constraint
     GroupingFunc GroupingSet List MergeSupportFunc MergeWhenClause MinMaxExpr MultiAssignRef
     NamedArgExpr NullTest PartitionCmd PartitionElem RangeTableFunc RangeTableFuncCol ResTarget RowExpr
@@ -52,6 +52,8 @@ _HARMLESS_IN = {
 _READS_A_SETTING = ((None, "current_setting"), ("pg_catalog", "current_setting"))
 _SERVER_FUNCTIONS = ("pg_", "lo_", "dblink", "ts_stat", "nextval", "current_setting")
 _CHANGES = words("InsertStmt UpdateStmt DeleteStmt MergeStmt")
+# DISTINCT reads a query's results, and so can a position in GROUP BY or ORDER BY.
+_READS_NO_RESULT = words("targetList fromClause whereClause limitCount limitOption op")
 # Any other statement's type is the first word of its kind.
 _TYPES = {
     "ConstraintsSetStmt": "set",
@@ -150,11 +152,21 @@ class PostgresWalk(Walk):
     def _select(self, node: Node, ctes: Ctes) -> None:
         if "intoClause" in node:
             self.part.type = "create"
-        if _has_star(node.get("targetList", [])):
+        if _has_star(node.get("targetList", [])) and "unread" not in node:
             _mark_whole(node.get("fromClause", []))
         for side in ("larg", "rarg"):
             if side in node:
                 node[side] = {"SelectStmt": node[side]}
+        self.pending.append((node, ctes))
+
+    def _sublink(self, node: Node, ctes: Ctes) -> None:
+        query = node["subselect"].get("SelectStmt", {})
+        if node["subLinkType"] == "EXISTS_SUBLINK" and query.keys() <= _READS_NO_RESULT:
+            query["unread"] = True
+        self._operator(node, ctes)
+
+    def _index(self, node: Node, ctes: Ctes) -> None:
+        self._relation(node.pop("relation"), written=True, adds=True)
         self.pending.append((node, ctes))
 
     def _change(self, node: Node, ctes: Ctes) -> None:
@@ -206,10 +218,10 @@ class PostgresWalk(Walk):
             self.pending.append((definition, ctes if clause.get("recursive") else ctes.first(position)))
         return ctes
 
-    def _relation(self, node: Node, written: bool) -> str:
+    def _relation(self, node: Node, written: bool, adds: bool = False) -> str:
         alias = node.get("alias", {})
         # A database name before the schema is dropped: the server takes none but its own.
-        table = self.table(node.get("schemaname"), node["relname"], written, alias.get("aliasname"))
+        table = self.table(node.get("schemaname"), node["relname"], written, alias.get("aliasname"), adds=adds)
         if "whole" in node or "colnames" in alias:
             self.columns.of(table)
         return table
@@ -317,7 +329,11 @@ class PostgresWalk(Walk):
                 change["def"] = change["def"]["RangeVar"]
             if kind != "ReplicaIdentity":
                 self.pending.append((change, ctes))
-        self._relation(node["relation"], written=True)
+        changes = [item["AlterTableCmd"] for item in node["cmds"]]
+        added = [each["def"]["ColumnDef"]["colname"] for each in changes if each["subtype"] == "AT_AddColumn"]
+        table = self._relation(node["relation"], written=True, adds=len(added) == len(changes))
+        for name in added:
+            self.columns.of(table, name)
 
     def _rename(self, node: Node, ctes: Ctes) -> None:
         if node["renameType"] not in _TABLE_PARTS:
@@ -391,6 +407,7 @@ _HANDLERS: dict[str, Callable[[PostgresWalk, Node, Ctes], None]] = {
     "DropStmt": PostgresWalk._drop,
     "FuncCall": PostgresWalk._function,
     "IndexElem": PostgresWalk._key,
+    "IndexStmt": PostgresWalk._index,
     "JoinExpr": PostgresWalk._join,
     "LockStmt": PostgresWalk._targets,
     "RangeFunction": PostgresWalk._function_source,
@@ -400,7 +417,7 @@ _HANDLERS: dict[str, Callable[[PostgresWalk, Node, Ctes], None]] = {
     "RenameStmt": PostgresWalk._rename,
     "SelectStmt": PostgresWalk._select,
     "SortBy": PostgresWalk._operator,
-    "SubLink": PostgresWalk._operator,
+    "SubLink": PostgresWalk._sublink,
     "TableLikeClause": PostgresWalk._like,
     "TransactionStmt": PostgresWalk._transaction,
     "TruncateStmt": PostgresWalk._targets,

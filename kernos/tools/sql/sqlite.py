@@ -20,7 +20,7 @@ Node = dict[str, Any]
 # These kinds, and lists, touch nothing beyond what their children do.
 _PLAIN = words("""
     CompoundSelect ValuesClause ExplainStmt TransactionStmt SavepointStmt BetweenExpr BinaryExpr CaseExpr
-    CaseWhen CastExpr CollateExpr ColumnConstraint ColumnDef ConstraintNameDeclaration CteDefinition ExistsExpr
+    CaseWhen CastExpr CollateExpr ColumnConstraint ColumnDef ConstraintNameDeclaration CteDefinition
     FilterOver ForeignKeyOption FrameBound FrameSpec IsExpr JoinModifier JoinPrefix LikeExpr
     LimitClause NamedWindowDef OrderingTerm ParenExpr RaiseExpr ResultColumn RowValue SetClause
     SubqueryExpr TableConstraint TriggerEvent UnaryExpr UpsertClause WindowDef
@@ -73,7 +73,10 @@ class SqliteWalk(Walk):
             raise unparsable("SQLite", self.text, None) from None
         if errors := answer["errors"]:
             position = len(text.encode()[: errors[0]["start_offset"]].decode(errors="ignore"))
-            raise unparsable("SQLite", self.text, position)
+            # An error of no width is one that the parser could not place.
+            raise unparsable(
+                "SQLite", self.text, position if errors[0]["end_offset"] > errors[0]["start_offset"] else None
+            )
         for statement in filter(None, answer["statements"]):
             # The schema that a definition's unqualified names belong to.
             self._home: str | None = None
@@ -132,8 +135,14 @@ class SqliteWalk(Walk):
         self.columns.row(name)
 
     def _select(self, node: Node, ctes: Ctes) -> None:
-        if self._has_star(node["columns"]):
+        if self._has_star(node["columns"]) and "unread" not in node:
             _mark_whole(node["from_clause"])
+
+    def _exists(self, node: Node, ctes: Ctes) -> None:
+        """It reads no result, unless DISTINCT or a position in GROUP BY or ORDER BY does."""
+        query = node["select"]
+        if query["type"] == "SelectStmt" and not any(query[part] for part in ("flags", "groupby", "having", "orderby")):
+            query["unread"] = True
 
     def _has_star(self, results: Node | None) -> bool:
         """Whether one is a bare `*`. Those with a label are noted."""
@@ -178,13 +187,15 @@ class SqliteWalk(Walk):
             return self._home
         return self._name(schema if isinstance(schema, str) else schema["source"])
 
-    def table(self, schema: str | None, name: str, written: bool, alias: str | None = None) -> str:
+    def table(
+        self, schema: str | None, name: str, written: bool, alias: str | None = None, *, adds: bool = False
+    ) -> str:
         if name in _RAW_STORAGE:
             raise unsupported(name)
         name = _CATALOGS.get(name, name)
         if schema == "temp" and name in ("sqlite_master", "sqlite_temp_master"):
             schema, name = None, "sqlite_temp_master"
-        return super().table(schema, name, written, alias)
+        return super().table(schema, name, written, alias, adds=adds)
 
     def _with(self, node: Node, ctes: Ctes) -> Ctes:
         """Every CTE of a clause sees all the others and itself, with or without RECURSIVE."""
@@ -283,23 +294,28 @@ class SqliteWalk(Walk):
         schema = self._schema(target) or self._schema(node)
         if schema not in (None, "main"):
             raise unsupported("a trigger outside the main schema")
-        # Unlike other definitions, a trigger reaches only the columns that it names.
-        self.part.type = "trigger"
-        self.table(schema, self._name(target["object_name"]["source"]), written=True)
-        self.part.type = "create"
+        self.table(schema, self._name(target["object_name"]["source"]), written=True, adds=True)
 
     def _reference(self, node: Node, ctes: Ctes) -> None:
         self.table(self._home, _token_name(node["ref_table"]), written=True)
 
     def _create_index(self, node: Node, ctes: Ctes) -> None:
-        self.table(self._schema(node), self._name(node["table_name"]), written=True)
+        # Here SQLite takes a string for a column's name, also in parentheses or before COLLATE.
+        keys = [each["expr"] for each in _items(node["columns"])]
+        while wrapped := [key for key in keys if key["type"] in ("CollateExpr", "ParenExpr")]:
+            keys = [key for key in keys if key["type"] == "Literal"] + [key["expr"] for key in wrapped]
+        is_plain = all(key["type"] != "Literal" for key in keys)
+        self.table(self._schema(node), self._name(node["table_name"]), written=True, adds=is_plain)
 
     def _alter_or_drop(self, node: Node, ctes: Ctes) -> None:
         if node.get("object_type", "TABLE") not in ("TABLE", "VIEW"):
             raise unsupported(f"DROP {node['object_type']}")
         target = node.pop("target")
         self._home = self._schema(target)
-        self.table(self._home, self._name(target["object_name"]["source"]), written=True)
+        adds = node.get("op") == "ADD_COLUMN"
+        table = self.table(self._home, self._name(target["object_name"]["source"]), written=True, adds=adds)
+        if adds:
+            self.columns.of(table, self._column_name(node["column"]["column_name"]["source"]))
         if node.get("op") == "RENAME_TABLE":
             self.table(self._home, self._name(node["new_name"]["source"]), written=True)
 
@@ -314,6 +330,7 @@ _HANDLERS: dict[str, Callable[[SqliteWalk, Node, Ctes], Ctes | None]] = {
     "CreateViewStmt": SqliteWalk._create_view,
     "DeleteStmt": SqliteWalk._change,
     "DropStmt": SqliteWalk._alter_or_drop,
+    "ExistsExpr": SqliteWalk._exists,
     "ForeignKeyClause": SqliteWalk._reference,
     "FunctionCall": SqliteWalk._function,
     "InExpr": SqliteWalk._in,

@@ -127,8 +127,10 @@ class Walk(ABC):
             if self._terms > MAX_TERMS:
                 raise Refused("request_too_large", f"the SQL has over {MAX_TERMS:,} names, values and operators")
 
-    def table(self, schema: str | None, name: str, written: bool, alias: str | None = None) -> str:
-        """Note a table, and return its scope."""
+    def table(
+        self, schema: str | None, name: str, written: bool, alias: str | None = None, *, adds: bool = False
+    ) -> str:
+        """Note a table, and return its scope. A definition that only `adds` to it reaches the columns that it names."""
         spelling = self._qualifier(schema) + scope_name(name)
         self._tables.add(spelling)
         self.part.tables.add(spelling)
@@ -139,7 +141,7 @@ class Walk(ABC):
             self._written.add(spelling)
             self.part.written.add(spelling)
             # A new name, parent or definition can show any column under another name.
-            if self.part.type in ("create", "alter", "drop"):
+            if self.part.type in ("create", "alter", "drop") and not adds:
                 self.columns.of(scope)
         return scope
 
