@@ -81,6 +81,9 @@ def _fields(model: dict[str, Any], models: dict[str, Any], place: str, certain: 
     for name, field in model["properties"].items():
         there = certain and name in model.get("required", [])
         yield InputField(f"{place}.{name}", _type(field), there, field.get("description", ""))
+        for option in field.get("anyOf", ()):
+            if inner := option.get("$ref"):
+                yield from _fields(models[inner.rpartition("/")[2]], models, f"{place}.{name}", certain=False)
         if inner := field.get("items", field).get("$ref"):
             below = f"{place}.{name}[_]" if "items" in field else f"{place}.{name}"
             yield from _fields(models[inner.rpartition("/")[2]], models, below, there)

@@ -53,7 +53,14 @@ class Ruling(msgspec.Struct, frozen=True):
 
     @property
     def who(self) -> str:
-        return " and ".join(" or later ".join(need) for need in self.approvers)
+        said, waiting = [], list(self.approvers)
+        while waiting:
+            need, count = waiting.pop(0), 1
+            while (further := tuple(f"{who}#{count + 1}" for who in need)) in waiting:
+                waiting.remove(further)
+                count += 1
+            said.append(f"{count} people with " * (count > 1) + " or later ".join(need))
+        return " and ".join(said)
 
     def __str__(self) -> str:
         return f"{self.verdict} {self.reason}" + (f" ({self.who})" if self.who else "")

@@ -27,7 +27,7 @@ _closed = with_config(ConfigDict(extra="forbid"))
 @_closed
 class SqlFact(TypedDict):
     type: Annotated[str, Field(description="The statement's kind, in lower case, such as `delete`")]
-    tables: Annotated[list[str], Field(description="The tables that it touches")]
+    tables: Annotated[list[str], Field(description="The tables that it touches, without `sql:table:`")]
     written: Annotated[list[str], Field(description="Those of `tables` that it writes")]
     has_where: Annotated[bool, Field(description="Whether it has a WHERE clause of its own")]
 
@@ -53,9 +53,11 @@ class CommandFact(TypedDict):
 @_closed
 class HttpFact(TypedDict):
     method: Annotated[str, Field(description="In upper case; `UNKNOWN` if neither the tool nor the call says")]
-    host: Annotated[str, Field(description="With its port, unless that is the scheme's own")]
+    host: Annotated[str, Field(description="In lower case, with its port unless that is the scheme's own")]
     path: Annotated[str, Field(description="Without `.`, `..`, doubled slashes or needless escapes")]
-    query: Annotated[dict[str, list[str]], Field(description="The decoded values of each name")]
+    query: Annotated[
+        dict[str, list[str]], Field(description="For each name, a list of its decoded values, even of one")
+    ]
 
 
 @_closed

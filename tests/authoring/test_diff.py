@@ -157,3 +157,8 @@ def test_whatever_lets_more_people_through_is_called_loosened(before, after):
     if before.turn_to(after) == "tightened":
         assert after.turn_to(before) == "loosened"
     assert (before.turn_to(after) is None) == (before == after)
+
+
+def test_several_people_in_one_role_are_counted():
+    needs = [("role:admin",), ("role:admin#2",), ("user:bo#2", "role:boss")]
+    assert Ruling("deny", "no", tuple(needs)).who == "2 people with role:admin and user:bo#2 or later role:boss"
