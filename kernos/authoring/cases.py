@@ -48,6 +48,8 @@ class Case(msgspec.Struct):
     """What was decided, where there is a record."""
     live: Call | None = None
     """Where there is none, so that trees on disk have yet to be looked into."""
+    granted: tuple[str, ...] = ()
+    """The grants that were added to `claims` afterwards, and that the call's labels so know nothing of."""
 
 
 class Unasked(NamedTuple):

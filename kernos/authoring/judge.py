@@ -51,7 +51,7 @@ class Judge:
     def ask(self, case: Case) -> Answer:
         """An engine that is down is `Refused`, as that says nothing about the policy."""
         try:
-            call = self._labelled(case) if case.live else case.call
+            call = self._labelled(case)
             return judge(
                 case.claims, call, case.situation, self._evaluator, self.config, on_disk=bool(case.live)
             ).answer
@@ -61,10 +61,11 @@ class Judge:
             return failure(refusal)
 
     def _labelled(self, case: Case) -> CallFacts:
-        """A record has the data classes that its call touched, and a request has yet to get them."""
-        if case.call.problem:
+        """A record has the data classes that its call touched and its remit granted. A request has none yet."""
+        grants = case.claims["grants"] if case.live else case.granted
+        if case.call.problem or not grants:
             return case.call
-        classes = classes_touched(self._evaluator.engine, case.call, case.claims["grants"], self.config)
+        classes = classes_touched(self._evaluator.engine, case.call, grants, self.config)
         return msgspec.structs.replace(case.call, labels=tuple(dict.fromkeys([*case.call.labels, *classes])))
 
     def with_trees_searched(self, case: Case) -> Case:

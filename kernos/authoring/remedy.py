@@ -87,7 +87,8 @@ def changed(case: Case, changes: Sequence[Change]) -> Case:
         else:
             claims[claim] = change.value
     claims = {name: value for name, value in claims.items() if value is not None}
-    return replace(case, claims=claims, situation=replace(case.situation, budgets=budgets))
+    granted = (*case.granted, *(name for name in claims["grants"] if name not in case.claims["grants"]))
+    return replace(case, claims=claims, situation=replace(case.situation, budgets=budgets), granted=granted)
 
 
 def _for_core_check(judge: Judge, case: Case, reason: str) -> list[Change]:

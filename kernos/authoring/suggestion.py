@@ -140,4 +140,5 @@ def _needed_nobody(case: Case) -> bool:
 def _under(case: Case, claims: dict[str, Any]) -> Case:
     """The same call under a fresh remit, which has no ceilings and has asked nobody yet."""
     fresh = {"rid": "suggested", "ancestors": [], "exp": case.call.now + 1, **claims}
-    return replace(case, claims=fresh, situation=replace(case.situation, budgets=[], approval=None))
+    granted = tuple(name for name in claims["grants"] if name not in case.claims["grants"])
+    return replace(case, claims=fresh, situation=replace(case.situation, budgets=[], approval=None), granted=granted)

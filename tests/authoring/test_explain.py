@@ -174,3 +174,15 @@ def test_a_policy_that_fails_is_blamed_by_its_line(site, kernos):
     told = kernos(site, "explain", request, "--policy", candidate(site, "broken", text), "--json").json
     assert told["steps"][-1]["detail"].endswith("payments.rego:3")
     assert "mend it" in told["notes"][0]
+
+
+def test_a_grant_that_a_remedy_adds_labels_the_call(new_site, kernos):
+    rule = 'package kernos.policies.hr\n\ndeny contains {"reason": "hr_only"} if "pay" in input.call.labels\n'
+    site = new_site({"hr.rego": rule}, data_classes={"pay": ["sql:column:invoices.salary"]})
+    token, args = site.token(policy_set=["hr"]), {"query": "select * from invoices"}
+    with site.kernel() as kernel:
+        decision = kernel.decide(token, "ledger.query", args)
+    (site.folder / "call.json").write_text(json.dumps({"remit_token": token, "tool": "ledger.query", "args": args}))
+    for subject in (decision.decision_id, "call.json"):
+        told = kernos(site, "explain", subject, "--json").json
+        assert changes(told) == [("add", "grants", ["pay"]), ("remove", "policy_set", ["hr"])]
