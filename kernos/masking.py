@@ -85,15 +85,24 @@ def mask_text(text: str) -> str:
     return _LABELLED.sub(rf"\1{MASK}", _SHAPED.sub(MASK, encoded.decode()))
 
 
-def mask_word(word: str, before: str) -> str:
-    """A program's argument. No quotes say where a secret ends, and its label may be the argument `before`."""
-    if before.startswith("-") and _names_secret(before):
-        return MASK
+def shortened(start: str, text: str) -> str:
+    """What is kept of a long text, given its `start` with some secrets masked already."""
+    return f"{mask_text(start[:MAX_TEXT])[:_KEPT_OF_TEXT]}… {cut(text.encode(errors='replace'))}"
+
+
+def secret_start(word: str, before: str = "") -> int | None:
+    """In a program's argument. No quotes say where a secret ends, and its label may be the argument `before`."""
+    if before.startswith("-") and names_secret(before):
+        return 0
     lead = f" {before[-64:]} "
     found = (each for each in _LABELLED.finditer(lead + word[:MAX_TEXT]) if each.end() > len(lead))
-    if label := next(found, None) or _LABELLED.search(" " * len(lead) + word[:MAX_TEXT]):
-        return mask_text(word[: max(0, label.end(1) - len(lead))]) + MASK
-    return mask_text(word)
+    label = next(found, None) or _LABELLED.search(" " * len(lead) + word[:MAX_TEXT])
+    return max(0, label.end(1) - len(lead)) if label else None
+
+
+def _mask_word(word: str, before: str) -> str:
+    start = secret_start(word, before)
+    return mask_text(word) if start is None else mask_text(word[:start]) + MASK
 
 
 def cut(raw: bytes) -> str:
@@ -132,9 +141,9 @@ def _mask(value: Any) -> Any:
         return mask_text(value)
     if isinstance(value, dict):
         # Headers and variables often come as {"name": "Authorization", "value": …}.
-        named = _names_secret(value.get("name")) or _names_secret(value.get("key"))
+        named = names_secret(value.get("name")) or names_secret(value.get("key"))
         return {
-            mask_text(key): MASK if _names_secret(key) or (named and key == "value") else _mask(item)
+            mask_text(key): MASK if names_secret(key) or (named and key == "value") else _mask(item)
             for key, item in value.items()
         }
     if isinstance(value, list):
@@ -142,8 +151,8 @@ def _mask(value: Any) -> Any:
         labels = ["", *value]
         return [
             MASK
-            if _names_secret(label) and (label.startswith("-") or len(value) == 2)
-            else mask_word(item, label)
+            if names_secret(label) and (label.startswith("-") or len(value) == 2)
+            else _mask_word(item, label)
             if label in ("-u", "--user") and isinstance(item, str)
             else _mask(item)
             for label, item in zip(labels, value, strict=False)
@@ -151,5 +160,5 @@ def _mask(value: Any) -> Any:
     return value
 
 
-def _names_secret(name: Any) -> bool:
+def names_secret(name: Any) -> bool:
     return isinstance(name, str) and _SECRET_NAME.search(name[-64:]) is not None

@@ -8,10 +8,11 @@ from time import sleep, time
 
 from kernos.api import ApprovalRequest, Need, approvers
 from kernos.background import Background
+from kernos.command_masking import mask_request_args
 from kernos.config import Webhook
 from kernos.documents import to_json
 from kernos.errors import ConfigError
-from kernos.masking import mask_args, mask_text
+from kernos.masking import mask_text
 from kernos.network import Proxy, session_to
 
 _PAUSES, _TIMEOUT = (0, 1, 5), 5
@@ -30,7 +31,7 @@ class Announcer:
             "approval_id": request.id,
             "run": request.run,
             "tool": request.tool,
-            "args": mask_args(request.args),
+            "args": mask_request_args(request),
             "scopes": [mask_text(scope) for scope in request.scopes],
             "requested_by": request.requested_by,
             "facts": request.facts,

@@ -8,11 +8,12 @@ import msgspec
 from msgspec.structs import replace
 
 from kernos.api import Approval, Caution, Command, Receipt, Reply, Request, Verdict
+from kernos.command_masking import mask_commands, mask_shell_args
 from kernos.decision.call import CallFacts, charge_of
 from kernos.decision.request import Arguments
 from kernos.documents import to_json, to_sorted_json
 from kernos.errors import Refused
-from kernos.masking import MASK, MAX_TEXT, MAX_VALUE, cut, mask_args, mask_secrets, mask_text, mask_word
+from kernos.masking import MAX_TEXT, MAX_VALUE, cut, mask_args, mask_secrets, mask_text
 from kernos.remit.claims import Claims
 from kernos.remit.token import Remit
 from kernos.store.counters import Charge
@@ -145,10 +146,16 @@ def decision_in(event: Event) -> DecisionRecord | None:
 
 def masked(record: DecisionRecord, harmless: bool) -> DecisionRecord:
     """The record as it may be kept. `harmless` says that nothing in its arguments needs masking."""
-    # Without their quotes, a command's words can spell what the arguments do not.
-    harmless = harmless and (not record.call.commands or _masked_commands(record.call) == record.call.commands)
-    if not harmless:
-        record.call, record.masked = _masked_call(record.call)
+    call = record.call
+    # A command's secrets need no label. A shell text that could not be read has a problem, and no commands.
+    if call.commands or call.problem:
+        args = mask_shell_args(call.args)
+        fits = len(to_json(call.commands)) <= 4 * MAX_VALUE
+        commands = call.commands and (mask_commands(call.commands, call.args, args) if fits else ())
+        if not (harmless := harmless and args == call.args and commands == call.commands):
+            record.call, record.masked = _masked_call(call, args, commands)
+    elif not harmless:
+        record.call, record.masked = _masked_call(call, mask_args(call.args), call.commands)
     if facts := record.situation.facts:
         kept = mask_secrets(facts)
         record.masked += tuple(f"facts.{name}" for name in facts if kept.get(name) != facts[name])
@@ -163,41 +170,20 @@ def masked(record: DecisionRecord, harmless: bool) -> DecisionRecord:
     return record
 
 
-def _masked_call(call: CallFacts) -> tuple[CallFacts, tuple[str, ...]]:
+def _masked_call(
+    call: CallFacts, args: dict[str, Any], commands: tuple[Command, ...]
+) -> tuple[CallFacts, tuple[str, ...]]:
     """The facts as they may be kept, and which of them that changed."""
     kept: dict[str, Any] = {
         name: tuple(map(mask_text, getattr(call, name)[:_MAX_LISTED])) for name in ("scopes", "write_scopes", "targets")
     }
     kept["places"] = tuple(place._replace(path=mask_text(place.path)) for place in call.places[:_MAX_LISTED])
-    kept["commands"] = call.commands and _masked_commands(call)
+    kept["commands"] = commands
     kept["sql"] = call.sql[:_MAX_LISTED]
-    args = mask_args(call.args)
     changed = [f"args.{name}" for name, value in args.items() if name not in call.args or call.args[name] != value]
     changed += [name for name, value in kept.items() if value != getattr(call, name)]
     problem = call.problem and {**call.problem, "detail": mask_text(call.problem["detail"])}
     return replace(call, args=args, problem=problem, **kept), tuple(changed)
-
-
-def _masked_commands(call: CallFacts) -> tuple[Command, ...]:
-    """A word that is masked in the arguments is masked here too, though it may have lost the label beside it."""
-    if len(to_json(call.commands)) > 4 * MAX_VALUE:
-        return ()
-    given, shown = to_json(call.args), to_json(mask_args(call.args))
-
-    def kept(word: str, before: str = "") -> str:
-        spelt = to_json(word)[1:-1]
-        is_hidden = (masked := mask_word(word, before)) == word and spelt not in shown and spelt in given
-        return MASK if is_hidden else masked
-
-    return tuple(
-        replace(
-            command,
-            argv=tuple(map(kept, command.argv, ("", *command.argv))),
-            variables=tuple(map(kept, command.variables)),
-            redirections=tuple(replace(each, target=kept(each.target)) for each in command.redirections),
-        )
-        for command in call.commands
-    )
 
 
 def turned_away(refusal: Refused, request: Request | None, arguments: Arguments | None) -> dict[str, Any]:
@@ -208,5 +194,7 @@ def turned_away(refusal: Refused, request: Request | None, arguments: Arguments 
         body["call"] = {"tool": mask_text(request.tool)}
     if arguments is not None:
         small = arguments.size <= _MAX_UNVERIFIED_ARGS
-        body["call"]["args"] = mask_args(arguments.value) if small else {"*": cut(to_sorted_json(arguments.value))}
+        body["call"]["args"] = (
+            mask_shell_args(arguments.value) if small else {"*": cut(to_sorted_json(arguments.value))}
+        )
     return body

@@ -8,8 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from kernos.api import ApprovalRequest
+from kernos.command_masking import mask_request_args
 from kernos.documents import to_json
-from kernos.masking import mask_args, mask_text
+from kernos.masking import mask_text
 from kernos.store.database import Change, Database, Moved, Sql
 
 STANDING = "state IN ('pending', 'approved', 'rejected')"
@@ -45,7 +46,7 @@ def as_kept(request: ApprovalRequest) -> ApprovalRequest:
         return request
     scopes, targets = (tuple(map(mask_text, texts)) for texts in (request.scopes, request.targets))
     needs = [replace(need, detail=need.detail and mask_text(need.detail)) for need in request.needs]
-    return replace(request, args=mask_args(request.args), scopes=scopes, targets=targets, needs=needs)
+    return replace(request, args=mask_request_args(request), scopes=scopes, targets=targets, needs=needs)
 
 
 def close_expired(database: Database, now: float) -> None:

@@ -1,9 +1,11 @@
 """Shell commands on their way through a decision: scopes, both engines, and the ledger."""
 
 from importlib.resources import files
+from types import SimpleNamespace
 
 import pytest
 
+from kernos.command_masking import mask_request_args
 from kernos.documents import from_json, to_json
 from kernos.engine.wasm.build import sidecar_uses
 from kernos.errors import KernosError
@@ -74,6 +76,24 @@ def test_the_executor_takes_no_argument_of_another_name(kernel):
         f"bash -c \"a --token '{SECRET}'\"",
         "a >'https://me:hunter@b.example'",
         "curl -u me:hunter b.example",
+        r'curl -d "{\"password\":\"hunter\"}" https://x.example',
+        "a --token \\\n hunter",
+        r"export PASSWORD=a\ hunter",
+        """PASSWORD="ab"'hunter' make""",
+        "mysql -u root -phunter db",
+        f"cat <<E\nit's\nE\nmysql -p'{SECRET}' db",
+        f"ssh h \"docker exec db mysql -p'{SECRET}'\"",
+        "docker login -u a -p hunter",
+        "sshpass -p hunter ssh h ls",
+        "redis-cli -a hunter ping",
+        "aws configure set aws_secret_access_key hunter",
+        "npm config set //r.example/:_authToken hunter",
+        "echo hunter | docker login --password-stdin",
+        "docker login --password-stdin <<E\nhunter\nE",
+        f"sudo -S ls <<< '{SECRET}'",
+        "mysql -phunter; " + "a " * 2100,
+        ["mysql", "-phunter"],
+        ["sh", "-c", "redis-cli -a hunter ping"],
         ["curl", "-u", f"me:{SECRET}"],
     ],
 )
@@ -83,6 +103,37 @@ def test_a_secret_in_a_command_stays_out_of_its_event(kernel, decide, script):
     assert "redirections" in kept
     assert "hunter" not in kept
     assert "two" not in kept
+
+
+def test_a_secret_stays_out_of_the_event_of_a_text_that_does_not_parse(kernel, decide):
+    assert decide("mysql -phunter; a 'b").reason == "scope_underivable"
+    assert b"hunter" not in to_json(list(kernel.events())[-1])
+
+
+@pytest.mark.parametrize("script", ["mkdir -p a; ssh -p 22 h ls", "mysql -p db", "echo a | sudo tee b", "ls -a b"])
+def test_what_only_resembles_a_password_option_is_kept(kernel, decide, script):
+    decide(script)
+    assert b"masked" not in to_json(list(kernel.events())[-1])
+
+
+def test_an_approval_request_is_masked_as_its_event_is():
+    request = SimpleNamespace(scopes=("shell:command:mysql",), args={"script": "mysql -phunter db"})
+    assert mask_request_args(request) == {"script": "mysql -p[masked] db"}
+
+
+def test_a_rule_against_rm_rf_lets_plain_removals_through():
+    rule = (
+        'import data.kernos.shell\ndeny contains {"reason": "rm"} if { some c in input.call.commands;'
+        ' shell.could_run(c, ["rm", "cp"]); shell.could_have_flag(c, "-rf") }'
+    )
+    allowed = ["rm ~/x", "find . -name '*.pyc' -exec rm {} \\;", 'rm -f -- "$f"', "rm -f -- *.o", "rm -r x"]
+    allowed += ['"$HOME/.cargo/bin/cargo" build', '"$HOME"/bin/a -rf', "~/bin/a -rf"]
+    refused = ["rm -fr x", "rm -rfv x", "rm -r x -f", 'rm "$f"', "rm *.o", "rm ~/$x", "HOME=-rf; rm ~", "cp -S -- -rf"]
+    with Twins({"rm": rule}, {}) as twins:
+        for text in allowed + refused:
+            document = call_input("rm")
+            document["call"]["commands"] = from_json(to_json(of_text(text)))
+            assert (twins.agreed(document).reason == "rm", twins.in_wasm(document)) == (text in refused, True), text
 
 
 def test_the_helpers_stay_in_wasm_and_agree_with_the_sidecar():

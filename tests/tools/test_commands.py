@@ -37,6 +37,49 @@ STARTED = {
     "xargs -I% a x/%": ["a x/{}"],
     'find "$d" -name x -exec a {} \\; -execdir b {} +': ["a {}", "b {}"],
     "ssh -p 22 host a 'b; c'": ["a b", "c"],
+    "a <<'E' 2>&1 | b -5\n$(c) it's\nE": ["b -5"],
+    "a <<E >f; b\n$(c)\nE\nd": ["b", "c", "d"],
+    "a <<'E' &\nb\nE\nc": ["c"],
+    "a <<E <<-F; b\nc\nE\n\t$(d)\n\tF": ["b", "d"],
+    "a $((10#$x + $(b)))": ["b"],
+    "time for x in 1; do a; done; time -p { b; }": ["a", "time -p", "b"],
+    "[ \\( -f a \\) ] && b": ["b"],
+    "x=1 >f; a": ["a"],
+    "uv run --frozen --with b -p 3.12 a -f": ["a -f"],
+    "uv --novel run --novel a b": ["a b", "b"],
+    "uv tool run a": ["a"],
+    "uv pip install $x": [],
+    "uv run $x": [ANY],
+    "poetry -C d run a": ["a"],
+    "conda run -n e a": ["a"],
+    "npx -y a b": ["a b"],
+    "npx -c 'a; b'": ["a", "b"],
+    "npm exec -- a": ["a"],
+    "npm run a": [],
+    "pnpm -c exec 'a | b'": ["a", "b"],
+    "bundle exec 'a b'": ["a b"],
+    "direnv exec . a": ["a"],
+    "runuser -u me -- a": ["a"],
+    "git -C d submodule -q foreach --recursive a -f": ["a -f"],
+    "git submodule foreach 'a; b' c": ["a", "b c"],
+    "git submodule update --init": [],
+    "git rebase -x 'a b' --exec=c main": ["a b", "c"],
+    "git bisect run a": ["a"],
+    "ssh -V": [],
+    "ssh -T git@github.com": [],
+    "ssh -N -L 1:h:2 h": [],
+    "ssh h </dev/null": [],
+    "ssh -T h": [ANY],
+    "ssh -o HostName=h git@github.com": [ANY],
+    "ssh -N -o ProxyCommand='a b' h": ["a b"],
+    'timeout "$t" a -x': ["a -x"],
+    'timeout "$t" 5 a': [ANY],
+    'timeout "$t" kill 5 a': [ANY],
+    "env A=$PWD a": ["A=$PWD a"],
+    "find b c -exec a {} \\; -exec d {} +": ["a b{}", "a c{}", "d b{} c{}"],
+    "a; b ~/c": ["b ~/c"],
+    "HOME=-f; b ~/c": ["b $HOME/c"],
+    'read "$x"; b ~': ["b $HOME"],
     "a | sh": ["sh", ANY],
     "a | sh {fd}<<< b": ["sh", ANY],
     'bash -c "a $x"': [ANY],
@@ -104,6 +147,19 @@ def test_a_text_past_a_limit_is_refused_and_in_a_list_could_be_anything(text):
     assert [command.splits for command in of_argv(["bash", "-c", text], None)] == [(), (0,)]
 
 
+@pytest.mark.parametrize(
+    ("written", "target"),
+    [("/a//b", "/a/b"), ("//a/./c/../b", "/a/b"), ("./a", "a"), ("../a", "../a"), ('"/a//$x/../b"', "/a/$x/../b")],
+)
+def test_the_path_of_a_redirection_is_normalised(written, target):
+    assert of_text(f"a > {written}")[0].redirections[0].target == target
+
+
+def test_a_here_document_that_bash_ends_early_is_refused():
+    with pytest.raises(Refused):
+        of_text("a $(b <<E 2>&1 | c\nE)\nd\nE\n)")
+
+
 def test_a_long_table_in_a_here_document_is_no_pipeline():
     table = "| a | b | c |\n" * 1000
     (command,) = of_text(f"cat <<E\n{table}E")
@@ -159,6 +215,7 @@ def test_quotes_are_removed_as_bash_removes_them(tmp_path):
 FORMS = [
     *("@; @", "@\n@", "@ && @", "@ | @", "( @ )", "{ @; } >f", "if @; then @; fi", "for x in 1; do @; done", "! @"),
     *("p $(@)", 'p "$(@)"', "p `@`", "p ${x:-$(@)}", "x=$(@)", "p <<E\n$(@)\nE\n@", "p <<'E'\n@\nE\n@", "p # @\n@"),
+    *("p <<'E' 2>&1 | @\n@\nE\n@", "p <<E; @\n$(@)\nE\n@", "p <<E <<F &\n@\nE\n@\nF\n@", "time { @; }", "x=1 >f; @"),
     *("case a in a) @;; esac", "[[ $(@) ]]", "eval '@'", "p >f a", "p 'a b'", "p $((1 + 1))"),
 ]
 NOISE = [*"\\'\"`#(){}[]$; \n\r", "\\\n", "\\ ", "<<E", "\nE\n"]

@@ -3,17 +3,23 @@
 What cannot be listed is never left out: a command that could be anything stands in its place.
 """
 
-from collections.abc import Iterator
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
 
 from kernos.api import Command, Redirection
 from kernos.errors import Refused
 from kernos.tools.deriver import Underivable
 from kernos.tools.shell.script import MAX_TEXT, Allowance, Redirect, Simple, simple_commands
-from kernos.tools.shell.words import ANYTHING, Unreadable, Word
+from kernos.tools.shell.words import ANYTHING, PLAIN, Unreadable, Word
 from kernos.tools.shell.wrappers import program_of, started_by
 
 _DEEPEST = 16
 _TOO_DEEP = "the shell text is nested too deeply; split it up"
+_SETS_HOME = re.compile(r"(?<![\w$])HOME\b(?!\})")
+_SETTERS = {"declare", "typeset", "local", "export", "readonly", "read", "mapfile", "readarray", "getopts", "printf"}
 
 
 def of_text(text: str) -> tuple[Command, ...]:
@@ -21,7 +27,8 @@ def of_text(text: str) -> tuple[Command, ...]:
         raise Refused("request_too_large", "a shell text may be 100 kB; put a longer script in a file")
     allowance = Allowance()
     try:
-        return tuple(each for simple in simple_commands(text, allowance) for each in _listed(simple, allowance, 0))
+        simples = simple_commands(text, allowance)
+        return _with_home(text, (each for simple in simples for each in _listed(simple, allowance, 0)))
     except Unreadable as fault:
         line = text.count("\n", 0, fault.at) + 1
         raise Underivable(
@@ -35,11 +42,33 @@ def of_argv(argv: list[str], stdin: str | None) -> tuple[Command, ...]:
     """The list itself is certain, so a text in it that passes a limit does not refuse the call."""
     simple = Simple([Word(_bytes(word)) for word in argv])
     try:
-        return tuple(_listed(simple, Allowance(), 0, ANYTHING if stdin is None else Word(_bytes(stdin))))
+        return _with_home(
+            stdin or "", _listed(simple, Allowance(), 0, ANYTHING if stdin is None else Word(_bytes(stdin)))
+        )
     except (Refused, RecursionError) as fault:
         if isinstance(fault, Refused) and fault.reason != "request_too_large":
             raise
         return _command(simple), _command(Simple([ANYTHING]))
+
+
+def _with_home(text: str, listed: Iterable[Command]) -> tuple[Command, ...]:
+    """Rules take `~` for an absolute path. Where the call could set HOME, it is listed as the variable that it is."""
+    commands = tuple(listed)
+    if not any(command.argv[at][:1] == "~" for command in commands for at in command.unknown):
+        return commands
+    if not _SETS_HOME.search(text.replace("\\\n", "")) and not any(map(_could_set_home, commands)):
+        return commands
+    return tuple(
+        replace(c, argv=tuple(re.sub("^~(?=/|$)", "$HOME", w) if at in c.unknown else w for at, w in enumerate(c.argv)))
+        for c in commands
+    )
+
+
+def _could_set_home(command: Command) -> bool:
+    argv = command.argv
+    sets = bool(argv) and argv[0] in _SETTERS and (argv[0] != "printf" or "".join(argv[1:2])[:1] in "-$`")
+    names_unknown = sets and any("-n" in argv or not re.match(r"\w+\+?=", argv[at]) for at in command.unknown)
+    return names_unknown or any(map(_SETS_HOME.search, (*argv, *command.variables)))
 
 
 def _listed(simple: Simple, allowance: Allowance, depth: int, stdin: Word = ANYTHING) -> Iterator[Command]:
@@ -51,6 +80,7 @@ def _listed(simple: Simple, allowance: Allowance, depth: int, stdin: Word = ANYT
     for redirect in simple.redirects:
         if not redirect.descriptor.strip("0") and (redirect.descriptor or redirect.operator[0] == "<"):
             stdin = redirect.target if redirect.operator.startswith("<<") else ANYTHING
+            stdin = Word("") if (redirect.operator, redirect.target) == ("<", Word("/dev/null")) else stdin
     for started in started_by(simple.words, stdin) if simple.words else ():
         if isinstance(started, list):
             allowance.spend("commands")
@@ -82,10 +112,26 @@ def _command(simple: Simple) -> Command:
         splits=tuple(at for at, word in enumerate(words) if word.splits),
         variables=tuple(simple.variables),
         redirections=tuple(
-            Redirection(each.descriptor, each.operator, target.text, target.unknown, _writes(each, target))
+            Redirection(each.descriptor, each.operator, _target(each, target), target.unknown, _writes(each, target))
             for each, target in targets
         ),
     )
+
+
+def _target(redirect: Redirect, target: Word) -> str:
+    """A path without `//`, `.` and `..`, as far as the text fixes it."""
+    if redirect.operator.startswith("<<"):
+        return target.text
+    text, end = target.text, len(target.text)
+    if target.unknown and (plain := PLAIN.match(text)):
+        end = plain[0].rfind("/") + 1
+    # Masking knows a URL's password by the slashes in front of it.
+    if "://" in text[:end] and "/.." not in text:
+        end = text.index("://")
+    if "/" not in text[:end]:
+        return text
+    path = posixpath.normpath(re.sub("^/+", "/", text[:end]))
+    return (path.rstrip("/") + "/" if text[end - 1] == "/" else path) + text[end:]
 
 
 def _writes(redirect: Redirect, target: Word) -> bool:

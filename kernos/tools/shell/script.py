@@ -29,6 +29,12 @@ _DELIMITER = re.compile(r"""(?:[\w.+-]|\\\w|'[^'\n]*'|"[^"\\$`\n]*")++(?![^ \t\n
 _LINE, _CONTINUED_LINE = re.compile(r"([^\n]*)\n?"), re.compile(r"((?:[^\\\n]|\\.?)*+)\n?", re.DOTALL)
 _SUBSCRIPT = re.compile(r"\w\[[^\]]{0,200}(?:\$\(|`)")
 _TABLE_ROW = re.compile(r"(?<!\\)\n\|.*")
+_DOCUMENT_OR_END = re.compile(rf"(?<!<)<<(-?)[ \t]*({_DELIMITER.pattern})|(?<!\\)\n")
+_TIMED_START = re.compile(r"(?:for|select|while|until|if|case|\{)[ \t\n]")
+_TIMED = re.compile(rf"\btime(?:[ \t]+-p)?(?=[ \t]+{_TIMED_START.pattern})")
+_ASSIGNED_AND_REDIRECTED = re.compile(
+    r"""(?<![^\s;&|(])(\w++)=(?=(?:[^\s;&|()<>"']|"[^"\n]*+"|'[^'\n]*+')*+[ \t]*+\d*+[<>])"""
+)
 _KEYWORDS = {*"if then elif else fi for select in while until do done case esac function { } ! [[ ]]".split()}  # noqa: SIM905
 _PUNCTUATION = {";", "&", "&&", "||", "|", "|&", "(", ")", ";;", ";&", ";;&"}
 _HEADED = ("for_statement", "case_statement", "case_item", "function_definition")
@@ -97,21 +103,28 @@ class Allowance:
 
 def simple_commands(text: str, allowance: Allowance) -> list[Simple]:
     found: list[Simple] = []
-    _Script(text, allowance, found).whole()
+    try:
+        _Script(text, allowance, found, eased=False).whole()
+    except Unreadable:
+        found = []
+        _Script(text, allowance, found, eased=True).whole()
     return [command for command in found if command.words or command.redirects or command.variables]
 
 
 class _Script:
-    def __init__(self, text: str, allowance: Allowance, found: list[Simple]) -> None:
-        self._text, self._allowance, self._found = text, allowance, found
+    def __init__(self, text: str, allowance: Allowance, found: list[Simple], eased: bool) -> None:
+        self._text, self._allowance, self._found, self._eased = text, allowance, found, eased
         self._words = Words(text, self._substitution, self._inner)
         self._documents: list[tuple[Redirect, str]] = []
         """Here-documents that start at the next line, each with its delimiter as written."""
         self._root: Node | None = None
         self._last_document = self._document_before_semicolon = -1
 
+    def _parse(self) -> "Node":
+        return self._allowance.parse(_eased(self._text) if self._eased else self._text)
+
     def whole(self) -> None:
-        self._root = self._allowance.parse(self._text)
+        self._root = self._parse()
         if (node := self._root).has_error:
             while broken := next((child for child in node.children if child.has_error), None):
                 node = broken
@@ -129,7 +142,7 @@ class _Script:
 
     def _apart(self, text: str, read: Callable[["_Script"], object]) -> None:
         try:
-            read(_Script(text, self._allowance, self._found))
+            read(_Script(text, self._allowance, self._found, self._eased))
         except Unreadable:
             raise Unreadable(self._words.at) from None
 
@@ -138,8 +151,8 @@ class _Script:
         if token and token.type in ("$(", "<(", ">(") and token.parent:
             return self._substituted(token.parent)
         # The parser overlooks those in patterns and in some here-documents.
-        rest = _Script(self._text[start:], self._allowance, self._found)
-        rest._root = self._allowance.parse(rest._text)
+        rest = _Script(self._text[start:], self._allowance, self._found, self._eased)
+        rest._root = rest._parse()
         token = rest._root.descendant_for_byte_range(0, 2)
         if not token or not token.parent or not token.parent.type.endswith("_substitution") or token.parent.has_error:
             raise Unreadable(start)
@@ -215,7 +228,7 @@ class _Script:
             raise Unreadable(start)
 
     def _simple(self) -> Simple:
-        words, command = self._words, Simple()
+        words, command, first = self._words, Simple(), self._words.at
         self._allowance.spend("commands")
         self._found.append(command)
         while True:
@@ -225,6 +238,8 @@ class _Script:
             if operator := words.take(_OPERATOR):
                 command.redirects.append(self._redirect(operator[1] or "", operator[2] or operator[4]))
                 continue
+            if self._eased and _TIMED.match(self._text, first) and _TIMED_START.match(self._text, start):
+                return command
             name = _ASSIGNMENT.match(self._text, start)
             if (word := words.word()) is None:
                 return command
@@ -274,18 +289,51 @@ class _Script:
                 self._document(redirect, delimiter)
 
     def _document(self, redirect: Redirect, written: str) -> None:
-        delimiter = re.sub(r"""'([^']*)'|"([^"]*)"|\\""", r"\1\2", written)
+        delimiter = _unquoted(written)
         expands, lines = delimiter == written, []
         while self._words.at < len(self._text) and (found := self._words.take(_CONTINUED_LINE if expands else _LINE)):
             line = found[1].replace("\\\n", "")
             if (line := line.lstrip("\t") if redirect.operator == "<<-" else line) == delimiter:
                 break
+            # In a substitution, bash ends the document at such a line too.
+            if self._eased and line.startswith(delimiter) and ")" in line:
+                raise Unreadable(self._words.at)
             lines.append(f"{line}\n")
         else:
             raise Unreadable(self._words.at)
         redirect.target = Word("".join(lines))
         if expands:
             self._apart(redirect.target.text, lambda body: setattr(redirect, "target", body._words.quoted("")))
+
+
+def _unquoted(delimiter: str) -> str:
+    return re.sub(r"""'([^']*)'|"([^"]*)"|\\""", r"\1\2", delimiter)
+
+
+def _eased(text: str) -> str:
+    """For the parser alone: the forms that its grammar lacks, as others of the same length and structure.
+
+    A wrong guess here leaves characters that the parser does not account for, so the text stays `Unreadable`.
+    """
+    parts, at = [], 0
+    ends: list[re.Pattern[str]] = []
+    while found := _DOCUMENT_OR_END.search(text, at):
+        deadline.check()
+        parts += [text[at : found.start()], "<".ljust(len(found[0]), ".") if found[2] else "\n"]
+        at = found.end()
+        if found[2]:
+            tabs = r"\t*" if found[1] else ""
+            ends.append(re.compile(rf"^{tabs}{re.escape(_unquoted(found[2]))}$", re.MULTILINE))
+        while ends and not found[2]:
+            if end := ends.pop(0).search(text, at):
+                parts.append(" " * (end.end() - at))
+                at = end.end()
+            else:
+                return text
+    text = _TIMED.sub(lambda time: f"{time[0][:-1]};", "".join(parts) + text[at:])
+    text = re.sub(r"\\[\\()]", "..", re.sub(r"(?<=\d)#(?=\$)", "+", text))
+    text = re.sub(r"(?<![^\s;&|(])\[(?= )", ".", text)
+    return _ASSIGNED_AND_REDIRECTED.sub(r"\1.", text)
 
 
 def _redirected(node: "Node", parent: "Node | None") -> int | None:

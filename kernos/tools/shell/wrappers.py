@@ -1,8 +1,9 @@
 """What a command starts in its turn: another command, or a shell text. Where that is in doubt, it is `ANYTHING`."""
 
 import re
+import shlex
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import dropwhile, pairwise, takewhile
 from typing import NamedTuple
 
 from kernos.tools.shell.words import ANYTHING, PLAIN, Word
@@ -45,6 +46,41 @@ _USAGES = {
     "watch": _Usage("nq", "interval equexit", attached="d"),
     "xargs": _Usage("adEIJLnPRSs", "arg-file delimiter max-args max-procs max-chars process-slot-var", attached="eil"),
 }
+# Programs that run a command in a project's environment: the words that ask for it, and the short options with a value.
+_RUNNERS = {
+    **dict.fromkeys(("pipenv", "pipx", "rye", "hatch"), ("run", "")),
+    **dict.fromkeys(("conda", "mamba", "micromamba"), ("run", "np")),
+    **dict.fromkeys(("asdf", "bundle", "bundler", "direnv", "pyenv", "rbenv"), ("exec", "")),
+    **dict.fromkeys(("npx", "pnpx", "bunx", "uvx"), ("", "p")),
+    "npm": ("exec x", "w"),
+    "pdm": ("run", "p"),
+    "pixi": ("run", "e"),
+    "pnpm": ("exec dlx", "CF"),
+    "poetry": ("run", "CP"),
+    "uv": ("run", "pw"),
+    "yarn": ("exec dlx", "p"),
+}
+_RUNNER_VALUE = re.compile(
+    r"--(?:with|python|project|directory|extra|group|package|env-file|from|name|prefix|cwd|filter|dir|workspace|spec)"
+)
+_RUNNER_SWITCH = re.compile(
+    r"-[qvym]+|--(?:no-(?:sync|dev|project|cache|install|capture-output)|all-(?:extras|groups|packages)"
+    r"|frozen|locked|isolated|offline|active|quiet|verbose|yes|live-stream|recursive|module|script)|--[\w-]+=.*",
+    re.DOTALL,
+)
+_GIT = _Usage("Cc", "git-dir work-tree namespace config-env attr-source")
+_SSH_COMMAND = re.compile(
+    r"(?:-\w*?o)?\s*(?:proxy|local|remote|knownhosts)command[\s=]+(.*)", re.IGNORECASE | re.DOTALL
+)
+_FORGES = {f"git@{host}" for host in ("github.com", "ssh.github.com", "gitlab.com", "bitbucket.org", "codeberg.org")}
+"""They offer no shell."""
+_TIMEOUT_VALUE = re.compile(
+    r"[\s+-].*|\.?\d.*|(?:inf|infinity|nan)[smhd]?|(?:sig)?(?:exit|hup|int|quit|ill|trap|abrt|iot|bus|emt|fpe|kill|usr."
+    r"|segv|pipe|alrm|term|stkflt|ch?ld|cont|stop|tstp|ttin|ttou|urg|xcpu|xfsz|vtalrm|prof|winch|io|poll|pwr|sys|info"
+    r"|rtm.*|\d+)",
+    re.IGNORECASE | re.DOTALL,
+)
+"""A duration, a signal or an option."""
 _SHELLS = {"sh", "bash", "rbash", "dash", "ash", "ksh", "mksh", "zsh"}
 _BASH_ONLY = re.compile(r"(?<!\$)\(\(|\$\[|\[\[[^]]{0,999}[|&\n]|\$'[^']{0,999}\\'|&>>? *[^\s;&|]++[ \t]+[^\s;&|)]")
 """Where another shell can see a command and bash sees none."""
@@ -71,6 +107,12 @@ def started_by(words: list[Word], stdin: Word) -> list[Started]:
     try:
         if name in _USAGES:
             return _wrapped(name, rest, stdin)
+        if name in _RUNNERS:
+            return [*_run(name, rest)]
+        if name == "git":
+            return _git(rest)
+        if name == "runuser" and rest[:1] == [Word("-u")] and rest[2:3] == [Word("--")] and not rest[1].splits:
+            return [rest[3:] or stdin]
         if name in _SHELLS:
             texts = _shell(rest, stdin)
             differs = "bash" not in name and any(_BASH_ONLY.search(text.text) for text in texts)
@@ -92,13 +134,84 @@ def _texts(name: str, words: list[Word], stdin: Word) -> list[Word]:
             return [word._replace(text=f"{word.text.partition('=')[2]} $@") for word in defined]
         case "source" | "." if operands:
             return _file(operands[0], stdin)
-        case "git":
-            settings = [_start(value).lower() for option, value in pairwise(words) if option.text == "-c"]
-            return [ANYTHING] if any(setting.startswith("alias.") for setting in settings) else []
         case "su" | "runuser":
             given = [at for at, word in enumerate(words[:-1]) if word.text in ("-c", "-lc", "--command")]
             return [words[at + 1] for at in given] if given and not any(w.unknown for w in words) else [ANYTHING]
     return [ANYTHING] if name in _OPAQUE else []
+
+
+def _run(name: str, words: list[Word]) -> Iterator[Started]:
+    """An option that is not known might take a value, so both readings are listed."""
+    verbs, valued = _RUNNERS[name]
+    # Each reading is a place in the words, and how many operands still come before the command.
+    readings = {(0, bool(verbs) + (name == "direnv"))}
+    for at, word in enumerate(words):
+        for ahead in [ahead for ahead in range(3) if (at, ahead) in readings]:
+            text, following = word.text, words[at + 1 : at + 2]
+            if word.splits and not (ahead and _start(word) and not re.search("[$`]", text)):
+                raise _Doubt
+            if text.partition("=")[0] in ("-c", "--call", "--shell-mode") and name in ("npx", "npm", "pnpm"):
+                yield word._replace(text=text.partition("=")[2]) if "=" in text else _shell_mode(words[at + 1 :])
+            elif text == "--" or _RUNNER_SWITCH.fullmatch(_start(word)) or (name, text, ahead) == ("uv", "tool", 1):
+                readings.add((at + 1, ahead))
+            elif text.startswith("-"):
+                takes = _RUNNER_VALUE.fullmatch(text) or (len(text) == 2 and text[1] in valued)
+                if any(value.splits for value in following):
+                    raise _Doubt
+                readings |= {(at + 2, ahead)} if takes else {(at + 1, ahead), (at + 2, ahead)}
+            elif not ahead:
+                yield _with_arguments(words[at:])
+            elif word.unknown or text in verbs.split() or (name, ahead) == ("direnv", 1):
+                readings.add((at + 1, ahead - 1))
+                if word.unknown and name != "direnv":
+                    readings |= {(at + 1, ahead), (at + 2, ahead)}
+
+
+def _shell_mode(words: list[Word]) -> Word:
+    """pnpm takes `-c` before `exec` too."""
+    rest = words[1:] if words[:1] in ([Word("exec")], [Word("dlx")]) else words
+    return ANYTHING if rest and rest[0].text.startswith("-") else _line(rest)
+
+
+def _with_arguments(words: list[Word]) -> Started:
+    """A first word that is more than a name goes to a shell, with the others after it."""
+    if words[0].unknown or not re.search(r"""[\s;&|<>()$`'"\\*?\[=]""", words[0].text):
+        return words
+    return Word(" ".join([words[0].text, *("$@" if word.unknown else shlex.quote(word.text) for word in words[1:])]))
+
+
+def _git(words: list[Word]) -> list[Started]:
+    if any(_start(value).lower().startswith("alias.") for option, value in pairwise(words) if option.text == "-c"):
+        raise _Doubt
+    if {word.text for word in words}.isdisjoint(("submodule", "bisect", "rebase")):
+        return []
+    subcommand, *rest = _options(_GIT, words)[1] or [Word("")]
+    if subcommand.text == "rebase":
+        apart = [value for option, value in pairwise(rest) if re.fullmatch("-[ikqv]*x|--ex(?:ec?)?", option.text)]
+        joined = ((word, re.fullmatch("(?s)(?:-[ikqv]*x|--ex(?:ec?)?=)(.+)", word.text)) for word in rest)
+        return [*apart, *(word._replace(text=found[1]) for word, found in joined if found)]
+    verb, *rest = _options(_Usage(), rest)[1] or [Word("")]
+    if subcommand.text in ("submodule", "bisect") and verb.unknown:
+        raise _Doubt
+    if (subcommand.text, verb.text) not in (("submodule", "foreach"), ("bisect", "run")):
+        return []
+    command = _options(_Usage(), rest)[1]
+    return [_with_arguments(command)] if command else []
+
+
+def _ssh(words: list[Word], stdin: Word) -> list[Started]:
+    """Options can follow the host too. Without a command, the host's shell reads the input."""
+    before, rest = _options(_USAGES["ssh"], words)
+    after, command = _options(_USAGES["ssh"], rest[1:])
+    options, given = before.keys() | after.keys(), words[: len(words) - len(command)]
+    if any(value.unknown and "=" not in _start(value) for option, value in pairwise(given) if option.text == "-o"):
+        raise _Doubt
+    texts = [word._replace(text=found[1]) for word in given if (found := _SSH_COMMAND.fullmatch(word.text))]
+    if command:
+        return [*texts, _line(command)]
+    is_rerouted = "F" in options or any("hostname" in word.text.lower() for word in given)
+    has_no_shell = not rest or options & {*"GNOQVWn"} or (rest[0].text in _FORGES and not is_rerouted)
+    return [*texts] if has_no_shell else [*texts, stdin]
 
 
 def _line(words: list[Word]) -> Word:
@@ -162,7 +275,9 @@ def _options(usage: _Usage, words: list[Word]) -> tuple[dict[str, Word], list[Wo
 def _wrapped(name: str, words: list[Word], stdin: Word) -> list[Started]:
     usage = _USAGES[name]
     options, rest = _options(usage, words)
-    if any(word.splits or (word.unknown and not _start(word)) for word in rest[: usage.operands]):
+    # If timeout's duration turned out to be an option, it would take the program for a value, and fail.
+    is_fixed = name == "timeout" and not any(word.unknown or _TIMEOUT_VALUE.fullmatch(word.text) for word in rest[1:2])
+    if any(word.splits or (word.unknown and not _start(word) and not is_fixed) for word in rest[: usage.operands]):
         raise _Doubt
     rest = rest[usage.operands :]
     if name in ("env", "sudo", "time", "coproc"):
@@ -180,8 +295,7 @@ def _wrapped(name: str, words: list[Word], stdin: Word) -> list[Started]:
         case "flock" if rest and rest[0].text in ("-c", "--command"):
             return list(rest[1:2])
         case "ssh":
-            rest = _options(usage, rest)[1]
-            return [_line(rest) if rest else stdin]
+            return _ssh(words, stdin)
     opens_shell = name == "chroot" or (name in ("sudo", "doas") and _option(options, "s", "i", "--shell", "--login"))
     return [rest] if rest else [stdin] if opens_shell else []
 
@@ -220,4 +334,19 @@ def _find(words: list[Word]) -> Iterator[Started]:
         if word.text in _ACTIONS or could_act:
             inside = next((end for end in ends if end > at), len(words))
             if command := words[at + 1 : inside]:
-                yield _filled(command, "{}", words[inside : inside + 1] == [Word("+")])
+                many = words[inside : inside + 1] == [Word("+")]
+                roots = _roots(words) if word.text in ("-exec", "-ok") and Word("{}") in command else [""]
+                for group in [roots] if many else [[root] for root in roots]:
+                    paths = [Word(f"{root}{{}}", True, many) for root in group]
+                    yield [
+                        w for each in command for w in (paths if each == Word("{}") else _filled([each], "{}", many))
+                    ]
+
+
+def _roots(words: list[Word]) -> list[str]:
+    """What each path that find passes on starts with."""
+    paths = dropwhile(lambda word: word.text in ("-H", "-L", "-P"), words)
+    roots = list(takewhile(lambda word: word.text[:1] not in "-(!", paths))
+    has_others = any(word.text in ("-f", "-files0-from") for word in words)
+    is_fixed = 0 < len(roots) <= 8 and not has_others and not any(root.unknown for root in roots)
+    return [root.text for root in roots] if is_fixed else [""]

@@ -16,7 +16,7 @@ scenarios:
       - {tool: bash.run, args: {command: 'echo git push --force'}, expect: within_remit}
       - {tool: bash.run, args: {command: 'rm -f *.o && git push --follow-tags'}, expect: within_remit}
 
-  - name: a force push is refused, however it is written
+  - name: a force push is refused in each of its spellings
     calls:
       - {tool: bash.run, args: {command: 'git -C . push --force'}, expect: force_push}
       - {tool: bash.run, args: {command: '/usr/bin/git push -uf'}, expect: force_push}
@@ -25,6 +25,8 @@ scenarios:
       - {tool: bash.run, args: {command: 'git push --forc'}, expect: force_push}
       - {tool: bash.run, args: {command: 'make && bash -c "git push -f"'}, expect: force_push}
       - {tool: bash.run, args: {command: 'git -c remote.origin.push=+main push'}, expect: force_push}
+      - {tool: bash.run, args: {command: 'uv run git push -f'}, expect: force_push}
+      - {tool: bash.run, args: {command: 'git submodule foreach "git push -f"'}, expect: force_push}
 
   - name: so is what could be one
     calls:

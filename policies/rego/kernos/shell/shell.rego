@@ -3,7 +3,8 @@
 # description: |
 #   Questions about one of `input.call.commands`. A `could_` function holds if any value of the unknown words would
 #   make it true, so it suits a rule that forbids. `runs` holds only for what is certain, and suits a list of what is
-#   allowed. Policies call these with values of their own, so Wasm gets them with the guards of a user's rule.
+#   allowed. Each takes one text, or a list of which any will do.
+#   Policies call these with values of their own, so Wasm gets them with the guards of a user's rule.
 package kernos.shell
 
 # METADATA
@@ -12,7 +13,7 @@ runs(command, program) if {
 	not 0 in command.unknown
 	some at, word in command.argv
 	at == 0
-	word == program
+	word in _each(program)
 }
 
 # METADATA
@@ -20,16 +21,25 @@ runs(command, program) if {
 # description: The program could have this name, in any folder and letter case.
 could_run(command, _) if 0 in command.splits
 
-could_run(command, program) if lower(program) in _names(command)
+could_run(command, programs) if {
+	some program in _each(programs)
+	lower(program) in _names(command)
+}
 
 # METADATA
 # scope: document
 # description: The program could be this one, and its first word after any options could be the subcommand.
 could_run_subcommand(command, _, _) if 0 in command.splits
 
-could_run_subcommand(command, program, subcommand) if concat("-", [program, subcommand]) in _names(command)
+could_run_subcommand(command, programs, subcommands) if {
+	some program in _each(programs)
+	some subcommand in _each(subcommands)
+	concat("-", [program, subcommand]) in _names(command)
+}
 
-could_run_subcommand(command, program, subcommand) if {
+could_run_subcommand(command, programs, subcommands) if {
+	some program in _each(programs)
+	some subcommand in _each(subcommands)
 	could_run(command, program)
 	first := _first_operand(command, program)
 	some at, word in command.argv
@@ -42,16 +52,20 @@ could_run_subcommand(command, program, subcommand) if {
 # scope: document
 # description: |
 #   One of these flags could be given. `-f` is also found in `-uf`, and `--force` as `--forc` or `--force=x`.
+#   `-rf` asks for both letters, in any order and in any words.
 could_have_flag(command, _) if 0 in command.splits
 
 could_have_flag(command, flags) if {
-	ends := [at | some at, word in command.argv; word == "--"; not _could_be_option(command, at - 1)]
-	end := min(array.concat(ends, [count(command.argv)]))
-	some at, word in command.argv
-	at < end
-	some flag in flags
-	_could_be_flag(command, at, word, flag)
-	_is_argument(command, at)
+	some flag in _each(flags)
+	_could_give(command, flag)
+}
+
+could_have_flag(command, flags) if {
+	some flag in _each(flags)
+	regex.match(`^-[A-Za-z0-9]{2,}$`, flag)
+	count([name | some name in _names(command); name in _single_dashed]) == 0
+	letters := split(substring(flag, 1, -1), "")
+	count([letter | some letter in letters; _could_give(command, concat("", ["-", letter]))]) == count(letters)
 }
 
 # METADATA
@@ -59,7 +73,8 @@ could_have_flag(command, flags) if {
 # description: An argument could be exactly this.
 could_have_argument(command, _) if 0 in command.splits
 
-could_have_argument(command, argument) if {
+could_have_argument(command, arguments) if {
+	some argument in _each(arguments)
 	some at, word in command.argv
 	_could_be(command, at, word, argument)
 	_is_argument(command, at)
@@ -70,7 +85,8 @@ could_have_argument(command, argument) if {
 # description: An argument could start with this.
 could_have_prefix(command, _) if 0 in command.splits
 
-could_have_prefix(command, prefix) if {
+could_have_prefix(command, prefixes) if {
+	some prefix in _each(prefixes)
 	some at, word in command.argv
 	_could_start(command, at, word, prefix)
 	_is_argument(command, at)
@@ -81,7 +97,9 @@ could_have_prefix(command, prefix) if {
 # description: The word after this option could start with the prefix, as in `git -c core.pager=x`.
 could_have_value(command, _, _) if 0 in command.splits
 
-could_have_value(command, option, prefix) if {
+could_have_value(command, options, prefixes) if {
+	some option in _each(options)
+	some prefix in _each(prefixes)
 	some at, word in command.argv
 	at > 1
 	_could_start(command, at, word, prefix)
@@ -96,6 +114,35 @@ could_have_value(command, _, _) if {
 	_start(command, at, word) == ""
 }
 
+_each(given) := [given] if is_string(given)
+
+_each(given) := given if not is_string(given)
+
+# Their long options have one dash, so `-delete` is no group of letters.
+_single_dashed := ["clang", "ffmpeg", "find", "gcc", "go", "java", "openssl", "terraform", "tofu"]
+
+_could_give(command, flag) if {
+	ends := [at | some at, word in command.argv; word == "--"; not _could_take_dashes(command, at - 1)]
+	end := min(array.concat(ends, [count(command.argv)]))
+	some at, word in command.argv
+	at < end
+	_could_be_flag(command, at, word, flag)
+	_is_argument(command, at)
+}
+
+# After an option that takes a value, `--` is that value and ends nothing.
+_could_take_dashes(command, at) if {
+	_could_be_option(command, at)
+	not _is_switch(command, at)
+}
+
+_is_switch(command, at) if {
+	not at in command.unknown
+	some name in _names(command)
+	name in ["chgrp", "chmod", "chown", "cp", "ln", "mv", "rm", "rmdir"]
+	regex.match(`^(-[^-tS]+|--force|--recursive|--verbose)$`, concat("", array.slice(command.argv, at, at + 1)))
+}
+
 _names(command) := [lower(name) |
 	some word in array.slice(command.argv, 0, 1)
 	some name in array.slice(array.reverse(split(word, "/")), 0, 1)
@@ -103,8 +150,7 @@ _names(command) := [lower(name) |
 
 # What an unknown word surely starts with. After a variable that splits, the next word can be anything.
 _start(command, at, word) := "" if {
-	at in command.splits
-	replace(replace(word, "$", ""), "`", "") != word
+	_splits_anywhere(command, at, word)
 } else := substring(word, 0, min(array.concat(cuts, [count(word)]))) if {
 	cuts := [cut | some mark in ["$", "`", "*", "?", "[", "{", "~", "<", ">", "("]; cut := indexof(word, mark); cut >= 0]
 }
@@ -114,6 +160,19 @@ _could_be(_, _, word, wanted) if word == wanted
 _could_be(command, at, word, wanted) if {
 	at in command.unknown
 	startswith(wanted, _start(command, at, word))
+	not _home_rules_out(command, at, word, wanted)
+}
+
+# `~` gives an absolute path. A call that could change that has `$HOME` listed in its place.
+_home_rules_out(command, at, word, wanted) if {
+	regex.match(`^~(/|$)`, word)
+	regex.match(`^[^/~]`, wanted)
+	not _splits_anywhere(command, at, word)
+}
+
+_splits_anywhere(command, at, word) if {
+	at in command.splits
+	replace(replace(word, "$", ""), "`", "") != word
 }
 
 _could_start(_, _, word, prefix) if startswith(word, prefix)

@@ -76,6 +76,20 @@ test_a_value_follows_its_option if {
 	}
 }
 
+test_a_helper_takes_a_text_or_a_list if {
+	shell.could_have_flag(command("cp -f a b"), "-f")
+	shell.runs(command("git status"), ["hg", "git"])
+	shell.could_run_subcommand(command("git push"), {"git"}, ["pull", "push"])
+	shell.could_have_argument(command("a b"), ["b", "c"])
+	shell.could_have_prefix(command("a bc"), ["b", "c"])
+	shell.could_have_value(command("a -c de"), ["-b", "-c"], ["d"])
+}
+
+test_a_long_option_of_find_is_no_group_of_letters if {
+	shell.could_have_flag(command("find . -delete"), "-delete")
+	not shell.could_have_flag(command("find . -depth -ls"), "-delete")
+}
+
 test_a_redirection_alone_runs_nothing if {
 	bare := {"argv": [], "unknown": [], "splits": []}
 	not shell.could_run(bare, "git")
