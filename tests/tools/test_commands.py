@@ -44,6 +44,7 @@ STARTED = {
     "a $((10#$x + $(b)))": ["b"],
     "time for x in 1; do a; done; time -p { b; }": ["a", "time -p", "b"],
     "[ \\( -f a \\) ] && b": ["b"],
+    "a; b 2\\\n>&1": ["b"],
     "x=1 >f; a": ["a"],
     "uv run --frozen --with b -p 3.12 a -f": ["a -f"],
     "uv --novel run --novel a b": ["a b", "b"],
@@ -155,9 +156,10 @@ def test_the_path_of_a_redirection_is_normalised(written, target):
     assert of_text(f"a > {written}")[0].redirections[0].target == target
 
 
-def test_a_here_document_that_bash_ends_early_is_refused():
+@pytest.mark.parametrize("text", ["a $(b <<E 2>&1 | c\nE)\nd\nE\n)", "a | time { b\nc; }"])
+def test_what_bash_reads_otherwise_than_it_looks_is_refused(text):
     with pytest.raises(Refused):
-        of_text("a $(b <<E 2>&1 | c\nE)\nd\nE\n)")
+        of_text(text)
 
 
 def test_a_long_table_in_a_here_document_is_no_pipeline():

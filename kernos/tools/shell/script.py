@@ -23,7 +23,7 @@ _CHUNK = 256
 _LIMITS = {"chunks": 10_000, "commands": 2_000, "words": 20_000, "characters": 4_000_000, "pipes": 2_000**2}
 
 _BLANK = re.compile(r"(?:[ \t]|\\\n)*+(?:#[^\n]*)?")
-_OPERATOR = re.compile(r"(\d*+|\{\w+\})(<<<|<<-|<<|<>|<&|>&|>>|>\||[<>](?!\())|()(&>>?)")
+_OPERATOR = re.compile(r"((?:\d(?:\\\n)*+)*+|\{\w+\})(<<<|<<-|<<|<>|<&|>&|>>|>\||[<>](?!\())|()(&>>?)")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\+?=|(?=\[[^\n=]*\]\+?=))", re.ASCII)
 _DELIMITER = re.compile(r"""(?:[\w.+-]|\\\w|'[^'\n]*'|"[^"\\$`\n]*")++(?![^ \t\n;&|<>)])""")
 _LINE, _CONTINUED_LINE = re.compile(r"([^\n]*)\n?"), re.compile(r"((?:[^\\\n]|\\.?)*+)\n?", re.DOTALL)
@@ -118,6 +118,7 @@ class _Script:
         self._documents: list[tuple[Redirect, str]] = []
         """Here-documents that start at the next line, each with its delimiter as written."""
         self._root: Node | None = None
+        self._last_token = ""
         self._last_document = self._document_before_semicolon = -1
 
     def _parse(self) -> "Node":
@@ -226,6 +227,7 @@ class _Script:
                 self._found[:] = [other for other in self._found if other is not command]
         if words.at == start:
             raise Unreadable(start)
+        self._last_token = node.type
 
     def _simple(self) -> Simple:
         words, command, first = self._words, Simple(), self._words.at
@@ -236,9 +238,14 @@ class _Script:
             words.take(_BLANK)
             start = words.at
             if operator := words.take(_OPERATOR):
-                command.redirects.append(self._redirect(operator[1] or "", operator[2] or operator[4]))
+                command.redirects.append(
+                    self._redirect((operator[1] or "").replace("\\\n", ""), operator[2] or operator[4])
+                )
                 continue
             if self._eased and _TIMED.match(self._text, first) and _TIMED_START.match(self._text, start):
+                # After a pipe, `time` is a program and no keyword.
+                if self._last_token in ("|", "|&"):
+                    raise Unreadable(start)
                 return command
             name = _ASSIGNMENT.match(self._text, start)
             if (word := words.word()) is None:

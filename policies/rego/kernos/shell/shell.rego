@@ -61,9 +61,9 @@ could_have_flag(command, flags) if {
 }
 
 could_have_flag(command, flags) if {
+	count([name | some name in _names(command); name in _single_dashed]) == 0
 	some flag in _each(flags)
 	regex.match(`^-[A-Za-z0-9]{2,}$`, flag)
-	count([name | some name in _names(command); name in _single_dashed]) == 0
 	letters := split(substring(flag, 1, -1), "")
 	count([letter | some letter in letters; _could_give(command, concat("", ["-", letter]))]) == count(letters)
 }
@@ -138,9 +138,9 @@ _could_take_dashes(command, at) if {
 
 _is_switch(command, at) if {
 	not at in command.unknown
+	regex.match(`^(-[^-tS]+|--force|--recursive|--verbose)$`, concat("", array.slice(command.argv, at, at + 1)))
 	some name in _names(command)
 	name in ["chgrp", "chmod", "chown", "cp", "ln", "mv", "rm", "rmdir"]
-	regex.match(`^(-[^-tS]+|--force|--recursive|--verbose)$`, concat("", array.slice(command.argv, at, at + 1)))
 }
 
 _names(command) := [lower(name) |
