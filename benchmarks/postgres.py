@@ -74,6 +74,8 @@ def decisions(work, new_run, other_gateway):
     def approved(n):
         request = (asker := new_run()).decide(large_payment(n), "large_payment").approval_id
         asker.kernel.approve(request, actor=FINANCE, reason="checked")
+        # An answer is followed by a sweep of expired requests, in the background.
+        time.sleep(0.05)
         return partial(asker.decide, large_payment(n), "approved")
 
     def after_another_gateway(n):

@@ -64,7 +64,7 @@ def commit(
     nonce, terms, opened = os.urandom(16), None, None
     secret = secret_for(call.remit, nonce)
     if effective == "allow":
-        terms = _allow(change, call, outcome, approval, secret, clock())
+        terms = _allow(change, call, state, outcome, approval, secret, clock())
         change.if_unanswered = partial(voiding.withdraw_unreceived, database)
     elif effective == "approval_required":
         approval, opened = _hold(change, call, state, outcome, settings.max_pending)
@@ -127,12 +127,21 @@ def _time_left(
 
 
 def _allow(
-    change: Change, call: Call, outcome: Outcome, approval: ApprovalRequest | None, secret: str, now: float
+    change: Change,
+    call: Call,
+    state: State,
+    outcome: Outcome,
+    approval: ApprovalRequest | None,
+    secret: str,
+    now: float,
 ) -> Terms:
     counters.add(change, call.remit.rids, call.charge, marks_of(outcome.call))
     for entry in call.plan.entries:
         event, amount = (LATEST, (call.run, KINDS["allow"])), repr(call.facts.amount or 0)
-        history.add(change, entry, event, int(now * 1e6), amount, call.facts.currency or "")
+        history.add(change, entry, event, at := int(now * 1e6), amount, call.facts.currency or "")
+        # A window that was read is required to be unchanged.
+        if entry.key not in state.windows or not state.windows[entry.key].ends_by(at):
+            history.carry_forward(change, entry.key, at, amount)
     terms = Terms(
         digest=digest(secret.encode())[:32],
         call=call.digest,

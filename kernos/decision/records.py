@@ -156,7 +156,7 @@ def masked(record: DecisionRecord, harmless: bool) -> DecisionRecord:
             record.call, record.masked = _masked_call(call, args, commands)
     elif not harmless:
         record.call, record.masked = _masked_call(call, mask_args(call.args), call.commands)
-    if facts := record.situation.facts:
+    if (facts := record.situation.facts) and not all(map(_is_a_tally, facts.values())):
         kept = mask_secrets(facts)
         record.masked += tuple(f"facts.{name}" for name in facts if kept.get(name) != facts[name])
         record.situation, harmless = replace(record.situation, facts=kept), harmless and kept == facts
@@ -168,6 +168,11 @@ def masked(record: DecisionRecord, harmless: bool) -> DecisionRecord:
             replace(need, detail=need.detail and mask_text(need.detail)) for need in record.approvals
         )
     return record
+
+
+def _is_a_tally(fact: Any) -> bool:
+    """A history that keeps nothing is two numbers, and holds no secret even if its name is `tokens_issued`."""
+    return type(fact) is dict and len(fact) == 2 and type(fact.get("count")) is int and type(fact.get("total")) is int
 
 
 def _masked_call(

@@ -19,11 +19,12 @@ _UNDECLARED_FOR = 400 * 86400
 
 _IN_WINDOW = "FROM history WHERE key = ? AND at > ?"
 _NEWEST, _OLDEST = "ORDER BY at DESC, event DESC LIMIT 1", "ORDER BY at, event LIMIT 1"
-_HEAD = f"coalesce((SELECT n || ' ' || total || ' ' || event FROM history WHERE key = ? {_NEWEST}), '')"
+_HEAD = f"coalesce((SELECT n || ' ' || total || ' ' || event || ' ' || at FROM history WHERE key = ? {_NEWEST}), '')"
 _CURRENCY = f"coalesce((SELECT currency {_IN_WINDOW} AND currency <> '' ORDER BY currency {{}} LIMIT 1), '')"
 _COUNTING = f"""
     SELECT 'history', ?, {_HEAD}, coalesce((SELECT n || ' ' || total || ' ' || amount {_IN_WINDOW} {_OLDEST}), '')
-    UNION ALL SELECT 'currencies', ?, {_CURRENCY.format("ASC")}, {_CURRENCY.format("DESC")}"""
+    UNION ALL SELECT 'currencies', ?, {_CURRENCY.format("ASC")}, {_CURRENCY.format("DESC")}
+    WHERE EXISTS (SELECT 1 FROM history WHERE key = ? AND currency <> '')"""
 _SIZE = f"SELECT sum(size) FROM (SELECT size {_IN_WINDOW} LIMIT {MAX_CALLS + 1}) sizes"
 _KEPT = f"""
     SELECT 'kept', key, at || ' ' || event || ' ' || outcome, '[' || kept || ',' || result || ']' FROM (
@@ -56,12 +57,15 @@ class Window:
         self.retried: Decimal | None = None
         """The amount of the row that was written under the call's own idempotency key, if it is in the window."""
 
+    def ends_by(self, at: int) -> bool:
+        return int(self.head.rpartition(" ")[2] or 0) <= at
+
     def take(self, part: str, one: str, other: str) -> None:
         """One row of `query`."""
         if part == "history":
             self.head = one
             if other:
-                (last, last_total, _), (first, first_total, amount) = one.split(), other.split()
+                (last, last_total, *_), (first, first_total, amount) = one.split(), other.split()
                 self.count = int(last) - int(first) + 1
                 self.total = exact.add(exact.subtract(Decimal(last_total), Decimal(first_total)), Decimal(amount))
         elif part == "currencies":
@@ -79,7 +83,7 @@ PARTS = ("history", "currencies", "kept", "retried")
 def query(key: str, after: int, with_calls: bool, retry: str | None) -> list[Statement]:
     """Parts of a UNION. Each row is one of `PARTS`, the key, and two texts."""
     window = (key, after)
-    parts: list[Statement] = [(_COUNTING, (key, key, *window, key, *window, *window))]
+    parts: list[Statement] = [(_COUNTING, (key, key, *window, key, *window, *window, key))]
     return parts + [(_KEPT, window * 2)] * with_calls + [(_UNDER_RETRY, (*window, retry))] * bool(retry)
 
 
@@ -91,7 +95,7 @@ def require_unchanged(change: Change, key: str, window: Window) -> None:
 def add(
     change: Change, entry: Entry, event: Statement, at: int, amount: str, currency: str, outcome: str = "pending"
 ) -> None:
-    """`event` gives the id of the call's event. Rows come in order, but for skewed clocks and backlogs."""
+    """`event` gives the id of the call's event. Unless no later row can be there, `carry_forward` must follow."""
     key, ends = entry.key, "NULL"
     until: Sequence[int | str] = ()
     if entry.within:
@@ -106,6 +110,10 @@ def add(
         *(key, at, *event[1], entry.series, entry.tool, key, at, key, at, amount),
         *(amount, currency, outcome, _bounded(entry.kept), len(entry.kept), "" if entry.within else entry.tree, *until),
     )
+
+
+def carry_forward(change: Change, key: str, at: int, amount: str) -> None:
+    """Rows come in order, but for skewed clocks and backlogs."""
     change.write("UPDATE history SET n = n + 1, total = kernos_sum(total, ?) WHERE key = ? AND at > ?", amount, key, at)
 
 

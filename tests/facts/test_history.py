@@ -35,6 +35,14 @@ def test_a_rate_holds_across_a_persons_runs_and_passes_with_time(site, kernel, c
     assert reasons(kernel, tokens[0], *[MAIL] * 4) == ["within_remit"] * 3 + ["too_much_mail"]
 
 
+def test_a_call_through_a_gateway_whose_clock_is_behind_counts_too(site, kernel, clock):
+    token = site.token(**claims())
+    for skew in (20, -15, -10):
+        clock.skip(skew)
+        assert kernel.decide(token, *MAIL).allowed
+    assert facts_of(kernel, kernel.decide(token, *MAIL))["recent_mail"]["count"] == 3
+
+
 def test_a_remit_without_a_requester_has_no_rate_to_pass(site, kernel):
     decision = kernel.decide(site.token(**claims(requested_by={})), *MAIL)
     assert (decision.reason, "requested_by.id" in decision.detail) == ("fact_unavailable", True)

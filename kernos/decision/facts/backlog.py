@@ -89,6 +89,7 @@ def _take_over(database: Database, series: Series, other: str, now: float) -> No
                 entry = series.entry(series.id + key.removeprefix(other), tool, args, tree)
                 change.unless("SELECT 1 FROM history WHERE event = ? AND series = ?", event, series.id)
                 history.add(change, entry, ("?", [event]), at, amount, currency, outcome)
+                history.carry_forward(change, entry.key, at, amount)
                 if results:
                     history.finish(change, series.id, event, outcome, series.of_result(to_json(results["result"])))
                 if keeps_alike:
@@ -125,6 +126,7 @@ def _add(
         # The record has whole seconds. The id keeps the calls of one second in order.
         at = call.now * 10**6 + id % 10**6
         history.add(change, entry, ("?", [id]), at, repr(call.amount or 0), call.currency or "", outcome)
+        history.carry_forward(change, key, at, repr(call.amount or 0))
     return not any(masked and (not path or {"*", path[0]} & masked) for path in series.settings.kept_of("args"))
 
 

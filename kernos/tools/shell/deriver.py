@@ -12,7 +12,6 @@ from kernos.settings import LocalPath
 from kernos.tools.deriver import Deriver, Underivable, combined
 from kernos.tools.files.deriver import PATH_SCOPE, PathDeriver
 from kernos.tools.http.deriver import UrlDeriver
-from kernos.tools.shell.commands import of_argv, of_text
 
 COMMAND_SCOPE = "shell:command:"
 NAMES = ("argv", "command")
@@ -33,6 +32,8 @@ class ShellDeriver(Deriver):
     """Where a command starts, and a relative `cwd` too."""
 
     def derive(self, args: Mapping[str, Any], writes: bool, remit: Claims) -> Reach:
+        from kernos.tools.shell.commands import of_argv, of_text
+
         start = Reach()
         if "cwd" in args or self.root:
             entry = {"arg": "cwd", "as": "directory", "root": self.root, "default": "."}
