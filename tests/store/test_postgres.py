@@ -48,8 +48,10 @@ def with_approval(kernel):
 
 @pytest.mark.parametrize("key", [None, "k"])
 @pytest.mark.parametrize("depth", [0, 20])
-def test_a_decision_takes_two_round_trips_and_a_whole_call_five(relayed, depth, key):
+def test_a_decision_takes_two_round_trips_and_a_whole_call_five(relayed, depth, key, monkeypatch):
     relay, kernel, direct = relayed
+    # No caller waits for the sweep of expired requests that follows a held call, but the relay would count it.
+    monkeypatch.setattr(kernel.database, "postpone", lambda _: None)
 
     def trips(step):
         before, result = relay.trips, step()
