@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.postgres import Postgres
-from tests.support.site import Site
+from tests.support.site import Clock, Site
 
 settings.register_profile(
     "kernos", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -31,3 +31,15 @@ def new_store(request):
 @pytest.fixture(scope="session")
 def new_site(tmp_path_factory):
     return lambda rego=None, **keys: Site(tmp_path_factory.mktemp("site"), rego, **keys)
+
+
+@pytest.fixture(scope="module")
+def kernel(site):
+    with site.kernel(Clock()) as kernel:
+        yield kernel
+
+
+@pytest.fixture
+def clock(kernel):
+    yield kernel.clock
+    kernel.clock.skipped = 0

@@ -73,20 +73,30 @@ def evaluate(call: Call, state: State, evaluator: Evaluator, config: Config, sou
         )
         if call.plan.is_live:
             # Nothing outside Kernos is asked on behalf of a call that the core refuses.
-            by_the_core = ask(msgspec.structs.replace(known, unavailable="they have not been fetched yet"))
+            by_the_core = ask(unfetched(known))
             if by_the_core.answer.reason != "fact_unavailable":
                 return msgspec.structs.replace(by_the_core, state=known)
         if call.plan.facts:
-            try:
-                known.facts = established(call, state, sources)
-            except Unavailable as fault:
-                known.unavailable = str(fault)
+            establish(known, call, state, sources)
         return ask(known)
     except Refused as refusal:
         return Outcome(failure(refusal), facts, known)
 
 
-def established(call: Call, state: State, sources: Facts) -> dict[str, Any]:
+def unfetched(known: StateFacts) -> StateFacts:
+    """On this, the answer is `fact_unavailable` exactly if the core allows the call."""
+    return msgspec.structs.replace(known, unavailable="they have not been fetched yet")
+
+
+def establish(known: StateFacts, call: Call, state: State, sources: Facts) -> None:
+    """Give `known` the call's facts, or why there are none."""
+    try:
+        known.facts = _established(call, state, sources)
+    except Unavailable as fault:
+        known.unavailable = str(fault)
+
+
+def _established(call: Call, state: State, sources: Facts) -> dict[str, Any]:
     """Slow facts would otherwise be fetched without end for a rule that reads the time."""
 
     def of_history(series: Series, key: str) -> Any:
@@ -134,11 +144,7 @@ def judge(
 def _missing(tool: str, state: StateFacts, projection: Projection, config: Config) -> list[str]:
     """A record may be older than a fact that the rules read now. A rule would skip what is not there."""
     lacking = (config.facts.keys() if projection.facts is None else projection.facts) - state.facts.keys()
-    return (
-        sorted(name for name in lacking if name in config.facts and covers(config.facts[name].before, tool))
-        if lacking
-        else []
-    )
+    return sorted(name for name in lacking if name in config.facts and covers(config.facts[name].before, tool))
 
 
 def with_trees_searched(call: CallFacts, engine: Engine) -> CallFacts:

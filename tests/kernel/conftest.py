@@ -1,7 +1,5 @@
 import pytest
 
-from tests.support.site import Clock
-
 RULES = """package kernos.policies.rules
 
 deny contains {"reason": "blocked_account"} if {
@@ -21,15 +19,3 @@ require_approval contains {"reason": "file_write", "approver": {"role": "finance
 @pytest.fixture(scope="module")
 def site(new_site, new_store):
     return new_site({"rules.rego": RULES}, store=new_store(), approvals={"max_pending": 3})
-
-
-@pytest.fixture(scope="module")
-def kernel(site):
-    with site.kernel(Clock()) as kernel:
-        yield kernel
-
-
-@pytest.fixture
-def clock(kernel):
-    yield kernel.clock
-    kernel.clock.skipped = 0

@@ -87,9 +87,7 @@ def _take_over(database: Database, series: Series, other: str, now: float) -> No
             if series.settings.counts(tool) and at > series.starts(now):
                 args, results = msgspec.json.decode(kept).get("args", {}), msgspec.json.decode(result)
                 entry = series.entry(series.id + key.removeprefix(other), tool, args, tree)
-                change.unless("SELECT 1 FROM history WHERE event = ? AND series = ?", event, series.id)
-                history.add(change, entry, ("?", [event]), at, amount, currency, outcome)
-                history.carry_forward(change, entry.key, at, amount)
+                _add_late(change, entry, event, at, amount, currency, outcome)
                 if results:
                     history.finish(change, series.id, event, outcome, series.of_result(to_json(results["result"])))
                 if keeps_alike:
@@ -121,13 +119,19 @@ def _add(
     if key := series.key(call.args, msgspec.json.decode(claims[0][0]), tree):
         entry = series.entry(key, call.tool, {name: call.args[name] for name in call.args.keys() - masked}, tree)
         change.locks.append(tree)
-        change.unless("SELECT 1 FROM history WHERE event = ? AND series = ?", id, series.id)
         change.unless(f"SELECT 1 FROM effects WHERE decision = ? AND {effects.IS_VOID}", id)
         # The record has whole seconds. The id keeps the calls of one second in order.
         at = call.now * 10**6 + id % 10**6
-        history.add(change, entry, ("?", [id]), at, repr(call.amount or 0), call.currency or "", outcome)
-        history.carry_forward(change, key, at, repr(call.amount or 0))
+        _add_late(change, entry, id, at, repr(call.amount or 0), call.currency or "", outcome)
     return not any(masked and (not path or {"*", path[0]} & masked) for path in series.settings.kept_of("args"))
+
+
+def _add_late(
+    change: Change, entry: history.Entry, event: int, at: int, amount: str, currency: str, outcome: str
+) -> None:
+    change.unless("SELECT 1 FROM history WHERE event = ? AND series = ?", event, entry.series)
+    history.add(change, entry, ("?", [event]), at, amount, currency, outcome)
+    history.carry_forward(change, entry.key, at, amount)
 
 
 def complete_since(database: Database, series: Series) -> int:
