@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from kernos.tools.deriver import Deriver as Deriver
     from kernos.tools.deriver import Underivable as Underivable
     from kernos.tools.kinds import register_deriver as register_deriver
+    from kernos.tracing import traced as traced
 
 # Loaded on first use, so that the command line starts quickly.
 _MODULES = {
@@ -29,6 +30,7 @@ _MODULES = {
     "kernel": ["Kernel"],
     "tools.deriver": ["ArgumentDeriver", "Deriver", "Underivable"],
     "tools.kinds": ["register_deriver"],
+    "tracing": ["traced"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

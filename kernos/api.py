@@ -32,6 +32,7 @@ class Request(msgspec.Struct, forbid_unknown_fields=True):
     idempotency_key: str | None = None
     unattended: bool | None = False
     dry_run: bool | None = False
+    traceparent: str | None = None
 
     def __repr__(self) -> str:
         return f"Request(tool={self.tool!r}, run_id={self.run_id!r})"

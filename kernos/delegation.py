@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
+from math import inf
 from typing import Any, NamedTuple
 
 import msgspec
@@ -98,7 +99,7 @@ def derive(
     token, child = sign(claims := draft_child(inherited, asked, key.key_id, now), key)
     new_run = claims.run if claims.run != inherited.run else None
     while True:
-        seen = counters.read(database.read, parent.rids)
+        seen = counters.read(database.read, parent.rids, parent.issued_at)
         taken = bool(new_run and (new_run.startswith(ledger.RESERVED) or database.read(_IN_USE, (new_run, tree))))
         facts = NarrowingInput(
             now=now, parent=parent.document, child=child.document, revoked=counters.any_revoked(seen), run_taken=taken
@@ -119,6 +120,7 @@ def derive(
         counters.add(change, [tree], {quota.REMITS: size})
         remits.remember(change, parent)
         counters.require_room(change, parent.rids)
+        change.issued_at = parent.issued_at
         if new_run:
             change.unless(_IN_USE, new_run, tree)
         with suppress(Moved):
@@ -151,7 +153,7 @@ def revoke(database: Database, rid: str, remit: Remit | None, reason: str, via: 
     tree = claims.lineage()[0].rid if claims else ""
     run = (claims.run or tree) if claims else ledger.SYSTEM_RUN
     body = {"rid": rid, "detail": mask_text(str(reason or "")), "via": via or os_user()}
-    known = claims is not None or bool(counters.read(database.read, (rid,)))
+    known = claims is not None or bool(counters.read(database.read, (rid,), inf))
     change = Change(rid)
     change.append(run, "remit.revoked", body, tree=tree)
     counters.add(change, [rid], {counters.REVOKED: 1})
@@ -186,7 +188,7 @@ def charge(database: Database, remit: Remit, tokens: object, usd: object, truste
     claims, rids = remit.document, remit.rids
     limits = {} if trusted else {(rid, name): most for rid, name, most in ceilings(claims) if rid != rids[0]}
     while True:
-        seen, change, passed = counters.read(database.read, rids), Change(*rids), dict(spent)
+        seen, change, passed = counters.read(database.read, rids, remit.issued_at), Change(*rids), dict(spent)
         if not trusted and counters.any_revoked(seen):
             raise Refused("remit_revoked", "the remit, or one that it was derived from, was revoked")
         within = []
@@ -221,7 +223,8 @@ def _money(usd: object) -> Decimal:
 
 def usage_of(sql: Sql, rid: str, remit: Remit | None = None) -> Usage:
     claims = remit.claims if remit else remits.by_rid(sql, rid)
-    seen = counters.read(sql, [link.rid for link in claims.lineage()] if claims else [rid])
+    rids, issued_at = ([link.rid for link in claims.lineage()], claims.iat or 0) if claims else ([rid], inf)
+    seen = counters.read(sql, rids, issued_at)
     if claims is None and not seen:
         raise Refused("request_invalid", "the store has never seen a remit with this rid")
     return _usage(rid, claims, seen)

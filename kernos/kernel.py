@@ -63,6 +63,7 @@ from kernos.recent import Recent
 from kernos.remit.keyring import Keyring
 from kernos.remit.keys import PrivateKey
 from kernos.remit.token import Remit, Verifier
+from kernos.spans import Spans
 from kernos.store import approvals, counters, ledger, notes
 from kernos.store.database import Moved, StoreUnavailable, open_database
 from kernos.tools import locations, registry
@@ -70,6 +71,7 @@ from kernos.tools.files.floor import Floor
 from kernos.tools.files.links import Links
 from kernos.tools.files.own import OwnFiles
 from kernos.tools.tool import Tool
+from kernos.tracing import traced
 
 MAX_LARGE_CALLS = 4
 """How many calls with large arguments are decided at a time."""
@@ -86,7 +88,8 @@ class Kernel:
         self._verifier, self._large_calls = Verifier(self.keyring.get), Lanes(MAX_LARGE_CALLS)
         self._consumed = Recent[Held](2048, lambda _: 1)
         self._announcer = Announcer(config.approvals.webhook, config.proxy) if config.approvals.webhook else None
-        self.database = open_database(config.store_location())
+        self._spans = Spans(config.traces, config.proxy)
+        self.database = open_database(config.store_location(), config.state_folder)
         self.facts = Facts(config, self, self.database)
         shapes = tool_shapes(self.tools, config)
         self.policy = self._admit_and_connect(shapes)
@@ -117,7 +120,7 @@ class Kernel:
         return cls(load(path))
 
     def close(self) -> None:
-        for part in (self.shadow, self._announcer, self.policy, self.database):
+        for part in (self.shadow, self._announcer, self.policy, self.database, self._spans):
             if part:
                 part.close()
 
@@ -154,17 +157,19 @@ class Kernel:
         in_time = deadline.within(self.config.decision_deadline, since)
         # The end of the time is kept for recording a deny.
         stops_judging = in_time.at - min(1.0, self.config.decision_deadline / 5)
-        request = arguments = None
+        request, arguments, began = None, None, in_time.at - self.config.decision_deadline
         try:
             with in_time, ExitStack() as in_line:
                 try:
                     # 1. Read the request. Large arguments wait until step 3.
                     request = read_request(raw)
+                    if request.traceparent:
+                        in_line.enter_context(traced(request.traceparent))
                     arguments = read_if_small(request.args)
                     # 2. Verify the token.
                     remit = self._verifier.verify(request.remit_token)
                 except Refused as refusal:
-                    return self._turn_away(refusal, request, arguments)
+                    return self._spans.ended(self._turn_away(refusal, request, arguments), request, began)
 
                 # 3. Derive what the call would touch and cost.
                 with Deadline(stops_judging):
@@ -193,7 +198,7 @@ class Kernel:
                         call.searched = call.searched or outcome.searched
                         turn.lose()
         except (StoreUnavailable, ConfigError) as fault:
-            return Decision.unrecorded(fault)
+            return self._spans.ended(Decision.unrecorded(fault), request, began)
 
         if opened:
             self.database.postpone(partial(approvals.close_expired, self.database, state.now))
@@ -201,7 +206,7 @@ class Kernel:
                 self._announcer.announce(opened)
         if self.shadow:
             self.shadow.submit(decision.decision_id, call, outcome)
-        return decision
+        return self._spans.ended(decision, request, began)
 
     def _tool(self, id: str, to_execute: bool) -> Tool | Refused:
         tool = self.tools.get(id)
@@ -240,7 +245,7 @@ class Kernel:
         return self._offer(self.verify(remit_token), list(self.tools))
 
     def _offer(self, remit: Remit, tools: Sequence[str]) -> list[str]:
-        revoked = counters.is_revoked(self.database.read, remit.rids)
+        revoked = counters.is_revoked(self.database.read, remit.rids, remit.issued_at)
         answer = standing(self.policy.engine, remit.document, revoked, int(self.clock()), tools)
         if answer.verdict != "allow":
             raise Refused(answer.reason, answer.detail)

@@ -9,12 +9,15 @@ from kernos import delegation
 from kernos.api import ApprovalRequest
 from kernos.approvals import answers
 from kernos.effects import capabilities
+from kernos.effects.stories import History
 from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError, Refused
 from kernos.policy.input import Actor
 from kernos.remit.keyring import Keyring
 from kernos.store import approvals, ledger, notes, overview, remits, users
 from kernos.store.database import Change, Database
+from kernos.store.export import POLL as POLL
+from kernos.store.export import Export
 from kernos.store.ledger import Event as Event
 from kernos.store.overview import COUNTED_REFUSALS as COUNTED_REFUSALS
 from kernos.store.users import TOKEN_PREFIX as TOKEN_PREFIX
@@ -33,6 +36,8 @@ class Operations:
         self.close_session = partial(users.close_session, database)
 
         self.events = partial(ledger.events, database)
+        self.export = partial(Export, database)
+        self.history = partial(History, database)
         self.event = partial(ledger.by_name, read)
         self.last_event = partial(ledger.head, read)
         self.recent_runs = partial(overview.recent_runs, read)

@@ -58,15 +58,18 @@ def answer(
     while True:
         given = msgspec.structs.replace(reply, at=clock(), needs=[])
         request, as_stored = _find(database.read, approval_id, given.at)
-        if request.state in ("pending", "approved") and counters.is_revoked(database.read, request.rids):
+        is_open = request.state in ("pending", "approved")
+        if is_open and counters.is_revoked(database.read, request.rids, request.opened_at):
             request.state = "revoked"
         change, open_until, tree = Change(*request.rids), request.expires_at, request.rids[0]
         body = {"approval_id": request.id, "tool": request.tool, "reply": given}
         if refusal := _apply(engine, request, given, unused_ttl):
             ledger.record(database, request.run, "approval.refused", body, refusal.reason, tree)
             raise refusal
+        body["expires_at"] = request.expires_at
         change.append(request.run, "approval.given" if given.approved else "approval.rejected", body, tree=tree)
         counters.require_room(change, request.rids)
+        change.issued_at = request.opened_at
         approvals.require_unchanged(change, request.id, as_stored)
         approvals.update(change, request, with_args=request.state != "pending")
         change.time_left = lambda ends=open_until: ends - clock()  # type: ignore[misc]

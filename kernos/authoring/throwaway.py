@@ -24,6 +24,7 @@ def throwaway_kernel(config: Config, clock: Callable[[], float], **changes: Any)
             "state_folder": Path(folder, "state"),
             "approvals": config.approvals.model_copy(update={"webhook": None}),
             "shadow": None,
+            "traces": None,
             "bundle": None,
             "engine": "sidecar",
         }

@@ -80,7 +80,7 @@ def _store(config: "Config") -> str:
     from kernos.store import schema
     from kernos.store.database import open_database
 
-    with closing(open_database(config.store_location())) as database:
+    with closing(open_database(config.store_location(), config.state_folder)) as database:
         probe(database)
         version = schema.version(database.read)
     return f"{config.store if isinstance(config.store, Path) else 'PostgreSQL'}, format {version}"

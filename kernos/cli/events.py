@@ -1,18 +1,23 @@
 """`kernos events`."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from time import time
+from time import sleep, time
 from typing import TYPE_CHECKING
 
 import click
 
-from kernos.cli.shell import DURATION, PATH, common_options, emit, fields, run_option, say, table
+from kernos.cli.shell import DURATION, PATH, common_options, emit, fields, run_option, say, shown, table
 from kernos.cli.store import opened_store
 from kernos.errors import ConfigError, KernosError
 
 if TYPE_CHECKING:
     from kernos.store.checkpoint import Checkpoint
+    from kernos.store.export import Export
+
+_HEADERS = ["time (UTC)", "id", "run", "kind", "reason", "what"]
 
 
 @click.group("events", invoke_without_command=True)
@@ -21,6 +26,8 @@ if TYPE_CHECKING:
 @click.option("--kind", "kinds", multiple=True, help="Only this kind, such as tool.refused.")
 @click.option("--since", type=DURATION, help="Only this recent, such as 2h.")
 @click.option("--last", type=click.IntRange(1, 10**9), help="Only so many of the newest.")
+@click.option("--after", metavar="CURSOR", help="Only what follows the event that had this cursor in --json.")
+@click.option("--follow", "-f", is_flag=True, help="Go on printing events as they come.")
 @common_options
 @click.pass_context
 def command(
@@ -30,6 +37,8 @@ def command(
     kinds: tuple[str, ...],
     since: float | None,
     last: int | None,
+    after: str | None,
+    follow: bool,
     config: Path,
     as_json: bool,
 ) -> None:
@@ -39,18 +48,41 @@ def command(
         ctx.default_map = {ctx.invoked_subcommand: {"config": config, "as_json": as_json, "run": run}}
         return
     from kernos.effects.stories import History
-    from kernos.store import ledger
+    from kernos.store.export import Export
 
+    if last and after is not None:
+        raise click.UsageError("--last would skip events after the cursor; give one of --last and --after")
     with opened_store(config) as (_, database):
-        start = time() - since if since else None
-        events = ledger.events(database, run=run, reason=reason, kinds=kinds, since=start, newest_first=bool(last))
-        history, chosen = History(database), reversed(list(islice(events, last))) if last else events
-        if as_json:
-            for event in chosen:
-                emit(history.document(event))
-            return
-        rows = map(history.row, chosen)
-        table(["time (UTC)", "id", "run", "kind", "reason", "what"], rows, empty="No events match.")
+        export = Export(database, after, run=run, reason=reason, kinds=kinds, since=time() - since if since else None)
+
+        history = History(database)
+
+        def show_new(last: int | None) -> None:
+            taken = export.take(last, once=after is None and not follow)
+            if not (as_json or follow):
+                table(_HEADERS, (history.row(event) for event, _ in taken), empty="No events match.")
+            for event, cursor in taken:
+                emit(history.exported(event, cursor)) if as_json else say("  ".join(map(shown, history.row(event))))
+
+        _follow(show_new, export, last) if follow else show_new(last)
+
+
+def _follow(show_new: Callable[[int | None], None], export: "Export", last: int | None) -> None:
+    """Until it is interrupted. A store that is down is waited for."""
+    from kernos.store.database import StoreUnavailable
+    from kernos.store.export import POLL
+
+    is_down = False
+    with suppress(KeyboardInterrupt):
+        while True:
+            try:
+                show_new(None if export.cursor.id else last)
+                is_down, last = False, None
+            except StoreUnavailable as fault:
+                if not is_down:
+                    say(f"kernos: {fault.detail}; waiting for the store", err=True)
+                is_down = True
+            sleep(POLL)
 
 
 @command.command()
@@ -74,7 +106,8 @@ def show(event_id: str, config: Path, as_json: bool) -> None:
 @click.option("--checkpoint", type=PATH, help="A file from `kernos events checkpoint`.")
 @common_options
 def verify(run: str | None, checkpoint: Path | None, config: Path, as_json: bool) -> None:
-    """Find edited or removed events and, against a checkpoint, a cut tail. Exits 1 on a fault."""
+    """Find edited or removed events, tables that disagree with them, and against a checkpoint a cut tail."""
+    from kernos.effects import reconcile
     from kernos.remit.keyring import Keyring
     from kernos.store import audit
 
@@ -85,6 +118,7 @@ def verify(run: str | None, checkpoint: Path | None, config: Path, as_json: bool
             )
         else:
             report = audit.verify(database, run)
+        report.faults += islice(reconcile.faults(database, run), audit.MAX_FAULTS)
     if run and not report.events and not report.faults:
         report.add(f"run {run}: it has no events")
     if as_json:
@@ -98,13 +132,15 @@ def verify(run: str | None, checkpoint: Path | None, config: Path, as_json: bool
 @common_options
 def checkpoint(config: Path, as_json: bool) -> None:
     """Print a signed checkpoint, which is JSON. Keep it where the store's writers cannot reach."""
+    from kernos.remit.keyring import Keyring
     from kernos.remit.keys import PrivateKey
     from kernos.store import audit
 
     with opened_store(config) as (settings, database):
         if settings.signing_key is None:
             raise ConfigError("signing_key: not set, so no checkpoint can be signed here; name the .key file")
-        emit(audit.take_checkpoint(database, PrivateKey.read(settings.signing_key)))
+        key, trusted = PrivateKey.read(settings.signing_key), Keyring(settings.keys, settings.proxy).get
+        emit(audit.take_checkpoint(database, key, trusted))
 
 
 def _read_checkpoint(path: Path) -> "Checkpoint":

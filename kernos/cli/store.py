@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from time import time
+from time import sleep, time
 from typing import TYPE_CHECKING
 
 import click
 
-from kernos.cli.shell import DURATION, common_options, emit, say
+from kernos.cli.shell import DURATION, common_options, emit, say, table, when
 
 if TYPE_CHECKING:
     from kernos.config import Config
@@ -22,13 +22,34 @@ def opened_store(path: Path) -> Iterator[tuple["Config", "Database"]]:
     from kernos.store.database import open_database
 
     config = load(path)
-    with closing(open_database(config.store_location())) as database:
+    with closing(open_database(config.store_location(), config.state_folder)) as database:
         yield config, database
 
 
 @click.group("store")
 def command() -> None:
     """Look after the store."""
+
+
+@command.command()
+@click.option("--keep-users", is_flag=True, help="Leave people's tokens, if you know that none has come back.")
+@common_options
+def fence(keep_users: bool, config: Path, as_json: bool) -> None:
+    """Void every remit, approval and credential so far. Run it after a restore, or a failover that lost commits."""
+    from kernos.approvals.answers import os_user
+    from kernos.store.fence import fence
+
+    with opened_store(config) as (_, database):
+        fenced = fence(database, os_user(), keep_users)
+    # So that a remit which is issued right after this command holds.
+    sleep(max(0, fenced.before - time()))
+    if as_json:
+        emit(fenced)
+        return
+    say(f"Remits issued before {when(fenced.before)} are void, with their approvals and capabilities. Issue new ones.")
+    if fenced.users:
+        say("These people's tokens are void. Give new ones, with `kernos users add`, to those who should have them:")
+        table(["id", "roles", "operator"], [(each.id, each.roles, each.operator) for each in fenced.users])
 
 
 @command.command()

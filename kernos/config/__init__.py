@@ -10,7 +10,7 @@ from kernos.config.facts import Fact, FactName, in_order
 from kernos.config.service import ServiceSettings
 from kernos.documents import read_yaml
 from kernos.errors import ConfigError
-from kernos.network import ProtectedUrl, Proxy, protected_url
+from kernos.network import ProtectedUrl, Proxy, check_url, protected_url
 from kernos.policy.settings import PolicySettings
 from kernos.remit.patterns import checked_pattern
 from kernos.settings import Duration, KeyFile, LocalPath, Settings, key_file
@@ -48,6 +48,7 @@ class Config(PolicySettings):
     facts: Annotated[dict[FactName, Fact], AfterValidator(in_order)] = Field(default_factory=dict)
     approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
     proxy: Proxy | None = None
+    traces: Annotated[str, AfterValidator(check_url)] | None = None
     shadow: PolicySettings | None = None
     service: ServiceSettings = Field(default_factory=ServiceSettings)
 

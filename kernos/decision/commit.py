@@ -54,6 +54,7 @@ def commit(
     )
     if answer.verdict != "deny" or waived:
         _require_same_state(change, call, state, outcome, approval)
+        change.issued_at = call.claims.get("iat", 0)
         change.time_left = _time_left(call, state, outcome, approval, clock)
 
     if earlier and outcome.repeats:
@@ -196,6 +197,7 @@ def _record(
         policy_revision=answer.revision or None,
         approvals=answer.approvals,
         approval_id=approval.id if approval else None,
+        approval_key=call.approval_key if approval and not terms else None,
         capability=terms,
         warnings=answer.warnings,
         controls=answer.controls,

@@ -66,6 +66,8 @@ class DecisionRecord(msgspec.Struct, omit_defaults=True):
     """What is not as it was: `args.<name>`, `facts.<name>`, or a field of the call, such as `scopes`."""
     approvals: tuple[Approval, ...] = ()
     approval_id: str | None = None
+    approval_key: str | None = None
+    """Of a held call: what its request is found by."""
     capability: Terms | None = None
     warnings: tuple[Caution, ...] = ()
     controls: tuple[str, ...] = ()

@@ -12,7 +12,7 @@ from kernos.decision import retries
 from kernos.decision.call import Call
 from kernos.decision.records import Allow
 from kernos.decision.retries import Earlier
-from kernos.store import approvals, history
+from kernos.store import approvals, counters, history
 from kernos.store.counters import Counters
 from kernos.store.database import Sql, marks
 from kernos.store.history import Window
@@ -42,7 +42,7 @@ def load(sql: Sql, call: Call, clock: Callable[[], float], ticket: int = 0) -> S
     rids, key, now = call.remit.rids, retries.key_of(call), clock()
     shared = contested(call)
     parameters: list[Any] = [
-        *rids,
+        *(*rids, call.claims.get("iat", 0)),
         call.remit.digest,
         *(rids[0], now),  # pending requests
         *(*shared, ticket, time_ns() // 1000),  # older tickets
@@ -99,7 +99,7 @@ def _query(depth: int, keyed: bool, shared: int = 1) -> str:
     )
     states = "state NOT IN ('revoked', 'expired')" if keyed else approvals.STANDING
     parts = [
-        f"SELECT 'counter', rid, name, value FROM counters WHERE rid IN ({marks(depth)})",
+        counters.query(depth),
         "SELECT 'counts', " + ", ".join(f"(SELECT CAST(count(*) AS TEXT) {rows})" for rows in counts),
         f"SELECT 'request', body, '', '' FROM approvals WHERE call = ? AND +expires_at > ? AND ({states}) IS TRUE",
     ]

@@ -128,6 +128,7 @@ def consume(database: Database, held: Held, intent: Intent | Refused, clock: Cal
     if isinstance(intent, Intent):
         change = Change(*allow.rids, durable=record.call.writes)
         counters.require_room(change, allow.rids)
+        change.issued_at = held.claims.iat or 0
         change.append(allow.run, effects.INTENDED, body, tree=allow.rids[0])
         effects.begin(change, allow.id, allow.run)
         change.time_left = lambda: min(allow.terms.expires_at - clock(), deadline.left())
@@ -136,7 +137,7 @@ def consume(database: Database, held: Held, intent: Intent | Refused, clock: Cal
             database.commit(change)
             return intent
 
-    seen, used = counters.read(database.read, allow.rids), effects.read(database.read, allow.id)
+    seen, used = counters.read(database.read, allow.rids, held.claims.iat or 0), effects.read(database.read, allow.id)
     if counters.any_revoked(seen):
         refusal = Refused("remit_revoked", "the capability's remit, or one of its ancestors, has been revoked")
     elif used and not used.voided:

@@ -12,6 +12,7 @@ from kernos.effects.receipts import receipt_of
 from kernos.errors import KernosError
 from kernos.store import ledger, remits
 from kernos.store.database import Database
+from kernos.store.export import Cursor
 from kernos.store.ledger import Event
 
 Told = TypeVar("Told")
@@ -48,6 +49,9 @@ class History:
             document["receipt"] = receipt_of(self._read, decision)
         return document
 
+    def exported(self, event: Event, cursor: Cursor | None) -> dict[str, Any]:
+        return {**self.document(event), "cursor": cursor and str(cursor)}
+
     @_naming_damage
     def row(self, event: Event) -> tuple[str, ...]:
         """Time, id, run, kind, reason and summary."""
@@ -58,7 +62,7 @@ class History:
     def story(self, event: Event) -> dict[str, Any]:
         """Who allowed this call, why, and what came of it."""
         document, record = self.document(event), decision_in(event)
-        told = {name: document[name] for name in ("id", "at", "run", "kind", "reason")}
+        told = {name: document[name] for name in ("id", "at", "run", "kind", "reason", "gateway", "traceparent")}
         if record is None:
             return told | dict(document["body"])
         claims, receipt = document["claims"] or {}, document.get("receipt")

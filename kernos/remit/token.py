@@ -48,6 +48,12 @@ class Remit(msgspec.Struct, frozen=True, gc=False):
         return document
 
     @property
+    def issued_at(self) -> float:
+        """One that does not say may be of any age."""
+        at: float = self.document.get("iat", 0)
+        return at
+
+    @property
     def claims(self) -> Claims:
         return Claims.model_validate_json(self.text)
 

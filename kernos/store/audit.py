@@ -1,4 +1,4 @@
-"""Finding events that were edited or removed."""
+"""Finding events that were edited or removed. Each check reads a snapshot, so no writer or pruning can mislead it."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,8 +11,8 @@ from kernos.errors import KernosError
 from kernos.remit.keys import PrivateKey
 from kernos.remit.token import Trust
 from kernos.store import ledger
-from kernos.store.checkpoint import Checkpoint
-from kernos.store.database import Database, link
+from kernos.store.checkpoint import PRUNED, Checkpoint
+from kernos.store.database import Database, Readable, link
 from kernos.store.ledger import CAPPED_RUNS, SYSTEM_RUN
 
 MAX_FAULTS = 100
@@ -30,6 +30,11 @@ class Report(msgspec.Struct):
 
 def verify(database: Database, run: str | None = None) -> Report:
     """Check each chain. Whoever can write to the store can rewrite a whole chain; only a checkpoint shows that."""
+    with database.snapshot() as store:
+        return _verify(store, run)
+
+
+def _verify(database: Readable, run: str | None) -> Report:
     report = Report()
     for name in [run] if run else ledger.runs(database):
         _verify_chain(database, name, report)
@@ -38,7 +43,7 @@ def verify(database: Database, run: str | None = None) -> Report:
     return report
 
 
-def _verify_chain(database: Database, run: str, report: Report) -> None:
+def _verify_chain(database: Readable, run: str, report: Report) -> None:
     seq, previous = 0, ""
     for event in ledger.events(database, run=run):
         report.events += 1
@@ -52,7 +57,7 @@ def _verify_chain(database: Database, run: str, report: Report) -> None:
     report.runs += bool(seq)
 
 
-def _edited_claims(database: Database) -> Iterator[str]:
+def _edited_claims(database: Readable) -> Iterator[str]:
     last = ""
     while page := database.read(
         "SELECT digest, rid, claims FROM remits WHERE digest > ? ORDER BY 1 LIMIT 500", (last,)
@@ -61,36 +66,47 @@ def _edited_claims(database: Database) -> Iterator[str]:
         last = page[-1][0]
 
 
-def take_checkpoint(database: Database, key: PrivateKey) -> Checkpoint:
-    """Of a ledger that verifies; a signature must not vouch for damage."""
+def take_checkpoint(database: Database, key: PrivateKey, trusted: Trust | None = None) -> Checkpoint:
+    """Of a ledger that verifies; a signature must not vouch for damage. A run that is being pruned is left out."""
     at = time()
-    heads = (ledger.head(database.read, run) for run in ledger.runs(database) if run not in CAPPED_RUNS)
-    checkpoint = Checkpoint("checkpoint", at, {head.run: (head.seq, head.hash) for head in heads if head})
-    if faults := verify(database).faults:
-        raise KernosError(f"the ledger does not verify, so it is not signed: {faults[0]}")
-    return checkpoint.signed(key)
+    with database.snapshot() as store:
+        if faults := _verify(store, None).faults:
+            raise KernosError(f"the ledger does not verify, so it is not signed: {faults[0]}")
+        found = (ledger.head(store.read, run) for run in ledger.runs(store) if run not in CAPPED_RUNS)
+        heads = {head.run: head for head in found if head}
+        for claim in _signed_prunings(store, trusted or {key.key_id: key.public}.get):
+            for run, (seq, _) in claim.heads.items():
+                if run in heads and heads[run].seq <= seq and heads[run].at <= claim.at * 1e6:
+                    del heads[run]
+    return Checkpoint("checkpoint", at, {run: (head.seq, head.hash) for run, head in heads.items()}).signed(key)
 
 
 def verify_against(database: Database, checkpoint: Checkpoint, trusted: Trust, run: str | None = None) -> Report:
     if checkpoint.purpose != "checkpoint" or not checkpoint.is_genuine(trusted):
         raise KernosError("the checkpoint was not signed by a trusted key, or was changed since")
-    report, pruned = verify(database, run), _pruned_since(database, checkpoint.at, trusted)
-    for name, (seq, hash) in checkpoint.heads.items():
-        if run in (None, name) and pruned.get(name, 0) < seq:
-            found = database.read("SELECT hash FROM events WHERE run = ? AND seq = ?", (name, seq))
-            if not found:
-                report.add(f"run {name}: it had {seq} events at the checkpoint, and its tail has been cut")
-            elif found[0][0] != hash:
-                report.add(f"run {name}: it was rewritten since the checkpoint")
+    with database.snapshot() as store:
+        report, heads = _verify(store, run), dict(checkpoint.heads)
+        for claim in _signed_prunings(store, trusted):
+            for name, head in claim.heads.items():
+                # An earlier claim may be about an earlier run of this name, unless it has this very head.
+                if name in heads and (heads[name] == head or (claim.at >= checkpoint.at and heads[name][0] <= head[0])):
+                    del heads[name]
+        for name, (seq, hash) in heads.items():
+            if run in (None, name):
+                found = store.read("SELECT hash FROM events WHERE run = ? AND seq = ?", (name, seq))
+                if not found:
+                    report.add(f"run {name}: it had {seq} events at the checkpoint, and its tail has been cut")
+                elif found[0][0] != hash:
+                    report.add(f"run {name}: it was rewritten since the checkpoint")
     return report
 
 
-def _pruned_since(database: Database, since: float, trusted: Trust) -> dict[str, int]:
-    """Anybody who can remove a run can also claim to have pruned it, so only a signed claim counts."""
-    pruned: dict[str, int] = {}
-    for event in ledger.events(database, run=SYSTEM_RUN, kinds=["store.pruned"]):
+def prunings(store: Readable) -> Iterator[Checkpoint]:
+    for event in ledger.events(store, run=SYSTEM_RUN, kinds=[PRUNED]):
         with suppress(msgspec.DecodeError):
-            claim = msgspec.json.decode(event.body, type=Checkpoint)
-            if claim.purpose == "pruned" and claim.at >= since and claim.is_genuine(trusted):
-                pruned |= {run: max(seq, pruned.get(run, 0)) for run, (seq, _) in claim.heads.items()}
-    return pruned
+            yield msgspec.json.decode(event.body, type=Checkpoint)
+
+
+def _signed_prunings(store: Readable, trusted: Trust) -> Iterator[Checkpoint]:
+    """Anybody who can remove a run can also claim to have pruned it, so only a signed claim counts."""
+    return (claim for claim in prunings(store) if claim.purpose == "pruned" and claim.is_genuine(trusted))

@@ -8,8 +8,11 @@ import msgspec
 from kernos.documents import to_sorted_json
 from kernos.remit.keys import PrivateKey, PublicKey, decode, encode
 
+PRUNED = "store.pruned"
+"""The kind of event whose body is the statement of what is about to be pruned."""
 
-class Checkpoint(msgspec.Struct, forbid_unknown_fields=True):
+
+class Checkpoint(msgspec.Struct):
     purpose: Literal["checkpoint", "pruned"]
     at: float
     heads: dict[str, tuple[int, str]]

@@ -23,9 +23,15 @@ Charge = Mapping[str, Number]
 """What to add, by name."""
 
 
-def read(sql: Sql, rids: Sequence[str]) -> Counters:
-    rows = sql(f"SELECT rid, name, value FROM counters WHERE rid IN ({marks(len(rids))})", rids)
-    return {(rid, name): value for rid, name, value in rows}
+def query(depth: int) -> str:
+    """Takes the rids and the remit's `issued_at`. One that is older than the fence is given as revoked."""
+    fenced = f"SELECT 'counter', '', '{REVOKED}', '1' FROM fence WHERE at > CAST(? AS DOUBLE PRECISION)"
+    return f"SELECT 'counter', rid, name, value FROM counters WHERE rid IN ({marks(depth)}) UNION ALL {fenced}"
+
+
+def read(sql: Sql, rids: Sequence[str], issued_at: float) -> Counters:
+    """`issued_at` is infinite where no remit is at hand."""
+    return {(rid, name): value for _, rid, name, value in sql(query(len(rids)), (*rids, issued_at))}
 
 
 def value(counters: Counters, rid: str, name: str) -> Number:
@@ -62,8 +68,8 @@ def any_revoked(counters: Counters) -> bool:
     return REVOKED in [name for _, name in counters]
 
 
-def is_revoked(sql: Sql, rids: Sequence[str]) -> bool:
-    return any_revoked(read(sql, rids))
+def is_revoked(sql: Sql, rids: Sequence[str], issued_at: float) -> bool:
+    return any_revoked(read(sql, rids, issued_at))
 
 
 def add(change: Change, rids: Sequence[str], charge: Charge, to_the_first: Charge | None = None) -> None:

@@ -8,15 +8,18 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from hashlib import sha256
 from math import inf
 from pathlib import Path
 from time import sleep, time_ns
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from kernos.background import Background
 from kernos.documents import to_json
 from kernos.errors import Refused
+from kernos.store.witness import Mark, Witness
+from kernos.tracing import with_origin
 
 Sql = Callable[[str, Sequence[Any]], list[Any]]
 """Runs one statement, whose parameters are `?`, and returns its rows."""
@@ -25,6 +28,8 @@ Statement = tuple[str, Sequence[str | int | float | None]]
 PATIENCE = 10.0
 """Seconds to wait for a lock, a connection or an answer, unless the deadline comes first."""
 _MOST_POSTPONED = 10_000
+SYSTEM_RUN = "kernos:system"
+BEHIND = "store.behind"
 
 
 class StoreUnavailable(Refused):
@@ -34,6 +39,18 @@ class StoreUnavailable(Refused):
 
 class Moved(Exception):
     """A condition of the change no longer held, or its time had run out. Nothing was written."""
+
+
+class Behind(Exception):
+    """The store lacks the event of a mark, whose time is the argument. That is 0 if it was known to be behind."""
+
+
+class Readable(Protocol):
+    def read(self, statement: str, parameters: Sequence[Any], /) -> list[Any]: ...
+
+
+class Snapshot(NamedTuple):
+    read: Sql
 
 
 class NewEvent(NamedTuple):
@@ -61,7 +78,12 @@ class Change:
     a `durable` one survives power loss too.
     """
 
-    __slots__ = ("conditions", "durable", "events", "if_unanswered", "locks", "time_left", "writes")
+    issued_at = inf
+    """When the remit that it rests on was issued. It is `Moved` if the store has been fenced since."""
+    even_behind = False
+    """It is committed even to a store that has lost commits."""
+    witnessed = True
+    """Whether a store that lacks its last event has lost it."""
 
     def __init__(self, *locks: str, durable: bool = True) -> None:
         self.locks, self.durable = list(locks), durable
@@ -79,7 +101,7 @@ class Change:
 
     def append(self, run: str, kind: str, body: object, reason: str = "", tree: str = "") -> None:
         self.locks.append(run)
-        self.events.append(NewEvent(run, time_ns() // 1000, kind, reason, tree, to_json(body).decode()))
+        self.events.append(NewEvent(run, time_ns() // 1000, kind, reason, tree, with_origin(to_json(body)).decode()))
 
     def write(self, statement: str, *parameters: str | int | float | None) -> None:
         self.writes.append((statement, parameters))
@@ -92,14 +114,57 @@ class Database(ABC):
     """
 
     own_files: tuple[Path, ...] = ()
+    _syncs_all = True
+    """Whether a change survives power loss even if it is not `durable`."""
 
-    def __init__(self) -> None:
-        self._closed = False
+    def __init__(self, witness: Witness) -> None:
+        self._closed, self._witness = False, witness
         self._postponed = Background("kernos-store", self._keep_trying, _MOST_POSTPONED)
 
-    @abstractmethod
     def commit(self, change: Change) -> str:
         """Returns the name of the last event, if there is one. Raises `Moved` or `StoreUnavailable`."""
+        marks: list[Mark] = []
+        try:
+            name = self._commit(change, marks)
+        except Behind as behind:
+            if lost_at := behind.args[0]:
+                self._tell_every_gateway(lost_at)
+            raise StoreUnavailable(
+                "the store has lost commits, as after a restore or a failover, so spent approvals and revoked remits "
+                "could work again; `kernos store fence` voids them and resumes service"
+            ) from None
+        if name and change.witnessed:
+            _, id, hash = name.split("_")
+            self._witness.committed((int(id), hash, change.events[-1].at), marks, change.durable or self._syncs_all)
+        return name
+
+    def _tell_every_gateway(self, lost_at: int) -> None:
+        """Unless one has already, or a fence has come in between."""
+        change = Change()
+        change.even_behind, change.witnessed = True, False
+        change.unless("SELECT 1 FROM fence WHERE behind = 1 OR forgotten >= ?", lost_at)
+        lost = datetime.fromtimestamp(lost_at / 1e6, UTC).isoformat(timespec="microseconds")
+        change.append(SYSTEM_RUN, BEHIND, {"detail": f"an event of {lost} was committed, and is gone"})
+        change.write("UPDATE fence SET behind = 1")
+        with suppress(Moved):
+            self.commit(change)
+            logging.getLogger("kernos").error("the store has lost commits; all is denied until `kernos store fence`")
+
+    @abstractmethod
+    def _commit(self, change: Change, marks: list[Mark]) -> str:
+        """Once connected, fills `marks` from the witness. Raises `Behind` if one that is not forgotten is missing."""
+
+    @abstractmethod
+    def settled(self) -> tuple[int, int] | None:
+        """The id and time of the newest event, once no lower id can still be committed. Zeros if there is none.
+
+        None from a standby, which cannot tell.
+        """
+
+    @abstractmethod
+    @contextmanager
+    def snapshot(self) -> Iterator[Readable]:
+        """The store as it is now, for any number of queries. It holds up no writer."""
 
     @abstractmethod
     def read(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
@@ -126,6 +191,7 @@ class Database(ABC):
     def close(self) -> None:
         self._postponed.finish(PATIENCE)
         self._closed = True
+        self._witness.close()
 
     def _keep_trying(self, work: Callable[[], object]) -> None:
         for _ in range(75):
@@ -140,14 +206,16 @@ class Database(ABC):
         self.postpone(work)
 
 
-def open_database(location: Path | str) -> Database:
+def open_database(location: Path | str, state_folder: Path | None = None) -> Database:
+    """Whoever commits to it gives `state_folder`, in which this machine remembers that."""
+    witness = Witness(state_folder, location)
     if isinstance(location, Path):
         from kernos.store.sqlite import SqliteDatabase
 
-        return SqliteDatabase(location)
+        return SqliteDatabase(location, witness)
     from kernos.store.postgres import PostgresDatabase
 
-    return PostgresDatabase(location)
+    return PostgresDatabase(location, witness)
 
 
 def marks(count: int, each: str = "?") -> str:

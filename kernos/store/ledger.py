@@ -10,11 +10,11 @@ import msgspec
 
 from kernos.errors import KernosError
 from kernos.remit.token import Remit
-from kernos.store.database import Change, Database, Sql, StoreUnavailable, event_name, marks
+from kernos.store.database import SYSTEM_RUN as SYSTEM_RUN
+from kernos.store.database import Change, Database, Readable, Sql, StoreUnavailable, event_name, marks
 
 RESERVED = "kernos:"
 """No remit or request can name a run that starts like this."""
-SYSTEM_RUN = "kernos:system"
 UNVERIFIED_RUN = "kernos:unverified"
 """Refusals of callers who showed nothing valid."""
 OVERFLOW_RUN = "kernos:overflow"
@@ -59,7 +59,9 @@ class Event(NamedTuple):
     def document(self) -> dict[str, Any]:
         at = datetime.fromtimestamp(self.at / 1e6, UTC).isoformat(timespec="microseconds")
         head = {"id": self.name, "run": self.run, "seq": self.seq, "at": at, "kind": self.kind, "reason": self.reason}
-        return {**head, "tree": self.tree, "body": self.details(), "hash": self.hash}
+        body = self.details()
+        origin = {name: body.get(name) for name in ("gateway", "traceparent")}
+        return {**head, "tree": self.tree, **origin, "body": body, "hash": self.hash}
 
 
 def run_of(remit: Remit, bound_to: str | None, run_id: str | None = None) -> str:
@@ -70,6 +72,7 @@ def run_of(remit: Remit, bound_to: str | None, run_id: str | None = None) -> str
 
 def append_capped(change: Change, run: str, kind: str, body: object, reason: str, tree: str = "") -> None:
     change.append(run, kind, body, reason, tree)
+    change.witnessed = False
     newest = "(SELECT max(seq) FROM events WHERE run = ?)"
     change.write(f"DELETE FROM events WHERE run = ? AND seq <= {newest} - {CAP}", run, run)
 
@@ -106,16 +109,20 @@ def by_name(sql: Sql, name: str) -> Event | None:
 
 
 def events(
-    database: Database,
+    database: Readable,
     *,
     run: str | None = None,
     reason: str | None = None,
     kinds: Sequence[str] = (),
     since: float | None = None,
     after: int = 0,
+    ids: tuple[int, int] | None = None,
     newest_first: bool = False,
 ) -> Iterator[Event]:
-    """Matching events in the order written, a page at a time. `after` is a `seq` with `run`, else an `id`."""
+    """Matching events in the order written, a page at a time. `after` is a `seq` with `run`, else an `id`.
+
+    `ids` are the one after which to start, and the last.
+    """
     filters = {"run = ?": run, "reason = ?": reason, "at >= ?": None if since is None else int(since * 1e6)}
     conditions = [condition for condition, value in filters.items() if value is not None]
     values = [value for value in filters.values() if value is not None]
@@ -123,10 +130,16 @@ def events(
         return
     if kinds:
         conditions.append(f"kind IN ({marks(len(kinds))})")
-    key = "id" if run is None else "seq"
+    key, before = "id" if run is None else "seq", 2**63 - 1
+    if ids and run is None:
+        after, before = ids[0], ids[1] + 1
+    elif ids:
+        # A run's events have their ids in order, so these are found from its end.
+        newest = "SELECT seq FROM events WHERE run = ? AND id + 0 <= ? ORDER BY seq DESC LIMIT 1"
+        after, end = (next((seq for (seq,) in database.read(newest, (run, id))), 0) if id else 0 for id in ids)
+        before = end + 1
     where = " AND ".join([*conditions, f"{key} > ? AND {key} < ?"])
     query = f"SELECT {COLUMNS} FROM events WHERE {where} ORDER BY {key} {'DESC' if newest_first else ''} LIMIT {_PAGE}"
-    before = 2**63 - 1
     while True:
         page = [Event(*row) for row in database.read(query, (*values, *kinds, after, before))]
         yield from page
@@ -136,7 +149,7 @@ def events(
         after, before = (after, last) if newest_first else (last, before)
 
 
-def runs(database: Database) -> Iterator[str]:
+def runs(database: Readable) -> Iterator[str]:
     """Every run, by name."""
     last = ""
     while page := database.read(f"SELECT DISTINCT run FROM events WHERE run > ? ORDER BY run LIMIT {_PAGE}", (last,)):

@@ -18,7 +18,19 @@ from kernos.errors import ConfigError, missing_extra
 from kernos.forks import watch_forks
 from kernos.lanes import Lanes
 from kernos.store import schema
-from kernos.store.database import PATIENCE, Change, Database, Moved, Statement, StoreUnavailable, event_name
+from kernos.store.database import (
+    PATIENCE,
+    Behind,
+    Change,
+    Database,
+    Moved,
+    Readable,
+    Snapshot,
+    Statement,
+    StoreUnavailable,
+    event_name,
+)
+from kernos.store.witness import Mark, Witness
 
 try:
     import psycopg
@@ -46,6 +58,10 @@ _DIALECT = {
     "decision_id": 'substring(decision from \',"decision_id":"([^"]*)\')',
     "procedures": Path(__file__).with_name("procedures.sql").read_text(),
 }
+_WRITERS = """
+    SELECT virtualtransaction FROM pg_locks WHERE relation = 'events'::regclass AND mode = 'RowExclusiveLock'
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+_NEWEST = f"SELECT id, at, ARRAY({_WRITERS}), pg_is_in_recovery() FROM events ORDER BY id DESC LIMIT 1"
 _TYPES = {str: "($1->>%d)", int: "($1->>%d)::bigint", float: "($1->>%d)::float8"}
 
 
@@ -78,8 +94,8 @@ class _Connection(psycopg.Connection[Any]):
 
 
 class PostgresDatabase(Database):
-    def __init__(self, url: str) -> None:
-        super().__init__()
+    def __init__(self, url: str, witness: Witness) -> None:
+        super().__init__(witness)
         try:
             stated = conninfo_to_dict(url)
         except psycopg.Error:
@@ -101,10 +117,10 @@ class PostgresDatabase(Database):
         """Dropping the parent's connections is safe: psycopg ends one only in the process that made it."""
         self._idle: list[_Connection] = []
 
-    def commit(self, change: Change) -> str:
+    def _commit(self, change: Change, marks: list[Mark]) -> str:
         ends = deadline.ends(PATIENCE)
         try:
-            return self._send(change, ends)
+            return self._send(change, ends, None if change.even_behind else marks)
         except _Unanswered:
             if not change.events:
                 raise
@@ -115,14 +131,17 @@ class PostgresDatabase(Database):
                 self.postpone(partial(self._follow_up, change, ends))
             raise
 
-    def _send(self, change: Change, ends: float) -> str:
+    def _send(self, change: Change, ends: float, marks: list[Mark] | None = None) -> str:
         """The server is told the deadline too. It may read the change long after we have stopped waiting."""
-        parts = {"locks": change.locks, "events": change.events}
+        parts: dict[str, Any] = {"locks": change.locks, "events": change.events}
         parts |= {
             "conditions": [*map(_for_procedure, change.conditions)],
             "writes": [*map(_for_procedure, change.writes)],
         }
         with self._connection(ends, change.locks[0]) as connection:
+            if marks is not None:
+                marks += self._witness.marks()
+                parts |= {"marks": marks, "issued_at": change.issued_at}
             while (left := min(ends - monotonic(), change.time_left())) > 0:
                 times = {
                     "not_after": monotonic() + left + connection.clock_offset,
@@ -133,6 +152,8 @@ class PostgresDatabase(Database):
                 connection.clock_offset = clock - monotonic()
                 if status == "committed":
                     return event_name(id, hash) if change.events else ""
+                if status == "behind":
+                    raise Behind(id)
                 if status == "moved":
                     break
         raise Moved if monotonic() < ends else StoreUnavailable("PostgreSQL did not answer in time")
@@ -159,6 +180,30 @@ class PostgresDatabase(Database):
     def read(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
         with self._connection(deadline.ends(PATIENCE)) as connection:
             return connection.sql(statement, parameters)
+
+    def settled(self) -> tuple[int, int] | None:
+        """A writer locks the table before it draws an id, and until it has ended. So only those are waited for."""
+        ends = deadline.ends(PATIENCE)
+        id, at, writers, is_standby = next(iter(self.read(_NEWEST)), (0, 0, [], False))
+        if is_standby:
+            return None
+        while writers and (writers := {*writers} & {writer for (writer,) in self.read(_WRITERS)}):
+            if monotonic() > ends:
+                raise StoreUnavailable("a transaction that writes events has stayed open for too long")
+            sleep(0.005)
+        return id, at
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Readable]:
+        with self._connection(deadline.ends(PATIENCE)) as connection:
+
+            def read(statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
+                connection.ends = deadline.ends(PATIENCE)
+                return connection.sql(statement, parameters)
+
+            read("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT 1")
+            yield Snapshot(read)
+            read("COMMIT")
 
     def connect(self) -> None:
         """With no deadline, since migrating a large store takes a while."""
@@ -233,6 +278,7 @@ class PostgresDatabase(Database):
                 schema.migrate(connection.sql, **_DIALECT)
                 connection.commit()
             self._migrated = True
+            self._witness.recall(schema.identity(connection.sql))
         except BaseException as error:
             connection.close()
             if isinstance(error, psycopg.errors.DuplicateTable):

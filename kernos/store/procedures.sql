@@ -16,6 +16,7 @@ DECLARE
     item jsonb;
     previous record;
     moved boolean;
+    fenced record;
 BEGIN
     -- Each statement must see what was committed while the locks were awaited.
     IF current_setting('transaction_isolation') <> 'read committed' THEN
@@ -34,6 +35,28 @@ BEGIN
     IF clock >= not_after THEN
         status := 'late';
         RETURN;
+    END IF;
+    -- See `kernos.store.witness`. With the status 'behind', `event_id` is the time of a lost mark, or else 0.
+    IF change->'marks' IS NOT NULL THEN
+        SELECT * INTO STRICT fenced FROM fence;
+        IF fenced.behind = 1 THEN
+            status := 'behind';
+            event_id := 0;
+            RETURN;
+        END IF;
+        FOR place IN 0 .. jsonb_array_length(change->'marks') - 1 LOOP
+            item := change->'marks'->place;
+            SELECT substr(hash, 1, 12) INTO event_hash FROM events WHERE id = (item->>0)::bigint;
+            IF event_hash IS DISTINCT FROM item->>1 AND (item->>2)::bigint > fenced.forgotten THEN
+                status := 'behind';
+                event_id := item->>2;
+                RETURN;
+            END IF;
+        END LOOP;
+        IF (change->>'issued_at')::float8 < fenced.at THEN
+            status := 'moved';
+            RETURN;
+        END IF;
     END IF;
     FOR item IN SELECT jsonb_array_elements(change->'conditions') LOOP
         EXECUTE 'SELECT EXISTS (' || (item->>0) || ')' INTO moved USING item->1;

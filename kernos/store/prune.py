@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
+from time import time
 
 import msgspec
 
 from kernos.remit.keys import PrivateKey
 from kernos.store import approvals, history, ledger
-from kernos.store.checkpoint import Checkpoint
+from kernos.store.checkpoint import PRUNED, Checkpoint
 from kernos.store.counters import REVOKED
 from kernos.store.database import Change, Database, Moved, Sql
 from kernos.store.ledger import RESERVED, SYSTEM_RUN, Event
@@ -33,7 +34,7 @@ def prune(database: Database, now: float, older_than: float, key: PrivateKey | N
         while heads := list(islice(due, _RUNS_A_CLAIM)):
             # If one of these runs has come back to life, the others are left for the next time.
             with suppress(Moved):
-                _claim(database, heads, now, key)
+                _claim(database, heads, max(now, time()), key)
                 for head in heads:
                     _drop(database, head)
                     dropped.append(head.seq)
@@ -68,7 +69,7 @@ def _claim(database: Database, heads: Sequence[Event], now: float, key: PrivateK
     for head in heads:
         _unless_longer(change, head.run, head.seq)
     claim = Checkpoint("pruned", now, {head.run: (head.seq, head.hash) for head in heads})
-    change.append(SYSTEM_RUN, "store.pruned", claim.signed(key))
+    change.append(SYSTEM_RUN, PRUNED, claim.signed(key))
     database.commit(change)
 
 
@@ -78,8 +79,11 @@ def _drop(database: Database, head: Event) -> None:
         change, tail = _unless_longer(Change(durable=False), head.run, last), "FROM events WHERE run = ? AND seq > ?"
         for table in ("approvals", "retries", "notes"):
             change.write(f"DELETE FROM {table} WHERE run = ?", head.run)
+        # No gateway is to take these for lost.
+        newest, kept = f"(SELECT max(at) {tail})", (head.run, last - _EVENTS_A_CHANGE)
+        change.write(f"UPDATE fence SET forgotten = {newest} WHERE forgotten < {newest}", *kept, *kept)
         for deletion in (f"DELETE FROM effects WHERE decision IN (SELECT id {tail})", f"DELETE {tail}"):
-            change.write(deletion, head.run, last - _EVENTS_A_CHANGE)
+            change.write(deletion, *kept)
         database.commit(change)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from decimal import Decimal
+from secrets import token_hex
 
 import msgspec
 
@@ -23,6 +24,10 @@ def _mask_answered(sql: Sql) -> None:
             approvals.update(change := Change(), request, with_args=True)
             for write in change.writes:
                 sql(*write)
+
+
+def _name_store(sql: Sql) -> None:
+    sql("INSERT INTO fence VALUES (?, 0, 0, 0)", (token_hex(8),))
 
 
 _STEPS: tuple[tuple[str | Callable[[Sql], None], ...], ...] = (
@@ -71,6 +76,10 @@ _STEPS: tuple[tuple[str | Callable[[Sql], None], ...], ...] = (
         ),
         _move_amounts,
         "DROP TABLE usage",
+        # One row. Remits that were issued before `at` are void. No event up to the time `forgotten` is missed.
+        """CREATE TABLE fence (
+            store TEXT PRIMARY KEY, at BIGINT NOT NULL, behind INTEGER NOT NULL, forgotten BIGINT NOT NULL)""",
+        _name_store,
         _mask_answered,
         "CREATE TABLE notes (key TEXT PRIMARY KEY, run TEXT NOT NULL, body TEXT NOT NULL)",
         "CREATE INDEX notes_by_run ON notes (run)",
@@ -105,6 +114,11 @@ def version(sql: Sql) -> int:
     if found > VERSION:
         raise ConfigError(f"store: it has format {found} and this Kernos reads up to {VERSION}; upgrade Kernos")
     return found
+
+
+def identity(sql: Sql) -> str:
+    """What a store shares with its backups and standbys, and with no other."""
+    return next((str(store) for (store,) in sql("SELECT store FROM fence", ()) if store.isalnum()), "unnamed")
 
 
 def migrate(sql: Sql, **dialect: str) -> None:

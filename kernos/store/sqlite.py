@@ -16,8 +16,20 @@ from kernos.errors import ConfigError
 from kernos.forks import keep_from_forks
 from kernos.store import schema
 from kernos.store.counters import exact
-from kernos.store.database import PATIENCE, Change, Database, Moved, StoreUnavailable, event_name, link
+from kernos.store.database import (
+    PATIENCE,
+    Behind,
+    Change,
+    Database,
+    Moved,
+    Readable,
+    Snapshot,
+    StoreUnavailable,
+    event_name,
+    link,
+)
 from kernos.store.disk import Disk
+from kernos.store.witness import Mark, Witness
 
 _PRAGMAS = (
     "journal_mode=WAL",
@@ -35,14 +47,18 @@ _DIALECT = {
 }
 _HEAD = "SELECT seq, hash FROM events WHERE run = ? ORDER BY seq DESC LIMIT 1"
 _APPEND = "INSERT INTO events (run, seq, at, kind, reason, tree, body, hash) VALUES (?,?,?,?,?,?,?,?)"
+_FENCE = """SELECT behind, at, forgotten < ? AND NOT EXISTS (
+    SELECT 1 FROM events WHERE id = ? AND substr(hash, 1, 12) = ?) FROM fence"""
 _PAGES_A_STEP, _REBUILT_PAGES = 500, 2**16
 
 
 class SqliteDatabase(Database):
     """One connection a process: SQLite lets only one write at a time anyway."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__()
+    _syncs_all = False
+
+    def __init__(self, path: Path, witness: Witness) -> None:
+        super().__init__(witness)
         self._path, self._disk = str(path), Disk(path)
         self.own_files = self._disk.files
         self._lock = threading.RLock()
@@ -52,7 +68,7 @@ class SqliteDatabase(Database):
         self._durable = False
         keep_from_forks(self)
 
-    def commit(self, change: Change) -> str:
+    def _commit(self, change: Change, marks: list[Mark]) -> str:
         if change.durable:
             deadline.about_to_block()
         self._take_turn()
@@ -64,7 +80,11 @@ class SqliteDatabase(Database):
                 cursor.execute("PRAGMA synchronous=FULL" if change.durable else "PRAGMA synchronous=NORMAL")
                 self._durable = change.durable
             with cursor.connection:
-                return _apply(_patiently(cursor, "BEGIN IMMEDIATE"), change)
+                _patiently(cursor, "BEGIN IMMEDIATE")
+                marks += self._witness.marks()
+                if not change.even_behind:
+                    _check_fence(cursor, change, marks)
+                return _apply(cursor, change)
         except (sqlite3.Error, OSError) as error:
             raise self._failed(error) from None
         finally:
@@ -78,6 +98,21 @@ class SqliteDatabase(Database):
             raise self._failed(error) from None
         finally:
             self._lock.release()
+
+    def settled(self) -> tuple[int, int]:
+        """Writers take turns, so ids commit in order."""
+        return next(iter(self.read("SELECT id, at FROM events ORDER BY id DESC LIMIT 1")), (0, 0))
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Readable]:
+        self.read("SELECT 1")
+        try:
+            with closing(self._open()) as connection:
+                connection.execute("BEGIN")
+                _patiently(cursor := connection.cursor(), "SELECT 1 FROM fence").fetchall()
+                yield Snapshot(lambda statement, values: cursor.execute(statement, values).fetchall())
+        except sqlite3.Error as error:
+            raise self._failed(error) from None
 
     def check_room(self) -> None:
         if self._disk.is_full():
@@ -204,6 +239,7 @@ class SqliteDatabase(Database):
                 with connection:
                     sql("BEGIN IMMEDIATE")
                     schema.migrate(sql, **_DIALECT)
+            self._witness.recall(schema.identity(sql))
         except BaseException:
             connection.close()
             raise
@@ -214,6 +250,15 @@ class SqliteDatabase(Database):
     def _open(self) -> sqlite3.Connection:
         name = f"{Path(self._path).as_uri()}?mode=rw"
         return sqlite3.connect(name, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
+
+
+def _check_fence(cursor: sqlite3.Cursor, change: Change, marks: Sequence[Mark]) -> None:
+    for id, hash, at in marks or [(0, "", 0)]:
+        behind, fenced_at, is_lost = cursor.execute(_FENCE, (at, id, hash)).fetchone() or (1, 0, 0)
+        if behind or is_lost:
+            raise Behind(0 if behind else at)
+    if change.issued_at < fenced_at:
+        raise Moved
 
 
 def _apply(cursor: sqlite3.Cursor, change: Change) -> str:

@@ -14,6 +14,7 @@ import pytest
 
 from kernos import ConfigError, Refused
 from kernos.store import audit, postgres
+from kernos.store.database import open_database
 from tests.support.needs import need
 from tests.support.postgres import Postgres
 from tests.support.site import CLAIMS, FINANCE
@@ -108,9 +109,9 @@ def test_a_spoilt_file_denies_until_it_is_restored(new_site, damage):
     path, token = site.folder / "state.db", site.token()
     with site.kernel() as kernel:
         kernel.revoke("rem_gone")
+        assert kernel.decide(token, *NOW).allowed
         kernel.database.read("PRAGMA wal_checkpoint(TRUNCATE)")
         backup = path.read_bytes()
-        assert kernel.decide(token, *NOW).allowed
         damage(path)
         assert [kernel.decide(token, *NOW).reason for _ in range(3)] == ["store_unavailable"] * 3
         for leftover in site.folder.glob("state.db*"):
@@ -194,7 +195,7 @@ def test_a_server_that_cannot_write_denies_until_it_can(new_site, server):
 @pytest.mark.parametrize("password", ["p@hunter2", "hunter2/x"])
 def test_a_password_that_libpq_would_misplace_is_not_quoted(password):
     with pytest.raises(ConfigError, match="percent-encode") as caught:
-        postgres.PostgresDatabase(f"postgresql://ana:{password}@127.0.0.1/kernos")
+        open_database(f"postgresql://ana:{password}@127.0.0.1/kernos")
     assert "hunter2" not in str(caught.value)
 
 

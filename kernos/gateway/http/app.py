@@ -1,7 +1,7 @@
 """The ASGI application. `/v1/decide` is answered ahead of routing, since gateways ask on every call."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from functools import cache
 
 from starlette.applications import Starlette
@@ -13,12 +13,13 @@ from starlette.types import Receive, Scope, Send
 
 from kernos.errors import Refused
 from kernos.gateway.console.pages import console_routes
-from kernos.gateway.http import authzen, calls, openapi, oversight, remits, status
+from kernos.gateway.http import authzen, calls, export, openapi, oversight, remits, status
 from kernos.gateway.http.service import Service
 from kernos.gateway.http.wire import Bodies, json_response, refusal_response
 from kernos.kernel import Kernel
+from kernos.tracing import traced
 
-ENDPOINTS = [endpoint for part in (calls, remits, oversight, authzen, status) for endpoint in part.endpoints]
+ENDPOINTS = [endpoint for part in (calls, remits, oversight, export, authzen, status) for endpoint in part.endpoints]
 
 
 class Application:
@@ -46,7 +47,7 @@ class Application:
         elif refusal := self.service.origins.refusal(scope):
             await refusal_response(self.service.refusing(refusal))(scope, receive, send)
         else:
-            with self._bodies.counting(receive) as counted:
+            with self._bodies.counting(receive) as counted, _in_the_callers_trace(scope):
                 if scope["path"] == "/v1/decide" and scope["method"] == "POST":
                     await calls.decide(self.service, scope, counted, send)
                 else:
@@ -56,6 +57,11 @@ class Application:
     async def _life(self, _: Starlette) -> AsyncIterator[None]:
         yield
         await self.service.async_kernel.close()
+
+
+def _in_the_callers_trace(scope: Scope) -> AbstractContextManager[None]:
+    stated = [value for name, value in scope["headers"] if name == b"traceparent"]
+    return traced(stated[0].decode("latin-1")) if len(stated) == 1 else nullcontext()
 
 
 def _no_route(_: Request, error: Exception) -> Response:

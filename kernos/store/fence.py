@@ -1,0 +1,51 @@
+"""Voiding all authority that was issued so far, since a store that went back in time has forgotten what became of it.
+
+A remit whose `iat` is before the fence counts as revoked, and with it all that is derived, renewed or allowed under it.
+"""
+
+from time import time_ns
+
+import msgspec
+from msgspec.structs import replace
+
+from kernos.store import approvals, users
+from kernos.store.database import Change, Database
+from kernos.store.ledger import SYSTEM_RUN
+
+FENCED = "store.fenced"
+
+
+class Fenced(msgspec.Struct):
+    before: int
+    """Remits that were issued before this epoch second are void."""
+    users: list[users.Person]
+    """Those whose tokens were removed."""
+    via: str
+
+
+def fence(database: Database, via: str, keep_users: bool = False) -> Fenced:
+    """`iat` has whole seconds, so the rest of this second is fenced off too."""
+    now = time_ns() // 1000
+    fenced = Fenced(now // 10**6 + 1, [] if keep_users else users.listed(database.read), via)
+    change = Change()
+    change.even_behind = True
+    for person in fenced.users:
+        change.write("DELETE FROM users WHERE id = ?", person.id)
+    change.write("DELETE FROM sessions")
+    change.append(SYSTEM_RUN, FENCED, fenced)
+    change.write("UPDATE fence SET behind = 0")
+    for column, value in (("at", fenced.before), ("forgotten", now)):
+        change.write(f"UPDATE fence SET {column} = ? WHERE {column} < ?", value, value)
+    database.commit(change)
+    _close_requests(database, fenced.before, now / 1e6)
+    return fenced
+
+
+def _close_requests(database: Database, before: int, now: float) -> None:
+    """This only tidies the inbox, since none of them can be answered or used any more."""
+    for request in approvals.unfinished(database.read, now):
+        if request.opened_at < before and (whole := approvals.by_id(database.read, request.id, now)):
+            approvals.update(
+                change := Change(*whole.rids, durable=False), replace(whole, state="revoked"), with_args=True
+            )
+            database.commit(change)

@@ -1,0 +1,98 @@
+"""What this machine has committed, remembered outside the store, so that a store which has lost it is noticed.
+
+Each commit requires that the events of the open *marks* are in the store. A commit that succeeds thereby comes after
+them in the store's log, and no backup or standby can hold it without them. So its own mark takes their place, and only
+as many marks are open as commits overlap.
+
+The newest marks are also in a file of the state folder, which the machine's processes share. A process reads it when it
+connects, and before a commit that follows a pause, since another may have committed more in the meantime.
+"""
+
+import logging
+import os
+import struct
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+from zlib import crc32
+
+from kernos.documents import digest
+from kernos.errors import ConfigError
+from kernos.folders import private_folder
+
+Mark = tuple[int, str, int]
+"""An event's id, the start of its hash, and its time."""
+
+_RECORD = struct.Struct("<q12sqq")
+"""A mark, and for one that a power cut may take from the store, when the machine was started."""
+_SIZE, _SLOTS = _RECORD.size + 4, 32
+_SAME_BOOT, _PAUSE = 5, 0.02
+"""Seconds."""
+
+
+class Witness:
+    """Without a state folder it remembers only for as long as the process lives."""
+
+    def __init__(self, state_folder: Path | None, location: Path | str) -> None:
+        self._state_folder, self._place = state_folder, digest(os.fsencode(location))[:16]
+        self._open: set[Mark] = set()
+        self._file: BinaryIO | None = None
+        self._store, self._booted, self._last_commit = "", 0, 0.0
+        self._slots_seen: set[bytes] = set()
+
+    def marks(self) -> tuple[Mark, ...]:
+        if (file := self._file) and time.monotonic() - self._last_commit > _PAUSE:
+            with suppress(OSError, ValueError):
+                slots = _slots(os.pread(file.fileno(), 2 * _SLOTS * _SIZE, 0))
+                self._take(slots - self._slots_seen)
+                self._slots_seen = slots
+        return tuple(self._open)
+
+    def recall(self, store: str) -> None:
+        """Open the marks of this store wherever it was, and those of any other store that was in its place."""
+        if self._state_folder is None:
+            return
+        self._booted = int(time.time() - time.monotonic())
+        try:
+            folder = private_folder(private_folder(self._state_folder) / "committed")
+            for file in folder.iterdir():
+                if {store, self._place} & set(file.name.split("-")):
+                    self._take(_slots(file.read_bytes()))
+            if store != self._store:
+                descriptor = os.open(folder / f"{store}-{self._place}", os.O_RDWR | os.O_CREAT, 0o600)
+                self._file, self._store = os.fdopen(descriptor, "r+b", buffering=0), store
+        except (ConfigError, OSError) as error:
+            self._state_folder = None
+            logging.getLogger("kernos").warning("a restored store would go unnoticed after a restart: %s", error)
+
+    def _take(self, slots: Iterable[bytes]) -> None:
+        for slot in slots:
+            # It may be empty, or half written.
+            if slot == _summed(slot[: _RECORD.size]):
+                id, hash, at, booted = _RECORD.unpack_from(slot)
+                if not booted or abs(booted - self._booted) <= _SAME_BOOT:
+                    self._open.add((id, hash.decode(), at))
+
+    def committed(self, mark: Mark, after: Iterable[Mark], synced: bool) -> None:
+        """The file is never synced: a mark that is lost hides a little, and accuses nobody."""
+        self._open.add(mark)
+        self._open.difference_update(after)
+        self._last_commit = time.monotonic()
+        if file := self._file:
+            record = _summed(_RECORD.pack(mark[0], mark[1].encode(), mark[2], 0 if synced else self._booted))
+            with suppress(OSError, ValueError):
+                os.pwrite(file.fileno(), record, (mark[0] % _SLOTS + (0 if synced else _SLOTS)) * _SIZE)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+def _slots(content: bytes) -> set[bytes]:
+    return {content[start : start + _SIZE] for start in range(0, len(content), _SIZE)}
+
+
+def _summed(record: bytes) -> bytes:
+    return record + crc32(record).to_bytes(4)
