@@ -107,7 +107,7 @@ def show(event_id: str, config: Path, as_json: bool) -> None:
 @common_options
 def verify(run: str | None, checkpoint: Path | None, config: Path, as_json: bool) -> None:
     """Find edited or removed events, tables that disagree with them, and against a checkpoint a cut tail."""
-    from kernos.effects import reconcile
+    from kernos import reconcile
     from kernos.remit.keyring import Keyring
     from kernos.store import audit
 
@@ -118,7 +118,7 @@ def verify(run: str | None, checkpoint: Path | None, config: Path, as_json: bool
             )
         else:
             report = audit.verify(database, run)
-        report.faults += islice(reconcile.faults(database, run), audit.MAX_FAULTS)
+        report.faults += islice(reconcile.faults(database, settings, run), audit.MAX_FAULTS)
     if run and not report.events and not report.faults:
         report.add(f"run {run}: it has no events")
     if as_json:

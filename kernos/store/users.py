@@ -45,7 +45,8 @@ def add(database: Database, person: Person, now: float, via: str) -> str:
 
     change = Change()
     change.unless("SELECT 1 FROM users WHERE id = ?", person.id)
-    change.append(ledger.SYSTEM_RUN, "user.added", msgspec.structs.replace(person, via=via))
+    told = msgspec.structs.asdict(person) | {"via": via, "fingerprint": fingerprint(_digest(token))}
+    change.append(ledger.SYSTEM_RUN, "user.added", told)
     change.write(f"INSERT INTO users ({_COLUMNS}, token, added_at) VALUES (?,?,?,?,?,?)", *row)
     try:
         database.commit(change)
@@ -102,6 +103,11 @@ def close_session(database: Database, secret: str) -> None:
     change = Change(ledger.SYSTEM_RUN)
     change.write("DELETE FROM sessions WHERE digest = ?", _digest(secret))
     database.commit(change)
+
+
+def fingerprint(token_digest: str) -> str:
+    """What the ledger keeps, so that a token which was swapped in the table shows."""
+    return _digest(token_digest)[:32]
 
 
 def _digest(secret: str) -> str:

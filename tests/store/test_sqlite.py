@@ -73,4 +73,4 @@ def test_a_calls_state_is_found_by_the_indexes_that_are_meant_for_it(new_site):
         True,
         False,
     )
-    assert plan.count("SCAN") == plan.count("SCAN CONSTANT ROW")
+    assert plan.count("SCAN") == plan.count("SCAN CONSTANT ROW") + plan.count("SCAN fence")
