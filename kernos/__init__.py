@@ -10,10 +10,11 @@ if TYPE_CHECKING:
     from kernos.api import NotAllowed as NotAllowed
     from kernos.api import Reach as Reach
     from kernos.async_kernel import AsyncKernel as AsyncKernel
-    from kernos.effects.decorator import acting as acting
     from kernos.errors import ConfigError as ConfigError
     from kernos.errors import KernosError as KernosError
     from kernos.errors import Refused as Refused
+    from kernos.holder import Holder as Holder
+    from kernos.holder import acting as acting
     from kernos.kernel import Kernel as Kernel
     from kernos.tools.deriver import ArgumentDeriver as ArgumentDeriver
     from kernos.tools.deriver import Deriver as Deriver
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "async_kernel": ["AsyncKernel"],
     "api": ["Decision", "Done", "EffectFailed", "NotAllowed", "Reach"],
-    "effects.decorator": ["acting"],
+    "holder": ["Holder", "acting"],
     "errors": ["ConfigError", "KernosError", "Refused"],
     "kernel": ["Kernel"],
     "tools.deriver": ["ArgumentDeriver", "Deriver", "Underivable"],

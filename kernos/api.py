@@ -32,6 +32,7 @@ class Request(msgspec.Struct, forbid_unknown_fields=True):
     idempotency_key: str | None = None
     unattended: bool | None = False
     dry_run: bool | None = False
+    proof: str | None = None
 
     def __repr__(self) -> str:
         return f"Request(tool={self.tool!r}, run_id={self.run_id!r})"
@@ -312,6 +313,8 @@ class Usage(msgspec.Struct):
     """Its ceilings, if the store has seen the remit."""
     digested: int = 0
     """For the root of a tree: how many refusals and dry runs were past its quota, and so kept only as digests."""
+    limits: list[dict[str, Any]] = []
+    """Each `calls` and `total` of its `limits`, with `tools`, `name`, `ceiling` and `used`."""
 
 
 class Note(msgspec.Struct, omit_defaults=True):
@@ -371,6 +374,18 @@ class Api(Protocol):
     def reject(
         self, approval_id: str, *, actor: Mapping[str, Any], reason: str, via: str | None = None
     ) -> ApprovalRequest: ...
+
+    def obtain(
+        self,
+        template: str,
+        *,
+        person: Mapping[str, Any] | None = None,
+        run: str | None = None,
+        holder: str | None = None,
+        via: str | None = None,
+    ) -> str: ...
+
+    def renew(self, remit_token: str, *, ttl: Any = None, trusted: bool = True) -> str: ...
 
     def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note: ...
 

@@ -61,8 +61,11 @@ class AsyncKernel:
         idempotency_key: str | None = None,
         unattended: bool = False,
         dry_run: bool = False,
+        proof: str | None = None,
     ) -> Decision:
-        return await self.decide_request(Request(remit_token, tool, args, run_id, idempotency_key, unattended, dry_run))
+        return await self.decide_request(
+            Request(remit_token, tool, args, run_id, idempotency_key, unattended, dry_run, proof)
+        )
 
     async def decide_request(self, request: RawRequest, *, audit_only: bool = False) -> Decision:
         return await awaiting.decide_request(self.kernel, request, audit_only=audit_only)

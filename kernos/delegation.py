@@ -1,10 +1,11 @@
 """Issuing, deriving and revoking remits, and charging them."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,23 +14,24 @@ from kernos.api import Usage
 from kernos.approvals.answers import os_user
 from kernos.config import Config
 from kernos.decision.usage import ceilings
-from kernos.documents import to_json
+from kernos.documents import to_json, whole
 from kernos.engine.interface import Engine
 from kernos.errors import Refused
-from kernos.masking import mask_text
+from kernos.masking import MAX_TEXT, mask_text
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.check.spelling import suggestion
 from kernos.policy.input import NarrowingInput
 from kernos.remit.claims import ID_PATTERN, Claims, Requester
-from kernos.remit.drafting import draft_child, draft_root
+from kernos.remit.drafting import draft_child, draft_root, stamp
 from kernos.remit.keys import PrivateKey
-from kernos.remit.token import Remit, sign
+from kernos.remit.limits import Limit
+from kernos.remit.token import Remit, Trust, sign, verify
 from kernos.store import approvals, counters, ledger, quota, remits
 from kernos.store.counters import Number
 from kernos.store.database import Change, Database, Moved, Sql, StoreUnavailable
 from kernos.store.ledger import run_of
 from kernos.tools.names import Names, check_slip
-from kernos.tools.tool import Tool
+from kernos.tools.tool import Tool, covers
 
 MAX_CHARGE = 10**12
 _IN_USE = "SELECT 1 FROM events WHERE run = ? AND tree NOT IN (?, '') LIMIT 1"
@@ -53,20 +55,39 @@ class Known(NamedTuple):
             ("policy_set", self._check_policy),
         ):
             inherited = set(getattr(parent, claim, ()))
-            for name in getattr(claims, claim):
-                try:
-                    if name not in inherited:
-                        check(name)
-                except ValueError as error:
-                    raise Refused("request_invalid", mask_text(f"{claim}: {name[:200]!r}: {error}"), claim) from None
+            _check_each(claim, [name for name in getattr(claims, claim) if name not in inherited], check)
+        for limit in claims.limits or ():
+            if limit.set_by is None:
+                self._check_limit(limit, names)
         if claims.requested_by and claims.requested_by != (parent and parent.requested_by):
             _check_requester(claims.requested_by)
+
+    def _check_limit(self, limit: Limit, names: Names) -> None:
+        """A limit on a tool or an argument that does not exist would limit nothing."""
+        _check_each("limits", limit.tools, names.check_tool)
+        _check_each("limits", limit.scopes or (), names.check_scope)
+        tools = [tool for id, tool in self.tools.items() if covers(limit.tools, id)]
+        described = {name for tool in tools for name in (tool.spec.args or {}).get("properties", ())}
+        described |= {tool.spec.amount for tool in tools if tool.spec.amount}
+        slip = partial(check_slip, known=described, otherwise="describe it in the tool's `args`")
+        _check_each("limits", [name.partition(".")[0] for name in limit.args or ()], slip)
+        if limit.total is not None and tools and not any(tool.money for tool in tools):
+            detail = f"limits: `total` would count nothing, since {tools[0].id} names no `amount` under `tools`"
+            raise Refused("request_invalid", detail, "limits")
 
     def _check_policy(self, name: str) -> None:
         known = self.bundle.label.policies if self.bundle else {}
         if name not in known and (self.config.policies or self.config.bundle):
             raise ValueError(f"no policy has this name; {suggestion(name, known, '`kernos policy check` lists them')}")
         check_slip(name, known, "name its folder under `policies`")
+
+
+def _check_each(claim: str, names: Iterable[str], check: Callable[[str], None]) -> None:
+    for name in names:
+        try:
+            check(name)
+        except ValueError as error:
+            raise Refused("request_invalid", mask_text(f"{claim}: {name[:200]!r}: {error}"), claim) from None
 
 
 def _check_requester(person: Requester) -> None:
@@ -87,61 +108,101 @@ def issue(
     known.refuse_mistakes(claims)
     if (claims.run or "").startswith(ledger.RESERVED):
         raise Refused("request_invalid", f"a run's id cannot start with {ledger.RESERVED}")
-    database.commit(_announcing("remit.issued", remit, claims, via or os_user()))
+    database.commit(announcing("remit.issued", remit, claims, via or os_user()))
     return token
 
 
 def derive(
     database: Database, engine: Engine, key: PrivateKey, parent: Remit, asked: Mapping[str, Any], now: int, known: Known
 ) -> str:
-    inherited, tree = parent.claims, parent.rids[0]
-    token, child = sign(claims := draft_child(inherited, asked, key.key_id, now), key)
-    new_run = claims.run if claims.run != inherited.run else None
+    inherited = parent.claims
+    token, child = sign(claims := draft_child(inherited, asked, stamp(key.key_id, now), now), key)
+    _adopt(database, engine, parent, child, now, None, partial(known.refuse_mistakes, claims, inherited))
+    return token
+
+
+def admit(database: Database, engine: Engine, chain: Sequence[Remit], now: int) -> None:
+    """Take in the children that holders have made offline. One that the store has was admitted before."""
+    stored = remits.stored(database.read, chain[1:])
+    for parent, child in pairwise(chain):
+        if child.digest not in stored:
+            _adopt(database, engine, parent, child, now, "offline")
+
+
+def _adopt(
+    database: Database,
+    engine: Engine,
+    parent: Remit,
+    child: Remit,
+    now: int,
+    via: str | None,
+    check: Callable[[], None] = lambda: None,
+) -> None:
+    """The one way into the store for a child, so that minting them without end runs into the tree's quota."""
+    inherited, claims, tree = parent.document, child.claims, parent.rids[0]
+    new_run = claims.run if claims.run != inherited.get("run") else None
     while True:
-        seen = counters.read(database.read, parent.rids)
+        seen = counters.read(database.read, child.rids)
         taken = bool(new_run and (new_run.startswith(ledger.RESERVED) or database.read(_IN_USE, (new_run, tree))))
-        facts = NarrowingInput(
-            now=now, parent=parent.document, child=child.document, revoked=counters.any_revoked(seen), run_taken=taken
-        )
-        answer = engine.ask("narrowing", to_json(facts))
-        if answer.verdict != "allow":
-            change = Change(tree, durable=False)
-            body = {"rid": inherited.rid, "detail": mask_text(answer.detail), "field": answer.field}
-            remits.remember(change, parent)
-            quota.append(change, seen, run_of(parent, inherited.run), "remit.refused", body, answer.reason, tree)
-            database.commit(change)
-            raise Refused(answer.reason, answer.detail, answer.field)
-        size = len(child.text) + 2 * quota.OVERHEAD
-        if counters.value(seen, tree, quota.REMITS) + size > quota.BYTES[quota.REMITS]:
-            raise Refused("request_too_large", "the delegation tree has used up its quota of derived remits")
-        known.refuse_mistakes(claims, inherited)
-        change = _announcing("remit.derived", child, claims, None)
-        counters.add(change, [tree], {quota.REMITS: size})
+        require_narrower(database, engine, seen, parent, inherited, child, now, taken)
+        check()
+        change = announcing("remit.derived", child, claims, via)
+        quota.take(change, seen, tree, quota.REMITS, len(child.text) + 2 * quota.OVERHEAD)
         remits.remember(change, parent)
+        remits.require_new(change, child)
         counters.require_room(change, parent.rids)
         if new_run:
             change.unless(_IN_USE, new_run, tree)
-        with suppress(Moved):
+        try:
             database.commit(change)
-            return token
+        except Moved:
+            if not remits.stored(database.read, [child]):
+                continue
+        return
 
 
-def _announcing(kind: str, remit: Remit, claims: Claims, via: str | None) -> Change:
+def require_narrower(
+    database: Database,
+    engine: Engine,
+    seen: counters.Counters,
+    asker: Remit,
+    parent: dict[str, Any],
+    child: Remit,
+    now: int,
+    run_taken: bool = False,
+) -> None:
+    """Unless Rego lets `child` follow from these claims, record the refusal in the asker's run and raise it."""
+    facts = NarrowingInput(
+        now=now, parent=parent, child=child.document, revoked=counters.any_revoked(seen), run_taken=run_taken
+    )
+    answer, tree = engine.ask("narrowing", to_json(facts)), asker.rids[0]
+    if answer.verdict != "allow":
+        change = Change(tree, durable=False)
+        body = {"rid": asker.rids[-1], "detail": mask_text(answer.detail), "field": answer.field}
+        remits.remember(change, asker)
+        quota.append(change, seen, run_of(asker, parent.get("run")), "remit.refused", body, answer.reason, tree)
+        database.commit(change)
+        raise Refused(answer.reason, answer.detail, answer.field)
+
+
+def announcing(kind: str, remit: Remit, claims: Claims, via: str | None) -> Change:
     change, body = Change(*remit.rids), {"rid": claims.rid, "parent": claims.parent, "remit": remit.digest, "via": via}
     change.append(run_of(remit, claims.run), kind, body, tree=remit.rids[0])
     remits.remember(change, remit)
     return change
 
 
-def identify(text: object, verify: Callable[[str], Remit]) -> tuple[str, Remit | None]:
-    """Read a token or a rid."""
+def identify(text: object, trusted: Trust) -> tuple[str, Remit | None]:
+    """Read a token or a rid, with no engine. A child that was made offline may widen, so it counts only as its rid."""
     if isinstance(text, str) and "krt1." in text:
-        remit = verify(text)
-        return remit.rids[-1], remit
+        chain = verify(text, trusted)
+        return chain[-1].rids[-1], chain[0] if len(chain) == 1 else None
     if not isinstance(text, str) or not re.fullmatch(ID_PATTERN, text) or not text.isprintable():
         raise Refused("request_invalid", "expected a remit's token or its rid")
-    if text.startswith(("kcap1.", "kusr1.")):
-        raise Refused("request_invalid", "this is a capability or a person's token; give a remit's token or its rid")
+    if text.startswith(("kcap1.", "kusr1.", "kprf1.")):
+        raise Refused(
+            "request_invalid", "this is a capability, a proof or a person's token; give a remit's token or its rid"
+        )
     return text, None
 
 
@@ -163,6 +224,18 @@ def revoke(database: Database, rid: str, remit: Remit | None, reason: str, via: 
     except StoreUnavailable:
         database.postpone(partial(_close_requests, database, rid, now))
     return known
+
+
+def revoke_as_holder(database: Database, holder: Remit, rid: str, remit: Remit | None, reason: str, now: float) -> None:
+    """Each remit is revoked once at most, so that a holder cannot fill the ledger this way."""
+    claims = holder.claims if rid == holder.rids[-1] else remit.claims if remit else remits.by_rid(database.read, rid)
+    rids = [link.rid for link in claims.lineage()] if claims else []
+    if tuple(rids[: len(holder.rids)]) != holder.rids:
+        hint = "" if claims else "; for a child that no gateway has seen yet, give its token"
+        raise Refused("not_a_descendant", f"a holder can revoke only its own remit and its descendants{hint}")
+    if not counters.is_revoked(database.read, rids):
+        target = holder if rid == holder.rids[-1] else remit
+        revoke(database, rid, target, str(reason)[:MAX_TEXT], f"the holder of {holder.rids[-1]}", now)
 
 
 def _close_requests(database: Database, rid: str, now: float) -> None:
@@ -238,9 +311,28 @@ def _usage(rid: str, claims: Claims | None, seen: counters.Counters) -> Usage:
         tokens=int(tokens),
         usd=Decimal(usd),
         amounts=dict(_sums(counters.amounts(seen, rid))),
+        limits=_counted_limits(claims, seen) if claims else [],
         spend=claims.spend.model_dump(exclude_none=True) if claims and claims.spend else {},
         digested=int(digested),
     )
+
+
+def _counted_limits(claims: Claims, seen: counters.Counters) -> list[dict[str, Any]]:
+    return [
+        {
+            "tools": limit.tools,
+            "name": name,
+            "ceiling": whole(most),
+            "used": _used(seen, limit.set_by or claims.rid, at, name),
+        }
+        for at, limit in enumerate(claims.limits or ())
+        for name in ("calls", "total")
+        if (most := getattr(limit, name)) is not None
+    ]
+
+
+def _used(seen: counters.Counters, rid: str, position: int, name: str) -> float:
+    return whole(float(counters.value(seen, rid, counters.limit_name(position, name))))
 
 
 def _sums(paid: Mapping[str, Mapping[str, Decimal]]) -> Iterator[tuple[str, Decimal]]:

@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from kernos import deadline, delegation
+from kernos import deadline, delegation, renewal
 from kernos.api import (
     ApprovalRequest,
     Decision,
@@ -45,8 +45,8 @@ from kernos.decision.evaluate import evaluate, standing
 from kernos.decision.facts.lookups import NO_DECISION
 from kernos.decision.facts.shapes import tool_shapes
 from kernos.decision.facts.sources import Facts
+from kernos.decision.proofs import presented, spend
 from kernos.decision.records import turned_away
-from kernos.decision.request import Arguments, read_arguments, read_if_small, read_request
 from kernos.decision.shadow import Shadow
 from kernos.decision.turns import Turn
 from kernos.effects import capabilities, carrying, receipts
@@ -60,9 +60,12 @@ from kernos.masking import mask_text
 from kernos.operations import Operations
 from kernos.policy.input import ToolShape
 from kernos.recent import Recent
+from kernos.remit.drafting import plain
 from kernos.remit.keyring import Keyring
 from kernos.remit.keys import PrivateKey
+from kernos.remit.templates import unobtainable
 from kernos.remit.token import Remit, Verifier
+from kernos.request import Arguments, read_arguments, read_if_small, read_request
 from kernos.store import approvals, counters, ledger, notes
 from kernos.store.database import Moved, StoreUnavailable, open_database
 from kernos.tools import locations, registry
@@ -83,7 +86,7 @@ class Kernel:
         self.keyring = Keyring(config.keys, config.proxy)
         self.signing_key = PrivateKey.read(config.signing_key) if config.signing_key else None
         self.tools = registry.configured_tools(config)
-        self._verifier, self._large_calls = Verifier(self.keyring.get), Lanes(MAX_LARGE_CALLS)
+        self._verifier, self._large_calls = Verifier(self.keyring.get, self._admit), Lanes(MAX_LARGE_CALLS)
         self._consumed = Recent[Held](2048, lambda _: 1)
         self._announcer = Announcer(config.approvals.webhook, config.proxy) if config.approvals.webhook else None
         self.database = open_database(config.store_location())
@@ -139,17 +142,28 @@ class Kernel:
         idempotency_key: str | None = None,
         unattended: bool = False,
         dry_run: bool = False,
+        proof: str | None = None,
     ) -> Decision:
         """Decide one call. Whatever goes wrong, the result is a recorded deny rather than an exception."""
-        return self.decide_request(Request(remit_token, tool, args, run_id, idempotency_key, unattended, dry_run))
+        return self.decide_request(
+            Request(remit_token, tool, args, run_id, idempotency_key, unattended, dry_run, proof)
+        )
 
     def decide_request(
-        self, raw: RawRequest, /, *, audit_only: bool = False, to_execute: bool = False, since: float | None = None
+        self,
+        raw: RawRequest,
+        /,
+        *,
+        audit_only: bool = False,
+        to_execute: bool = False,
+        since: float | None = None,
+        proven: bool = False,
     ) -> Decision:
         """`decide`, for a request as a mapping or JSON bytes.
 
         With `audit_only`, some refusals come back `waived`. With `to_execute`, only a tool that Kernos can carry out is
-        known. `since` is the monotonic time at which the request arrived, if it has been waiting.
+        known. `since` is the monotonic time at which the request arrived, if it has been waiting. `proven` is for a
+        request that Kernos itself makes of one whose proof it has accepted.
         """
         in_time = deadline.within(self.config.decision_deadline, since)
         # The end of the time is kept for recording a deny.
@@ -161,14 +175,16 @@ class Kernel:
                     # 1. Read the request. Large arguments wait until step 3.
                     request = read_request(raw)
                     arguments = read_if_small(request.args)
-                    # 2. Verify the token.
+                    # 2. Verify the token, and any links that its holders have added.
                     remit = self._verifier.verify(request.remit_token)
                 except Refused as refusal:
                     return self._turn_away(refusal, request, arguments)
 
-                # 3. Derive what the call would touch and cost.
+                # 3. Check the holder's proof, and derive what the call would touch and cost.
                 with Deadline(stops_judging):
-                    call = self._derive(request, arguments, remit, self._tool(request.tool, to_execute), in_line)
+                    call = self._derive(
+                        request, arguments, remit, self._tool(request.tool, to_execute), in_line, proven
+                    )
                 call.audit_only = audit_only
                 if not call.facts.problem:
                     call.plan = self.facts.plan(request.tool, call.facts.args, call.claims, remit.rids[0])
@@ -210,19 +226,28 @@ class Kernel:
         return registry.unknown(id, to_execute)
 
     def _derive(
-        self, request: Request, arguments: Arguments | None, remit: Remit, tool: Tool | Refused, in_line: ExitStack
+        self,
+        request: Request,
+        arguments: Arguments | None,
+        remit: Remit,
+        tool: Tool | Refused,
+        in_line: ExitStack,
+        proven: bool,
     ) -> Call:
         """Large arguments are read only for a remit that holds, and only a few at a time."""
-        if arguments is None:
-            try:
+        try:
+            if arguments is None:
                 self._offer(remit, ())
                 in_line.enter_context(self._large_calls.enter("", deadline.ends(self.config.decision_deadline)))
                 arguments = read_arguments(request.args)
-            except TimeoutError:
-                return unread(request, remit, deadline.exceeded(), self.floor)
-            except Refused as refusal:
-                return unread(request, remit, refusal, self.floor)
-        return derive(request, arguments, remit, tool, self.floor)
+            proof = None if proven else presented(remit, request, arguments.digest, self.clock)
+        except TimeoutError:
+            return unread(request, remit, deadline.exceeded(), self.floor)
+        except Refused as refusal:
+            return unread(request, remit, refusal, self.floor)
+        call = derive(request, arguments, remit, tool, self.floor)
+        call.proof = proof
+        return call
 
     def _turn_away(self, refusal: Refused, request: Request | None, arguments: Arguments | None) -> Decision:
         refusal = Refused(refusal.reason, mask_text(refusal.detail))
@@ -341,7 +366,8 @@ class Kernel:
 
     def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note:
         """Read or change what an adapter keeps about one tool call."""
-        return notes.revise(self.database, self.verify(context.remit_token), context.run_id, call_id, change)
+        remit = self.authenticate(context.remit_token, "kernos:note", {"call_id": call_id}, context.proof)
+        return notes.revise(self.database, remit, context.run_id, call_id, change)
 
     # Tools
 
@@ -364,38 +390,115 @@ class Kernel:
     # Remits
 
     def verify(self, remit_token: str) -> Remit:
-        """Check the signature alone. Whether the remit holds now is asked with each call."""
+        """Check the signatures, and that each link narrows. Whether the remit holds now is asked with each call."""
         if not isinstance(remit_token, str):
             raise Refused("request_invalid", "remit_token must be a text")
         return self._verifier.verify(remit_token)
+
+    def _admit(self, chain: Sequence[Remit]) -> None:
+        delegation.admit(self.database, self.policy.engine, chain, int(self.clock()))
+
+    def authenticate(self, remit_token: str, action: str, args: Mapping[str, Any], proof: str | None = None) -> Remit:
+        """`verify`, for anything but a call. If the remit has a holder, its proof of this action is used up."""
+        remit = self.verify(remit_token)
+        if remit.holder:
+            request = Request(remit_token, action, {}, proof=proof)
+            spend(self.database, remit, request, read_arguments(args).digest, self.clock)
+        return remit
 
     def issue(self, /, *, via: str | None = None, **claims: Any) -> str:
         """Sign a new remit. The keywords are claim names, or `ttl`."""
         return delegation.issue(self.database, self._signer(), claims, int(self.clock()), via, self._known())
 
-    def derive(self, remit_token: str, /, **claims: Any) -> str:
+    def obtain(
+        self,
+        template: str,
+        *,
+        person: Mapping[str, Any] | None = None,
+        run: str | None = None,
+        holder: str | None = None,
+        via: str | None = None,
+    ) -> str:
+        """Issue a remit from a template. A `person` needs one of its `roles`, and becomes `requested_by`."""
+        if (found := self.config.remits.get(template)) is None:
+            if person is not None:
+                raise unobtainable()
+            raise ConfigError(
+                f"remits: no template is named {template!r:.80}; there are: {', '.join(self.config.remits) or 'none'}"
+            )
+        claims = found.claims(int(self.clock()), person)
+        return self.issue(via=via, **claims | {"run": run, "holder": claims.get("holder", holder)})
+
+    def derive(self, remit_token: str, /, *, proof: str | None = None, **claims: Any) -> str:
         """Sign a narrower remit, or raise `Refused`. What is left out is inherited."""
-        parent = self.verify(remit_token)
+        key, parent = self._signer(), self.authenticate(remit_token, "kernos:derive", plain(claims), proof)
         return delegation.derive(
-            self.database, self.policy.engine, self._signer(), parent, claims, int(self.clock()), self._known()
+            self.database, self.policy.engine, key, parent, claims, int(self.clock()), self._known()
         )
+
+    def renew(
+        self,
+        remit_token: str,
+        *,
+        ttl: Any = None,
+        trusted: bool = True,
+        proof: str | None = None,
+        via: str | None = None,
+    ) -> str:
+        """The same remit for longer, with its usage and approvals. Its holder's own request is not `trusted`."""
+        key = self._signer()
+        old = (
+            self.verify(remit_token)
+            if trusted
+            else self.authenticate(remit_token, "kernos:renew", plain({"ttl": ttl}), proof)
+        )
+        operator = (via or answers.os_user()) if trusted else None
+        return renewal.renew(self.database, self.policy.engine, key, old, ttl, int(self.clock()), operator)
 
     def _known(self) -> delegation.Known:
         return delegation.Known(self.tools, self.policy.bundle, self.config)
 
-    def revoke(self, token_or_rid: str, *, reason: str = "", via: str | None = None) -> bool:
-        """Stop a remit, its descendants and their unused capabilities. Returns whether the store knew of it."""
-        rid, remit = delegation.identify(token_or_rid, self.verify)
-        return delegation.revoke(self.database, rid, remit, reason, via, self.clock())
+    def revoke(
+        self,
+        token_or_rid: str,
+        *,
+        reason: str = "",
+        via: str | None = None,
+        by: str | None = None,
+        proof: str | None = None,
+    ) -> bool:
+        """Stop a remit, its descendants and their unused capabilities. Returns whether the store knew of it.
+
+        With `by`, it is that token's holder who asks, and the remit must be theirs or a descendant.
+        """
+        rid, remit = delegation.identify(token_or_rid, self.keyring.get)
+        if by is None:
+            return delegation.revoke(self.database, rid, remit, reason, via, self.clock())
+        holder = self.authenticate(by, "kernos:revoke", {"rid": rid}, proof)
+        if remit is None and rid != token_or_rid:
+            remit = self.verify(token_or_rid)
+        delegation.revoke_as_holder(self.database, holder, rid, remit, reason, self.clock())
+        return True
 
     def charge(
-        self, remit_token: str, *, tokens: int = 0, usd: float | Decimal | str = 0, trusted: bool = True
+        self,
+        remit_token: str,
+        *,
+        tokens: int = 0,
+        usd: float | Decimal | str = 0,
+        trusted: bool = True,
+        proof: str | None = None,
     ) -> Usage:
         """Report model usage, against this remit and every ancestor. The agent's own figure is not `trusted`."""
-        return delegation.charge(self.database, self.verify(remit_token), tokens, usd, trusted)
+        remit = self.authenticate(remit_token, "kernos:charge", {"tokens": tokens, "usd": usd}, proof)
+        return delegation.charge(self.database, remit, tokens, usd, trusted)
 
-    def usage(self, token_or_rid: str) -> Usage:
-        return delegation.usage_of(self.database.read, *delegation.identify(token_or_rid, self.verify))
+    def usage(self, token_or_rid: str, *, proof: str | None = None) -> Usage:
+        """Who has the store may ask by rid, which needs no proof."""
+        if isinstance(token_or_rid, str) and "krt1." in token_or_rid:
+            remit = self.authenticate(token_or_rid, "kernos:usage", {}, proof)
+            return delegation.usage_of(self.database.read, remit.rids[-1], remit)
+        return delegation.usage_of(self.database.read, *delegation.identify(token_or_rid, self.keyring.get))
 
     def _signer(self) -> PrivateKey:
         if self.signing_key is None:

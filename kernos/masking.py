@@ -37,7 +37,7 @@ _SHAPED = re.compile(
         -----BEGIN[A-Z ]{0,30}PRIVATE\ KEY.*
       | (?<=[Cc]ookie:\ )[^\r\n'"]+
       | (?<=://)[^/\s?\#]{1,512}(?=@)
-      | \b(?:krt1\.|kcap1\.|kusr1\.|eyJ)[\w.=-]{16,}
+      | \b(?:krt1\.|kcap1\.|kusr1\.|kprf1\.|eyJ)[\w.=-]{16,}
       | \b(?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|whsec_|AIza)[\w-]{12,}
       | \b(?:AKIA|ASIA)[A-Z0-9]{16}\b
       | (?<![A-Za-z0-9])(?=[A-Za-z]*+[0-9])(?=[a-z0-9]*+[A-Z])(?=[A-Z0-9]*+[a-z])[A-Za-z0-9]{32,}
@@ -47,13 +47,13 @@ _SHAPED = re.compile(
 # Part of every match above, in lower case. Most calls hold none, and skip the expressions.
 _HINTS = re.compile(
     rb"pass|pwd|secret|token|auth|cookie|credential|sig|cv[vc]|key|session|card|pin|otp|identified|bearer|@"
-    rb"|krt1|kcap1|kusr1|eyj|[sr]k[-_]|gh[pousr]_|github_pat|glpat|xox|whsec|aiza|a[ks]ia|[ \"]-u[ \"]|--user"
+    rb"|krt1|kcap1|kusr1|kprf1|eyj|[sr]k[-_]|gh[pousr]_|github_pat|glpat|xox|whsec|aiza|a[ks]ia|[ \"]-u[ \"]|--user"
 )
 _ALPHANUMERIC = bytes(ord("a") if chr(byte).isascii() and chr(byte).isalnum() else ord(" ") for byte in range(256))
 
 # PEM, JSON, a token, or bytes in base64 or hex. A long path has a dot, starts with a slash, or is in one letter case.
 _NO_NAME = re.compile(
-    r"""\n|-----|\{\s*["']|\b(?:krt1\.|kcap1\.|kusr1\.|eyJ)[\w.=-]{16}"""
+    r"""\n|-----|\{\s*["']|\b(?:krt1\.|kcap1\.|kusr1\.|kprf1\.|eyJ)[\w.=-]{16}"""
     r"|^(?!/[^+=]*$)(?=.*[a-z])(?=.*[A-Z])[\w+/= -]{40,}$|^[0-9A-Fa-f]{40,}$"
 )
 

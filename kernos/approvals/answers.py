@@ -20,6 +20,8 @@ from kernos.remit.claims import ID_PATTERN, folded_id
 from kernos.store import approvals, counters, ledger
 from kernos.store.database import Change, Database, Moved, Sql
 
+NEVER = 2.0**35
+
 
 def os_user() -> str:
     """Direct access to the store is operator access, so this is recorded beside whoever the operator names."""
@@ -120,8 +122,8 @@ def _apply(engine: Engine, request: ApprovalRequest, reply: Reply, unused_ttl: f
         reply.needs.append(need.reason)
     request.replies.append(reply)
     if not reply.approved:
-        # A no stands for as long as the remit does; otherwise an agent could just ask again.
-        request.state, request.expires_at = "rejected", request.remit_expires_at
+        # A no stands however often the remit is renewed; otherwise an agent could just ask again.
+        request.state, request.expires_at = "rejected", NEVER
     elif all(need.given for need in request.needs):
-        request.state, request.expires_at = "approved", min(reply.at + unused_ttl, request.remit_expires_at)
+        request.state, request.expires_at = "approved", reply.at + unused_ttl
     return None

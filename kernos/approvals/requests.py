@@ -48,7 +48,7 @@ def revise(request: ApprovalRequest, needed: Sequence[Approval], now: float) -> 
     if listed.keys() == asked.keys() and request.state == "pending":
         return request.needs != before
     request.state, request.opened_at = "pending", now
-    request.expires_at = min(now + min(map(_sla, needed)), request.remit_expires_at)
+    request.expires_at = now + min(map(_sla, needed))
     return True
 
 

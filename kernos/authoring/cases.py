@@ -14,7 +14,6 @@ from pydantic import ValidationError
 from kernos.config import Config
 from kernos.decision.call import Call, CallFacts, derive
 from kernos.decision.records import KINDS, DecisionRecord, StateFacts, decision_in
-from kernos.decision.request import parse_json, read_arguments, read_request
 from kernos.decision.ruling import Ruling
 from kernos.decision.state import State
 from kernos.decision.usage import state_facts
@@ -24,6 +23,7 @@ from kernos.masking import mask_text
 from kernos.remit.claims import Claims
 from kernos.remit.drafting import draft_root
 from kernos.remit.token import rego_claims, sign
+from kernos.request import parse_json, read_arguments, read_request
 from kernos.store import ledger, remits
 from kernos.store.database import Database, open_database
 from kernos.tools.registry import unknown

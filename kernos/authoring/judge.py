@@ -13,6 +13,7 @@ from kernos.config.facts import established_for
 from kernos.decision.call import CallFacts
 from kernos.decision.evaluate import failure, judge, with_trees_searched
 from kernos.decision.labels import classes_touched
+from kernos.decision.limits import limited_arguments
 from kernos.documents import to_json
 from kernos.engine.active import start_engine
 from kernos.engine.evaluator import Evaluator
@@ -83,6 +84,9 @@ class Judge:
         if not (changed or lacking):
             return []
         call, paths = case.call, self.bundle.reads.core
+        if "limits" in case.claims:
+            limited = limited_arguments(case.claims, call.tool, {})
+            paths |= {("call", "args", *way) for name in limited for way in ((name,), name.split("."))}
         if answer is None or not self._is_cores(case, answer):
             paths |= self._paths(tuple(case.claims["policy_set"]), call.tool, call.kind, call.writes)
         read = [name for name in lacking if any(_overlap(path, ("facts", name)) for path in paths)]

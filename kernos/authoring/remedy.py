@@ -73,10 +73,12 @@ def smallest(judge: Judge, case: Case, goal: Goal, *, keep_policies: bool = Fals
 
 
 def changed(case: Case, changes: Sequence[Change]) -> Case:
-    claims, budgets = dict(case.claims), case.situation.budgets
+    claims, budgets, tallies = dict(case.claims), case.situation.budgets, case.situation.tallies
     for change in changes:
         claim, _, ceiling = change.claim.partition(".")
-        if ceiling:
+        if claim == "limits":
+            claims[claim], tallies = _relaxed(claims[claim], tallies, change)
+        elif ceiling:
             budgets = [each | {"ceiling": change.value} if each["name"] == ceiling else each for each in budgets]
             if not change.ancestor:
                 claims[claim] = claims.get(claim, {}) | {ceiling: change.value}
@@ -88,7 +90,27 @@ def changed(case: Case, changes: Sequence[Change]) -> Case:
             claims[claim] = change.value
     claims = {name: value for name, value in claims.items() if value is not None}
     granted = (*case.granted, *(name for name in claims["grants"] if name not in case.claims["grants"]))
-    return replace(case, claims=claims, situation=replace(case.situation, budgets=budgets), granted=granted)
+    situation = replace(case.situation, budgets=budgets, tallies=tallies)
+    return replace(case, claims=claims, situation=situation, granted=granted)
+
+
+def _relaxed(
+    limits: list[dict[str, Any]], tallies: list[dict[str, Any]], change: Change
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """For a change to `limits.<position>.<part>`, or to `limits.<position>.args.<name>`."""
+    _, number, part, *argument = change.claim.split(".", 3)
+    entry = dict(limits[position := int(number)])
+    if argument:
+        entry[part] = {name: bounds for name, bounds in entry[part].items() if name not in argument}
+    elif change.value is None:
+        del entry[part]
+    else:
+        entry[part] = [*entry[part], *change.value] if change.action == "add" else change.value
+    tallies = [
+        each | {"ceiling": change.value} if (each["position"], each["name"]) == (position, part) else each
+        for each in tallies
+    ]
+    return [*limits[:position], entry, *limits[position + 1 :]], tallies
 
 
 def _for_core_check(judge: Judge, case: Case, reason: str) -> list[Change]:
@@ -98,7 +120,13 @@ def _for_core_check(judge: Judge, case: Case, reason: str) -> list[Change]:
         "remit_expired": lambda: [Change("set", "exp", call.now + 1)],
         "remit_run_mismatch": lambda: [Change("set", "run", call.run_id)],
         "tool_not_in_remit": lambda: [Change("add", "tools", (call.tool,))],
-        "scope_not_granted": lambda: [Change("add", "scopes", _uncovered(judge, case))],
+        "scope_not_granted": lambda: _for_scopes(judge, case),
+        "argument_not_granted": lambda: [
+            Change("set", f"limits.{position}.args.{name}", None, entry.get("set_by"))
+            for position, entry in enumerate(case.claims["limits"])
+            for name in entry.get("args", ())
+        ],
+        "limit_exceeded": lambda: [_room_under(tally, case.claims["rid"]) for tally in case.situation.tallies],
         "autonomy_too_low": lambda: [Change("set", "autonomy", "supervised")],
         "grant_missing": lambda: _every_grant(judge, case),
         "budget_exceeded": lambda: [_room_in(budget, case.claims["rid"]) for budget in case.situation.budgets],
@@ -114,6 +142,19 @@ def _for_policies(judge: Judge, case: Case, keep_policies: bool) -> list[list[Ch
     grants, autonomous = _every_grant(judge, case), [Change("set", "autonomy", "autonomous")]
     dropped = [] if keep_policies else _without_policies(case)
     return [grants, autonomous, grants + autonomous, dropped, autonomous + dropped, grants + autonomous + dropped]
+
+
+def _for_scopes(judge: Judge, case: Case) -> list[Change]:
+    unlimited = {name: value for name, value in case.claims.items() if name != "limits"}
+    lists = [("scopes", case.claims["scopes"], None)] + [
+        (f"limits.{position}.scopes", entry["scopes"], entry.get("set_by"))
+        for position, entry in enumerate(case.claims.get("limits", ()))
+        if "scopes" in entry
+    ]
+    lacking = (
+        (claim, _uncovered(judge, replace(case, claims=unlimited | {"scopes": held})), by) for claim, held, by in lists
+    )
+    return [Change("add", claim, scopes, by) for claim, scopes, by in lacking if scopes]
 
 
 def _uncovered(judge: Judge, case: Case) -> tuple[str, ...]:
@@ -138,3 +179,10 @@ def _room_in(budget: dict[str, Any], rid: str) -> Change:
     needed = max(ceiling, after if after > used else used + (_CENT if budget["name"] == "usd" else 1))
     ancestor = None if budget["rid"] == rid else budget["rid"]
     return Change("set", f"spend.{budget['name']}", float(needed) if needed % 1 else int(needed), ancestor)
+
+
+def _room_under(tally: dict[str, Any], rid: str) -> Change:
+    needed = None if tally["after"] is None else max(tally["ceiling"], tally["after"])
+    return Change(
+        "set", f"limits.{tally['position']}.{tally['name']}", needed, None if tally["rid"] == rid else tally["rid"]
+    )

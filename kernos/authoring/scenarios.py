@@ -20,12 +20,12 @@ from kernos.authoring.results import TestResult
 from kernos.authoring.stage import Stage
 from kernos.authoring.subject import Subject
 from kernos.config.facts import Fact, established_for
-from kernos.decision.request import read_arguments
 from kernos.decision.ruling import Ruling
 from kernos.documents import read_yaml, to_sorted_json
 from kernos.errors import ConfigError, Refused
 from kernos.kernel import Kernel
 from kernos.policy.sources import files_under
+from kernos.request import read_arguments
 from kernos.settings import Duration, Settings
 
 

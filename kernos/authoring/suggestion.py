@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from kernos.authoring.cases import Case, Unasked
 from kernos.authoring.judge import Judge
 from kernos.authoring.remedy import Goal, admitted, allowed, changed, smallest
+from kernos.authoring.task_limits import kept_limits, limits_for
 from kernos.documents import to_json
 from kernos.errors import Refused
 from kernos.masking import mask_text
@@ -42,8 +43,13 @@ class Suggestion(msgspec.Struct):
     """No call that went ahead is left out for what its record lacks."""
 
 
-def suggest(judge: Judge, decisions: Callable[[], Iterable[Case | Unasked]]) -> Suggestion:
-    """`decisions` is read several times, so that a long run need not fit in memory."""
+def suggest(
+    judge: Judge, decisions: Callable[[], Iterable[Case | Unasked]], *, for_one_task: bool = False
+) -> Suggestion:
+    """`decisions` is read several times, so that a long run need not fit in memory.
+
+    The run's own limits are kept. `for_one_task` adds limits that fit its writes exactly.
+    """
     left_out, unconfirmed = _LeftOut(), _LeftOut()
     claims = _gating(decisions(), left_out)
     tools: set[str] = set()
@@ -77,6 +83,8 @@ def suggest(judge: Judge, decisions: Callable[[], Iterable[Case | Unasked]]) -> 
             goals[case.name] = goal
 
     claims = {"tools": sorted(tools), "scopes": sorted(scopes), **claims}
+    if limits := kept_limits(_done(decisions())) + (limits_for(_done(decisions())) if for_one_task else []):
+        claims["limits"] = limits
     notes = []
     if len(to_json(claims)) > _LARGEST_CLAIMS:
         notes.append("These scopes are too many for one token: put patterns that end in * in the place of most.")
@@ -141,4 +149,9 @@ def _under(case: Case, claims: dict[str, Any]) -> Case:
     """The same call under a fresh remit, which has no ceilings and has asked nobody yet."""
     fresh = {"rid": "suggested", "ancestors": [], "exp": case.call.now + 1, **claims}
     granted = tuple(name for name in claims["grants"] if name not in case.claims["grants"])
-    return replace(case, claims=fresh, situation=replace(case.situation, budgets=[], approval=None), granted=granted)
+    if "limits" in claims:
+        # The run kept within the counts, which is how they were chosen.
+        bounds = ("tools", "args", "scopes")
+        fresh["limits"] = [{name: entry[name] for name in bounds if name in entry} for entry in claims["limits"]]
+    situation = replace(case.situation, budgets=[], tallies=[], approval=None)
+    return replace(case, claims=fresh, situation=situation, granted=granted)

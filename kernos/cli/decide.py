@@ -19,7 +19,7 @@ def request_lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
 
     One over the size limit is cut just past it, and so refused without being held.
     """
-    from kernos.decision.request import MAX_REQUEST
+    from kernos.request import MAX_REQUEST
 
     if file.isatty():
         say('Reading one request a line: {"remit_token": …, "tool": …, "args": {…}}. Ctrl-D ends.', err=True)

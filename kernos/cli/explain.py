@@ -63,7 +63,7 @@ def command(call: str, named: tuple[Path, ...], config: Path, as_json: bool) -> 
 
 
 def _request(given: str) -> bytes:
-    from kernos.decision.request import MAX_REQUEST
+    from kernos.request import MAX_REQUEST
 
     if given.lstrip().startswith("{"):
         return os.fsencode(given)

@@ -146,11 +146,10 @@ def revoke(token_or_rid: str | None, reason: str, config: Path, as_json: bool) -
     """Stop a remit, its descendants and their unused capabilities, on every gateway that shares the store."""
     from kernos import delegation
     from kernos.remit.keyring import Keyring
-    from kernos.remit.token import verify
 
     with opened_store(config) as (settings, database):
         rid, remit = delegation.identify(
-            read_token(token_or_rid), lambda text: verify(text, Keyring(settings.keys, settings.proxy).get)
+            read_token(token_or_rid), lambda key_id: Keyring(settings.keys, settings.proxy).get(key_id)
         )
         known = delegation.revoke(database, rid, remit, reason, None, time())
     if as_json:

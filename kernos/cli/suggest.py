@@ -18,9 +18,10 @@ policy_option = click.option(
 
 @click.command("suggest")
 @click.option("--run", "runs", metavar="ID", multiple=True, required=True, help="The run. Repeat it for sub-runs.")
+@click.option("--limits", is_flag=True, help="Also limit each tool that wrote to the calls, total and ids that it had.")
 @policy_option
 @common_options
-def command(runs: tuple[str, ...], named: tuple[Path, ...], config: Path, as_json: bool) -> None:
+def command(runs: tuple[str, ...], limits: bool, named: tuple[Path, ...], config: Path, as_json: bool) -> None:
     """Print the least remit that covers what a run did, as a file for `kernos remit issue`.
 
     That is every call that was allowed, or that an audit-only rollout let through. Exits 1 if the record of one lacks
@@ -36,7 +37,9 @@ def command(runs: tuple[str, ...], named: tuple[Path, ...], config: Path, as_jso
     subject = Subject.find(config, named)
     with existing_store(subject.config) as database, closing(Judge(subject)) as judge:
         recorded = Recorded(database)
-        suggestion = suggest(judge, lambda: (case for run in dict.fromkeys(runs) for case in recorded.all(run)))
+        suggestion = suggest(
+            judge, lambda: (case for run in dict.fromkeys(runs) for case in recorded.all(run)), for_one_task=limits
+        )
     if as_json:
         emit(suggestion)
         raise SystemExit(not suggestion.complete)

@@ -13,6 +13,7 @@ from kernos.errors import ConfigError
 from kernos.network import ProtectedUrl, Proxy, protected_url
 from kernos.policy.settings import PolicySettings
 from kernos.remit.patterns import checked_pattern
+from kernos.remit.templates import Template, TemplateName
 from kernos.settings import Duration, KeyFile, LocalPath, Settings, key_file
 from kernos.tools.spec import ToolSpec
 from kernos.tools.sql.settings import database_location
@@ -46,6 +47,7 @@ class Config(PolicySettings):
     data_classes: dict[str, list[Annotated[str, AfterValidator(checked_pattern)]]] = Field(default_factory=dict)
     tools: dict[Annotated[str, AfterValidator(tool_id)], ToolSpec] = Field(default_factory=dict)
     facts: Annotated[dict[FactName, Fact], AfterValidator(in_order)] = Field(default_factory=dict)
+    remits: dict[TemplateName, Template] = Field(default_factory=dict)
     approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
     proxy: Proxy | None = None
     shadow: PolicySettings | None = None

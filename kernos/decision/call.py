@@ -8,11 +8,13 @@ import msgspec
 
 from kernos.api import Command, Place, Reach, Request, SqlColumns, SqlStatement
 from kernos.decision.facts.plan import NO_FACTS, Plan
-from kernos.decision.request import Arguments, read_arguments
+from kernos.decision.limits import Tally, tallies
 from kernos.documents import digest, to_json
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
+from kernos.remit.proof import Proof
 from kernos.remit.token import Remit
+from kernos.request import Arguments, read_arguments
 from kernos.store.counters import LABEL, TOOL, Charge, Number, amount_name
 from kernos.store.ledger import run_of
 from kernos.tools.files.floor import Floor
@@ -68,6 +70,8 @@ class Call(msgspec.Struct):
     """The state of the files that it names, which is what an approver is shown."""
     refusal: Refused | None = None
     """Why its arguments were not even read."""
+    proof: Proof | None = None
+    tallies: tuple[Tally, ...] = ()
     audit_only: bool = False
     plan: Plan = NO_FACTS
     established: tuple[object, dict[str, Any]] | None = None
@@ -76,8 +80,13 @@ class Call(msgspec.Struct):
     """`facts` with what its trees hold, once they are walked. That is not done again when the state has moved."""
 
     @property
+    def tallied(self) -> tuple[tuple[str, str, Decimal], ...]:
+        """What an allow adds for the remit's limits, as rid, counter and figure."""
+        return tuple((each.rid, each.counter, Decimal(each.cost)) for each in self.tallies if each.cost)
+
+    @property
     def approval_key(self) -> str:
-        return digest(to_json((self.remit.digest, self.run, self.digest, self.versions)))
+        return digest(to_json((self.remit.origin.digest, self.run, self.digest, self.versions)))
 
 
 class _LazyClaims:
@@ -129,6 +138,8 @@ def derive(
         digest=call_digest(request.tool, arguments.digest, facts),
         versions=file_versions(facts.places),
     )
+    if "limits" in claims:
+        call.tallies = tallies(claims, facts.tool, facts.amount)
     # Rego is told of these, but they are no part of what a capability or an approval is for.
     if linked:
         facts.places = tuple(dict.fromkeys([*facts.places, *(name for _, name in linked)]))
@@ -137,7 +148,8 @@ def derive(
 
 def unread(request: Request, remit: Remit, refusal: Refused, floor: Callable[[], Floor]) -> Call:
     """A call that is refused before any work is spent on its arguments."""
-    bare = msgspec.structs.replace(request, idempotency_key=None)
+    # Nothing shows that the holder sent it, so it cannot choose the run that it is recorded in.
+    bare = msgspec.structs.replace(request, idempotency_key=None, run_id=None if remit.holder else request.run_id)
     call = derive(bare, read_arguments(NOT_READ), remit, refusal, floor)
     call.refusal = refusal
     return call

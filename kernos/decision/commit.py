@@ -1,8 +1,8 @@
 """Writing an outcome, with all that follows from it, as one change.
 
-Whatever lets a call go ahead is written only if what it rested on still holds: nobody is revoked, each ceiling has
-room, the usage that the rules read, each history and the request for approval are the same, and nothing has expired.
-Otherwise `Moved` is raised, and the call is evaluated again. A plain deny needs no such condition.
+Whatever lets a call go ahead is written only if what it rested on still holds: nobody is revoked, each ceiling and
+limit has room, the usage that the rules read, each history and the request for approval are the same, and nothing has
+expired. Otherwise `Moved` is raised, and the call is evaluated again. A plain deny needs only that its proof is unused.
 """
 
 import os
@@ -25,7 +25,7 @@ from kernos.decision.state import State
 from kernos.decision.usage import ceilings, request_size
 from kernos.documents import digest
 from kernos.masking import mask_args
-from kernos.store import approvals, counters, history, quota, remits
+from kernos.store import approvals, counters, history, proofs, quota, remits
 from kernos.store.counters import AMOUNT, exact
 from kernos.store.database import Change, Database, Moved
 from kernos.store.ledger import LATEST
@@ -52,6 +52,8 @@ def commit(
     change = Change(
         *call.remit.rids, durable=not call.request.dry_run and (call.facts.writes or bool(answer.approvals))
     )
+    if not state.proof_is_used:
+        proofs.use(change, call.proof)
     if answer.verdict != "deny" or waived:
         _require_same_state(change, call, state, outcome, approval)
         change.time_left = _time_left(call, state, outcome, approval, clock)
@@ -75,8 +77,11 @@ def commit(
     record = _record(call, outcome, approval, terms, waived)
     decision = _decision(call, outcome, record)
     if earlier and not opened and earlier.is_refusal_like(decision):
+        if call.proof:
+            proofs.use(change := Change(call.remit.rids[0], durable=False), call.proof)
+            database.commit(change)
         return earlier.decision, None
-    if _append(change, call, state, record, answer.reason):
+    if _append(change, call, state, record, answer.reason) and not state.proof_is_used:
         retries.keep(change, call, earlier, decision, nonce, takes_over)
     name = database.commit(change)
 
@@ -97,6 +102,11 @@ def _require_same_state(
         for rid, name, ceiling in ceilings(call.claims):
             most = exact.add(ceiling, returned[name]) if name in returned else ceiling
             limits.append((rid, name, most, call.charge.get(name, 0)))
+        back = {(rid, name): cost for rid, name, cost in state.lapsed.terms.tallied} if state.lapsed else {}
+        for tally in call.tallies:
+            if tally.cost:
+                most = exact.add(tally.ceiling, back.get((tally.rid, tally.counter), 0))
+                limits.append((tally.rid, tally.counter, most, tally.cost))
     counters.require_room(change, rids, limits)
     if outcome.projection:
         of_kind = call.facts.kind and counters.amount_name(call.facts.kind)
@@ -135,7 +145,7 @@ def _allow(
     secret: str,
     now: float,
 ) -> Terms:
-    counters.add(change, call.remit.rids, call.charge, marks_of(outcome.call))
+    counters.add(change, call.remit.rids, call.charge, marks_of(outcome.call), tallied := call.tallied)
     for entry in call.plan.entries:
         event, amount = (LATEST, (call.run, KINDS["allow"])), repr(call.facts.amount or 0)
         history.add(change, entry, event, at := int(now * 1e6), amount, call.facts.currency or "")
@@ -148,6 +158,7 @@ def _allow(
         expires_at=min(now + CAPABILITY_LIFETIME, call.claims["exp"]),
         retryable=call.request.idempotency_key is not None,
         cost=cost_in(call.charge),
+        tallied=tallied,
     )
     if approval:
         terms.expires_at = min(terms.expires_at, approval.expires_at)

@@ -22,7 +22,8 @@ from kernos.engine.evaluator import Evaluator
 from kernos.engine.interface import Answer, Engine
 from kernos.engine.projection import Projection
 from kernos.errors import Refused
-from kernos.policy.input import PROBLEMS, OfferInput
+from kernos.policy.input import LATER_CLAIMS, PROBLEMS, OfferInput
+from kernos.store import proofs
 from kernos.tools.deriver import Underivable
 from kernos.tools.files.floor import first_protected_within, place_facts
 from kernos.tools.sql.classes import in_classes
@@ -52,6 +53,8 @@ def evaluate(call: Call, state: State, evaluator: Evaluator, config: Config, sou
         deadline.check()
         if call.refusal:
             raise call.refusal
+        if state.proof_is_used:
+            raise proofs.replayed()
         if earlier and not earlier.is_same_call:
             raise Refused("idempotency_conflict", "this idempotency_key was used for a different call")
         if earlier and earlier.allow and not state.lapsed:
@@ -131,6 +134,7 @@ def judge(
     if config.facts and not state.unavailable and (missing := _missing(call.tool, state, projection, config)):
         whole["core"]["unavailable"] = f"the fact {missing[0]} was not established when this call was decided"
     outcome = Outcome(evaluator.answer(whole, projection), call, state, projection, evaluator.expires_at)
+    require_enforced(claims, outcome.answer)
     # A call that is refused anyway is not worth the walk.
     could_run = outcome.answer.verdict != "deny" or outcome.answer.approvals or (audit_only and outcome.answer.waivable)
     if call.places and on_disk and could_run:
@@ -155,7 +159,17 @@ def with_trees_searched(call: CallFacts, engine: Engine) -> CallFacts:
 
 def standing(engine: Engine, claims: dict[str, Any], revoked: bool, now: int, tools: Sequence[str] = ()) -> Answer:
     """Whether the remit holds, and which of these tools it names."""
-    return engine.ask("offer", to_json(OfferInput(now=now, remit=claims, revoked=revoked, tools=list(tools))))
+    answer = engine.ask("offer", to_json(OfferInput(now=now, remit=claims, revoked=revoked, tools=list(tools))))
+    require_enforced(claims, answer)
+    return answer
+
+
+def require_enforced(claims: dict[str, Any], answer: Answer) -> None:
+    """A bundle carries the core rules that it was built with, and those would pass over a claim that came later."""
+    for claim in LATER_CLAIMS:
+        if claim in claims and claim not in answer.enforces:
+            detail = f"the core rules of bundle {answer.revision} do not know the claim `{claim}`; build it again"
+            raise Refused("claim_not_enforced", detail, claim)
 
 
 def failure(refusal: Refused) -> Answer:

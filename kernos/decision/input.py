@@ -4,8 +4,19 @@ from typing import Any, cast
 
 from kernos.config import Config
 from kernos.decision.call import CallFacts
+from kernos.decision.limits import limited_arguments
 from kernos.decision.records import StateFacts
-from kernos.policy.input import CONTRACT, ApprovalFacts, Budget, CallInput, CommandFact, Problem, SqlFact, TreeUsage
+from kernos.policy.input import (
+    CONTRACT,
+    ApprovalFacts,
+    Budget,
+    CallInput,
+    CommandFact,
+    Problem,
+    SqlFact,
+    TallyFact,
+    TreeUsage,
+)
 from kernos.tools.files.floor import place_facts
 from kernos.tools.http.parsed import http_fact
 from kernos.tools.sql.classes import as_spelt_in
@@ -18,7 +29,7 @@ def input_of(
 ) -> CallInput:
     """Without `with_http` the URL is not taken apart, which is only right if no rule reads `call.http`."""
     urls = urls_of(call) if with_http else []
-    return {
+    whole: CallInput = {
         "now": call.now,
         "remit": claims,
         "call": {
@@ -55,6 +66,10 @@ def input_of(
             "approval": cast("ApprovalFacts | None", state.approval) or _NO_APPROVAL,
         },
     }
+    if "limits" in claims:
+        whole["core"]["tallies"] = cast("list[TallyFact]", state.tallies)
+        whole["core"]["limited"] = limited_arguments(claims, call.tool, call.args)
+    return whole
 
 
 def urls_of(call: CallFacts) -> list[str]:

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from kernos.api import Approval, Caution, Command, Receipt, Reply, Request, Verdict
 from kernos.command_masking import mask_commands, mask_shell_args
 from kernos.decision.call import CallFacts, charge_of
-from kernos.decision.request import Arguments
 from kernos.documents import to_json, to_sorted_json
 from kernos.errors import Refused
 from kernos.masking import MAX_TEXT, MAX_VALUE, cut, mask_args, mask_secrets, mask_text
 from kernos.remit.claims import Claims
 from kernos.remit.token import Remit
+from kernos.request import Arguments
 from kernos.store.counters import Charge
 from kernos.store.ledger import Event, id_in
 
@@ -33,6 +33,7 @@ class StateFacts(msgspec.Struct, omit_defaults=True):
     facts: dict[str, Any] = {}
     unavailable: str | None = None
     """Why the declared facts are not there."""
+    tallies: list[dict[str, Any]] = []
 
 
 class Terms(msgspec.Struct, omit_defaults=True):
@@ -50,6 +51,8 @@ class Terms(msgspec.Struct, omit_defaults=True):
     approved_by: list[Reply] = []
     freed: int = 0
     """The bytes of quota that using the approval gave back."""
+    tallied: tuple[tuple[str, str, Decimal], ...] = ()
+    """What it added for the remit's limits, as rid, counter and figure."""
 
 
 class DecisionRecord(msgspec.Struct, omit_defaults=True):
@@ -128,7 +131,7 @@ def cost_in(charge: Charge) -> dict[str, Decimal]:
 
 
 def secret_for(remit: Remit, nonce: bytes) -> str:
-    return sha256(remit.secret + nonce).hexdigest()[:40]
+    return sha256(remit.origin.secret + nonce).hexdigest()[:40]
 
 
 def capability_of(decision_id: str, secret: str) -> str:

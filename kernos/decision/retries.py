@@ -46,7 +46,7 @@ def key_of(call: Call) -> str | None:
     request = call.request
     if request.idempotency_key is None or request.dry_run:
         return None
-    return digest(call.remit.secret + to_json((request.run_id, request.idempotency_key)))
+    return digest(call.remit.origin.secret + to_json((request.run_id, request.idempotency_key)))
 
 
 def _what(call: Call) -> str:
@@ -57,7 +57,9 @@ def read(call: Call, retry: Sequence[str], event: Sequence[str]) -> Earlier:
     """From the rows of `QUERIES`. The nonce gives the capability again, with the remit's token and only with it."""
     (what, nonce, text), (name, use, body) = retry, event
     decision, allow = (
-        msgspec.structs.replace(msgspec.json.decode(unseal(call.remit.secret, text), type=Decision), decision_id=name),
+        msgspec.structs.replace(
+            msgspec.json.decode(unseal(call.remit.origin.secret, text), type=Decision), decision_id=name
+        ),
         None,
     )
     if decision.allowed and use != "voided":
@@ -85,7 +87,7 @@ def keep(
             call.run,
             _what(call),
             nonce.hex(),
-            seal(call.remit.secret, to_json(decision)),
+            seal(call.remit.origin.secret, to_json(decision)),
             call.run,
             KINDS[decision.verdict],
         ),

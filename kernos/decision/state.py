@@ -12,7 +12,7 @@ from kernos.decision import retries
 from kernos.decision.call import Call
 from kernos.decision.records import Allow
 from kernos.decision.retries import Earlier
-from kernos.store import approvals, history
+from kernos.store import approvals, history, proofs
 from kernos.store.counters import Counters
 from kernos.store.database import Sql, marks
 from kernos.store.history import Window
@@ -23,6 +23,7 @@ class State(msgspec.Struct):
     counters: Counters = {}
     """Of the remit and its ancestors."""
     remit_is_stored: bool = False
+    proof_is_used: bool = False
     pending: int = 0
     """How many requests for approval the tree has open."""
     approval: ApprovalRequest | None = None
@@ -48,8 +49,9 @@ def load(sql: Sql, call: Call, clock: Callable[[], float], ticket: int = 0) -> S
         *(*shared, ticket, time_ns() // 1000),  # older tickets
         *(call.approval_key, now),
         *((key, key) if key else ()),
+        *(call.proof or ()),
     ]
-    query, windows = _query(len(rids), key is not None, len(shared)), {}
+    query, windows = _query(len(rids), key is not None, len(shared), call.proof is not None), {}
     for series, group in call.plan.windows.values():
         if group and group not in windows:
             windows[group] = Window()
@@ -70,7 +72,8 @@ def load(sql: Sql, call: Call, clock: Callable[[], float], ticket: int = 0) -> S
                 windows[group].take(part, one, other)
             case part, *columns:
                 parts[part] = columns
-    if "retry" in parts and "event" in parts:
+    state.proof_is_used = "proof" in parts
+    if "retry" in parts and "event" in parts and not state.proof_is_used:
         state.earlier = retries.read(call, parts["retry"], parts["event"])
         state.lapsed = state.earlier.lapsed_by(state.now)
     if requests:
@@ -90,7 +93,7 @@ def contested(call: Call) -> list[str]:
 
 
 @lru_cache
-def _query(depth: int, keyed: bool, shared: int = 1) -> str:
+def _query(depth: int, keyed: bool, shared: int, proven: bool) -> str:
     """Each row is the name of its part, and three texts. `+` and `IS TRUE` keep SQLite to the index by call."""
     counts = (
         "FROM remits WHERE digest = ?",
@@ -103,4 +106,6 @@ def _query(depth: int, keyed: bool, shared: int = 1) -> str:
         "SELECT 'counts', " + ", ".join(f"(SELECT CAST(count(*) AS TEXT) {rows})" for rows in counts),
         f"SELECT 'request', body, '', '' FROM approvals WHERE call = ? AND +expires_at > ? AND ({states}) IS TRUE",
     ]
-    return " UNION ALL ".join([*parts, *retries.QUERIES] if keyed else parts)
+    parts += retries.QUERIES if keyed else ()
+    parts += [f"SELECT 'proof', '', '', '' {proofs.USED}"] if proven else []
+    return " UNION ALL ".join(parts)

@@ -8,6 +8,7 @@ from kernos.decision.call import Call, CallFacts, marks_of
 from kernos.decision.records import StateFacts
 from kernos.decision.state import State
 from kernos.documents import whole
+from kernos.masking import mask_text
 from kernos.store import counters, quota
 from kernos.store.counters import Counters, Number, exact, value
 from kernos.tools.money import MAX_AMOUNT
@@ -33,7 +34,13 @@ def state_facts(call: Call, state: State, max_pending: int) -> StateFacts:
         {"name": name, "rid": rid, "ceiling": ceiling, "used": whole(spent), "after": _sum(spent, charge.get(name, 0))}
         for name, (_, rid, ceiling, spent) in sorted(tightest.items())
     ]
-    return StateFacts(usage, budgets, counters.any_revoked(used), _approval(call, state, max_pending))
+    known = StateFacts(usage, budgets, counters.any_revoked(used), _approval(call, state, max_pending))
+    for tally in call.tallies:
+        spent = value(used, tally.rid, tally.counter)
+        after = None if tally.cost is None else _sum(spent, tally.cost)
+        named = {"position": tally.position, "name": tally.name, "rid": tally.rid}
+        known.tallies.append({**named, "ceiling": whole(tally.ceiling), "used": whole(spent), "after": after})
+    return known
 
 
 def ceilings(claims: Mapping[str, Any]) -> list[tuple[str, str, Number]]:
@@ -74,7 +81,8 @@ def _approval(call: Call, state: State, max_pending: int) -> dict[str, Any] | No
             for need in request.needs
             if need.given
         ]
-        return {"given": given, "rejected": request.state == "rejected", "queue_full": False}
+        facts = {"given": given, "rejected": request.state == "rejected", "queue_full": False}
+        return facts | {"comment": mask_text(request.replies[-1].reason)} if facts["rejected"] else facts
     stored = value(state.counters, call.remit.rids[0], quota.REQUESTS) + request_size(call.arguments.size)
     if state.pending >= max_pending or stored > quota.BYTES[quota.REQUESTS]:
         return {"given": [], "rejected": False, "queue_full": True}
@@ -86,6 +94,7 @@ def _less_lapsed(state: State) -> Counters:
         return state.counters
     charged = {(rid, name): cost for rid in lapsed.rids for name, cost in lapsed.charge.items()}
     charged |= {(lapsed.rids[0], name): cost for name, cost in marks_of(lapsed.record.call).items()}
+    charged |= {(rid, name): cost for rid, name, cost in lapsed.terms.tallied}
     return state.counters | {at: str(exact.subtract(value(state.counters, *at), cost)) for at, cost in charged.items()}
 
 

@@ -20,9 +20,9 @@ def void(change: Change, allow: Allow, why: str, keys: Sequence[str], consumed: 
     change.append(allow.run, effects.VOIDED, allow.receipt("voided", error=why), "voided", allow.rids[0])
     effects.void(change, allow.id, allow.run, consumed)
     charges = (allow.charge, marks_of(allow.record.call))
-    counters.add(
-        change, allow.rids, *({name: counters.exact.minus(cost) for name, cost in each.items()} for each in charges)
-    )
+    of_each, of_root = ({name: counters.exact.minus(cost) for name, cost in each.items()} for each in charges)
+    tallied = ((rid, name, counters.exact.minus(cost)) for rid, name, cost in allow.terms.tallied)
+    counters.add(change, allow.rids, of_each, of_root, tallied)
     history.remove(change, allow.id, keys)
 
 

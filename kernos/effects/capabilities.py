@@ -14,7 +14,6 @@ from kernos.decision import voiding
 from kernos.decision.call import call_digest
 from kernos.decision.evaluate import judge
 from kernos.decision.records import Allow, DecisionRecord, decision_in
-from kernos.decision.request import read_arguments
 from kernos.documents import digest
 from kernos.effects.receipts import Held
 from kernos.engine.evaluator import Evaluator
@@ -23,6 +22,7 @@ from kernos.errors import Refused
 from kernos.masking import mask_text
 from kernos.remit.claims import Claims
 from kernos.remit.token import rego_claims
+from kernos.request import read_arguments
 from kernos.store import counters, effects, ledger, quota
 from kernos.store.database import Change, Database, Moved
 from kernos.tools.files.versions import file_versions

@@ -8,12 +8,12 @@ from typing import Any
 from kernos import deadline
 from kernos.api import Done, EffectFailed, Ending, Intent, Performed, Receipt
 from kernos.decision.facts.series import Series
-from kernos.decision.request import read_arguments
 from kernos.decision.voiding import withdraw_unstarted
 from kernos.effects import receipts
 from kernos.effects.receipts import Held
 from kernos.effects.redaction import hidden_fields, redacted
 from kernos.errors import KernosError
+from kernos.request import read_arguments
 from kernos.store.database import Database, StoreUnavailable
 from kernos.tools.tool import Tool
 

@@ -2,9 +2,7 @@
 
 import inspect
 from base64 import b64encode
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from copy import deepcopy
 from decimal import Decimal
 from functools import wraps
@@ -16,24 +14,11 @@ import msgspec
 from kernos.api import Api, Request, spending
 from kernos.effects import awaiting
 from kernos.errors import ConfigError, Refused
+from kernos.holder import acting_as
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _BINARY = (bytes, bytearray, memoryview)
-
-acting_as: ContextVar[Request | None] = ContextVar("kernos_acting", default=None)
-
-
-@contextmanager
-def acting(
-    remit_token: str, *, run_id: str | None = None, idempotency_key: str | None = None, unattended: bool = False
-) -> Iterator[None]:
-    """Guarded functions called in this block act under this remit. It is no parameter, so a model cannot supply it."""
-    before = acting_as.set(Request(remit_token, "", {}, run_id, idempotency_key, unattended))
-    try:
-        yield
-    finally:
-        acting_as.reset(before)
 
 
 def guard(kernel: Api, tool: str, function: Function) -> Function:

@@ -25,6 +25,8 @@ class Answer(msgspec.Struct, frozen=True):
     warnings: tuple[Caution, ...] = ()
     controls: tuple[str, ...] = ()
     """call: the `control` of every result that fired."""
+    enforces: tuple[str, ...] = ()
+    """Those of `LATER_CLAIMS` that the bundle's core rules know."""
     field: str | None = None
     """narrowing: the claim that widens."""
     satisfies: tuple[int, ...] = ()

@@ -88,6 +88,13 @@ class Projection:
             for place in core["places"]
         ]
         part["core"] = {**core, "budgets": budgets, "places": places}
+        if "tallies" in core:
+            part["core"]["tallies"] = [
+                {**each, "rid": "", "ceiling": 0, "used": 0, "after": _side(each["after"], each["ceiling"])}
+                if each["after"] is not None
+                else each
+                for each in core["tallies"]
+            ]
         if self._hides_run and remit.get("run", call["run_id"]) == call["run_id"]:
             remit.pop("run", None)
             call["run_id"] = None

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import msgspec
 
 from kernos.api import Decision, EffectFailed, Performed, RawRequest, Receipt, Request, spending
-from kernos.decision.request import read_request
 from kernos.errors import KernosError, Refused
 from kernos.executors.dispatch import execute
 from kernos.kernel import Kernel
+from kernos.request import read_request
 from kernos.tools.http.redirects import next_request
 from kernos.tools.http.settings import HttpRun
 
@@ -87,7 +87,10 @@ def follow_redirects(kernel: Kernel, request: Request, invocation: Invocation) -
     while isinstance(run, HttpRun) and invocation.receipt and len(invocation.redirects) < run.max_redirects:
         if (hop := next_request(request, run, invocation.result)) is None:
             break
-        request, invocation = hop, _once(kernel, hop)._replace(redirects=(*invocation.redirects, invocation.receipt))
+        request, invocation = (
+            hop,
+            _once(kernel, hop, proven=True)._replace(redirects=(*invocation.redirects, invocation.receipt)),
+        )
     return invocation
 
 
@@ -100,6 +103,6 @@ async def invoke_async(kernel: "Kernel | AsyncKernel", raw: RawRequest) -> Invoc
     )
 
 
-def _once(kernel: Kernel, request: Request, since: float | None = None) -> Invocation:
-    decision = kernel.decide_request(request, to_execute=True, since=since)
+def _once(kernel: Kernel, request: Request, since: float | None = None, proven: bool = False) -> Invocation:
+    decision = kernel.decide_request(request, to_execute=True, since=since, proven=proven)
     return Invocation.of(kernel, decision, lambda capability: execute(kernel, capability, request.tool, request.args))

@@ -8,11 +8,11 @@ from typing import Any
 
 from kernos.api import Api, Decision, Done, EffectFailed, Request, approvers, spending
 from kernos.async_kernel import AsyncKernel
-from kernos.decision.request import read_arguments
 from kernos.documents import from_json
 from kernos.effects import awaiting
 from kernos.effects.redaction import hidden_fields, redacted
 from kernos.errors import Refused
+from kernos.request import read_arguments
 from kernos.visible import visible
 
 WITHHELD = "[withheld by Kernos: this remit may not see some fields, and only in JSON can they be masked]"

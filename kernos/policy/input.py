@@ -1,7 +1,7 @@
 """The contract between Python and Rego: the `input` of each entry point. JSON Schemas are generated from it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, get_args
 
 from pydantic import ConfigDict, Field, GetPydanticSchema, with_config
 from typing_extensions import TypedDict
@@ -10,6 +10,8 @@ from kernos.remit.claims import Claims
 
 CONTRACT = 1
 """Rises whenever a bundle built for the previous input could misread this one."""
+LATER_CLAIMS = ("limits",)
+"""Claims for Rego to enforce that some bundles of this contract do not know. An answer says which its bundle does."""
 
 Entry = Literal["call", "narrowing", "approval", "offer", "floor_check"]
 """The entry point `data.kernos.<entry>.decision`."""
@@ -126,6 +128,26 @@ class Budget(TypedDict):
     """`used` plus this call's cost, summed exactly."""
 
 
+class TallyFact(TypedDict):
+    """The `calls` or `total` of one entry of `limits` that covers the call."""
+
+    position: int
+    name: Literal["calls", "total"]
+    rid: str
+    ceiling: float
+    used: float
+    after: float | None
+    """None for a `total`, if the tool has no amount."""
+
+
+class Found(TypedDict):
+    """An argument that `limits` name, with each list on the way taken item by item. An object is given as `{}`."""
+
+    values: list[Any]
+    missing: bool
+    """Somewhere it is left out, null or an empty list."""
+
+
 class Given(TypedDict):
     """An approval that a person gave for this exact call, and that is still good."""
 
@@ -137,6 +159,8 @@ class Given(TypedDict):
 class ApprovalFacts(TypedDict):
     given: list[Given]
     rejected: bool
+    comment: NotRequired[str]
+    """What the approver who said no gave as their reason."""
     queue_full: bool
     """No request is open for this call, and its delegation tree may open no more."""
 
@@ -158,6 +182,8 @@ class Core(TypedDict):
     always: Sequence[str]
     """From `kernos.yaml`; the bundle's own `always` applies as well."""
     budgets: list[Budget]
+    tallies: NotRequired[list[TallyFact]]
+    limited: NotRequired[dict[str, Found]]
     unattended: bool
     unavailable: str | None
     """Why the declared facts are not there."""

@@ -1,18 +1,23 @@
 """What a remit says. The shape is checked here; what the claims permit is decided in Rego."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 from unicodedata import normalize
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
+from pydantic import ConfigDict, Field, StringConstraints, field_validator, model_validator
+
+from kernos.remit.keys import decode
+from kernos.remit.limits import Claim, Count, Limit
 
 MAX_DEPTH = 64
 """The most ancestors that a remit can have."""
 
 ID_PATTERN = r"^[^\x00-\x1f\x7f]{1,256}$"
+RESERVED = "kernos:"
+"""No remit or request can name a run that starts like this."""
 
 Autonomy = Literal["observe", "propose", "supervised", "autonomous"]
 Id = Annotated[str, StringConstraints(pattern=ID_PATTERN)]
-Count = Annotated[int, Field(ge=0, lt=2**63)]
 Epoch = Annotated[int, Field(ge=0, lt=2**53)] | Annotated[float, Field(ge=0, lt=2**53)]
 
 
@@ -21,11 +26,7 @@ def folded_id(id: str) -> str:
     return "".join(filter(str.isprintable, normalize("NFKC", id))).casefold().strip()
 
 
-class _Claim(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False, hide_input_in_errors=True)
-
-
-class Spend(_Claim):
+class Spend(Claim):
     """Ceilings on the run's own cost. An absent one is unlimited."""
 
     tokens: Count | None = Field(None, description="Most model tokens")
@@ -33,7 +34,7 @@ class Spend(_Claim):
     calls: Count | None = Field(None, description="Most allowed calls")
 
 
-class Requester(_Claim):
+class Requester(Claim):
     """The person on whose behalf the run acts. Further keys are kept."""
 
     model_config = ConfigDict(extra="allow")
@@ -43,14 +44,14 @@ class Requester(_Claim):
     manager: str | None = Field(None, description="The id of the person who approves their writes")
 
 
-class Ancestor(_Claim):
+class Ancestor(Claim):
     """A remit that this one was derived from."""
 
     rid: Id = Field(description="Its id")
     spend: Spend | None = Field(None, description="Its ceilings")
 
 
-class Claims(_Claim):
+class Claims(Claim):
     """The claims of a krt1 token."""
 
     rid: Id = Field(description="This remit's id")
@@ -68,6 +69,22 @@ class Claims(_Claim):
     autonomy: Autonomy = Field(description="How far it may act alone")
     policy_set: list[str] = Field([], description="The policies that gate it")
     requested_by: Requester | None = Field(None, description="Who asked for the run")
+    limits: list[Limit] | None = Field(None, description="What calls must keep to, its ancestors' entries first")
+    holder: str | None = Field(None, description="The public key whose proof each request needs")
+    renewable_until: Epoch | None = Field(None, description="Up to when its holder may renew it, in epoch seconds")
+
+    @field_validator("limits")
+    @classmethod
+    def _empty_is_absent(cls, limits: list[Limit] | None) -> list[Limit] | None:
+        return limits or None
+
+    @field_validator("holder")
+    @classmethod
+    def _is_a_public_key(cls, holder: str | None) -> str | None:
+        with suppress(ValueError):
+            if holder is None or len(decode(holder)) == 32:
+                return holder
+        raise ValueError("expected an Ed25519 public key, as 32 bytes in base64url: a Holder's `public_key`")
 
     @field_validator("ancestors", "tools", "scopes", "grants", "policy_set", mode="before")
     @classmethod
@@ -81,6 +98,8 @@ class Claims(_Claim):
         line = [*(link.rid for link in self.ancestors), None if self.ancestors else self.parent, self.rid]
         if len(set(line)) < len(line):
             raise ValueError("a remit cannot be its own ancestor")
+        if any(limit.set_by not in (None, *line[:-1]) for limit in self.limits or ()):
+            raise ValueError("limits: set_by names no ancestor")
         return self
 
     def lineage(self) -> list[Ancestor]:

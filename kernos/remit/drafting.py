@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from secrets import token_hex
 from typing import Any
@@ -21,45 +21,65 @@ _SET_BY_KERNOS = ("parent", "ancestors", "iss", "iat")
 def draft_root(asked: Mapping[str, Any], key_id: str, now: int) -> Claims:
     defaults = {"nbf": now, "exp": now + DEFAULT_TTL, "autonomy": "observe"}
     stated = _stated(asked, now, _SET_BY_KERNOS)
-    claims = _claims({**defaults, **_stamp(key_id, now), **stated})
+    claims = _claims({**defaults, **stamp(key_id, now), **stated})
     for name, ceiling in stated.get("spend", {}).items():
         if ceiling is None:
             raise Refused("request_invalid", f"spend.{name} is empty; give a number, or leave it out for no ceiling")
     return claims
 
 
-def draft_child(parent: Claims, asked: Mapping[str, Any], key_id: str, now: int) -> Claims:
-    """What is omitted or null is inherited, each ceiling on its own."""
+def draft_child(parent: Claims, asked: Mapping[str, Any], stamped: Mapping[str, Any], now: int) -> Claims:
+    """What is omitted or null is inherited, each ceiling on its own. Limits are added to the parent's."""
     if len(parent.ancestors) >= MAX_DEPTH:
         raise Refused("request_too_large", f"a remit can be delegated {MAX_DEPTH} times in a row, and no further")
     inherited = parent.model_dump(exclude_none=True)
-    stated = _stated(asked, now, ("rid", *_SET_BY_KERNOS))
+    stated = _stated(asked, now, ("rid", "renewable_until", *_SET_BY_KERNOS))
     if isinstance(spend := stated.get("spend"), dict):
         stated["spend"] = spend | inherited.get("spend", {}) | _without_nulls(spend)
+    if isinstance(added := stated.get("limits", []), list):
+        stated["limits"] = [{"set_by": parent.rid} | limit for limit in inherited.get("limits", ())] + added
+    if "exp" in stated:
+        # The end that its parent gave it is not its own to move.
+        inherited.pop("renewable_until", None)
     ancestry = {"parent": parent.rid, "ancestors": parent.lineage()}
-    return _claims({**inherited, **stated, **_stamp(key_id, now), **ancestry})
+    return _claims({**inherited, **stated, **stamped, **ancestry})
 
 
-def _stamp(key_id: str, now: int) -> dict[str, Any]:
+def stamp(key_id: str, now: int) -> dict[str, Any]:
     return {"rid": f"rem_{token_hex(12)}", "iss": key_id, "iat": now}
+
+
+def plain(asked: Mapping[str, Any]) -> dict[str, Any]:
+    """As JSON, without nulls. It is read as a token's payload is, so nothing is signed that could not be verified."""
+    try:
+        text = json.dumps(_without_nulls(asked), allow_nan=False, ensure_ascii=False, default=_plain)
+        return dict(from_json(text.encode()))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Refused("request_invalid", f"the claims cannot be used: {error}") from None
+
+
+def lasting(ttl: object) -> int:
+    try:
+        return max(1, int(seconds(ttl)))
+    except ValueError as error:
+        raise Refused("request_invalid", f"the claims cannot be used: ttl: {error}") from None
 
 
 def _stated(asked: Mapping[str, Any], now: int, fixed: tuple[str, ...]) -> dict[str, Any]:
     for name in asked:
         if name in fixed or (name != "ttl" and name not in Claims.model_fields):
             raise Refused("request_invalid", f"{str(name)[:80]!r} is not a claim that can be set")
-    stated = _without_nulls(asked)
-    try:
-        if "ttl" in stated:
-            if "exp" in stated:
-                raise ValueError("give ttl or exp, not both")
-            stated["exp"] = now + max(1, int(seconds(stated.pop("ttl"))))
-        if isinstance(stated.get("autonomy"), str):
-            stated["autonomy"] = stated["autonomy"].lower()
-        # Read as a token's payload is, so that nothing is signed that could not be verified.
-        return dict(from_json(json.dumps(stated, allow_nan=False, ensure_ascii=False, default=_plain).encode()))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise Refused("request_invalid", f"the claims cannot be used: {error}") from None
+    stated = plain(asked)
+    if "ttl" in stated:
+        if "exp" in stated:
+            raise Refused("request_invalid", "the claims cannot be used: give ttl or exp, not both")
+        stated["exp"] = now + lasting(stated.pop("ttl"))
+    if isinstance(stated.get("autonomy"), str):
+        stated["autonomy"] = stated["autonomy"].lower()
+    limits = stated.get("limits")
+    if isinstance(limits, list) and any(isinstance(limit, dict) and "set_by" in limit for limit in limits):
+        raise Refused("request_invalid", "limits: set_by cannot be set; a child keeps its parent's entries by itself")
+    return stated
 
 
 def _plain(value: object) -> Any:
@@ -69,6 +89,8 @@ def _plain(value: object) -> Any:
         return int(value.timestamp())
     if isinstance(value, date):
         raise TypeError("a time needs its zone, as in 2030-01-31T17:00:00Z")
+    if isinstance(value, timedelta):
+        return value.total_seconds()
     if isinstance(value, Decimal):
         return float(value)
     if isinstance(value, set | frozenset):

@@ -15,6 +15,8 @@ AMOUNT, _IN = "amount:", "\x1f"
 """How the name of a sum of amounts starts. `calls`, `tokens` and `usd` go by their own names."""
 TOOL, LABEL = "tool:", "label:"
 """How the names start that count a tree's allowed calls by tool and by label. Only its root has them."""
+LIMIT = "limit:"
+"""How the names start that count for an entry of a remit's `limits`."""
 
 Number = int | Decimal
 Counters = dict[tuple[str, str], str]
@@ -35,6 +37,10 @@ def value(counters: Counters, rid: str, name: str) -> Number:
 
 def amount_name(kind: str, currency: str | None = None) -> str:
     return f"{AMOUNT}{kind}{_IN}{currency}" if currency else AMOUNT + kind
+
+
+def limit_name(position: int, name: str) -> str:
+    return f"{LIMIT}{position}:{name}"
 
 
 def amounts(counters: Counters, rid: str) -> dict[str, dict[str, Decimal]]:
@@ -66,11 +72,19 @@ def is_revoked(sql: Sql, rids: Sequence[str]) -> bool:
     return any_revoked(read(sql, rids))
 
 
-def add(change: Change, rids: Sequence[str], charge: Charge, to_the_first: Charge | None = None) -> None:
+def add(
+    change: Change,
+    rids: Sequence[str],
+    charge: Charge,
+    to_the_first: Charge | None = None,
+    further: Iterable[tuple[str, str, Number]] = (),
+) -> None:
     """The store does the adding, so changes that only add never get in each other's way."""
     cells = [cell for name, more in charge.items() if more for rid in rids for cell in (rid, name, str(more))]
     for name, more in (to_the_first or {}).items():
         cells += (rids[0], name, str(more))
+    for rid, name, more in further:
+        cells += (rid, name, str(more))
     if cells:
         adding = "ON CONFLICT (rid, name) DO UPDATE SET value = kernos_sum(counters.value, excluded.value)"
         change.write(f"INSERT INTO counters VALUES {marks(len(cells) // 3, '(?,?,?)')} {adding}", *cells)

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from kernos.errors import KernosError
+from kernos.remit.claims import RESERVED as RESERVED
 from kernos.remit.token import Remit
 from kernos.store.database import Change, Database, Sql, StoreUnavailable, event_name, marks
 
-RESERVED = "kernos:"
-"""No remit or request can name a run that starts like this."""
 SYSTEM_RUN = "kernos:system"
 UNVERIFIED_RUN = "kernos:unverified"
 """Refusals of callers who showed nothing valid."""

@@ -8,6 +8,7 @@ import msgspec
 from kernos.api import Note
 from kernos.documents import digest, to_json
 from kernos.remit.token import Remit
+from kernos.store import counters, quota
 from kernos.store.database import Change, Database, Moved
 from kernos.store.ledger import run_of
 from kernos.store.sealed import seal, unseal
@@ -24,17 +25,19 @@ def revise(
 ) -> Note:
     """Without `how`, it is only read."""
     key, run = (
-        digest(remit.secret + to_json(("note", run_id, call_id))),
+        digest(remit.origin.secret + to_json(("note", run_id, call_id))),
         run_of(remit, remit.document.get("run"), run_id),
     )
     while True:
         stored = next((body for (body,) in database.read("SELECT body FROM notes WHERE key = ?", (key,))), "{}")
-        note = msgspec.json.decode(unseal(remit.secret, stored), type=Note)
+        note = msgspec.json.decode(unseal(remit.origin.secret, stored), type=Note)
         if how is None:
             return note
         change = Change(run)
         change.unless("SELECT 1 FROM notes WHERE key = ? AND body <> ?", key, stored)
-        write(change, key, run, seal(remit.secret, to_json(note := how(note))))
+        write(change, key, run, body := seal(remit.origin.secret, to_json(note := how(note))))
+        seen = counters.read(database.read, remit.rids[:1])
+        quota.take(change, seen, remit.rids[0], quota.REPORTS, len(body) + quota.OVERHEAD)
         with suppress(Moved):
             database.commit(change)
             return note

@@ -6,6 +6,7 @@ Past its quota a tree's events go, as digests, to a run that keeps only its newe
 from typing import Any
 
 from kernos.documents import digest, to_json
+from kernos.errors import Refused
 from kernos.store import counters, ledger
 from kernos.store.counters import Counters
 from kernos.store.database import Change
@@ -44,3 +45,12 @@ def append(
     )
     counters.add(change, [tree], {DIGESTED: 1})
     return False
+
+
+def take(change: Change, seen: Counters, tree: str, account: str, size: int) -> None:
+    """For what cannot be kept as a digest, and so is refused past the quota."""
+    if counters.value(seen, tree, account) + size > BYTES[account]:
+        what = account.removeprefix("stored:")
+        raise Refused("request_too_large", f"the delegation tree has used up its quota of stored {what}")
+    change.locks.append(tree)
+    counters.add(change, [tree], {account: size})

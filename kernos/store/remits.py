@@ -1,13 +1,25 @@
 """The claims of every remit that has acted, kept once, for events to refer to by digest. Never the token."""
 
+from collections.abc import Sequence
+
 from kernos.remit.claims import Claims
 from kernos.remit.token import Remit
-from kernos.store.database import Change, Sql
+from kernos.store.database import Change, Sql, marks
 
 
 def remember(change: Change, remit: Remit) -> None:
     row = (remit.digest, remit.rids[-1], remit.rids[0], remit.document["exp"], remit.text.decode())
     change.write("INSERT INTO remits (digest, rid, tree, exp, claims) VALUES (?,?,?,?,?) ON CONFLICT DO NOTHING", *row)
+
+
+def stored(sql: Sql, remits: Sequence[Remit]) -> set[str]:
+    """The digests of those that the store has."""
+    digests = [remit.digest for remit in remits]
+    return {digest for (digest,) in sql(f"SELECT digest FROM remits WHERE digest IN ({marks(len(digests))})", digests)}
+
+
+def require_new(change: Change, remit: Remit) -> None:
+    change.unless("SELECT 1 FROM remits WHERE digest = ?", remit.digest)
 
 
 def by_digest(sql: Sql, digest: str) -> Claims | None:

@@ -93,6 +93,7 @@ _STEPS: tuple[tuple[str | Callable[[Sql], None], ...], ...] = (
         "CREATE INDEX history_by_currency ON history (key, currency, at) WHERE currency <> ''",
         """CREATE TABLE series (
             id TEXT PRIMARY KEY, scanned BIGINT NOT NULL, complete_since BIGINT NOT NULL, seen_at BIGINT NOT NULL)""",
+        "CREATE TABLE proofs (at BIGINT NOT NULL, id TEXT NOT NULL, PRIMARY KEY (at, id)) {clustered}",
         "{procedures}",
     ),
 )

@@ -89,10 +89,9 @@ def test_a_request_escalates_halfway_and_expires_at_its_sla(kernel, pay, clock):
     assert second not in [request.id for request in kernel.approvals()]
 
 
-def test_a_request_ends_with_its_remit(site, kernel, clock):
+def test_a_request_ends_when_its_remit_is_revoked(site, kernel, clock):
     token = site.token(policy_set=["rules"], exp=int(clock()) + 60)
     request = kernel.approval(kernel.decide(token, "payments.issue", NEW).approval_id)
-    assert request.expires_at == kernel.verify(token).claims.exp
     kernel.revoke(token)
     with refused("remit_revoked"):
         kernel.approve(request.id, actor={"id": "u-bo", "role": "buyer"}, reason="fine")

@@ -10,7 +10,7 @@ import pytest
 
 from kernos import Deriver, Reach, Refused
 from kernos import kernel as path
-from kernos.decision import request as reading
+from kernos import request as reading
 from kernos.store import audit, ledger, quota
 from tests.support.site import CLAIMS, FINANCE
 
@@ -28,7 +28,7 @@ def test_large_arguments_are_not_read_for_a_caller_without_standing(site, kernel
     if reason == "remit_revoked":
         kernel.revoke(token)
     request = {"remit_token": token, "tool": "ledger.query", "args": {"query": "select 1", **BULK}}
-    for costly in ("kernos.decision.request.from_json", "kernos.kernel.read_arguments", "kernos.tools.tool.Tool.reach"):
+    for costly in ("kernos.request.from_json", "kernos.kernel.read_arguments", "kernos.tools.tool.Tool.reach"):
         monkeypatch.setattr(costly, None)
     decision = kernel.decide_request(json.dumps(request) if as_json else request)
     assert (decision.reason, decision.decision_id[:3]) == (reason, "ev_")

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernos import AsyncKernel
-from kernos.decision.request import read_arguments
+from kernos.request import read_arguments
 from kernos.store import audit, ledger
 
 GET = ("http.get", {"url": "https://api.example/"})

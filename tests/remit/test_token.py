@@ -36,7 +36,7 @@ def test_an_issued_payload_is_compact_sorted_json_with_safe_defaults():
 
 def test_null_claims_count_as_absent():
     nulls = dict.fromkeys(["parent", "ancestors", "run", "iss", "nbf", "tools", "scopes", "spend", "requested_by"])
-    claims = krt1.verify(minted(MINIMAL | nulls), TRUSTED).claims
+    claims = krt1.verify(minted(MINIMAL | nulls), TRUSTED)[-1].claims
     assert (claims.tools, claims.scopes, claims.run) == ([], [], None)
 
 
@@ -86,7 +86,7 @@ JSON = st.recursive(
 @given(st.dictionaries(st.sampled_from(list(krt1.Claims.model_fields)), JSON, max_size=3))
 def test_any_signed_payload_is_a_remit_or_a_refusal(claims):
     try:
-        assert krt1.verify(minted(MINIMAL | claims), TRUSTED).rids[-1] == claims.get("rid", "r")
+        assert krt1.verify(minted(MINIMAL | claims), TRUSTED)[-1].rids[-1] == claims.get("rid", "r")
     except Refused as error:
         assert error.reason in ("token_malformed", "signature_invalid")
 
@@ -94,7 +94,7 @@ def test_any_signed_payload_is_a_remit_or_a_refusal(claims):
 def test_a_signature_is_checked_once_and_trust_every_time(monkeypatch):
     trusted, checks, signed = {KEY.key_id: KEY.public}, [], PublicKey.signed
     monkeypatch.setattr(PublicKey, "signed", lambda *args: checks.append(1) or signed(*args))
-    verifier, token = krt1.Verifier(trusted.get), minted(MINIMAL)
+    verifier, token = krt1.Verifier(trusted.get, pytest.fail), minted(MINIMAL)
     assert verifier.verify(token) is verifier.verify(token)
     assert len(checks) == 1
     trusted[KEY.key_id] = PrivateKey.generate(KEY.key_id).public
@@ -104,7 +104,7 @@ def test_a_signature_is_checked_once_and_trust_every_time(monkeypatch):
 
 def test_the_cache_forgets_the_oldest_tokens(monkeypatch):
     monkeypatch.setattr(krt1, "CACHE_BYTES", 2000)
-    verifier, first = krt1.Verifier(TRUSTED), minted(MINIMAL)
+    verifier, first = krt1.Verifier(TRUSTED, pytest.fail), minted(MINIMAL)
     remit = verifier.verify(first)
     for number in range(20):
         verifier.verify(minted(MINIMAL | {"rid": f"r{number}"}))

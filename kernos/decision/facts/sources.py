@@ -20,10 +20,10 @@ from kernos.decision.facts import backlog, functions, lookups
 from kernos.decision.facts.plan import NO_FACTS, Plan
 from kernos.decision.facts.series import Series
 from kernos.decision.facts.values import MAX_BYTES, Unavailable
-from kernos.decision.request import read_value
 from kernos.errors import KernosError
 from kernos.forks import watch_forks
 from kernos.masking import mask_text
+from kernos.request import read_value
 from kernos.store import history
 from kernos.store.database import Database, StoreUnavailable
 from kernos.tools.runner import Runner

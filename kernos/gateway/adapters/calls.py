@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from kernos.api import Api, ApprovalRequest, Decision, Note, Request
 from kernos.async_kernel import AsyncKernel
-from kernos.decision.request import read_arguments
 from kernos.documents import digest, to_json
-from kernos.effects.decorator import acting_as
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.forwarding import anchored, closed_check, usual_names
 from kernos.gateway.gate import Gate, is_held
+from kernos.holder import acting_as
+from kernos.request import read_arguments
 
 
 class Proposal(NamedTuple):

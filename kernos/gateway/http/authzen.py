@@ -9,12 +9,12 @@ import msgspec
 from starlette.responses import Response
 
 from kernos.api import EffectFailed, Performed, spending
-from kernos.decision.request import MAX_REQUEST
 from kernos.documents import to_json
 from kernos.errors import Refused
 from kernos.gateway.http.endpoint import Endpoints, Incoming, schema_name, shaped
 from kernos.gateway.http.wire import json_response, status_of
 from kernos.masking import mask_text
+from kernos.request import MAX_REQUEST
 
 MAX_EVALUATIONS = 100
 

@@ -12,7 +12,6 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from kernos.decision.request import LARGE, MAX_REQUEST, parse_json
 from kernos.errors import Refused
 from kernos.gateway.http.bulk import require_credential
 from kernos.gateway.http.people import require_operator
@@ -20,6 +19,7 @@ from kernos.gateway.http.service import Service
 from kernos.gateway.http.wire import has_left, json_response, read_body, refusal_response
 from kernos.gateway.listening import bearer
 from kernos.operations import Person
+from kernos.request import LARGE, MAX_REQUEST, parse_json
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 Shape = TypeVar("Shape")

@@ -38,7 +38,11 @@ _ASKED = [
     ),
 ]
 Root: Any = msgspec.defstruct("Root", [*_ASKED, ("rid", str | None, None)], bases=(Strict,))
-Child: Any = msgspec.defstruct("Child", [("remit_token", str), *_ASKED], bases=(Strict,))
+Child: Any = msgspec.defstruct(
+    "Child",
+    [("remit_token", str), *(each for each in _ASKED if each[0] != "renewable_until"), ("proof", str | None, None)],
+    bases=(Strict,),
+)
 
 
 class Signed(msgspec.Struct):
@@ -162,6 +166,7 @@ def keys(call: Incoming) -> Keys:
 def _signed(token: str) -> Signed:
     """For a token that was signed here just now. An issuer need not trust its own key, so it is not verified."""
     claims = from_json(decode(token.split(".")[1]))
+    claims.pop("renews", None)
     return Signed(token, claims["rid"], claims)
 
 

@@ -12,10 +12,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Message, Receive
 
-from kernos.decision.request import LARGE, MAX_REQUEST
 from kernos.documents import to_json
 from kernos.errors import ConfigError, Refused
 from kernos.masking import mask_text
+from kernos.request import LARGE, MAX_REQUEST
 
 FAULTS = ("policy_unavailable", "policy_error", "policy_stale", "store_unavailable")
 """Reasons that say something about the service, not about the request."""

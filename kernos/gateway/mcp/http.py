@@ -13,7 +13,6 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kernos.config.service import address
-from kernos.decision.request import MAX_REQUEST
 from kernos.effects.awaiting import soon
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.gate import tell
@@ -21,6 +20,7 @@ from kernos.gateway.listening import bearer, bind, check_certificate
 from kernos.gateway.mcp.link import NoAnswer
 from kernos.gateway.mcp.proxy import Context, Proxy
 from kernos.network import is_loopback
+from kernos.request import MAX_REQUEST
 
 _LOCAL = ("127.0.0.1", "localhost", "[::1]")
 

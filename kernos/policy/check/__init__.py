@@ -135,6 +135,8 @@ def input_schema() -> dict[str, Any]:
     models = schema["$defs"]
     readable = (
         "Ancestor",
+        "Bounds",
+        "Limit",
         "CommandFact",
         "HttpFact",
         "RedirectionFact",
@@ -147,7 +149,7 @@ def input_schema() -> dict[str, Any]:
     )
     schema["$defs"] = {name: models[name] for name in readable}
     for model in schema["$defs"].values():
-        if model["title"] in ("Ancestor", "Claims", "Requester", "Spend"):
+        if model["title"] in ("Ancestor", "Bounds", "Claims", "Limit", "Requester", "Spend"):
             _as_sent(model)
     return schema
 

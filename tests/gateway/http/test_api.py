@@ -7,8 +7,8 @@ from http.client import HTTPConnection
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from kernos.decision.request import MAX_REQUEST
 from kernos.remit.keys import public_keys
+from kernos.request import MAX_REQUEST
 from tests.support.service import READ, refusal
 
 BOOKS = {"tool": "ledger.books", "args": {"query": "select total from invoices"}}

@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from kernos.decision.request import MAX_REQUEST
 from kernos.gateway.http.wire import MAX_HELD
+from kernos.request import MAX_REQUEST
 from tests.support.engines import eventually
 from tests.support.service import READ, Served, refusal
 from tests.support.site import CLAIMS

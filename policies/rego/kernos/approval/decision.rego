@@ -103,7 +103,7 @@ _already_decided := {"reason": "already_decided", "detail": "this request has al
 
 # METADATA
 # title: The approval request has expired
-# description: Its `sla` passed, or its remit ended. Making the call again opens a new request.
+# description: Its `sla` has passed. Making the call again opens a new request.
 # custom:
 #   reason: approval_expired
 #   verdict: deny

@@ -77,7 +77,11 @@ _approved := {"verdict": "allow", "reason": "approved", "detail": "every approva
 # custom:
 #   reason: approval_rejected
 #   verdict: deny
-_rejected := {"reason": "approval_rejected", "detail": "an approver rejected this call", "waivable": true}
+_rejected := {
+	"reason": "approval_rejected",
+	"detail": concat(": ", array.concat(["an approver rejected this call"], [said | said := input.core.approval.comment])),
+	"waivable": true,
+}
 
 # METADATA
 # title: The call needs an approval that cannot be asked for

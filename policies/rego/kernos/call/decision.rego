@@ -22,6 +22,7 @@ decision := {
 	"reason": "within_remit",
 	"detail": _within_remit,
 	"revision": data.kernos.bundle.revision,
+	"enforces": freshness.enforces,
 } if {
 	_decidable
 	_core_clear
@@ -42,8 +43,8 @@ _within_remit := "the call is within the remit"
 order := [
 	"remit_not_yet_valid", "remit_expired", "remit_revoked", "remit_run_mismatch",
 	"tool_not_in_remit", "tool_unknown", "args_invalid", "scope_underivable", "scope_not_granted",
-	"autonomy_too_low", "tool_is_read_only",
-	"protected_target", "grant_missing", "budget_exceeded", "policy_not_found",
+	"argument_not_granted", "autonomy_too_low", "tool_is_read_only",
+	"protected_target", "grant_missing", "budget_exceeded", "limit_exceeded", "policy_not_found",
 ]
 
 _core_clear if {

@@ -44,7 +44,7 @@ detail_of[reason] := input.core.problem.detail if {
 
 # METADATA
 # title: The call reaches beyond the remit's scopes
-# description: Every scope derived from the arguments must be covered by one of the remit's `scopes`.
+# description: Each derived scope must be covered by the remit's `scopes`, and by those of its `limits` for the tool.
 # custom:
 #   reason: scope_not_granted
 #   verdict: deny
@@ -52,8 +52,12 @@ clear_of contains "scope_not_granted" if {
 	every wanted in input.scopes {
 		scope.covered(wanted, input.remit.scopes)
 	}
+	_beyond_limits == set()
 }
 
-detail_of["scope_not_granted"] := concat("", ["the remit's scopes do not cover ", _listed(missing)]) if {
+detail_of["scope_not_granted"] := _uncovered_detail
+
+_uncovered_detail := concat("", ["the remit's scopes do not cover ", _listed(missing)]) if {
 	missing := {wanted | some wanted in input.scopes; not scope.covered(wanted, input.remit.scopes)}
-}
+	missing != set()
+} else := concat("", ["the remit's limits for this tool do not cover ", _listed(_beyond_limits)])

@@ -20,10 +20,12 @@ _passed := {
 	"args_invalid": "no fault was found in the arguments",
 	"scope_underivable": "nothing was found to make the call's reach uncertain",
 	"scope_not_granted": "the remit covers every derived scope",
+	"argument_not_granted": "every argument is within the remit's limits",
 	"autonomy_too_low": "the remit's autonomy is enough",
 	"tool_is_read_only": "no write goes through a read-only tool",
 	"protected_target": "no protected file is touched",
 	"grant_missing": "the remit has every grant that the scopes need",
 	"budget_exceeded": "every ceiling has room",
+	"limit_exceeded": "every limit on calls and totals has room",
 	"policy_not_found": "every policy that gates the call is in the bundle",
 }

@@ -45,7 +45,11 @@ undecided := answer({
 
 # METADATA
 # description: A whole answer. An outcome that states no verdict is a deny.
-answer(outcome) := object.union({"verdict": "deny", "revision": _revision}, outcome)
+answer(outcome) := object.union({"verdict": "deny", "revision": _revision, "enforces": enforces}, outcome)
+
+# METADATA
+# description: The claims that these rules know and older ones do not. Kernos denies a remit with one that is not here.
+enforces := ["limits"]
 
 default _revision := "unknown"
 

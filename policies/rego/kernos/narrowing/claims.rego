@@ -34,6 +34,17 @@ _kept contains "run" if {
 	not _run_dropped
 }
 
+_kept contains "limits" if {
+	kept := _owned_limits(input.parent)
+	array.slice(_owned_limits(input.child), 0, count(kept)) == kept
+}
+
+_kept contains "holder" if object.get(input.parent, "holder", null) == null
+
+_kept contains "holder" if is_string(input.child.holder)
+
+_owned_limits(claims) := [object.union({"set_by": claims.rid}, entry) | some entry in claims.limits]
+
 _rank := {"observe": 0, "propose": 1, "supervised": 2, "autonomous": 3}
 
 _run_dropped if {

@@ -27,7 +27,7 @@ _parent_holds if validity.holds(input.now, input.parent, input.revoked)
 
 _fields := [
 	"tools", "scopes", "grants", "spend.tokens", "spend.usd", "spend.calls",
-	"exp", "nbf", "autonomy", "policy_set", "requested_by", "run",
+	"exp", "nbf", "autonomy", "policy_set", "requested_by", "run", "limits", "holder",
 ]
 
 _widened := [field | some field in _fields; not _kept[field]]

@@ -31,3 +31,7 @@ _detail["run"] := concat("", ["run ", input.child.run, " belongs to another dele
 	input.run_taken == true
 	is_string(input.child.run)
 }
+
+_detail["limits"] := "the child would drop or change one of the parent's limits"
+
+_detail["holder"] := "the parent is bound to a holder's key, so the child needs one too"

@@ -4,7 +4,9 @@
 package kernos.results
 
 # METADATA
-# description: The codes that Kernos itself answers with. A policy cannot take one, so that none changes meaning.
+# description: |
+#   Codes that Kernos itself answers with. A policy cannot take one, so that none changes meaning.
+#   The list does not grow, since that would break a policy that already gives the new code.
 core_reasons := {
 	"already_decided", "approval_expired", "approval_rejected", "approval_required", "approval_unavailable",
 	"approved", "args_invalid", "autonomy_too_low", "budget_exceeded", "capability_expired", "capability_invalid",

@@ -7,6 +7,10 @@ _budget(used, after) := {"name": "usd", "rid": "rem_root", "ceiling": 2.5, "used
 
 _problem(reason) := {"core": {"problem": {"reason": reason, "detail": "from the deriver"}}}
 
+_limits := [{"tools": ["*"], "calls": 2, "args": {"n": {"max": 5, "optional": true}}}]
+
+_spent := {"position": 0, "name": "calls", "rid": "rem_root", "ceiling": 2, "used": 2, "after": 3}
+
 # For each reason: a change that causes it, and words that the detail must hold.
 _causes := {
 	"remit_not_yet_valid": [{"remit": {"nbf": testing.now + 5}}, "5 s"],
@@ -18,11 +22,19 @@ _causes := {
 	"args_invalid": [_problem("args_invalid"), "from the deriver"],
 	"scope_underivable": [_problem("scope_underivable"), "from the deriver"],
 	"scope_not_granted": [{"remit": {"scopes": ["sql:*"]}}, "example:tool:read"],
+	"argument_not_granted": [
+		{"remit": {"limits": _limits}, "core": {"limited": {"n": {"values": [6], "missing": false}}, "tallies": [_spent]}},
+		"the argument n to be a number of at most 5",
+	],
 	"autonomy_too_low": [{"remit": {"autonomy": "propose"}, "call": {"writes": true}}, "propose"],
 	"tool_is_read_only": [{"core": {"read_only": true}, "call": {"writes": true}}, "example.read"],
 	"protected_target": [{"core": {"own_files": ["/srv/issuer.key"]}}, "/srv/issuer.key"],
 	"grant_missing": [{"core": {"data_classes": {"pii": ["example:*"]}}}, "pii, needed for example:tool:read"],
 	"budget_exceeded": [{"core": {"budgets": [_budget(2.5, 2.5)]}}, "rem_root has used 2.5 of its spend.usd"],
+	"limit_exceeded": [
+		{"remit": {"limits": _limits}, "core": {"limited": {"n": {"values": [], "missing": true}}, "tallies": [_spent]}},
+		"rem_root limits the calls of * to 2",
+	],
 	"policy_not_found": [{"remit": {"policy_set": ["paymnets"]}}, "paymnets"],
 }
 
@@ -31,7 +43,7 @@ _decide(overrides) := testing.decide([], overrides)
 test_a_call_within_the_remit_is_allowed if {
 	_decide({}) == {
 		"verdict": "allow", "reason": "within_remit",
-		"detail": "the call is within the remit", "revision": "test",
+		"detail": "the call is within the remit", "revision": "test", "enforces": ["limits"],
 	}
 }
 
@@ -50,7 +62,7 @@ test_the_first_reason_in_order_is_the_answer[reason] if {
 
 _waivable := {
 	"tool_not_in_remit", "scope_not_granted", "autonomy_too_low", "tool_is_read_only",
-	"grant_missing", "budget_exceeded", "policy_not_found",
+	"grant_missing", "budget_exceeded", "policy_not_found", "argument_not_granted", "limit_exceeded",
 }
 
 test_only_refusals_of_a_valid_remit_on_a_known_and_unprotected_reach_are_waivable if {
@@ -128,7 +140,7 @@ test_steps_judge_each_check_on_its_own if {
 	steps := call.steps with input as facts with data.kernos.bundle as testing.bundle([])
 	[step.reason | some step in steps] == call.order
 	[step.reason | some step in steps; not step.passed] == ["remit_expired", "grant_missing"]
-	contains(steps[12].detail, "pii")
+	contains(steps[13].detail, "pii")
 }
 
 test_steps_fail_a_check_whose_facts_are_missing if {

@@ -37,10 +37,8 @@ test_an_sla_is_a_duration_above_zero[sla] if {
 	contains(min(results.faults("require_approval", [_need({"sla": sla})])), "`sla`")
 }
 
-test_every_core_check_has_a_reserved_code if {
-	every reason in call.order {
-		reason in results.core_reasons
-	}
+test_every_core_check_but_those_on_limits_has_a_reserved_code if {
+	{reason | some reason in call.order} - results.core_reasons == {"argument_not_granted", "limit_exceeded"}
 }
 
 test_a_count_is_a_few_people_with_a_role[extra] if {

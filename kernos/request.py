@@ -15,8 +15,7 @@ from kernos.deadline import about_to_block
 from kernos.documents import digest, from_json, to_sorted_json, whole
 from kernos.errors import Refused
 from kernos.masking import looks_harmless
-from kernos.remit.claims import ID_PATTERN
-from kernos.store.ledger import RESERVED
+from kernos.remit.claims import ID_PATTERN, RESERVED
 
 MAX_REQUEST = 8 * 1024 * 1024
 MAX_NESTING = 64
@@ -25,7 +24,7 @@ LARGE = 32 * 1024
 
 # `dict` comes before `Mapping` because that test is the quick one.
 _OBJECT, _ARRAY, _CONTAINER = (dict, Mapping), (list, tuple), (dict, list, tuple, Mapping)
-_NO_RUN = (RESERVED, "krt1.", "kcap1.", "kusr1.")
+_NO_RUN = (RESERVED, "krt1.", "kcap1.", "kusr1.", "kprf1.")
 _is_id = re.compile(ID_PATTERN).fullmatch
 
 

@@ -1,0 +1,54 @@
+"""A remit from a template that stays current, for a program that acts for someone who never handles a token."""
+
+import threading
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from kernos.deadline import about_to_block
+from kernos.errors import Refused
+from kernos.remit.token import verify
+
+if TYPE_CHECKING:
+    from kernos.api import Api
+
+_PAUSE = 5.0
+"""Seconds between tries at a renewal that was refused."""
+
+
+class Lease:
+    """`token` is renewed once half its time is gone, for as long as the template's `lifetime` lets it."""
+
+    def __init__(
+        self,
+        kernel: "Api",
+        template: str,
+        *,
+        person: Mapping[str, Any] | None = None,
+        run: str | None = None,
+        holder: str | None = None,
+        via: str | None = None,
+    ) -> None:
+        self._kernel, self._renewing = kernel, threading.Lock()
+        self._take(kernel.obtain(template, person=person, run=run, holder=holder, via=via))
+
+    def _take(self, token: str) -> None:
+        claims, now = verify(token, None)[-1].claims, self._now()
+        self._token, self._due = token, now + (claims.exp - now) / 2
+        self._trusted = claims.renewable_until is None
+
+    def _now(self) -> float:
+        return float(getattr(self._kernel, "clock", time.time)())
+
+    @property
+    def token(self) -> str:
+        """If it cannot be renewed, the last one. The decision on it then says why it does not hold."""
+        if self._now() >= self._due:
+            about_to_block()
+            with self._renewing:
+                try:
+                    if self._now() >= self._due:
+                        self._take(self._kernel.renew(self._token, trusted=self._trusted))
+                except Refused:
+                    self._due = self._now() + _PAUSE
+        return self._token

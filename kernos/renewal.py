@@ -1,0 +1,69 @@
+"""Signing a remit again for a later time. It keeps its rid and its origin, and so all that the store has for it.
+
+Rego judges a renewal as it does a child. The parent is the same remit, with the latest end that it may have.
+"""
+
+from contextlib import suppress
+from math import inf
+from typing import Any
+
+from kernos.delegation import announcing, require_narrower
+from kernos.engine.interface import Engine
+from kernos.errors import Refused
+from kernos.remit.claims import Claims
+from kernos.remit.drafting import DEFAULT_TTL, lasting
+from kernos.remit.keys import PrivateKey
+from kernos.remit.token import Remit, sign
+from kernos.store import counters, quota, remits
+from kernos.store.database import Database, Moved, Sql
+
+
+def renew(database: Database, engine: Engine, key: PrivateKey, old: Remit, ttl: Any, now: int, via: str | None) -> str:
+    """`via` names the issuer's operator. Without one it is the holder who asks."""
+    claims, usual = old.claims, int(old.origin.ttl) or DEFAULT_TTL
+    latest = min(_end_of_parent(database.read, claims, now), inf if via else _end_for_holder(claims, usual, now))
+    ends = min(now + usual, latest) if ttl is None else now + lasting(ttl)
+    token, fresh = sign(claims.model_copy(update={"exp": ends, "iss": key.key_id}), key, old.origin)
+    while True:
+        seen = counters.read(database.read, old.rids)
+        bound = fresh.document | {"exp": min(latest, ends), "nbf": None}
+        try:
+            require_narrower(database, engine, seen, old, bound, fresh, now)
+        except Refused as refusal:
+            if refusal.field != "exp":
+                raise
+            raise Refused(
+                refusal.reason, f"the remit can be renewed for {int(latest - now)} s at most", "exp"
+            ) from None
+        change = announcing("remit.renewed", fresh, claims, via)
+        if via is None:
+            quota.take(change, seen, old.rids[0], quota.REMITS, len(fresh.text) + quota.OVERHEAD)
+        counters.require_room(change, old.rids)
+        if now >= claims.exp:
+            # `prune` forgets the usage of expired remits, and a renewal must not start a budget afresh.
+            if remits.by_rid(database.read, claims.rid) is None:
+                raise Refused("remit_expired", "the remit has expired, and the store does not have it; issue a new one")
+            change.unless("SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM remits WHERE rid = ?)", claims.rid)
+        with suppress(Moved):
+            database.commit(change)
+            return token
+
+
+def _end_of_parent(sql: Sql, claims: Claims, now: int) -> float:
+    if len(lineage := claims.lineage()) == 1:
+        return inf
+    parent = remits.by_rid(sql, lineage[-2].rid)
+    if parent is None or parent.exp <= now:
+        raise Refused("remit_expired", "a child cannot outlive its parent; renew the parent first")
+    return parent.exp
+
+
+def _end_for_holder(claims: Claims, usual: int, now: int) -> float:
+    if claims.renewable_until is None:
+        raise Refused("remit_not_renewable", "only its issuer can renew this remit, since it has no `lifetime`")
+    if now >= claims.renewable_until:
+        raise Refused("remit_not_renewable", "the remit's lifetime is over; obtain a new one")
+    # Or an old token in a log would be as good as a current one.
+    if now >= claims.exp and claims.holder is None:
+        raise Refused("remit_expired", "a remit without a holder's key must be renewed before it expires")
+    return min(claims.renewable_until, now + usual)
