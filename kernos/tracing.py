@@ -43,19 +43,22 @@ def traceparent() -> str:
 
 
 def gateway() -> str:
-    return _gateway(os.getpid())[0]
+    return _gateway()[0]
 
 
 @cache
-def _gateway(pid: int) -> tuple[str, bytes]:
+def _gateway() -> tuple[str, bytes]:
     stated = os.environ.get("KERNOS_GATEWAY", "").strip()
-    name = os.fsencode(stated or f"{socket.gethostname()}:{pid}").decode(errors="replace")[:256]
+    name = os.fsencode(stated or f"{socket.gethostname()}:{os.getpid()}").decode(errors="replace")[:256]
     return name, b'"gateway":' + to_json(name)
+
+
+os.register_at_fork(after_in_child=_gateway.cache_clear)
 
 
 def with_origin(body: bytes) -> bytes:
     """The JSON object with `gateway`, and any `traceparent`, as its last keys."""
-    origin = _gateway(os.getpid())[1]
+    origin = _gateway()[1]
     if parent := traceparent():
         origin += b',"traceparent":"%b"' % parent.encode()
     return b"%b%b%b}" % (body[:-1], b"" if body == b"{}" else b",", origin)

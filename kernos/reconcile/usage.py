@@ -24,14 +24,18 @@ class Usage:
         self._least[rid][REVOKED] = Decimal(1)
 
     def allowed(self, allow: Allow) -> None:
-        self._add(allow.rids, allow.charge)
-        # Store format 1 counted neither tools nor labels.
-        if allow.terms.cost is not None:
-            self._add(allow.rids[:1], marks_of(allow.record.call))
+        self._charge(allow, 1)
 
     def voided(self, allow: Allow) -> None:
-        self._add(allow.rids, allow.charge, -1)
-        self._add(allow.rids[:1], marks_of(allow.record.call), -1)
+        self._charge(allow, -1)
+
+    def _charge(self, allow: Allow, sign: int) -> None:
+        self._add(allow.rids, allow.charge, sign)
+        for rid, name, cost in allow.terms.tallied:
+            self._add([rid], {name: cost}, sign)
+        # Store format 1 counted neither tools nor labels, but voiding one of its allows takes them off.
+        if allow.terms.cost is not None or sign < 0:
+            self._add(allow.rids[:1], marks_of(allow.record.call), sign)
 
     def reported(self, body: dict[str, Any]) -> None:
         """A ceiling may have kept part of a report from the ancestors above it."""

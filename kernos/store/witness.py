@@ -28,7 +28,7 @@ Mark = tuple[int, str, int]
 _RECORD = struct.Struct("<q12sqq")
 """A mark, and for one that a power cut may take from the store, when the machine was started."""
 _SIZE, _SLOTS = _RECORD.size + 4, 32
-_SAME_BOOT, _PAUSE = 5, 0.02
+_SAME_BOOT, _PAUSE, _MOMENT = 5, 0.02, 0.002
 """Seconds."""
 
 
@@ -39,7 +39,7 @@ class Witness:
         self._state_folder, self._place = state_folder, digest(os.fsencode(location))[:16]
         self._open: set[Mark] = set()
         self._file: BinaryIO | None = None
-        self._store, self._booted, self._last_commit = "", 0, 0.0
+        self._store, self._booted, self._last_commit, self._last_write = "", 0, 0.0, 0.0
         self._slots_seen: set[bytes] = set()
 
     def marks(self) -> tuple[Mark, ...]:
@@ -79,11 +79,13 @@ class Witness:
         """The file is never synced: a mark that is lost hides a little, and accuses nobody."""
         self._open.add(mark)
         self._open.difference_update(after)
-        self._last_commit = time.monotonic()
-        if file := self._file:
+        self._last_commit = now = time.monotonic()
+        # A quick commit would feel the write, and the mark of a moment ago tells as much.
+        if (file := self._file) and (synced or now - self._last_write > _MOMENT):
             record = _summed(_RECORD.pack(mark[0], mark[1].encode(), mark[2], 0 if synced else self._booted))
             with suppress(OSError, ValueError):
                 os.pwrite(file.fileno(), record, (mark[0] % _SLOTS + (0 if synced else _SLOTS)) * _SIZE)
+            self._last_write = now
 
     def close(self) -> None:
         if self._file:

@@ -13,6 +13,7 @@ from kernos.store.fence import fence
 from tests.support.site import CLAIMS, FINANCE
 
 NOW = ("clock.now", {})
+LIMITS = [{"tools": ["*"], "calls": 50}]
 FACTS = {"paid": {"before": ["payments.issue"], "history": {"tools": ["payments.issue"], "per": "all"}}}
 
 
@@ -22,7 +23,7 @@ def payment(account):
 
 def work(kernel):
     """A request in each state, named by its account, and every kind of usage."""
-    root = kernel.issue(**CLAIMS, rid="rem_root", policy_set=["finance-default"], run="run_1")
+    root = kernel.issue(**CLAIMS, rid="rem_root", policy_set=["finance-default"], run="run_1", limits=LIMITS)
     token = kernel.derive(root)
 
     def decide(*call):
@@ -82,6 +83,7 @@ EDITS = [
     ("UPDATE counters SET value = 'junk' WHERE rid = 'rem_root' AND name = 'tokens'", "tokens is junk"),
     ("DELETE FROM counters WHERE rid = 'rem_root' AND name LIKE 'amount:%'", "its events say 18000"),
     ("DELETE FROM counters WHERE name = 'tool:payments.issue'", "tool:payments.issue is 0"),
+    ("DELETE FROM counters WHERE name = 'limit:0:calls'", "limit:0:calls is 0, and its events say 2"),
     ("DELETE FROM effects WHERE decision = (SELECT min(decision) FROM effects)", "used up was removed"),
     ("UPDATE effects SET intent = outcome WHERE decision = (SELECT min(decision) FROM effects)", "used up was edited"),
     ("DELETE FROM history WHERE n = 2", "removed from the history paid"),

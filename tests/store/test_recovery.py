@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from kernos import Refused
+from kernos import Holder, Refused
 from kernos.store import audit, users, witness
 from kernos.store.database import open_database
 from kernos.store.export import Export
@@ -91,7 +91,7 @@ def test_a_restore_by_the_runbook_revives_nothing(new_site, new_store):
         assert kernel.decide(kernel.derive(fresh), *NOW).allowed and kernel.decide(fresh, *LARGE).reason == "approved"
         for token in (paying, revoked, *unknown_to_the_backup):
             assert kernel.decide(token, *LARGE).reason == "remit_revoked"
-            assert {refusal(act, token) for act in (kernel.derive, kernel.offer)} == {"remit_revoked"}
+            assert {refusal(act, token) for act in (kernel.derive, kernel.offer, kernel.renew)} == {"remit_revoked"}
             assert refusal(kernel.charge, token, tokens=1, trusted=False) == "remit_revoked"
             assert kernel.usage(token).revoked
         assert refusal(kernel.consume, capability, *NOW) == "remit_revoked"
@@ -203,6 +203,17 @@ def test_a_fence_that_comes_during_a_decision_stops_it(new_site, new_store, monk
 
         monkeypatch.setattr(kernel.database, "commit", fence_first)
         assert kernel.decide(token, *NOW).reason == "remit_revoked"
+
+
+@pytest.mark.parametrize("is_known", [True, False])
+def test_a_fence_voids_a_child_that_its_holder_has_made_offline(new_site, is_known):
+    with new_site().kernel() as kernel:
+        holder = Holder.generate()
+        child = holder.delegate(kernel.issue(**CLAIMS, holder=holder.public_key), holder=holder.public_key)
+        if is_known:
+            assert kernel.decide(child, *NOW, proof=holder.prove(child, *NOW)).allowed
+        fence(kernel.database, "test")
+        assert kernel.decide(child, *NOW, proof=holder.prove(child, *NOW)).reason == "remit_revoked"
 
 
 def test_a_fence_lists_the_people_that_it_removes_or_keeps_them(new_site):
