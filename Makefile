@@ -57,7 +57,8 @@ soak: .venv/installed-bench
 	$(BIN)/python -m benchmarks soak
 
 fuzz: .venv/installed-dev
-	HYPOTHESIS_PROFILE=fuzz $(BIN)/pytest -q -n auto tests/test_fuzz.py tests/test_masking.py tests/remit/test_token.py tests/tools/test_url.py
+	HYPOTHESIS_PROFILE=fuzz $(BIN)/pytest -q -n auto tests/test_fuzz.py tests/test_masking.py tests/remit/test_token.py tests/tools/test_url.py \
+		tests/task/test_chains.py::test_no_chain_allows_a_call_that_its_root_refuses
 
 wheel: .venv/installed-dev
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from kernos.api import NotAllowed as NotAllowed
     from kernos.api import Reach as Reach
     from kernos.async_kernel import AsyncKernel as AsyncKernel
+    from kernos.client import connect as connect
     from kernos.errors import ConfigError as ConfigError
     from kernos.errors import KernosError as KernosError
     from kernos.errors import Refused as Refused
@@ -26,6 +27,7 @@ _MODULES = {
     "async_kernel": ["AsyncKernel"],
     "api": ["Decision", "Done", "EffectFailed", "NotAllowed", "Reach"],
     "holder": ["Holder", "acting"],
+    "client": ["connect"],
     "errors": ["ConfigError", "KernosError", "Refused"],
     "kernel": ["Kernel"],
     "tools.deriver": ["ArgumentDeriver", "Deriver", "Underivable"],

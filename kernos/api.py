@@ -1,14 +1,14 @@
-"""What gateways, adapters and the decorator may use: the interface of a Kernel, and the values that cross it.
+"""The values that cross `kernos.interface`.
 
 Every value is the caller's own. Changing one changes nothing that Kernos keeps, or gives to another caller.
 This module loads no engine, store or parser.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
 from secrets import token_hex
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, NoReturn, Protocol, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, NoReturn, Self
 
 import msgspec
 
@@ -16,9 +16,9 @@ from kernos.errors import KernosError, Refused
 from kernos.remit.claims import Claims
 
 if TYPE_CHECKING:
-    from kernos.remit.token import Remit
-    from kernos.tools.files.floor import Floor
-    from kernos.tools.tool import Tool
+    from kernos.interface import Api
+
+PROOF_HEADER = "kernos-proof"
 
 Verdict = Literal["allow", "approval_required", "deny"]
 Ending = Literal["succeeded", "failed", "rolled_back", "partial"]
@@ -289,6 +289,13 @@ class EffectFailed(KernosError):
         self.rollback = rollback
         self.receipt: Receipt | None = None
 
+    @classmethod
+    def before(cls, receipt: Receipt) -> Self:
+        """For a retry of a call that did not succeed."""
+        failure = cls(f"this call was made before, and {receipt.status}: {receipt.error}")
+        failure.receipt = receipt
+        return failure
+
 
 class Performed(NamedTuple):
     result: Any
@@ -329,69 +336,36 @@ class Note(msgspec.Struct, omit_defaults=True):
     """The idempotency key of the one version of the call that may run."""
 
 
-class Underway(Protocol):
-    """An effect whose capability is consumed. Run the action on `intent`, screen its result, and say how it ended."""
+class Begun(msgspec.Struct, omit_defaults=True):
+    """An `Intent`, as a service tells it. With `receipt`, the call was made before under its idempotency key."""
 
-    intent: Intent
+    decision_id: str
+    tool: str
+    reach: Reach = Reach()
+    remit: dict[str, Any] = {}
+    run_id: str | None = None
+    writes: bool = False
+    versions: str | None = None
+    hidden: frozenset[str] = frozenset()
+    """The fields of the result to mask."""
+    keeps_result: bool = False
+    """The receipt should come with the result, and not only with its digest."""
+    result: Any = None
+    receipt: Receipt | None = None
 
-    def screened(self, returned: Any) -> Done: ...
 
-    def abandon(self) -> None: ...
+class Called(Decision, frozen=True):
+    """The decision without its capability, and what came of it."""
 
-    def succeed(self, done: Done) -> Performed: ...
-
-    def fail(self, error: Exception) -> None: ...
-
-
-class Api(Protocol):
-    """`Kernel` says what each method does."""
-
-    @property
-    def tools(self) -> Mapping[str, "Tool"]: ...
-
-    def verify(self, remit_token: str) -> "Remit": ...
-
-    def offer(self, remit_token: str) -> list[str]: ...
-
-    def floor(self) -> "Floor": ...
-
-    def decide_request(self, raw: RawRequest, /, *, audit_only: bool = False) -> Decision: ...
-
-    def withdraw(self, decision: Decision) -> None: ...
-
-    def begin(self, capability: str, tool: str, args: dict[str, Any]) -> Underway | Performed: ...
-
-    def carry_out(
-        self, capability: str, tool: str, args: dict[str, Any], action: Callable[[Intent], Any]
-    ) -> Performed: ...
-
-    def approval(self, approval_id: str) -> ApprovalRequest: ...
-
-    def approve(
-        self, approval_id: str, *, actor: Mapping[str, Any], reason: str, via: str | None = None
-    ) -> ApprovalRequest: ...
-
-    def reject(
-        self, approval_id: str, *, actor: Mapping[str, Any], reason: str, via: str | None = None
-    ) -> ApprovalRequest: ...
-
-    def obtain(
-        self,
-        template: str,
-        *,
-        person: Mapping[str, Any] | None = None,
-        run: str | None = None,
-        holder: str | None = None,
-        via: str | None = None,
-    ) -> str: ...
-
-    def renew(self, remit_token: str, *, ttl: Any = None, trusted: bool = True) -> str: ...
-
-    def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note: ...
+    result: Any = None
+    receipt: Receipt | None = None
+    error: str | None = None
+    refusal: dict[str, str] | None = None
+    redirects: tuple[Receipt, ...] = ()
 
 
 @contextmanager
-def spending(kernel: Api, decision: Decision) -> Iterator[str]:
+def spending(kernel: "Api", decision: Decision) -> Iterator[str]:
     """The capability, for a block that alone will ever hold it. If the block cannot consume it, it is withdrawn."""
     capability = decision.require()
     try:

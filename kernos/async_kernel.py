@@ -1,4 +1,4 @@
-"""The Kernel, to be awaited. The logic is the Kernel's; `kernos.effects.awaiting` says how the waiting differs."""
+"""A Kernel or a client, to be awaited. The logic is theirs; `kernos.effects.awaiting` says how the waiting differs."""
 
 import asyncio
 import os
@@ -6,31 +6,33 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from kernos.api import Decision, Intent, Performed, RawRequest, Request
+from kernos.api import ApprovalRequest, Decision, Intent, Performed, RawRequest, Request
 from kernos.effects import awaiting
 from kernos.effects.decorator import Function
-from kernos.kernel import Kernel
+from kernos.interface import Api, Waiting
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 def _in_thread(
-    method: Callable[Concatenate[Kernel, P], R],
+    method: Callable[Concatenate[Api, P], R],
 ) -> Callable[Concatenate["AsyncKernel", P], Coroutine[Any, Any, R]]:
-    @wraps(method)
+    @wraps(method, updated=())
     async def awaitable(self: "AsyncKernel", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return await asyncio.to_thread(method, self.kernel, *args, **kwargs)
+        own: Callable[P, R] = getattr(self.kernel, method.__name__)
+        return await asyncio.to_thread(own, *args, **kwargs)
 
     return awaitable
 
 
 def _soon(
-    method: Callable[Concatenate[Kernel, P], R],
+    method: Callable[Concatenate[Api, P], R],
 ) -> Callable[Concatenate["AsyncKernel", P], Coroutine[Any, Any, R]]:
-    @wraps(method)
+    @wraps(method, updated=())
     async def awaitable(self: "AsyncKernel", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return await awaiting.soon(partial(method, self.kernel, *args, **kwargs))
+        own: Callable[P, R] = getattr(self.kernel, method.__name__)
+        return await awaiting.soon(partial(own, *args, **kwargs))
 
     return awaitable
 
@@ -38,11 +40,13 @@ def _soon(
 class AsyncKernel:
     """Use it as `async with AsyncKernel.from_config(path) as kernel`, or wrap a Kernel that you have."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Api) -> None:
         self.kernel = kernel
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str] = "kernos.yaml") -> Self:
+        from kernos.kernel import Kernel
+
         return cls(Kernel.from_config(path))
 
     async def __aenter__(self) -> Self:
@@ -78,16 +82,25 @@ class AsyncKernel:
     def tool(self, tool: str, **description: Any) -> Callable[[Function], Function]:
         return self.kernel.tool(tool, **description)
 
-    offer = _in_thread(Kernel.offer)
-    consume = _soon(Kernel.consume)
-    complete = _soon(Kernel.complete)
-    receipt = _in_thread(Kernel.receipt)
-    issue = _in_thread(Kernel.issue)
-    derive = _in_thread(Kernel.derive)
-    revoke = _in_thread(Kernel.revoke)
-    charge = _in_thread(Kernel.charge)
-    usage = _in_thread(Kernel.usage)
-    approve = _in_thread(Kernel.approve)
-    reject = _in_thread(Kernel.reject)
-    approval = _in_thread(Kernel.approval)
-    close = _in_thread(Kernel.close)
+    async def wait(self, remit_token: str, approval_id: str, *, timeout: float | None = None) -> ApprovalRequest:
+        waiting = Waiting(self.kernel, remit_token, approval_id, timeout)
+        while not isinstance(found := await asyncio.to_thread(waiting.look), ApprovalRequest):
+            await asyncio.sleep(found)
+        return found
+
+    offer = _in_thread(Api.offer)
+    consume = _soon(Api.consume)
+    complete = _soon(Api.complete)
+    receipt = _in_thread(Api.receipt)
+    issue = _in_thread(Api.issue)
+    derive = _in_thread(Api.derive)
+    obtain = _in_thread(Api.obtain)
+    renew = _in_thread(Api.renew)
+    revoke = _in_thread(Api.revoke)
+    charge = _in_thread(Api.charge)
+    usage = _in_thread(Api.usage)
+    approve = _in_thread(Api.approve)
+    reject = _in_thread(Api.reject)
+    approval = _in_thread(Api.approval)
+    own_approval = _in_thread(Api.own_approval)
+    close = _in_thread(Api.close)

@@ -92,11 +92,15 @@ def _check_extent(raw: bytes) -> None:
 
 def load_yaml(path: Path) -> Any:
     try:
-        raw = path.read_bytes()
-        _check_extent(raw)
-        return yaml.load(raw, _Loader)
+        return parse_yaml(path.read_bytes(), str(path))
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def parse_yaml(raw: bytes, path: str) -> Any:
+    try:
+        _check_extent(raw)
+        return yaml.load(raw, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = _SCANNING_HINT if isinstance(error, yaml.scanner.ScannerError) else ""

@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
+OUTAGES = ("service_unavailable", "store_unavailable", "gateway_busy", "deadline_exceeded")
+"""Reasons for which the same request is worth sending again."""
+
 
 class KernosError(Exception):
     """The base class. `str(error)` is written for a person."""

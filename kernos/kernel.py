@@ -51,10 +51,11 @@ from kernos.decision.shadow import Shadow
 from kernos.decision.turns import Turn
 from kernos.effects import capabilities, carrying, receipts
 from kernos.effects.carrying import Effect
-from kernos.effects.decorator import Function, guard
+from kernos.effects.decorator import Function
 from kernos.effects.receipts import Held
 from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError, Refused
+from kernos.interface import Api
 from kernos.lanes import Lanes
 from kernos.masking import mask_text
 from kernos.operations import Operations
@@ -78,8 +79,8 @@ MAX_LARGE_CALLS = 4
 """How many calls with large arguments are decided at a time."""
 
 
-class Kernel:
-    """Safe to share between threads, and to use on both sides of a fork."""
+class Kernel(Api):
+    """`Api` says what each method does."""
 
     def __init__(self, config: Config, *, clock: Callable[[], float] = time.time) -> None:
         self.config, self.clock = config, clock
@@ -124,30 +125,7 @@ class Kernel:
             if part:
                 part.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     # Deciding
-
-    def decide(
-        self,
-        remit_token: str,
-        tool: str,
-        args: dict[str, Any],
-        *,
-        run_id: str | None = None,
-        idempotency_key: str | None = None,
-        unattended: bool = False,
-        dry_run: bool = False,
-        proof: str | None = None,
-    ) -> Decision:
-        """Decide one call. Whatever goes wrong, the result is a recorded deny rather than an exception."""
-        return self.decide_request(
-            Request(remit_token, tool, args, run_id, idempotency_key, unattended, dry_run, proof)
-        )
 
     def decide_request(
         self,
@@ -159,11 +137,10 @@ class Kernel:
         since: float | None = None,
         proven: bool = False,
     ) -> Decision:
-        """`decide`, for a request as a mapping or JSON bytes.
+        """With `to_execute`, only a tool that Kernos can carry out is known.
 
-        With `audit_only`, some refusals come back `waived`. With `to_execute`, only a tool that Kernos can carry out is
-        known. `since` is the monotonic time at which the request arrived, if it has been waiting. `proven` is for a
-        request that Kernos itself makes of one whose proof it has accepted.
+        `since` is the monotonic time at which the request arrived, if it has been waiting. `proven` is for a request
+        that Kernos itself makes of one whose proof it has accepted.
         """
         in_time = deadline.within(self.config.decision_deadline, since)
         # The end of the time is kept for recording a deny.
@@ -256,12 +233,10 @@ class Kernel:
         return Decision.refusing(refusal, name)
 
     def withdraw(self, decision: Decision) -> None:
-        """Void an allow that could not be handed to its caller. Its charge and approval are given back, soon."""
         if decision.capability:
             self.database.postpone(partial(voiding.withdraw_unreceived, self.database, decision.decision_id))
 
     def offer(self, remit_token: str) -> list[str]:
-        """The registered tools that the remit names, or `Refused` if it does not hold now."""
         return self._offer(self.verify(remit_token), list(self.tools))
 
     def _offer(self, remit: Remit, tools: Sequence[str]) -> list[str]:
@@ -276,13 +251,16 @@ class Kernel:
     def consume(
         self, capability: str | None, tool: str, args: dict[str, Any], *, audience: str | None = None
     ) -> Intent:
-        """7. Use up the capability for exactly this call, and commit the intent. `audience` is your connector."""
+        """7. Use up the capability, and commit the intent."""
         with deadline.within(self.config.decision_deadline):
             held = capabilities.look_up(self.database, capability)
             intent = self._consume(held, tool, args, audience)
-        # `complete` then needs nothing from the store, and so can wait for one that is down.
-        self._consumed.put(_key(capability), held.without_arguments())
+        self.expect_receipt(capability, held)
         return intent
+
+    def expect_receipt(self, capability: object, held: Held) -> None:
+        """`complete` then needs nothing from the store, and so can wait for one that is down."""
+        self._consumed.put(_key(capability), held.without_arguments())
 
     def _consume(self, held: Held, tool: str, args: dict[str, Any], audience: str | None = None) -> Intent:
         intent = capabilities.same_call(held, self.tools.get(str(tool)), args, audience)
@@ -299,32 +277,24 @@ class Kernel:
         outcome: Ending | None = None,
         error: str | None = None,
         rollback: str | None = None,
+        original: Any = None,
+        result_digest: str | None = None,
     ) -> Receipt:
-        """8. Record how a consumed capability's effect ended, once. `rollback` is a hint for undoing it."""
+        """8. Record how the effect ended. `original` and `result_digest` are for a client's report."""
         outcome = outcome or ("succeeded" if error is None else "failed")
         with deadline.within(self.config.decision_deadline):
             held = self._consumed.get(_key(capability)) or capabilities.look_up(self.database, capability)
             recording = self.facts.recording(held.allow.record.call.tool)
-            report = receipts.report(held, Done(result, rollback), outcome, error, recording)
+            report = receipts.report(held, Done(result, rollback, original), outcome, error, recording, result_digest)
             return receipts.complete(self.database, held, report)
 
-    def carry_out(self, capability: str, tool: str, args: dict[str, Any], action: Callable[[Intent], Any]) -> Performed:
-        """`consume`, the action, redaction and `complete`."""
-        if isinstance(effect := self.begin(capability, tool, args), Performed):
-            return effect
-        try:
-            done = effect.screened(action(effect.intent))
-        except Exception as error:
-            effect.fail(error)
-            raise
-        return effect.succeed(done)
-
-    def begin(self, capability: str, tool: str, args: dict[str, Any]) -> Effect | Performed:
-        """The first part of `carry_out`. A retry under an idempotency key gets the stored result instead."""
+    def begin(
+        self, capability: str, tool: str, args: dict[str, Any], *, audience: str | None = None
+    ) -> Effect | Performed:
         try:
             with deadline.within(self.config.decision_deadline):
                 held = capabilities.look_up(self.database, capability)
-                intent = self._consume(held, tool, args)
+                intent = self._consume(held, tool, args, audience)
         except Refused as refusal:
             if refusal.reason == "capability_used" and (before := carrying.repeated(self.database, held, tool, args)):
                 return before
@@ -365,14 +335,12 @@ class Kernel:
                     labels.add_to_tree(self.database, intent.remit.lineage()[0].rid, classes)
 
     def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note:
-        """Read or change what an adapter keeps about one tool call."""
         remit = self.authenticate(context.remit_token, "kernos:note", {"call_id": call_id}, context.proof)
         return notes.revise(self.database, remit, context.run_id, call_id, change)
 
     # Tools
 
     def register(self, tool: str, **description: Any) -> None:
-        """Add a tool. The keywords are the keys of an entry under `tools`."""
         if tool in self.tools:
             raise ConfigError(f"tool {tool} is described already; describe it in one place")
         tools = {**self.tools, tool: registry.described_tool(tool, description, self.config)}
@@ -382,15 +350,13 @@ class Kernel:
         self.protect()
 
     def tool(self, tool: str, **description: Any) -> Callable[[Function], Function]:
-        """A decorator that guards a sync or async function as this tool, described here or in the configuration."""
-        if description or tool not in self.tools:
-            self.register(tool, **description)
-        return lambda function: guard(self, tool, function)
+        if not description and tool not in self.tools:
+            self.register(tool)
+        return super().tool(tool, **description)
 
     # Remits
 
     def verify(self, remit_token: str) -> Remit:
-        """Check the signatures, and that each link narrows. Whether the remit holds now is asked with each call."""
         if not isinstance(remit_token, str):
             raise Refused("request_invalid", "remit_token must be a text")
         return self._verifier.verify(remit_token)
@@ -407,7 +373,6 @@ class Kernel:
         return remit
 
     def issue(self, /, *, via: str | None = None, **claims: Any) -> str:
-        """Sign a new remit. The keywords are claim names, or `ttl`."""
         return delegation.issue(self.database, self._signer(), claims, int(self.clock()), via, self._known())
 
     def obtain(
@@ -419,7 +384,6 @@ class Kernel:
         holder: str | None = None,
         via: str | None = None,
     ) -> str:
-        """Issue a remit from a template. A `person` needs one of its `roles`, and becomes `requested_by`."""
         if (found := self.config.remits.get(template)) is None:
             if person is not None:
                 raise unobtainable()
@@ -430,7 +394,6 @@ class Kernel:
         return self.issue(via=via, **claims | {"run": run, "holder": claims.get("holder", holder)})
 
     def derive(self, remit_token: str, /, *, proof: str | None = None, **claims: Any) -> str:
-        """Sign a narrower remit, or raise `Refused`. What is left out is inherited."""
         key, parent = self._signer(), self.authenticate(remit_token, "kernos:derive", plain(claims), proof)
         return delegation.derive(
             self.database, self.policy.engine, key, parent, claims, int(self.clock()), self._known()
@@ -445,7 +408,6 @@ class Kernel:
         proof: str | None = None,
         via: str | None = None,
     ) -> str:
-        """The same remit for longer, with its usage and approvals. Its holder's own request is not `trusted`."""
         key = self._signer()
         old = (
             self.verify(remit_token)
@@ -467,10 +429,6 @@ class Kernel:
         by: str | None = None,
         proof: str | None = None,
     ) -> bool:
-        """Stop a remit, its descendants and their unused capabilities. Returns whether the store knew of it.
-
-        With `by`, it is that token's holder who asks, and the remit must be theirs or a descendant.
-        """
         rid, remit = delegation.identify(token_or_rid, self.keyring.get)
         if by is None:
             return delegation.revoke(self.database, rid, remit, reason, via, self.clock())
@@ -489,12 +447,10 @@ class Kernel:
         trusted: bool = True,
         proof: str | None = None,
     ) -> Usage:
-        """Report model usage, against this remit and every ancestor. The agent's own figure is not `trusted`."""
         remit = self.authenticate(remit_token, "kernos:charge", {"tokens": tokens, "usd": usd}, proof)
         return delegation.charge(self.database, remit, tokens, usd, trusted)
 
     def usage(self, token_or_rid: str, *, proof: str | None = None) -> Usage:
-        """Who has the store may ask by rid, which needs no proof."""
         if isinstance(token_or_rid, str) and "krt1." in token_or_rid:
             remit = self.authenticate(token_or_rid, "kernos:usage", {}, proof)
             return delegation.usage_of(self.database.read, remit.rids[-1], remit)
@@ -510,7 +466,6 @@ class Kernel:
     def approve(
         self, approval_id: str, *, actor: Mapping[str, Any], reason: str, via: str | None = None
     ) -> ApprovalRequest:
-        """Give every approval that `actor` can. `via` says how they were identified; the default is the OS user."""
         return self._answer(approval_id, answers.read_reply(actor, True, reason, via, self.clock()))
 
     def reject(
@@ -524,6 +479,10 @@ class Kernel:
 
     def approval(self, approval_id: str) -> ApprovalRequest:
         return answers.find(self.database.read, approval_id, self.clock())
+
+    def own_approval(self, remit_token: str, approval_id: str, *, proof: str | None = None) -> ApprovalRequest:
+        remit = self.authenticate(remit_token, "kernos:approval", {"approval_id": approval_id}, proof)
+        return answers.as_told_to(self.database.read, remit.rids, approval_id, self.clock())
 
     def approvals(self, *, pending: bool = True, run: str | None = None) -> Iterator[ApprovalRequest]:
         return approvals.listed(self.database, self.clock(), pending=pending, run=run)

@@ -8,12 +8,14 @@ from typing import Any
 from kernos import delegation
 from kernos.api import ApprovalRequest
 from kernos.approvals import answers
+from kernos.decision import voiding
+from kernos.documents import to_json
 from kernos.effects import capabilities
 from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError, Refused
 from kernos.policy.input import Actor
 from kernos.remit.keyring import Keyring
-from kernos.store import approvals, ledger, notes, overview, remits, users
+from kernos.store import approvals, counters, ledger, notes, overview, quota, remits, users
 from kernos.store.database import Change, Database
 from kernos.store.ledger import Event as Event
 from kernos.store.overview import COUNTED_REFUSALS as COUNTED_REFUSALS
@@ -46,6 +48,15 @@ class Operations:
 
     def require_capability(self, capability: str) -> None:
         capabilities.look_up(self._database, capability)
+
+    def give_back(self, capability: str) -> None:
+        """Within the tree's quota, since an allow that is given back costs its remit nothing."""
+        allow = capabilities.look_up(self._database, capability).allow
+        change, tree = Change(durable=False), allow.rids[0]
+        size = len(to_json(allow.record)) + 4 * quota.OVERHEAD
+        quota.take(change, counters.read(self._database.read, [tree]), tree, quota.REPORTS, size)
+        self._database.commit(change)
+        voiding.withdraw_unreceived(self._database, allow.name)
 
     def refuse_credential(self, refusal: Refused) -> None:
         """Recorded in the capped run, with nothing that the caller sent."""

@@ -12,7 +12,7 @@ settings.register_profile(
 settings.register_profile("fuzz", settings.get_profile("kernos"), derandomize=False, max_examples=8000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "kernos"))
 
-for name in ("KERNOS_CONFIG", "KERNOS_REMIT"):
+for name in ("KERNOS_CONFIG", "KERNOS_REMIT", "KERNOS_URL", "KERNOS_KEY", "KERNOS_CREDENTIAL"):
     os.environ.pop(name, None)
 
 

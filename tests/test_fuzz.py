@@ -1,14 +1,16 @@
 """Whatever is sent gets a decision. `make fuzz` runs these for minutes, unseeded."""
 
 import json
+from hashlib import sha256
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernos import Refused
+from kernos import Holder, Refused, acting
 from kernos.remit.claims import Claims
-from kernos.remit.keys import encode
+from kernos.remit.keys import PrivateKey, encode
+from kernos.remit.limits import Bounds
 from kernos.tools.files.deriver import PathDeriver
 from kernos.tools.http.deriver import UrlDeriver
 from kernos.tools.sql.deriver import SqlDeriver
@@ -87,3 +89,34 @@ def test_any_request_gets_a_decision(deciding, tool, args, more):
     request = {"remit_token": site.token(), "tool": tool, "args": args, **more}
     assert_decided(kernel.decide_request(request))
     assert_decided(kernel.decide_request(json.dumps(request).encode()))
+
+
+def damaged(data, text):
+    at = data.draw(st.integers(0, len(text)))
+    return text[:at] + data.draw(st.text(max_size=2) | st.just(".")) + text[at + data.draw(st.integers(0, 2)) :]
+
+
+LINK_CLAIMS = st.dictionaries(st.sampled_from([*Claims.model_fields, "ttl"]), JSON, max_size=2)
+BOUNDS = st.dictionaries(st.sampled_from(list(Bounds.model_fields)), JSON, max_size=2)
+
+
+@given(LINK_CLAIMS | BOUNDS.map(lambda bounds: {"limits": [{"tools": ["*"], "args": {"x": bounds}}]}), JSON, st.data())
+def test_any_link_that_a_holder_signs_gets_a_decision(deciding, claims, value, data):
+    (site, kernel), key = deciding, PrivateKey.generate()
+    root = site.token(holder=encode(key.public.raw))
+    link = json.dumps({"parent": sha256(root.encode()).hexdigest(), "at": 1, "nonce": "n", "claims": claims})
+    link = (damaged(data, link) if data.draw(st.booleans()) else link).encode(errors="surrogatepass")
+    token = f"{root}.{encode(link)}.{encode(key.sign(b'kernos-link-1' + bytes([10]) + link))}"
+    with acting(token, holder=Holder(key)):
+        assert_decided(kernel.decide(token, "clock.now", {"x": value}))
+
+
+@given(st.booleans(), st.data())
+def test_no_other_spelling_of_a_chain_or_a_proof_is_accepted(deciding, of_the_token, data):
+    (site, kernel), holder = deciding, Holder.generate()
+    token = holder.delegate(site.token(holder=holder.public_key), ttl="1h")
+    genuine = (token, holder.prove(token, "clock.now", {}))
+    sent = (damaged(data, token), genuine[1]) if of_the_token else (token, damaged(data, genuine[1]))
+    decision = kernel.decide(sent[0], "clock.now", {}, proof=sent[1])
+    assert_decided(decision)
+    assert decision.allowed is (sent == genuine)

@@ -47,9 +47,24 @@ def find(sql: Sql, approval_id: str, now: float) -> ApprovalRequest:
     return _find(sql, approval_id, now)[0]
 
 
+def as_told_to(sql: Sql, rids: tuple[str, ...], approval_id: str, now: float) -> ApprovalRequest:
+    """For the agent whose remit has these rids. The facts were looked up for the rules and the approvers alone."""
+    request = find(sql, approval_id, now)
+    if request.rids[: len(rids)] != rids:
+        raise _not_found()
+    if request.state in ("pending", "approved") and counters.is_revoked(sql, request.rids):
+        request.state = "revoked"
+    replies = [msgspec.structs.replace(reply, roles=[], via="") for reply in request.replies]
+    return msgspec.structs.replace(approvals.as_kept(request), facts={}, replies=replies)
+
+
+def _not_found() -> Refused:
+    return Refused("approval_not_found", "no request for approval has this id")
+
+
 def _find(sql: Sql, approval_id: str, now: float) -> tuple[ApprovalRequest, str]:
     if (found := approvals.with_body(sql, str(approval_id), now)) is None:
-        raise Refused("approval_not_found", "no request for approval has this id")
+        raise _not_found()
     return found
 
 

@@ -16,10 +16,10 @@ _COMMANDS = {
         "demo": "Watch an agent be allowed, refused and held for approval",
         "init": "Make a folder with keys, a configuration and a policy",
         "doctor": "Check the keys, OPA, the policies and the store",
-        "keys": "Make a signing key",
+        "keys": "Make a key for an issuer or a holder",
     },
     "Runs": {
-        "remit": "Issue, derive, show, revoke or suggest a remit",
+        "remit": "Issue, narrow, renew, show, revoke or suggest a remit",
         "decide": "Decide requests, given as JSON Lines",
         "invoke": "Decide requests, and carry out those that are allowed",
         "approvals": "List, show, approve or reject requests for approval",

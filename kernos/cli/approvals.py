@@ -1,13 +1,16 @@
 """`kernos approvals`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from time import time
 
 import click
 
-import kernos
 from kernos.api import ApprovalRequest, Need, approvers
-from kernos.cli.shell import common_options, emit, fields, run_option, table, when
+from kernos.cli.opening import kernel_options, opened, service_url
+from kernos.cli.remit import read_token
+from kernos.cli.shell import DURATION, emit, fields, run_option, table, when
 from kernos.cli.store import opened_store
 from kernos.documents import to_json
 
@@ -20,13 +23,10 @@ def command() -> None:
 @command.command("list")
 @click.option("--all", "everything", is_flag=True, help="Also those that are no longer pending.")
 @run_option
-@common_options
+@kernel_options
 def list_requests(everything: bool, run: str | None, config: Path, as_json: bool) -> None:
     """List pending requests, oldest first."""
-    from kernos.store import approvals
-
-    with opened_store(config) as (_, database):
-        requests = approvals.listed(database, time(), pending=not everything, run=run)
+    with _listed(config, not everything, run) as requests:
         if as_json:
             for request in requests:
                 emit(request)
@@ -37,11 +37,40 @@ def list_requests(everything: bool, run: str | None, config: Path, as_json: bool
         table(["id", "state", "run", "tool", "requester", "expires", "waiting for"], rows, empty="Nothing is waiting.")
 
 
+@contextmanager
+def _listed(config: Path, pending: bool, run: str | None) -> Iterator[Iterator[ApprovalRequest]]:
+    """The store is read without a Kernel, so that this works while the policy does not."""
+    if service_url():
+        with opened(config) as kernel:
+            yield kernel.approvals(pending=pending, run=run)
+        return
+    from kernos.store import approvals
+
+    with opened_store(config) as (_, database):
+        yield approvals.listed(database, time(), pending=pending, run=run)
+
+
 @command.command()
 @click.argument("approval_id")
-@common_options
+@click.option("--timeout", type=DURATION, help="Stop waiting after this long, such as 10m.")
+@kernel_options
+def wait(approval_id: str, timeout: float | None, config: Path, as_json: bool) -> None:
+    """Wait for the answer to a request of the remit in KERNOS_REMIT. Exits 0 if it was approved."""
+    with opened(config) as kernel:
+        request = kernel.wait(read_token(None), approval_id, timeout=timeout)
+    _print(request, as_json)
+    raise SystemExit(request.state != "approved")
+
+
+@command.command()
+@click.argument("approval_id")
+@kernel_options
 def show(approval_id: str, config: Path, as_json: bool) -> None:
     """Show a request with its exact arguments."""
+    if service_url():
+        with opened(config) as kernel:
+            _print(kernel.approval(approval_id), as_json)
+        return
     from kernos.approvals import answers
 
     with opened_store(config) as (_, database):
@@ -51,14 +80,18 @@ def show(approval_id: str, config: Path, as_json: bool) -> None:
 def _answering(name: str, summary: str) -> None:
     @command.command(name, help=summary)
     @click.argument("approval_id")
-    @click.option("--as", "actor", required=True, help="The approver's id.")
+    @click.option("--as", "actor", help="The approver's id. With --url it is the person in KERNOS_CREDENTIAL.")
     @click.option("--role", "roles", multiple=True, help="A role that they hold. Repeatable.")
     @click.option("--reason", required=True, help="Why, for the receipt.")
-    @common_options
-    def answer(approval_id: str, actor: str, roles: tuple[str, ...], reason: str, config: Path, as_json: bool) -> None:
-        with kernos.Kernel.from_config(config) as kernel:
-            reply = kernel.approve if name == "approve" else kernel.reject
-            _print(reply(approval_id, actor={"id": actor, "roles": roles}, reason=reason), as_json)
+    @kernel_options
+    def answer(
+        approval_id: str, actor: str | None, roles: tuple[str, ...], reason: str, config: Path, as_json: bool
+    ) -> None:
+        if actor is None and not service_url():
+            raise click.UsageError("Missing option '--as'.")
+        person = None if actor is None else {"id": actor, "roles": roles}
+        with opened(config) as kernel:
+            _print(getattr(kernel, name)(approval_id, actor=person, reason=reason), as_json)
 
 
 _answering("approve", "Give every approval of this request that the approver can.")
@@ -80,9 +113,9 @@ def _print(request: ApprovalRequest, as_json: bool) -> None:
         told[f"need {number}"] = f"{need.reason}, from {approvers(need.approver, need.count)}{later} ({state}){why}"
     for number, reply in enumerate(request.replies, 1):
         told[f"answer {number}"] = (
-            f"{'yes' if reply.approved else 'no'} from {reply.actor} ({reply.via}): {reply.reason}"
+            f"{'yes' if reply.approved else 'no'} from {reply.actor}{reply.via and f' ({reply.via})'}: {reply.reason}"
         )
-    fields(told | {"expires": when(request.expires_at)})
+    fields(told | {"expires": None if request.state == "rejected" else when(request.expires_at)})
 
 
 def _waiting(request: ApprovalRequest) -> list[str]:

@@ -3,13 +3,17 @@
 import codecs
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
 import kernos
-from kernos.cli.shell import common_options, emit, say, table
+from kernos.cli.opening import kernel_options, opened
+from kernos.cli.shell import emit, say, table
 from kernos.errors import ConfigError, KernosError
+
+if TYPE_CHECKING:
+    from kernos.interface import Api
 
 requests_argument = click.argument("requests", type=click.File("rb"), default="-")
 
@@ -44,7 +48,7 @@ def some_requests(file: BinaryIO) -> Iterator[bytes]:
 
 @click.command("decide")
 @requests_argument
-@common_options
+@kernel_options
 def command(requests: BinaryIO, config: Path, as_json: bool) -> None:
     """Decide the requests in a JSON Lines file, or on standard input, in order.
 
@@ -52,13 +56,13 @@ def command(requests: BinaryIO, config: Path, as_json: bool) -> None:
     """
     verdicts = set()
 
-    def decisions(kernel: kernos.Kernel) -> Iterator[kernos.Decision]:
+    def decisions(kernel: "Api") -> Iterator["kernos.Decision"]:
         for line in some_requests(requests):
             decision = kernel.decide_request(line)
             verdicts.add(decision.verdict)
             yield decision
 
-    with kernos.Kernel.from_config(config) as kernel:
+    with opened(config) as kernel:
         if as_json:
             for decision in decisions(kernel):
                 emit(decision)

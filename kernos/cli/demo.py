@@ -68,6 +68,8 @@ class _Morning:
         yield from self._paying()
         yield "It delegates"
         yield from self._delegating()
+        yield "A sub-agent gets one task: pay Acme at most 50 at a time, and at most twice"
+        yield from self._one_task()
         yield "Every step is in the ledger"
         yield self._audit()
 
@@ -116,6 +118,30 @@ class _Morning:
         kernel.revoke(self._token, reason="the morning is over")
         yield self._try("the child tries after its parent is revoked", "ledger.query", query, child)
 
+    def _one_task(self) -> Iterator[Step]:
+        agent, helper = kernos.Holder.generate(), kernos.Holder.generate()
+        parent = self._kernel.issue(
+            tools=["payments.issue"], scopes=["payments:account:*"], autonomy="autonomous", holder=agent.public_key
+        )
+        bounds = {"account": {"one_of": ["acme"]}, "amount": {"max": 50}}
+        limit = {"tools": ["payments.issue"], "calls": 2, "args": bounds}
+        task = agent.delegate(parent, holder=helper.public_key, limits=[limit])
+
+        def pay(action: str, account: str, amount: int, key: "kernos.Holder | None" = helper) -> Step:
+            args = {"account": account, "amount": amount}
+            self._proof = key.prove(task, "payments.issue", args) if key else None
+            return self._try(action, "payments.issue", args, task, self._proof)
+
+        yield pay("pay Acme 4,000", "acme", 4000)
+        yield pay("pay Globex 40", "globex", 40)
+        yield pay("pay Acme 40", "acme", 40)
+        overheard = ("payments.issue", {"account": "acme", "amount": 40}, task, self._proof)
+        yield self._try("a thief replays that request", *overheard)
+        yield pay("the thief uses the stolen token alone", "acme", 40, None)
+        yield pay("the thief signs with a key of its own", "acme", 40, kernos.Holder.generate())
+        yield pay("pay Acme 10", "acme", 10)
+        yield pay("pay Acme a third time", "acme", 10)
+
     def _audit(self) -> Step:
         from kernos.store.audit import verify
 
@@ -125,8 +151,10 @@ class _Morning:
     def _sql(self, query: str) -> Step:
         return self._try(query, "ledger.query", {"query": query})
 
-    def _try(self, action: str, tool: str, args: dict[str, Any], token: str | None = None) -> Step:
-        decision = self._last = self._kernel.decide(token or self._token, tool, args)
+    def _try(
+        self, action: str, tool: str, args: dict[str, Any], token: str | None = None, proof: str | None = None
+    ) -> Step:
+        decision = self._last = self._kernel.decide(token or self._token, tool, args, proof=proof)
         return Step(action, decision.verdict, decision.reason, "" if decision.allowed else decision.detail)
 
 

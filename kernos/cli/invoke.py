@@ -5,14 +5,14 @@ from typing import BinaryIO
 
 import click
 
-import kernos
 from kernos.cli.decide import requests_argument, some_requests
-from kernos.cli.shell import common_options, emit, fields, say
+from kernos.cli.opening import kernel_options, opened
+from kernos.cli.shell import emit, fields, say
 
 
 @click.command("invoke")
 @requests_argument
-@common_options
+@kernel_options
 def command(requests: BinaryIO, config: Path, as_json: bool) -> None:
     """Decide the requests in a JSON Lines file, or on standard input, and carry out those that are allowed.
 
@@ -21,7 +21,7 @@ def command(requests: BinaryIO, config: Path, as_json: bool) -> None:
     from kernos.executors import invoke
 
     succeeded = True
-    with kernos.Kernel.from_config(config) as kernel:
+    with opened(config) as kernel:
         for number, line in enumerate(some_requests(requests)):
             invocation = invoke(kernel, line)
             succeeded &= invocation.succeeded

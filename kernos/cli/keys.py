@@ -9,7 +9,7 @@ from kernos.cli.shell import emit, json_option, say
 
 @click.group("keys")
 def command() -> None:
-    """Keys that sign remits."""
+    """Keys that sign remits, or that hold them."""
 
 
 @command.command()
@@ -17,7 +17,7 @@ def command() -> None:
 @click.option("--key-id", help="The id that tokens will carry.  [default: from the public key]")
 @json_option
 def generate(name: Path, key_id: str | None, as_json: bool) -> None:
-    """Write NAME.key, which stays with the issuer, and NAME.pub, which gateways list under `keys`."""
+    """Write NAME.key, which stays with its owner, and NAME.pub: an issuer's for `keys`, an agent's for --holder."""
     from kernos.remit.keys import PrivateKey
 
     key = PrivateKey.generate(key_id)

@@ -9,33 +9,14 @@ from typing import Any
 
 import click
 
-import kernos
 from kernos.cli import suggest
-from kernos.cli.shell import PATH, common_options, emit, fields, say, when
+from kernos.cli.claims import claim_options, holder_option, refuse_empty, stated_claims, ttl_option
+from kernos.cli.opening import holder, kernel_options, key_option, opened, service_url
+from kernos.cli.shell import emit, fields, json_option, say, when
 from kernos.cli.store import opened_store
 from kernos.errors import ConfigError, Refused
 
 token_argument = click.argument("token", required=False)
-
-_CLAIM_OPTIONS = [
-    click.option("--file", "-f", type=PATH, help="Claims as YAML. Flags override them."),
-    click.option("--tool", "tools", multiple=True, help="A tool id, or connector.*. Repeatable."),
-    click.option("--scope", "scopes", multiple=True, help="A scope pattern. Repeatable."),
-    click.option("--grant", "grants", multiple=True, help="A data class. Repeatable."),
-    click.option("--policy", "policy_set", multiple=True, help="A policy that gates it. Repeatable."),
-    click.option("--autonomy", type=click.Choice(["observe", "propose", "supervised", "autonomous"], False)),
-    click.option("--run", help="The run that it is bound to."),
-    click.option("--ttl", help="How long it lasts, such as 15m."),
-    click.option("--max-calls", type=click.IntRange(min=0), help="A ceiling on allowed calls."),
-    click.option("--max-tokens", type=click.IntRange(min=0), help="A ceiling on model tokens."),
-    click.option("--max-usd", type=click.FloatRange(min=0), help="A ceiling on the run's own cost."),
-]
-
-
-def _claim_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_CLAIM_OPTIONS):
-        function = option(function)
-    return function
 
 
 def read_token(given: str | None) -> str:
@@ -47,25 +28,6 @@ def read_token(given: str | None) -> str:
     if not given or not given.strip():
         raise click.UsageError("give the remit as an argument, on standard input or in KERNOS_REMIT")
     return given.strip()
-
-
-def _claims(file: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
-    from kernos.documents import load_yaml
-
-    claims = load_yaml(file) if file else {}
-    if not isinstance(claims, dict) or not all(isinstance(name, str) for name in claims) or "via" in claims:
-        raise ConfigError(f"{file}: expected claims as `name: value` lines, such as `tools: [ledger.query]`")
-    nested = {
-        "spend": {name: flags.pop(f"max_{name}") for name in ("calls", "tokens", "usd")},
-        "requested_by": {name: flags.pop(f"by_{name}", None) for name in ("id", "role", "manager")},
-    }
-    for claim, members in nested.items():
-        stated = {name: value for name, value in members.items() if value is not None}
-        if stated and isinstance(claims.get(claim) or {}, dict):
-            claims[claim] = (claims.get(claim) or {}) | stated
-    if flags["ttl"]:
-        claims.pop("exp", None)
-    return claims | {name: value for name, value in flags.items() if value not in (None, ())}
 
 
 def _print_token(sign: Callable[[], str], as_json: bool) -> None:
@@ -87,44 +49,89 @@ command.add_command(suggest.command, "suggest")
 
 
 @command.command()
-@_claim_options
+@claim_options
 @click.option("--requested-by", "by_id", help="The id of the person that the run acts for.")
 @click.option("--role", "by_role", help="Their role.")
 @click.option("--manager", "by_manager", help="The id of their manager, who approves writes.")
-@common_options
+@kernel_options
 def issue(file: Path | None, config: Path, as_json: bool, **flags: Any) -> None:
     """Print a new remit. Unless you say otherwise, it lasts an hour and can only observe."""
-    claims = _claims(file, flags)
-    # In a program None is how one says "not given". In a file it is a limit that somebody forgot to fill in.
-    for name in ("spend", "ttl", "exp", "nbf", "run", "policy_set", "requested_by"):
-        if claims.get(name, "") is None:
-            raise ConfigError(f"{file}: `{name}` is empty; give it a value, or remove the line")
-    with kernos.Kernel.from_config(config) as kernel:
+    claims = stated_claims(file, flags)
+    refuse_empty(claims, file, "spend", "ttl", "exp", "nbf", "run", "policy_set", "requested_by", "limits", "holder")
+    with opened(config) as kernel:
         _print_token(lambda: kernel.issue(**claims), as_json)
 
 
 @command.command()
+@click.argument("template")
+@click.option("--run", help="The run that it is bound to.")
+@holder_option
+@click.option("--requested-by", "by_id", help="Without --url: the id of the person that the run acts for.")
+@click.option("--role", "roles", multiple=True, help="A role that they hold. Repeatable.")
+@kernel_options
+def obtain(template: str, by_id: str | None, roles: tuple[str, ...], config: Path, as_json: bool, **bound: Any) -> None:
+    """Print a remit from a template under `remits`. With --url it is for the person in KERNOS_CREDENTIAL."""
+    person = None if by_id is None else {"id": by_id, "roles": roles}
+    with opened(config) as kernel:
+        _print_token(lambda: kernel.obtain(template, person=person, **bound), as_json)
+
+
+@command.command()
 @token_argument
-@_claim_options
-@common_options
+@claim_options
+@kernel_options
 def derive(token: str | None, file: Path | None, config: Path, as_json: bool, **flags: Any) -> None:
-    """Print a narrower remit. What you leave out is inherited, and --policy adds to the parent's."""
-    parent, added = read_token(token), flags.pop("policy_set")
-    claims = _claims(file, flags)
-    with kernos.Kernel.from_config(config) as kernel:
-        if added:
-            kept = claims.get("policy_set") or kernel.verify(parent).claims.policy_set
-            claims["policy_set"] = list(dict.fromkeys([*kept, *added]))
+    """Print a narrower remit. What you leave out is inherited, and --policy and --limit add to the parent's."""
+    parent = read_token(token)
+    claims = _of_child(parent, file, flags)
+    with opened(config) as kernel:
         _print_token(lambda: kernel.derive(parent, **claims), as_json)
 
 
 @command.command()
 @token_argument
-@common_options
+@claim_options
+@key_option
+@json_option
+def delegate(token: str | None, file: Path | None, as_json: bool, **flags: Any) -> None:
+    """As `derive`, but offline, signed with the holder's own key."""
+    if (own := holder()) is None:
+        raise click.UsageError("name the holder's .key file, with --key or in KERNOS_KEY")
+    parent = read_token(token)
+    claims = _of_child(parent, file, flags)
+    _print_token(lambda: own.delegate(parent, **claims), as_json)
+
+
+def _of_child(parent: str, file: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
+    from kernos.remit.token import verify
+
+    added = flags.pop("policy_set")
+    claims = stated_claims(file, flags)
+    refuse_empty(claims, file, "limits", "holder")
+    if added:
+        kept = claims.get("policy_set") or verify(parent, None)[-1].claims.policy_set
+        claims["policy_set"] = list(dict.fromkeys([*kept, *added]))
+    return claims
+
+
+@command.command()
+@token_argument
+@ttl_option
+@kernel_options
+def renew(token: str | None, ttl: str | None, config: Path, as_json: bool) -> None:
+    """Print the same remit with a later end. It keeps its budget, history, children and approvals."""
+    old = read_token(token)
+    with opened(config) as kernel:
+        _print_token(lambda: kernel.renew(old, ttl=ttl), as_json)
+
+
+@command.command()
+@token_argument
+@kernel_options
 def show(token: str | None, config: Path, as_json: bool) -> None:
     """Verify a remit and show its claims. Exits 1 if it does not hold now."""
     token = read_token(token)
-    with kernos.Kernel.from_config(config) as kernel:
+    with opened(config) as kernel:
         claims, status = kernel.verify(token).claims.model_dump(exclude_none=True), "valid"
         try:
             kernel.offer(token)
@@ -133,25 +140,38 @@ def show(token: str | None, config: Path, as_json: bool) -> None:
     if as_json:
         emit({"status": status, "claims": claims})
     else:
-        times = {name: when(claims[name]) for name in ("iat", "nbf", "exp") if name in claims}
-        fields({"status": status} | claims | times | {"ancestors": [link["rid"] for link in claims["ancestors"]]})
+        times = {name: when(claims[name]) for name in ("iat", "nbf", "exp", "renewable_until") if name in claims}
+        limits = {f"limits.{position}": entry for position, entry in enumerate(claims.pop("limits", ()))}
+        fields(
+            {"status": status} | claims | times | {"ancestors": [link["rid"] for link in claims["ancestors"]]} | limits
+        )
     raise SystemExit(status != "valid")
 
 
 @command.command()
 @click.argument("token_or_rid", required=False)
 @click.option("--reason", default="", help="Why, for the ledger.")
-@common_options
+@kernel_options
 def revoke(token_or_rid: str | None, reason: str, config: Path, as_json: bool) -> None:
-    """Stop a remit, its descendants and their unused capabilities, on every gateway that shares the store."""
-    from kernos import delegation
-    from kernos.remit.keyring import Keyring
+    """Stop a remit, its descendants and their unused capabilities, on every gateway that shares the store.
 
-    with opened_store(config) as (settings, database):
-        rid, remit = delegation.identify(
-            read_token(token_or_rid), lambda key_id: Keyring(settings.keys, settings.proxy).get(key_id)
-        )
-        known = delegation.revoke(database, rid, remit, reason, None, time())
+    With --url and no operator's KERNOS_CREDENTIAL, the remit in KERNOS_REMIT revokes itself or a descendant.
+    """
+    from kernos.remit.token import verify
+
+    named = read_token(token_or_rid)
+    if service_url():
+        by = None if "KERNOS_CREDENTIAL" in os.environ else os.environ.get("KERNOS_REMIT", "").strip() or None
+        with opened(config) as kernel:
+            known = kernel.revoke(named, reason=reason, by=by)
+        rid = verify(named, None)[-1].rids[-1] if "krt1." in named else named
+    else:
+        from kernos import delegation
+        from kernos.remit.keyring import Keyring
+
+        with opened_store(config) as (settings, database):
+            rid, remit = delegation.identify(named, lambda key_id: Keyring(settings.keys, settings.proxy).get(key_id))
+            known = delegation.revoke(database, rid, remit, reason, None, time())
     if as_json:
         emit({"rid": rid, "revoked": True, "known": known})
     else:
@@ -160,10 +180,10 @@ def revoke(token_or_rid: str | None, reason: str, config: Path, as_json: bool) -
 
 @command.command()
 @click.argument("token_or_rid", required=False)
-@common_options
+@kernel_options
 def usage(token_or_rid: str | None, config: Path, as_json: bool) -> None:
     """Show what a remit and its descendants have used, beside its ceilings."""
-    with kernos.Kernel.from_config(config) as kernel:
+    with opened(config) as kernel:
         used = kernel.usage(read_token(token_or_rid))
     if as_json:
         emit(used)
@@ -172,3 +192,5 @@ def usage(token_or_rid: str | None, config: Path, as_json: bool) -> None:
         name: f"{getattr(used, name)} of {used.spend.get(name, 'unlimited')}" for name in ("calls", "tokens", "usd")
     }
     fields({"rid": used.rid, "revoked": used.revoked, **against, "amounts": used.amounts})
+    for each in used.limits:
+        say(f"The {each['name']} of {', '.join(each['tools'])}: {each['used']} of {each['ceiling']}")

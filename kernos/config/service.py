@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, NamedTuple
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, PlainValidator
+from pydantic import AfterValidator, Field, PlainValidator, StrictBool
 
 from kernos.network import ProtectedUrl, check_url
 from kernos.settings import Duration, KeyFile, Settings
@@ -73,6 +73,7 @@ class ServiceSettings(Settings):
     hosts: tuple[Annotated[str, AfterValidator(_host)], ...] = ()
     issuer: Annotated[ProtectedUrl, AfterValidator(_base_url)] | None = None
     jwt: IdentityProvider | None = None
+    audit_only: StrictBool = False
     session_ttl: Duration = 8 * 3600
     drain: Duration = 25
 

@@ -10,11 +10,14 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from kernos.api import Api, Decision, Intent, Performed, RawRequest, Underway
+from kernos.api import Decision, Intent, Performed, RawRequest
 from kernos.deadline import Busy, WouldWait, queued, without_blocking
+from kernos.effects.underway import Underway
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
+
+    from kernos.interface import Api
 
 Result = TypeVar("Result")
 
@@ -54,12 +57,12 @@ def _threads(pid: int) -> "ThreadPoolExecutor":
     return ThreadPoolExecutor(_THREADS, "kernos-step")
 
 
-async def decide_request(kernel: Api, raw: RawRequest, *, audit_only: bool = False) -> Decision:
+async def decide_request(kernel: "Api", raw: RawRequest, *, audit_only: bool = False) -> Decision:
     return await soon(partial(kernel.decide_request, raw, audit_only=audit_only), kernel.withdraw)
 
 
 async def carry_out(
-    kernel: Api, capability: str, tool: str, args: dict[str, Any], action: Callable[[Intent], Awaitable[Any]]
+    kernel: "Api", capability: str, tool: str, args: dict[str, Any], action: Callable[[Intent], Awaitable[Any]]
 ) -> Performed:
     def never_ran(effect: Underway | Performed) -> None:
         if not isinstance(effect, Performed):

@@ -7,21 +7,24 @@ from copy import deepcopy
 from decimal import Decimal
 from functools import wraps
 from pathlib import PurePath
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 
-from kernos.api import Api, Request, spending
+from kernos.api import Request, spending
 from kernos.effects import awaiting
 from kernos.errors import ConfigError, Refused
 from kernos.holder import acting_as
+
+if TYPE_CHECKING:
+    from kernos.interface import Api
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _BINARY = (bytes, bytearray, memoryview)
 
 
-def guard(kernel: Api, tool: str, function: Function) -> Function:
+def guard(kernel: "Api", tool: str, function: Function) -> Function:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigError(f"{tool}: a generator would act after its receipt is written; return a list instead")
     signature = inspect.signature(function)

@@ -12,6 +12,7 @@ from kernos.decision.call import CallFacts
 from kernos.decision.facts.series import Series
 from kernos.decision.records import Allow, decision_in
 from kernos.documents import digest
+from kernos.effects.underway import encoded
 from kernos.errors import Refused
 from kernos.masking import mask_text
 from kernos.remit.claims import Claims
@@ -51,35 +52,29 @@ class Report(NamedTuple):
     """What each series keeps of the result."""
 
 
-def _plain(value: object) -> Any:
-    return value.model_dump(mode="json") if hasattr(value, "model_dump") else repr(value)
-
-
-def _encoded(result: Any) -> bytes:
-    """Any result at all must get its receipt, since its effect has happened."""
-    # Keys of several types cannot be sorted.
-    for order in ("deterministic", None):
-        with suppress(Exception):
-            return msgspec.json.encode(result, enc_hook=_plain, order=order)
-    with suppress(Exception):
-        return msgspec.json.encode(ascii(result))
-    return msgspec.json.encode(f"<{type(result).__name__}>")
-
-
 def _note(text: object) -> str | None:
     return None if text is None else mask_text(str(text))
 
 
-def report(held: Held, done: Done, outcome: Ending, error: str | None, recording: Iterable[Series]) -> Report:
+def report(
+    held: Held,
+    done: Done,
+    outcome: Ending,
+    error: str | None,
+    recording: Iterable[Series],
+    result_digest: str | None = None,
+) -> Report:
+    """`result_digest` is a client's own. It may come without the result."""
     if outcome not in get_args(Ending):
         raise Refused("request_invalid", f"an outcome is one of {', '.join(get_args(Ending))}")
-    encoded = _encoded(done.result)
+    result = encoded(done.result)
     receipt = held.allow.receipt(
-        outcome, result_digest=digest(encoded), error=_note(error), rollback=_note(done.rollback)
+        outcome, result_digest=result_digest or digest(result), error=_note(error), rollback=_note(done.rollback)
     )
     keeping = [series for series in recording if series.settings.keep]
-    original = _encoded(done.original) if keeping and done.original is not None else encoded
-    kept = seal(held.result_secret, encoded) if held.allow.terms.retryable else None
+    original = encoded(done.original) if keeping and done.original is not None else result
+    is_given = done.result is not None or receipt.result_digest == digest(result)
+    kept = seal(held.result_secret, result) if held.allow.terms.retryable and is_given else None
     return Report(receipt, kept, {series.id: series.of_result(original) for series in keeping})
 
 

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernos.api import EffectFailed, Intent, Performed
 from kernos.errors import KernosError
-from kernos.kernel import Kernel
-from kernos.tools.registry import unknown
+
+if TYPE_CHECKING:
+    from kernos.kernel import Kernel
 
 
-def execute(kernel: Kernel, capability: str, tool: str, args: dict[str, Any]) -> Performed:
+def execute(kernel: "Kernel", capability: str, tool: str, args: dict[str, Any]) -> Performed:
     """Use up the capability and cause its effect. Raises `Refused`, or `EffectFailed` with the receipt."""
+    from kernos.tools.registry import unknown
+
     registered = kernel.tools.get(tool) if isinstance(tool, str) else None
     if registered is None or (run := registered.spec.run) is None:
         raise unknown(tool, to_execute=True)
@@ -20,7 +23,7 @@ def execute(kernel: Kernel, capability: str, tool: str, args: dict[str, Any]) ->
 
 
 def carried_out(
-    kernel: Kernel, capability: str, tool: str, args: dict[str, Any], executor: Callable[[Intent], Any]
+    kernel: "Kernel", capability: str, tool: str, args: dict[str, Any], executor: Callable[[Intent], Any]
 ) -> Performed:
     def action(intent: Intent) -> Any:
         try:

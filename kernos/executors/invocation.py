@@ -3,20 +3,19 @@
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 
 import msgspec
 
-from kernos.api import Decision, EffectFailed, Performed, RawRequest, Receipt, Request, spending
+from kernos.api import Called, Decision, EffectFailed, Performed, RawRequest, Receipt, Request, spending
 from kernos.errors import KernosError, Refused
 from kernos.executors.dispatch import execute
-from kernos.kernel import Kernel
+from kernos.interface import Api
 from kernos.request import read_request
-from kernos.tools.http.redirects import next_request
-from kernos.tools.http.settings import HttpRun
 
 if TYPE_CHECKING:
     from kernos.async_kernel import AsyncKernel
+    from kernos.kernel import Kernel
 
 
 class Invocation(NamedTuple):
@@ -32,7 +31,7 @@ class Invocation(NamedTuple):
     """The requests that led to this one."""
 
     @classmethod
-    def of(cls, kernel: Kernel, decision: Decision, perform: Callable[[str], Performed]) -> "Invocation":
+    def of(cls, kernel: "Kernel", decision: Decision, perform: Callable[[str], Performed]) -> "Invocation":
         """What comes of handing the decision's capability, if it has one, to `perform`."""
         if decision.capability is None:
             return cls(decision)
@@ -47,6 +46,12 @@ class Invocation(NamedTuple):
                 receipt = kernel.receipt(decision.decision_id)
             return cls(decision, None, receipt, str(error), error if isinstance(error, Refused) else None)
         return cls(decision, performed.result, performed.receipt)
+
+    @classmethod
+    def told(cls, called: Called) -> "Invocation":
+        decision = Decision(**{name: getattr(called, name) for name in Decision.__struct_fields__})
+        refusal = called.refusal and Refused(called.refusal["reason"], called.refusal["detail"])
+        return cls(decision, called.result, called.receipt, called.error, refusal or None, called.redirects)
 
     @property
     def succeeded(self) -> bool:
@@ -68,8 +73,14 @@ class Invocation(NamedTuple):
         raise TypeError("an Invocation is neither true nor false; use invocation.succeeded")
 
 
-def invoke(kernel: Kernel, raw: RawRequest, *, since: float | None = None) -> Invocation:
-    """Whatever goes wrong, the result says so, rather than an exception."""
+def invoke(kernel: Api, raw: RawRequest, *, since: float | None = None) -> Invocation:
+    """Whatever goes wrong, the result says so, rather than an exception. For a client, it is the service that acts."""
+    if call := getattr(kernel, "call", None):
+        return Invocation.told(call(raw))
+    return _invoke_here(cast("Kernel", kernel), raw, since)
+
+
+def _invoke_here(kernel: "Kernel", raw: RawRequest, since: float | None) -> Invocation:
     try:
         request = read_request(raw)
     except Refused:
@@ -81,8 +92,11 @@ def invoke(kernel: Kernel, raw: RawRequest, *, since: float | None = None) -> In
     return follow_redirects(kernel, request, _once(kernel, request, since))
 
 
-def follow_redirects(kernel: Kernel, request: Request, invocation: Invocation) -> Invocation:
+def follow_redirects(kernel: "Kernel", request: Request, invocation: Invocation) -> Invocation:
     """Decide and send what an HTTP tool's answer redirects to. Any other invocation comes back as it is."""
+    from kernos.tools.http.redirects import next_request
+    from kernos.tools.http.settings import HttpRun
+
     run = kernel.tools[request.tool].spec.run
     while isinstance(run, HttpRun) and invocation.receipt and len(invocation.redirects) < run.max_redirects:
         if (hop := next_request(request, run, invocation.result)) is None:
@@ -94,15 +108,13 @@ def follow_redirects(kernel: Kernel, request: Request, invocation: Invocation) -
     return invocation
 
 
-async def invoke_async(kernel: "Kernel | AsyncKernel", raw: RawRequest) -> Invocation:
+async def invoke_async(kernel: "Api | AsyncKernel", raw: RawRequest) -> Invocation:
     """An effect that has begun runs to its receipt even if the caller is cancelled."""
     import asyncio
 
-    return await asyncio.to_thread(
-        invoke, kernel if isinstance(kernel, Kernel) else kernel.kernel, raw, since=monotonic()
-    )
+    return await asyncio.to_thread(invoke, kernel if isinstance(kernel, Api) else kernel.kernel, raw, since=monotonic())
 
 
-def _once(kernel: Kernel, request: Request, since: float | None = None, proven: bool = False) -> Invocation:
+def _once(kernel: "Kernel", request: Request, since: float | None = None, proven: bool = False) -> Invocation:
     decision = kernel.decide_request(request, to_execute=True, since=since, proven=proven)
     return Invocation.of(kernel, decision, lambda capability: execute(kernel, capability, request.tool, request.args))

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from kernos.api import Api, Place, Reach
+from kernos.api import Place, Reach
 from kernos.deadline import about_to_block
 from kernos.errors import Refused
+from kernos.interface import Api
 from kernos.tools.deriver import MAX_VALUES, Underivable
 from kernos.tools.files.deriver import PathDeriver, resolve
 from kernos.tools.schema import compile_schema

@@ -6,12 +6,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from kernos.api import Api, Decision, Done, EffectFailed, Request, approvers, spending
+from kernos.api import Decision, Done, EffectFailed, Request, approvers, spending
 from kernos.async_kernel import AsyncKernel
 from kernos.documents import from_json
 from kernos.effects import awaiting
 from kernos.effects.redaction import hidden_fields, redacted
 from kernos.errors import Refused
+from kernos.interface import Api
 from kernos.request import read_arguments
 from kernos.visible import visible
 

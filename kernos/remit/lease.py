@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Mapping
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from kernos.deadline import about_to_block
@@ -10,7 +11,7 @@ from kernos.errors import Refused
 from kernos.remit.token import verify
 
 if TYPE_CHECKING:
-    from kernos.api import Api
+    from kernos.interface import Api
 
 _PAUSE = 5.0
 """Seconds between tries at a renewal that was refused."""
@@ -31,11 +32,12 @@ class Lease:
     ) -> None:
         self._kernel, self._renewing = kernel, threading.Lock()
         self._take(kernel.obtain(template, person=person, run=run, holder=holder, via=via))
+        self._ttl = verify(self._token, None)[-1].origin.ttl
 
     def _take(self, token: str) -> None:
         claims, now = verify(token, None)[-1].claims, self._now()
         self._token, self._due = token, now + (claims.exp - now) / 2
-        self._trusted = claims.renewable_until is None
+        self._ends = claims.renewable_until or inf
 
     def _now(self) -> float:
         return float(getattr(self._kernel, "clock", time.time)())
@@ -47,8 +49,8 @@ class Lease:
             about_to_block()
             with self._renewing:
                 try:
-                    if self._now() >= self._due:
-                        self._take(self._kernel.renew(self._token, trusted=self._trusted))
+                    if self._due <= self._now() < self._ends:
+                        self._take(self._kernel.renew(self._token, ttl=min(self._ttl, self._ends - self._now())))
                 except Refused:
                     self._due = self._now() + _PAUSE
         return self._token

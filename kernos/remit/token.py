@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from kernos.documents import digest, from_json, from_json_whole, to_sorted_json
 from kernos.errors import Refused, describe
 from kernos.recent import Recent
-from kernos.remit.claims import MAX_DEPTH, Claims
+from kernos.remit.claims import Claims
 from kernos.remit.drafting import draft_child
 from kernos.remit.keys import KEY_ID, PrivateKey, PublicKey, decode, encode
 from kernos.remit.patterns import normalised
@@ -107,7 +107,7 @@ def verify(token: str, trusted: Trust | None) -> list[Remit]:
     """The issued remit, and then that of each link. Without `trusted`, the first is taken at its word."""
     _check_size(token)
     try:
-        prefix, payload_text, signature_text, key_id, *links = token.split(".", 4 + 2 * MAX_DEPTH)
+        prefix, payload_text, signature_text, key_id, *links = token.split(".")
         payload, signature = decode(payload_text), decode(signature_text)
         if prefix != "krt1" or not payload or not signature or not KEY_ID.fullmatch(key_id) or len(links) % 2:
             raise ValueError

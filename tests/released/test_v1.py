@@ -13,7 +13,7 @@ import psycopg
 import pytest
 import yaml
 
-from kernos import ConfigError, Refused, acting
+from kernos import ConfigError, Holder, Refused, acting
 from tests.support.agent_runs import OpenAIRun
 from tests.support.agents import LARGE, SMALL, paid
 from tests.support.engines import eventually
@@ -364,6 +364,19 @@ def test_the_old_bundle_decides_as_it_did(old, engine):
     for name in ("sql", "path", "outside", "frozen", "pending"):
         decision, then = old.again(name), old.calls[name]
         assert (decision.reason, decision.policy_revision) == (then["reason"], then["policy_revision"])
+
+
+@pytest.mark.parametrize("engine", ["sidecar", "wasm"])
+def test_the_old_bundle_refuses_limits_by_name_and_serves_holders_and_their_children(old, engine):
+    old.site.configure(engine=engine)
+    claims, holder = {"tools": ["http.*"], "scopes": ["http:host:api.example"]}, Holder.generate()
+    holder.clock = lambda: old.now
+    limited = old.kernel.issue(**claims, limits=[{"tools": ["http.get"], "calls": 0}])
+    decision = old.kernel.decide_request({"remit_token": limited, "tool": READ[0], "args": READ[1]}, audit_only=True)
+    assert (decision.reason, decision.waived, "`limits`" in decision.detail) == ("claim_not_enforced", False, True)
+    child = holder.delegate(old.kernel.issue(**claims, holder=holder.public_key))
+    reasons = [old.kernel.decide(child, *READ, proof=proof).reason for proof in (None, holder.prove(child, *READ))]
+    assert reasons == ["proof_missing", "within_remit"]
 
 
 def test_the_last_good_bundle_serves_while_its_source_is_gone(old):

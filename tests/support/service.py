@@ -1,10 +1,12 @@
 """The installed `kernos serve`, on a free loopback port."""
 
 import json
+import socket
 import subprocess
 import tempfile
+import threading
 import uuid
-from contextlib import closing
+from contextlib import closing, contextmanager
 from time import time
 
 from kernos.config import load
@@ -104,3 +106,23 @@ def descendants(pid):
         found |= children
         parents = set(children)
     return found
+
+
+@contextmanager
+def serving(kernel, around=lambda app: app, **options):
+    """The service in a thread of this process, so that a test can move its clock. Gives its URL."""
+    import uvicorn
+
+    from kernos.gateway.http.app import Application
+
+    config = uvicorn.Config(around(Application(kernel)), lifespan="off", log_level="critical", **options)
+    server, listener = uvicorn.Server(config), socket.create_server(("127.0.0.1", 0))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    url = f"{'https' if config.is_ssl else 'http'}://localhost:{listener.getsockname()[1]}"
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        yield url
+    finally:
+        server.should_exit = server.force_exit = True
+        thread.join()

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from kernos.api import Api, ApprovalRequest, Decision, Note, Request
+from kernos.api import ApprovalRequest, Decision, Note, Request
 from kernos.async_kernel import AsyncKernel
 from kernos.documents import digest, to_json
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.forwarding import anchored, closed_check, usual_names
 from kernos.gateway.gate import Gate, is_held
 from kernos.holder import acting_as
+from kernos.interface import Api
 from kernos.request import read_arguments
 
 

@@ -6,7 +6,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-from kernos.api import Api, ApprovalRequest, Done, EffectFailed
+from kernos.api import ApprovalRequest, Done, EffectFailed
 from kernos.async_kernel import AsyncKernel
 from kernos.documents import to_json
 from kernos.effects.redaction import redacted
@@ -14,6 +14,7 @@ from kernos.errors import ConfigError, Refused
 from kernos.gateway.adapters import installed_by
 from kernos.gateway.adapters.calls import Decided, Proposal, ToolCalls
 from kernos.gateway.gate import WITHHELD, ToolFailed, is_held, maskable, text_of, wording
+from kernos.interface import Api
 
 with installed_by("langgraph"):
     from langchain_core.messages import ToolMessage

@@ -9,7 +9,7 @@ from typing import Any
 
 import pydantic_core
 
-from kernos.api import Api, ApprovalRequest, Done, EffectFailed
+from kernos.api import ApprovalRequest, Done, EffectFailed
 from kernos.async_kernel import AsyncKernel
 from kernos.documents import from_json, to_json
 from kernos.effects.awaiting import soon
@@ -17,6 +17,7 @@ from kernos.errors import ConfigError, Refused
 from kernos.gateway.adapters import installed_by
 from kernos.gateway.adapters.calls import Proposal, ToolCalls
 from kernos.gateway.gate import WITHHELD, is_held, maskable, text_of, wording
+from kernos.interface import Api
 
 with installed_by("openai-agents"):
     from agents import Agent, FunctionTool, Handoff, ItemHelpers, RunContextWrapper, RunState, Tool, ToolApprovalItem

@@ -13,12 +13,12 @@ from starlette.types import Receive, Scope, Send
 
 from kernos.errors import Refused
 from kernos.gateway.console.pages import console_routes
-from kernos.gateway.http import authzen, calls, openapi, oversight, remits, status
+from kernos.gateway.http import authzen, calls, holders, openapi, oversight, remits, status
 from kernos.gateway.http.service import Service
 from kernos.gateway.http.wire import Bodies, json_response, refusal_response
 from kernos.kernel import Kernel
 
-ENDPOINTS = [endpoint for part in (calls, remits, oversight, authzen, status) for endpoint in part.endpoints]
+ENDPOINTS = [endpoint for part in (calls, remits, holders, oversight, authzen, status) for endpoint in part.endpoints]
 
 
 class Application:

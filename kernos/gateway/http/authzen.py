@@ -19,7 +19,7 @@ from kernos.request import MAX_REQUEST
 MAX_EVALUATIONS = 100
 
 _PARTS = ("subject", "action", "resource", "context")
-_OPTIONS = ("run_id", "idempotency_key", "unattended", "dry_run")
+_OPTIONS = ("run_id", "idempotency_key", "unattended", "dry_run", "proof")
 _UNSTATED = ("", "application/x-www-form-urlencoded")
 """What curl and urllib send when they are not told a type."""
 _STOPS_AT = {"execute_all": None, "deny_on_first_deny": False, "permit_on_first_permit": True}

@@ -1,7 +1,7 @@
 """Endpoints along the path of one call: decide, consume, receipt."""
 
 from time import monotonic
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from starlette.requests import ClientDisconnect
@@ -9,7 +9,7 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from kernos.api import Decision, Ending, Receipt, Request
+from kernos.api import Begun, Called, Decision, EffectFailed, Ending, Performed, Receipt, Request
 from kernos.documents import to_json
 from kernos.errors import Refused
 from kernos.executors import invoke
@@ -40,21 +40,19 @@ class Consumed(msgspec.Struct):
     writes: bool
 
 
-class Called(Decision, frozen=True):
-    """The decision without its capability, and what came of it."""
-
-    result: Any = None
-    receipt: Receipt | None = None
-    error: str | None = None
-    redirects: tuple[Receipt, ...] = ()
-
-
 class Completion(Strict):
     capability: str
     result: Any = None
     outcome: Ending | None = None
     error: str | None = None
     rollback: str | None = None
+    original: Any = None
+    """What the tool itself gave, where `result` is masked or packed. A history keeps fields of that."""
+    result_digest: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")] | None = None
+
+
+class Withdrawal(Strict):
+    capability: str
 
 
 @endpoints.add("POST", "/v1/decide", takes=Request, replies={200: Decision})
@@ -80,6 +78,14 @@ async def decide(service: Service, scope: Scope, receive: Receive, send: Send) -
     await send({"type": "http.response.body", "body": body})
 
 
+@endpoints.add("POST", "/v1/decide/audit", takes=Request)
+def audit(call: Incoming) -> Decision:
+    """Decide one call for a caller that does not enforce yet. Some refusals come back `waived`."""
+    if not call.service.settings.audit_only:
+        raise Refused("request_invalid", "this service has no audit-only callers; set service.audit_only to allow them")
+    return call.service.kernel.decide_request(call.raw, audit_only=True, since=call.arrived)
+
+
 @endpoints.add("POST", "/v1/tools/call", takes=Request, replies={200: Called, 403: Called, 422: Called}, threads=64)
 def call_tool(call: Incoming) -> Response:
     """Decide a call and carry it out. The status is 403 if it was refused or held, and 422 if the tool failed."""
@@ -101,11 +107,37 @@ def consume(call: Incoming, body: Consumption) -> Consumed:
     )
 
 
-@endpoints.add("POST", "/v1/receipts", status=201)
+@endpoints.add("POST", "/v1/capabilities/begin", quick=True)
+def begin(call: Incoming, body: Consumption) -> Begun:
+    """Use up a capability, as a guarded function does. A retry under an idempotency key gets the stored result."""
+    kernel = call.service.kernel
+    try:
+        effect = kernel.begin(body.capability, body.tool, body.args, audience=body.audience)
+    except EffectFailed as failure:
+        effect = Performed(None, failure.receipt)
+    if isinstance(effect, Performed):
+        assert effect.receipt
+        return Begun(effect.receipt.decision_id, body.tool, result=effect.result, receipt=effect.receipt)
+    kernel.expect_receipt(body.capability, effect.held)
+    call.if_unreceived.append(effect.abandon)
+    it = effect.intent
+    claims = it.remit.model_dump(exclude_none=True)
+    return Begun(
+        it.decision_id, it.tool, it.reach, claims, it.run_id, it.writes, it.versions, effect.hidden, effect.keeps_result
+    )
+
+
+@endpoints.add("POST", "/v1/capabilities/withdraw")
+def withdraw(call: Incoming, body: Withdrawal) -> dict[str, Any]:
+    """Give back a capability that will not be used, and with it the call's charge and approval."""
+    call.service.kernel.operations.give_back(body.capability)
+    return {}
+
+
+@endpoints.add("POST", "/v1/receipts", status=201, quick=True)
 def complete(call: Incoming, body: Completion) -> Receipt:
     """Record how a consumed capability's effect ended."""
-    kernel = call.service.kernel
-    return kernel.complete(body.capability, body.result, outcome=body.outcome, error=body.error, rollback=body.rollback)
+    return call.service.kernel.complete(**msgspec.structs.asdict(body))
 
 
 @endpoints.add("GET", "/v1/receipts/{decision_id}", "operator")

@@ -1,10 +1,11 @@
 """An endpoint is declared once. Its route, its checks and its part of the OpenAPI document follow from that."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from time import monotonic
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import msgspec
 from anyio import CapacityLimiter, to_thread
@@ -12,6 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from kernos.effects.awaiting import soon
 from kernos.errors import Refused
 from kernos.gateway.http.bulk import require_credential
 from kernos.gateway.http.people import require_operator
@@ -79,6 +81,8 @@ class Endpoint:
     """Types by status, where the handler makes its own response."""
     threads: int | None = None
     """Threads of its own, for an endpoint that may be slow enough to starve the others."""
+    quick: bool = False
+    """The handler makes one step of a call, and so can be tried on the event loop."""
     refuse: Callable[[Refused], Response] = refusal_response
 
     @property
@@ -88,16 +92,14 @@ class Endpoint:
     def route(self, service: Service) -> Route:
         types, limiter = self.types, CapacityLimiter(self.threads) if self.threads else None
 
-        def handle(call: Incoming) -> Response:
-            given = dict(call.request.path_params)
-            if "body" in types:
-                if LARGE < len(call.raw) <= MAX_REQUEST and call.identified is None:
-                    require_credential(service.kernel, call.raw)
-                given["body"] = shaped(parse_json(call.raw), types["body"])
-            if "query" in types:
-                given["query"] = shaped(dict(call.request.query_params), types["query"], strict=False)
-            reply = self.handler(call, **given)
-            return reply if isinstance(reply, Response) else json_response(reply, self.status)
+        is_async, handle = inspect.iscoroutinefunction(self.handler), partial(self._handle, types)
+
+        def answer(call: Incoming) -> Awaitable[Response]:
+            if is_async:
+                return cast("Awaitable[Response]", self.handler(call))
+            if len(call.raw) > LARGE and "body" in types:
+                return to_thread.run_sync(handle, call, limiter=service.parsing)
+            return soon(partial(handle, call)) if self.quick else to_thread.run_sync(handle, call, limiter=limiter)
 
         async def respond(request: Request) -> Response:
             response: Response
@@ -106,11 +108,7 @@ class Endpoint:
                 call = Incoming(
                     service, request, await read_body(request.receive) if self.method == "POST" else b"", person
                 )
-                if inspect.iscoroutinefunction(self.handler):
-                    response = await self.handler(call)
-                else:
-                    is_costly = len(call.raw) > LARGE and "body" in types
-                    response = await to_thread.run_sync(handle, call, limiter=service.parsing if is_costly else limiter)
+                response = await answer(call)
                 if call.if_unreceived and await has_left(request, call.arrived):
                     for undo in call.if_unreceived:
                         undo()
@@ -123,6 +121,17 @@ class Endpoint:
             return response
 
         return Route(self.path, respond, methods=[self.method])
+
+    def _handle(self, types: dict[str, Any], call: Incoming) -> Response:
+        given = dict(call.request.path_params)
+        if "body" in types:
+            if LARGE < len(call.raw) <= MAX_REQUEST and call.identified is None:
+                require_credential(call.service.kernel, call.raw)
+            given["body"] = shaped(parse_json(call.raw), types["body"])
+        if "query" in types:
+            given["query"] = shaped(dict(call.request.query_params), types["query"], strict=False)
+        reply = self.handler(call, **given)
+        return reply if isinstance(reply, Response) else json_response(reply, self.status)
 
     async def _identify(self, service: Service, request: Request) -> Person | None:
         if self.access not in ("person", "operator"):

@@ -1,17 +1,21 @@
 """Endpoints for remits, their keys and their usage."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
 import requests
 from starlette.responses import Response
 
-from kernos.api import Usage
+from kernos.api import PROOF_HEADER, Usage
 from kernos.documents import from_json
 from kernos.errors import Refused
 from kernos.gateway.http.endpoint import Endpoints, Incoming, Strict
+from kernos.gateway.http.holders import Proven
 from kernos.gateway.http.wire import Refusal, json_response
 from kernos.gateway.listening import bearer
+from kernos.kernel import Kernel
 from kernos.network import session_to
 from kernos.operations import Person
 from kernos.remit.claims import Claims
@@ -64,8 +68,36 @@ class Revoked(msgspec.Struct):
     known: bool
 
 
-class Charge(Strict):
+class Surrender(Proven):
+    """`rid` is the remit's own, or a descendant's. A child that no gateway has seen yet needs `child_token` too."""
+
+    rid: str
+    child_token: str | None = None
+    reason: str = ""
+
+
+class Reissue(Strict):
     remit_token: str
+    ttl: str | float | None = None
+
+
+class Renewal(Proven):
+    ttl: str | float | None = None
+
+
+class Exchange(Strict):
+    template: str
+    run: str | None = None
+    holder: str | None = None
+
+
+class Me(msgspec.Struct):
+    id: str
+    roles: list[str]
+    operator: bool
+
+
+class Charge(Proven):
     tokens: int = 0
     usd: float | str = 0
 
@@ -85,37 +117,83 @@ class Keys(Key):
 @endpoints.add("POST", "/v1/remits", "operator", status=201)
 def issue(call: Incoming, body: Root) -> Signed:
     """Issue a remit."""
-    kernel = call.service.kernel
-    if kernel.signing_key is None:
+    return _signed(_issuer(call).issue(via=_via(call.person), **msgspec.structs.asdict(body)))
+
+
+@endpoints.add("POST", "/v1/remits/reissue", "operator", status=201)
+def reissue(call: Incoming, body: Reissue) -> Signed:
+    """Renew any remit that is not revoked, as its issuer."""
+    return _signed(_issuer(call).renew(body.remit_token, ttl=body.ttl, via=_via(call.person)))
+
+
+def _issuer(call: Incoming) -> Kernel:
+    if call.service.kernel.signing_key is None:
         raise Refused("not_an_issuer", "this gateway holds no signing key; ask the issuer")
-    return _signed(kernel.issue(via=_via(call.person), **msgspec.structs.asdict(body)))
+    return call.service.kernel
+
+
+@endpoints.add("POST", "/v1/remits/obtain", "person", replies={201: Signed}, threads=16)
+def obtain(call: Incoming, body: Exchange) -> Response:
+    """Exchange a person's credential for a remit from a template, which then acts for that person."""
+    person = {"id": call.person.id, "roles": call.person.roles}
+    asked: dict[str, Any] = {"person": person, "run": body.run, "holder": body.holder, "via": _via(call.person)}
+    return _by_the_issuer(call, None, partial(call.service.kernel.obtain, body.template, **asked))
 
 
 @endpoints.add("POST", "/v1/remits/derive", replies={201: Signed}, threads=16)
 def derive(call: Incoming, body: Child) -> Response:
     """Derive a narrower remit. What is left out is inherited."""
-    kernel, claims = call.service.kernel, msgspec.structs.asdict(body)
+    claims = msgspec.structs.asdict(body)
     parent = claims.pop("remit_token")
+    return _by_the_issuer(call, parent, partial(call.service.kernel.derive, parent, **claims))
+
+
+@endpoints.add("POST", "/v1/remits/renew", replies={201: Signed}, threads=16)
+def renew(call: Incoming, body: Renewal) -> Response:
+    """Renew a remit as its holder, within its `renewable_until`."""
+    token = body.remit_token
+    return _by_the_issuer(
+        call, token, partial(call.service.kernel.renew, token, ttl=body.ttl, trusted=False, proof=body.proof)
+    )
+
+
+def _by_the_issuer(call: Incoming, remit_token: str | None, sign: Callable[[], str]) -> Response:
+    """A gateway without a signing key passes the request on, with its proof or its person's credential."""
+    kernel, issuer = call.service.kernel, call.service.settings.issuer
     if kernel.signing_key:
-        return json_response(_signed(kernel.derive(parent, **claims)), 201)
-    kernel.verify(parent)
-    return _forward(call)
-
-
-def _forward(call: Incoming) -> Response:
-    issuer = call.service.settings.issuer
+        return json_response(_signed(sign()), 201)
+    headers = {FORWARDED: "1", "content-type": "application/json"}
+    if remit_token is None:
+        headers["authorization"] = call.request.headers["authorization"]
+    else:
+        kernel.verify(remit_token)
     if issuer is None or FORWARDED in call.request.headers:
         raise Refused("not_an_issuer", "this gateway holds no signing key; service.issuer must name one that does")
     try:
-        with session_to(issuer, call.service.kernel.config.proxy) as session:
-            session.headers.update({FORWARDED: "1", "content-type": "application/json"})
-            reply = session.post(f"{issuer}/v1/remits/derive", call.raw, timeout=ISSUER_TIMEOUT, allow_redirects=False)
+        with session_to(issuer, kernel.config.proxy) as session:
+            url = issuer + call.request.scope["path"]
+            reply = session.post(url, call.raw, headers=headers, timeout=ISSUER_TIMEOUT, allow_redirects=False)
         answer = msgspec.convert(from_json(reply.content), Signed if reply.status_code == 201 else Refusal)
     except (requests.RequestException, ValueError, msgspec.ValidationError) as error:
         raise Refused("issuer_unavailable", f"the issuer gave no answer ({type(error).__name__})") from None
     if isinstance(answer, Refusal):
         raise Refused(answer.reason, answer.detail, answer.field)
     return json_response(answer, 201)
+
+
+@endpoints.add("POST", "/v1/remits/surrender")
+def surrender(call: Incoming, body: Surrender) -> Revoked:
+    """Revoke the holder's own remit, or a descendant."""
+    named = body.child_token or body.rid
+    return Revoked(
+        body.rid, call.service.kernel.revoke(named, reason=body.reason, by=body.remit_token, proof=body.proof)
+    )
+
+
+@endpoints.add("GET", "/v1/me", "person")
+def me(call: Incoming) -> Me:
+    """Whose credential this is."""
+    return Me(call.person.id, call.person.roles, call.person.operator)
 
 
 @endpoints.add("POST", "/v1/remits/revoke", "operator")
@@ -143,13 +221,15 @@ def own_usage(call: Incoming) -> Usage:
         raise Refused("credential_missing", "this needs a remit in the Authorization header")
     # Without this, a bare rid would do.
     kernel.verify(token)
-    return kernel.usage(token)
+    return kernel.usage(token, proof=call.request.headers.get(PROOF_HEADER))
 
 
 @endpoints.add("POST", "/v1/usage")
 def charge(call: Incoming, body: Charge) -> Usage:
     """Report model usage, against a remit and, as far as its own ceilings go, every ancestor."""
-    return call.service.kernel.charge(body.remit_token, tokens=body.tokens, usd=body.usd, trusted=False)
+    return call.service.kernel.charge(
+        body.remit_token, tokens=body.tokens, usd=body.usd, trusted=False, proof=body.proof
+    )
 
 
 @endpoints.add("GET", "/v1/keys")

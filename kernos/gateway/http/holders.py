@@ -1,0 +1,66 @@
+"""Endpoints for an agent that has only its remit, and its key if the remit names a holder."""
+
+from typing import Any
+
+import msgspec
+
+from kernos.api import ApprovalRequest, Note, Request
+from kernos.gateway.http.endpoint import Endpoints, Incoming, Strict
+
+endpoints = Endpoints()
+
+
+class Proven(Strict, kw_only=True):
+    remit_token: str
+    proof: str | None = None
+
+
+class Shown(Strict):
+    remit_token: str
+
+
+class Verified(msgspec.Struct):
+    rid: str
+    claims: dict[str, Any]
+
+
+class OwnRequest(Proven):
+    approval_id: str
+
+
+class Noting(Proven):
+    """With `note`, that takes the place of `was`, unless another is there by now."""
+
+    call_id: str
+    run_id: str | None = None
+    was: Note | None = None
+    note: Note | None = None
+
+
+@endpoints.add("POST", "/v1/remits/verify")
+def verify(call: Incoming, body: Shown) -> Verified:
+    """Check a token's signatures, and that each link narrows."""
+    remit = call.service.kernel.verify(body.remit_token)
+    return Verified(remit.rids[-1], remit.document)
+
+
+@endpoints.add("POST", "/v1/tools/offer")
+def offer(call: Incoming, body: Proven) -> list[str]:
+    """The tools that a remit names, while it holds."""
+    call.service.kernel.authenticate(body.remit_token, "kernos:offer", {}, body.proof)
+    return call.service.kernel.offer(body.remit_token)
+
+
+@endpoints.add("POST", "/v1/own-approval")
+def own_approval(call: Incoming, body: OwnRequest) -> ApprovalRequest:
+    """A request for approval of this remit or a descendant. Looking is not recorded."""
+    return call.service.kernel.own_approval(body.remit_token, body.approval_id, proof=body.proof)
+
+
+@endpoints.add("POST", "/v1/notes")
+def note(call: Incoming, body: Noting) -> Note:
+    """Read or replace what an adapter keeps about one tool call."""
+    context, new = Request(body.remit_token, "", {}, body.run_id, proof=body.proof), body.note
+    return call.service.kernel.note(
+        context, body.call_id, (lambda now: new if now == body.was else now) if new else None
+    )
