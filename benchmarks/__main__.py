@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-DEFAULT = ["fleet", "postgres", "facts", "sidecar", "peers", "scale", "startup", "ledger", "replay"]
+DEFAULT = ["fleet", "postgres", "facts", "sidecar", "peers", "task", "scale", "startup", "ledger", "replay"]
 DEFAULT += ["service", "mcp_proxy", "executors"]
 
 # Each has a process of its own, so that none inherits another's heap or threads.

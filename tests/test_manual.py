@@ -27,7 +27,9 @@ def run(command, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/deciding.md", "docs/approvals.md", "docs/scopes.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/deciding.md", "docs/approvals.md", "docs/scopes.md", "docs/tasks.md"]
+)
 def test_the_python_examples_run(tmp_path, page):
     run([KERNOS, "init"], tmp_path)
     for code in blocks(page, "python"):
@@ -36,6 +38,11 @@ def test_the_python_examples_run(tmp_path, page):
 
 def test_the_remit_example_runs(tmp_path):
     assert "Revoked rem_" in run(["bash", "-e", "-o", "pipefail", "-c", *blocks("docs/remits.md", "sh")], tmp_path)
+
+
+def test_the_holder_example_runs(tmp_path):
+    told = run(["bash", "-e", "-o", "pipefail", "-c", *blocks("docs/tasks.md", "sh")], tmp_path)
+    assert "The calls of ledger.query: 0 of 3" in told
 
 
 def anchors(page):
