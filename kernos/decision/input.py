@@ -6,6 +6,7 @@ from kernos.config import Config
 from kernos.decision.call import CallFacts
 from kernos.decision.records import StateFacts
 from kernos.policy.input import CONTRACT, ApprovalFacts, Budget, CallInput, CommandFact, Problem, SqlFact, TreeUsage
+from kernos.tools.aliases import with_aliases
 from kernos.tools.files.floor import place_facts
 from kernos.tools.http.parsed import http_fact
 from kernos.tools.sql.classes import as_spelt_in
@@ -18,6 +19,7 @@ def input_of(
 ) -> CallInput:
     """Without `with_http` the URL is not taken apart, which is only right if no rule reads `call.http`."""
     urls = urls_of(call) if with_http else []
+    classes = as_spelt_in(call.scopes, call.name_rules, call.columns, config.data_classes)
     return {
         "now": call.now,
         "remit": claims,
@@ -47,7 +49,7 @@ def input_of(
             "read_only": call.read_only,
             "places": place_facts(call.places) if call.places else [],
             "own_files": call.own_files,
-            "data_classes": as_spelt_in(call.scopes, call.name_rules, call.columns, config.data_classes),
+            "data_classes": with_aliases(call.scopes, classes),
             "always": config.always,
             "budgets": cast("list[Budget]", state.budgets),
             "unattended": call.unattended,

@@ -100,6 +100,7 @@ class Projection:
             remit.pop("requested_by", None)
         # Leaving a pattern out could only turn an allow into a deny.
         if self._hides_patterns and len(wanted := "\n".join(whole["scopes"])) <= _LONGEST_SCOPES:
+            wanted += wanted.replace("http:path:", "http:host:") if "http:path:" in wanted else ""
             remit["scopes"] = [each for each in remit["scopes"] if each.rstrip("*/:").rpartition("*")[2] in wanted]
         return part
 

@@ -1,16 +1,21 @@
-"""How scope patterns are written, with hosts spelt as in URLs. Matching is Rego's. A check raises `ValueError`."""
+"""How scope patterns are written, and spelt as derivers spell. Matching is Rego's. A check raises `ValueError`."""
 
 import re
+from contextlib import suppress
 from functools import lru_cache
 
 import ada_url
 
+from kernos.remit.spelling import mail_address, mail_domain, url_path
+
 HOST_SCOPE = "http:host:"
+URL_SCOPE = "http:path:"
+MAIL_SCOPE = "mail:address:"
 COLUMN_SCOPE = "sql:column:"
-FAMILIES = ("fs:path", "http:host", "shell:command", "sql:table", "sql:function", "sql:column")
-"""The systems and kinds of the built-in derivers."""
+FAMILIES = ("fs:path", "http:host", "http:path", "shell:command", "sql:table", "sql:function", "sql:column")
+"""The kinds of the systems that the built-in derivers own. `mail` is not one: it has folders and labels too."""
 _HOST_PATTERN = re.compile(r"(\*\.)?(\[[^\]]+\]|[^:*/\\@?#\s]+)((?::[0-9]*)?\*?)")
-_PATTERN = re.compile(r"(http:host:\*\.|[^:*]+:[^:*]+:)[^*]+\*?|([^:*]+:){0,2}[^:*]*\*")
+_PATTERN = re.compile(r"(http:host:\*\.|mail:address:\*@|[^:*]+:[^:*]+:)[^*]+\*?|([^:*]+:){0,2}[^:*]*\*")
 _PATH = re.compile(r"fs:path:(\*|(?=/)(/(?!\.\.?(/|\*?$))[^/]+)*/?)")
 _SEVERAL = re.compile(r"[\s,;][A-Za-z][\w-]*:([\w-]+:|\*)")
 _NO_SQL_NAME = re.compile(r"[,;`']|[.:]\.|\.$|\.\s|\s[.*]")
@@ -19,7 +24,32 @@ _COLUMN = re.compile(rf'{COLUMN_SCOPE}((?:{_SQL_NAME}\.)?{_SQL_NAME})\.(?:((?:"[
 
 
 def normalised(pattern: str) -> str:
-    return (_host(pattern) or pattern) if pattern.startswith(HOST_SCOPE) and len(pattern) < 1024 else pattern
+    if pattern.startswith(HOST_SCOPE) and len(pattern) < 1024:
+        return _host(pattern) or pattern
+    if pattern.startswith(MAIL_SCOPE):
+        with suppress(ValueError):
+            return _mailbox(pattern)
+        return pattern.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
+    if pattern.startswith(URL_SCOPE) and pattern != f"{URL_SCOPE}*":
+        with suppress(ValueError):
+            return _url(pattern)
+        # The core of an earlier bundle takes this for a plain prefix, which must not split a name either.
+        return re.sub(r"(?<!/)\*\Z", "/*", pattern)
+    return pattern
+
+
+def _mailbox(pattern: str) -> str:
+    key = pattern.removeprefix(MAIL_SCOPE)
+    return MAIL_SCOPE + (f"*@{mail_domain(key[2:])}" if key.startswith("*@") else mail_address(key))
+
+
+def _url(pattern: str) -> str:
+    written, slash, path = pattern.removeprefix(URL_SCOPE).removesuffix("*").partition("/")
+    host = _host(HOST_SCOPE + written) if len(written) < 1024 and not re.search(r"[*,;]|:$", written) else None
+    if not host or not slash or re.search(r"[*?#]", path):
+        raise ValueError("expected one host and a path, without a scheme or query, such as api.example/repos/*")
+    start = URL_SCOPE + host.removeprefix(HOST_SCOPE) + url_path(f"/{path}")
+    return f"{start.removesuffix('/')}/*" if pattern.endswith("*") else start
 
 
 @lru_cache(maxsize=1024)
@@ -46,6 +76,8 @@ def check_spacing(pattern: str) -> None:
 
 
 def check_shape(pattern: str) -> None:
+    if pattern.startswith(MAIL_SCOPE) and "*" in pattern[:-1]:
+        check_mailbox(pattern)
     if not _PATTERN.fullmatch(pattern):
         raise ValueError("expected system:kind:key, with a `*` only at the end, such as sql:table:customers")
 
@@ -56,10 +88,21 @@ def check_key(pattern: str) -> None:
         raise ValueError("expected an absolute path without `.` or `..`, such as fs:path:/data/*")
     if pattern.startswith(HOST_SCOPE) and pattern != f"{HOST_SCOPE}*" and not _is_host(pattern):
         raise ValueError("expected a host without a scheme or path, such as api.example:8443 or *.example.com")
+    if pattern.startswith(URL_SCOPE) and pattern != f"{URL_SCOPE}*":
+        _url(pattern)
     if pattern.startswith("sql:") and '"' not in pattern and _NO_SQL_NAME.search(pattern):
         raise ValueError("expected one name, such as sql:table:customers or sql:table:hr.*")
     if pattern.startswith(COLUMN_SCOPE):
         table_and_column(pattern)
+
+
+def check_mailbox(pattern: str) -> None:
+    """A prefix such as `bob@corp.example*` would cover other people's domains."""
+    if pattern.startswith(MAIL_SCOPE) and pattern != f"{MAIL_SCOPE}*":
+        try:
+            _mailbox(pattern)
+        except ValueError:
+            raise ValueError("expected one address or one domain, as bob@corp.example or *@corp.example") from None
 
 
 def table_and_column(pattern: str) -> tuple[str, str]:

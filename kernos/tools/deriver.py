@@ -2,7 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
+
+from pydantic import model_validator
 
 from kernos import deadline
 from kernos.api import Reach, SqlColumns
@@ -43,13 +45,41 @@ def check_count(values: int) -> None:
 class Deriver(Settings):
     """One entry of a tool's `scopes`. Its fields are the entry's keys."""
 
+    optional: bool = False
+    """A call that leaves out all the arguments that it reads needs no scope from it."""
+
+    @model_validator(mode="after")
+    def _can_be_left_out(self) -> Self:
+        if self.optional and not self.reads():
+            raise ValueError(
+                "`optional` does not go with a `default`, or with a deriver whose `needs` names no argument"
+            )
+        return self
+
     @abstractmethod
     def derive(self, args: Mapping[str, Any], writes: bool, remit: Claims) -> Reach:
         """The call's reach, or `Refused`. `writes` is what the tool says of itself."""
 
     def needs(self) -> dict[str, dict[str, Any]]:
-        """The arguments without which `derive` refuses, each with a JSON Schema of what it accepts."""
+        """The arguments that the tool must have, each with a JSON Schema of what `derive` accepts."""
         return {}
+
+    @property
+    def needs_all(self) -> bool:
+        """Whether a call without one of `needs` is refused."""
+        return not self.optional
+
+    def reads(self) -> list[str]:
+        return list(self.needs())
+
+    def given(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of `reads` that are not missing, null or an empty list."""
+        names = {name.casefold(): name for name in self.reads()}
+        # Some tools take `CC` for `cc`, as Go's JSON decoder does.
+        for key in args.keys() - self.reads():
+            if meant := names.get(key.casefold()):
+                raise Refused("args_invalid", f"the argument {key!r} must be spelt {meant!r}")
+        return {name: args[name] for name in self.reads() if args.get(name) not in (None, [])}
 
 
 class ArgumentDeriver(Deriver):

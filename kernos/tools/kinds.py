@@ -9,7 +9,8 @@ from kernos.tools.deriver import Deriver
 from kernos.tools.files.deriver import PathDeriver
 from kernos.tools.files.settings import ListRun, ReadRun, WriteRun
 from kernos.tools.http.deriver import UrlDeriver
-from kernos.tools.http.settings import HttpRun, PostRun
+from kernos.tools.http.settings import DeleteRun, HttpRun, PatchRun, PostRun, PutRun
+from kernos.tools.mail.deriver import EmailDeriver
 from kernos.tools.run import Run
 from kernos.tools.shell.deriver import ShellDeriver
 from kernos.tools.shell.settings import ShellRun
@@ -18,6 +19,7 @@ from kernos.tools.sql.settings import SqlRun
 from kernos.tools.template import TemplateDeriver
 
 _BUILT_IN: dict[str, type[Deriver]] = {
+    "email": EmailDeriver,
     "path": PathDeriver,
     "shell": ShellDeriver,
     "sql": SqlDeriver,
@@ -28,12 +30,15 @@ _RUNS: dict[str, type[Run]] = {
     "sql": SqlRun,
     "http.get": HttpRun,
     "http.post": PostRun,
+    "http.put": PutRun,
+    "http.patch": PatchRun,
+    "http.delete": DeleteRun,
     "fs.read": ReadRun,
     "fs.list": ListRun,
     "fs.write": WriteRun,
     "shell": ShellRun,
 }
-ARGUMENTS_ONLY = (SqlDeriver, TemplateDeriver, UrlDeriver)
+ARGUMENTS_ONLY = (EmailDeriver, SqlDeriver, TemplateDeriver, UrlDeriver)
 """These touch no file and no network. Any other deriver is kept off an event loop."""
 _registered: dict[str, type[Deriver]] = {}
 

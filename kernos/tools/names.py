@@ -8,15 +8,16 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from kernos.policy.check.spelling import near_miss
-from kernos.remit.patterns import COLUMN_SCOPE, FAMILIES, check_key, check_shape, check_spacing
+from kernos.remit.patterns import COLUMN_SCOPE, FAMILIES, check_key, check_mailbox, check_shape, check_spacing
 from kernos.tools.files.deriver import PathDeriver
 from kernos.tools.http.deriver import UrlDeriver
+from kernos.tools.mail.deriver import EmailDeriver
 from kernos.tools.shell.deriver import ShellDeriver
 from kernos.tools.sql.deriver import SqlDeriver
 from kernos.tools.template import TemplateDeriver
 from kernos.tools.tool import Tool, tool_id
 
-_BUILT_IN = (PathDeriver, ShellDeriver, SqlDeriver, TemplateDeriver, UrlDeriver)
+_BUILT_IN = (EmailDeriver, PathDeriver, ShellDeriver, SqlDeriver, TemplateDeriver, UrlDeriver)
 
 
 def check_slip(name: str, known: Iterable[str], otherwise: str) -> None:
@@ -47,6 +48,9 @@ class Names:
         self._templates = {_family(each.template) for each in derivers if isinstance(each, TemplateDeriver)}
         own = {f"{tool.connector}:tool" for tool in tools.values() if not tool.spec.scopes}
         self._families = {*FAMILIES, *own, *(family for family in self._templates if "{" not in family)}
+        self._has_email = any(isinstance(deriver, EmailDeriver) for deriver in derivers)
+        if self._has_email:
+            self._families.add("mail:address")
 
     def check_tool(self, pattern: str) -> None:
         if pattern == "*":
@@ -64,6 +68,8 @@ class Names:
         # A deriver of the user's own can give any scope.
         if not self._has_custom:
             check_shape(pattern)
+        if self._has_email:
+            check_mailbox(pattern)
         family = _family(pattern)
         if any(re.fullmatch(re.sub(r"\\\{.*?\\\}", ".+", re.escape(each)), family) for each in self._templates):
             return

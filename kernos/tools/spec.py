@@ -124,7 +124,7 @@ class ToolSpec(Settings):
         """Otherwise one argument would be decided and another acted on."""
         if (run := self.run) is None:
             return self
-        if not any(map(run.fits, self.scopes)):
+        if not any(run.fits(deriver) and not deriver.optional for deriver in self.scopes):
             entry = ", ".join(f"{key}: {value}" for key, value in run.deriver().items())
             raise ValueError(
                 f"`run: {run.run}` needs `scopes: [{{{entry}}}]`, which is the default; leave `scopes` out"

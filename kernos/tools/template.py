@@ -12,7 +12,7 @@ from pydantic import field_validator
 from kernos.api import Reach
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
-from kernos.remit.patterns import HOST_SCOPE, normalised
+from kernos.remit.patterns import HOST_SCOPE, URL_SCOPE, normalised
 from kernos.tools.deriver import Deriver, Underivable, check_count
 
 _MOST_TEXT = 2 * 2**20
@@ -59,6 +59,6 @@ class TemplateDeriver(Deriver):
         if not all(map(_VALUE.fullmatch, texts)):
             raise Underivable(f"the argument {name!r} is empty, too long, or holds `:`, `*` or a control character")
         # In a path or a host, `../x` or `x/#` would name another place than the scope does.
-        if self.template.startswith(("fs:path:", HOST_SCOPE)) and not all(map(_NAME.fullmatch, texts)):
+        if self.template.startswith(("fs:path:", HOST_SCOPE, URL_SCOPE)) and not all(map(_NAME.fullmatch, texts)):
             raise Underivable(f"the argument {name!r} must be a plain name, since it is part of a path or host")
         return texts

@@ -36,7 +36,7 @@ class Tool:
         schemas = (run.arguments() if run else None, spec.args)
         self._checks = [compile_schema(schema) for schema in schemas if schema is not None]
         # An executor acts on the first target, so its own deriver leads.
-        self._derivers = sorted(spec.scopes, key=lambda deriver: not run.fits(deriver)) if run else spec.scopes
+        self._derivers = sorted(spec.scopes, key=lambda each: each.optional or not run.fits(each)) if run else spec.scopes
         self._may_block = bool(run) or not all(type(deriver) in ARGUMENTS_ONLY for deriver in spec.scopes)
         self.cost = {name: figure for name, figure in spec.cost if figure}
         self.money = None if spec.amount is None else Money(spec.amount, spec.currency, spec.args)
@@ -56,6 +56,9 @@ class Tool:
         reaches, faults = [], []
         for deriver in self._derivers:
             try:
+                if deriver.optional and not deriver.given(args):
+                    reaches.append(Reach())
+                    continue
                 reach = deriver.derive(args, self.spec.writes, remit)
                 if self.spec.run and deriver is self._derivers[0]:
                     reach = self.spec.run.reach(reach, args, deriver, remit)
@@ -91,7 +94,7 @@ class Tool:
         """The tool's schema, with what its derivers and `amount` insist on."""
         needs: dict[str, Mapping[str, Any]] = {}
         for deriver in self.spec.scopes:
-            needs |= deriver.needs()
+            needs |= deriver.needs() if deriver.needs_all else {}
         if self.spec.amount is not None and self.money:
             needs[self.spec.amount] = {"type": ["number", "string"] if self.money.may_be_text else "number"}
         schema = {"type": "object", **(self.spec.args or {})}
@@ -100,7 +103,9 @@ class Tool:
             schema = {**schema, **own, "required": [*schema.get("required", []), *own["required"]]}
             for name, stated in (self.spec.args or {}).get("properties", {}).items():
                 own["properties"][name] = {**own["properties"][name], **(stated if isinstance(stated, dict) else {})}
-        properties = dict(schema.get("properties", {}))
+        read: dict[str, Any] = {name: {} for deriver in self.spec.scopes for name in deriver.needs()}
+        properties = {**schema.get("properties", {})}
+        properties |= {name: read[name] for name in read if name not in properties}
         for name, needed in needs.items():
             stated = properties.get(name)
             typed = isinstance(stated, dict) and stated.keys() & {"type", "enum", "const", "$ref", "anyOf", "oneOf"}

@@ -1,23 +1,28 @@
-"""`from: url`: the host that an http or https URL goes to."""
+"""`from: url`: the host that an http or https URL goes to, or its path on that host."""
 
 import re
 from contextlib import suppress
 from functools import lru_cache
+from typing import Literal
 
 import ada_url
+from pydantic import Field
 
 from kernos.api import Reach
-from kernos.remit.patterns import HOST_SCOPE
+from kernos.remit.patterns import HOST_SCOPE, URL_SCOPE
+from kernos.remit.spelling import url_path
 from kernos.tools.deriver import ArgumentDeriver, Underivable
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
-_AUTHORITY = re.compile(r"https?://([^/?#]+)", re.IGNORECASE | re.ASCII)
+_AUTHORITY = re.compile(r"https?://([^/?#]+)([^?#]*)", re.IGNORECASE | re.ASCII)
 _HOST = re.compile(r"[a-z0-9_.-]+|\[[0-9a-f:]+\]")
 _CANONICAL = re.compile(r"^(https?://)(?:[^/@]*@)?([^/]+)([^#]*)")
 _MAX_AUTHORITY = 2048
 
 
 class UrlDeriver(ArgumentDeriver):
+    extent: Literal["host", "path"] = Field("host", alias="as")
+
     def reach(self, value: str, writes: bool) -> Reach:
         if not value.isprintable() and _CONTROL.search(value):
             raise Underivable("the URL holds a control character, which clients treat in different ways")
@@ -31,8 +36,16 @@ class UrlDeriver(ArgumentDeriver):
         except ValueError:
             raise Underivable("the URL's host or port is not valid") from None
         host = _agreed_host(authority[1].rpartition("@")[2], host)
-        scopes = (HOST_SCOPE + host,)
+        scopes = (HOST_SCOPE + host if self.extent == "host" else URL_SCOPE + host + _agreed_path(authority[2]),)
         return Reach(scopes, scopes if writes else (), (scheme + host + path,))
+
+
+def _agreed_path(written: str) -> str:
+    """As written, since some clients send `..` on and others resolve it."""
+    try:
+        return url_path(written)
+    except ValueError as error:
+        raise Underivable(str(error)) from None
 
 
 @lru_cache(maxsize=1024)

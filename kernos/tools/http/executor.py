@@ -17,7 +17,7 @@ from w3lib import encoding
 from kernos.api import EffectFailed, Intent
 from kernos.documents import to_json
 from kernos.masking import MASK
-from kernos.remit.patterns import HOST_SCOPE
+from kernos.remit.patterns import HOST_SCOPE, URL_SCOPE
 from kernos.tools.http.pinning import Line, PinnedAdapter
 from kernos.tools.http.route import route
 from kernos.tools.http.settings import HttpRun
@@ -38,12 +38,14 @@ def send(kernel: Runner, intent: Intent, run: HttpRun) -> dict[str, Any]:
     secure, host, name = url.protocol == "https:", url.host, url.hostname.strip("[]")
     port, scope = int(url.port or (443 if secure else 80)), HOST_SCOPE + host
     spellings = {scope, f"{scope}*", f"{HOST_SCOPE}{url.hostname}*", f"{HOST_SCOPE}{url.hostname}:*"}
-    named = not spellings.isdisjoint(intent.remit.scopes)
+    named = not spellings.isdisjoint(intent.remit.scopes) or any(
+        pattern.startswith(f"{URL_SCOPE}{host}/") for pattern in intent.remit.scopes
+    )
     way = route(name, port, secure, named, run.private_networks(host, url.hostname), kernel.config.proxy, run.timeout)
     path = target if way.forwarded else target.removeprefix(url.origin)
 
     credentials = run.credentials(url.protocol.removesuffix(":"), host, name) | (way.login if way.forwarded else {})
-    request = _request(target, host, intent.args, credentials, "POST" if run.writes else "GET")
+    request = _request(target, host, intent.args, credentials, run.method)
     secrets = _spellings(credentials)
     with closing(Line(way, deadline)) as line:
         try:
@@ -78,7 +80,7 @@ def _request(
     request = requests.PreparedRequest()
     request.method, request.url = method, target
     request.headers = CaseInsensitiveDict({"Host": host, "User-Agent": "kernos", "Accept": "*/*"})
-    if method == "POST":
+    if method in ("POST", "PUT", "PATCH") or "json" in args or "body" in args:
         body = request.body = to_json(args["json"]) if "json" in args else args.get("body", "").encode()
         request.headers["Content-Type"] = "application/json" if "json" in args else "text/plain; charset=utf-8"
         request.headers["Content-Length"] = str(len(body))

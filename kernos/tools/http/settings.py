@@ -1,14 +1,16 @@
-"""`run: http.get` and `http.post`."""
+"""`run: http.get`, `http.post`, `http.put`, `http.patch` and `http.delete`."""
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from ipaddress import IPv4Network, IPv6Network
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 from urllib.parse import unquote
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator
 
 from kernos.api import Reach
+from kernos.documents import from_json
 from kernos.errors import Refused
 from kernos.network import is_loopback
 from kernos.remit.claims import Claims
@@ -69,7 +71,7 @@ class Networked(Run):
 class HttpRun(Networked):
     executor = "kernos.tools.http.executor:send"
     labels = ("untrusted", "outbound")
-    method = "GET"
+    method: ClassVar[str] = "GET"
 
     headers: dict[Origin, dict[str, SecretStr]] = Field(default_factory=dict)
     """Credentials, by the host that they are sent to."""
@@ -104,8 +106,8 @@ class HttpRun(Networked):
     def reach(self, derived: Reach, args: dict[str, Any], deriver: Deriver, remit: Claims) -> Reach:
         if _USER.match(args.get("url", "")):
             raise Refused("args_invalid", "the URL holds a user name; credentials belong in the tool's `headers`")
-        if any(unquote(name).lower() == "_method" for name in re.findall(r"[?&;]([^?&;=]*)=", derived.targets[0])):
-            raise Refused("args_invalid", "`_method` in the URL asks the server for another method")
+        if any(unquote(name).lower() == "_method" for name in _field_names(derived.targets[0], args)):
+            raise Refused("args_invalid", "`_method` in the URL or the body asks the server for another method")
         for name, value in args.get("headers", {}).items():
             if fault := header_fault(name, value):
                 raise Refused("args_invalid", fault)
@@ -114,9 +116,35 @@ class HttpRun(Networked):
         return derived
 
 
+def _field_names(url: str, args: dict[str, Any]) -> list[str]:
+    """Those of the query, and of a body that web frameworks read as a form."""
+    names, body = re.findall(r"[?&;]([^?&;=]*)=", url), args.get("body", "")
+    kind = " ".join(value for name, value in args.get("headers", {}).items() if name.lower() == "content-type").lower()
+    if "urlencoded" in kind:
+        names += re.findall(r"[&;]([^&;=]*)=", f"&{body}")
+    if "multipart" in kind:
+        names += re.findall(r'(?i)\bname="?([^";\s]*)', body)
+    if "json" in kind:
+        with suppress(ValueError):
+            args = {"json": from_json(body), **args}
+    return [*names, *(args["json"] if isinstance(args.get("json"), dict) else ())]
+
+
 class PostRun(HttpRun):
     method = "POST"
     writes = True
 
     def arguments(self) -> dict[str, Any]:
         return only(**super().arguments()["properties"], body=TEXT, json={})
+
+
+class PutRun(PostRun):
+    method = "PUT"
+
+
+class PatchRun(PostRun):
+    method = "PATCH"
+
+
+class DeleteRun(PostRun):
+    method = "DELETE"

@@ -54,6 +54,9 @@ class ShellDeriver(Deriver):
         )
         return combined([Reach(opened, opened if writes else (), commands=commands), start])
 
+    def reads(self) -> list[str]:
+        return list(dict.fromkeys([*NAMES, self.arg or "argv"]))
+
     def _given(self, args: Mapping[str, Any]) -> Any:
         given = [name for name in {*NAMES, self.arg or "argv"} if name in args]
         return args[given[0]] if len(given) == 1 and self.arg in (None, given[0]) else None

@@ -6,9 +6,19 @@
 package kernos.scope
 
 # METADATA
-# description: The pattern covers the scope. A `*` never splits a name in a path or host.
+# description: The pattern covers the scope. A `*` never splits a name in a path or host, and a host has all its paths.
 covers(pattern, scope) if {
+	_covers(pattern, scope)
+} else if {
+	startswith(scope, "http:path:")
+	_covers(pattern, _host_of(scope))
+}
+
+_covers(pattern, scope) if {
 	pattern == scope
+} else if {
+	startswith(pattern, "mail:address:*@")
+	pattern == _domain_of(scope)
 } else if {
 	startswith(pattern, "http:host:*.")
 	startswith(scope, "http:host:")
@@ -17,6 +27,7 @@ covers(pattern, scope) if {
 	endswith(pattern, "*")
 	startswith(_stem(scope), _stem(pattern))
 	not _splits_address(pattern)
+	not _splits_domain(pattern)
 } else if {
 	# A folder written with a closing slash is the same folder.
 	startswith(pattern, "fs:path:/")
@@ -36,10 +47,34 @@ _covers_subdomain(pattern, scope) if {
 # What precedes the `*`, with a path's or host's last name closed by its separator, so that
 # a plain comparison of prefixes cannot mistake `/exports-old` for a part of `/exports`.
 _stem(scope) := concat("", [trim_suffix(trim_suffix(scope, "*"), "/"), "/"]) if {
-	startswith(scope, "fs:path:/")
+	_has_folders(scope)
 } else := concat("", [trim_suffix(trim_suffix(scope, "*"), ":"), ":"]) if {
 	startswith(scope, "http:host:")
 } else := trim_suffix(scope, "*")
+
+_has_folders(scope) if {
+	startswith(scope, "fs:path:/")
+} else if {
+	startswith(scope, "http:path:")
+	not scope in {"http:path:", "http:path:*"}
+}
+
+_host_of(scope) := "http:host:*" if {
+	scope == "http:path:*"
+} else := concat("", ["http:host:", split(trim_prefix(_stem(scope), "http:path:"), "/")[0]])
+
+# A template can put any text here, such as `eve@x.example, bob@corp.example`. Only one plain address has a domain.
+_domain_of(scope) := concat("", ["mail:address:*@", parts[1]]) if {
+	startswith(scope, "mail:address:")
+	not endswith(scope, "*")
+	parts := split(trim_prefix(scope, "mail:address:"), "@")
+	count(parts) == 2
+	trim_left(parts[0], "abcdefghijklmnopqrstuvwxyz0123456789._#$&'+/=^{}~-") == ""
+	not substring(parts[0], 0, 1) in {"", "-", "/"}
+}
+
+# `*@corp*` covers no address, so it must not cover `*@corp.example`, which does.
+_splits_domain(pattern) if startswith(trim_suffix(pattern, "*"), "mail:address:*")
 
 # The colons inside an IPv6 literal are no separators.
 _splits_address(pattern) if {

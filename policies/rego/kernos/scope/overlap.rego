@@ -7,7 +7,7 @@ overlapping(patterns, scopes) := found if {
 	is_string(concat("", patterns))
 	found := {scope |
 		some scope in scopes
-		head := split(scope, "*")[0]
+		head := _head(scope)
 		some pattern in patterns
 
 		# Two that overlap agree up to the first `*`, which rules most pairs out cheaply.
@@ -15,6 +15,11 @@ overlapping(patterns, scopes) := found if {
 		_overlap(pattern, scope)
 	}
 }
+
+# A host and a path differ in their kind already.
+_head(scope) := "http:" if {
+	startswith(scope, "http:")
+} else := split(scope, "*")[0]
 
 _overlap(left, right) if {
 	covers(left, right)
@@ -24,6 +29,11 @@ _overlap(left, right) if {
 	_shares_port(left, right)
 } else if {
 	_shares_port(right, left)
+} else if {
+	# Every host has paths.
+	"http:path:*" in {left, right}
+	some other in [left, right]
+	startswith(other, "http:host:")
 }
 
 # `eu.example.com*` and `*.example.com` meet on one port, though neither covers the other.

@@ -30,6 +30,15 @@ test_a_pattern_covers[[pattern, wanted]] if {
 		["http:host:*.example.com:8443", "http:host:a.example.com:8443"],
 		["http:host:*.example.com*", "http:host:a.example.com:8443"],
 		["http:host:*.example.com*", "http:host:*.example.com"],
+		["http:path:*", "http:path:api.example/a"],
+		["http:path:api.example/*", "http:path:api.example/"],
+		["http:path:api.example/a/*", "http:path:api.example/a"],
+		["http:path:api.example/a/*", "http:path:api.example/a/b/*"],
+		["http:host:api.example", "http:path:api.example/a/*"],
+		["http:host:*.example.com*", "http:path:a.example.com:8443/a"],
+		["http:host:*", "http:path:*"],
+		["mail:address:*", "mail:address:*@corp.example"],
+		["mail:address:*@corp.example", "mail:address:o'neil.b+news@corp.example"],
 	]
 	scope.covers(pattern, wanted)
 }
@@ -60,6 +69,21 @@ test_a_pattern_does_not_cover[[pattern, wanted]] if {
 		["http:host:*.example.com", "http:host:a.example.com*"],
 		["http:host:*.example.com", "sql:table:a.example.com"],
 		["http:host:*.example.com*", "http:host:a.example.com.other.test"],
+		["http:path:api.example/a", "http:path:api.example/a/b"],
+		["http:path:api.example/a*", "http:path:api.example/ab"],
+		["http:path:api.example*", "http:path:api.example.other.test/"],
+		["http:path:api.example/*", "http:host:api.example"],
+		["http:host:api.example", "http:path:api.example:8443/"],
+		["http:host:*.example.com", "http:path:other.test/a.example.com"],
+		["mail:address:*@corp.example", "mail:address:x@corp.example.evil"],
+		["mail:address:*@corp.example", "mail:address:x@eu.corp.example"],
+		["mail:address:*@corp.example", `mail:address:"a@corp.example"@evil.example`],
+		["mail:address:*@corp.example", "mail:address:eve@evil.example,bob@corp.example"],
+		["mail:address:*@corp.example", "mail:address:root, bob@corp.example"],
+		["mail:address:*@corp.example", "mail:address:eve%evil.example@corp.example"],
+		["mail:address:*@corp.example", "mail:address:bob@corp.example*"],
+		["mail:address:*@corp.example", "mail:to:bob@corp.example"],
+		["mail:address:*@corp*", "mail:address:*@corp.example"],
 	]
 	not scope.covers(pattern, wanted)
 }
@@ -68,6 +92,7 @@ _names := {
 	"", "sql:", "sql:table:a", "sql:table:ab", "fs:", "fs:path:", "fs:path:/", "fs:path:/a", "fs:path:/a/b",
 	"fs:path:/a-b", "http:host:", "http:host:e.c", "http:host:a.e.c", "http:host:a.e.c:8", "http:host:*.e.c",
 	"http:host:*.e.c:8", "http:host:*.a.e.c", "http:host:[::1]", "http:host:[::1]:8", "http:host:[:",
+	"http:path:", "http:path:e.c", "http:path:a.e.c/a", "mail:address:", "mail:address:a@e", "mail:address:*@e",
 }
 
 _spellings contains concat("", [name, ending]) if {
