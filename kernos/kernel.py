@@ -27,6 +27,7 @@ from kernos.api import (
     Note,
     Performed,
     RawRequest,
+    Reach,
     Receipt,
     Reply,
     Request,
@@ -338,6 +339,11 @@ class Kernel:
                 if intent.decision_id != NO_DECISION:
                     capabilities.with_labels(self.database, intent, classes, self.policy.evaluator, self.config)
                     labels.add_to_tree(self.database, intent.remit.lineage()[0].rid, classes)
+
+    def may_read(self, intent: Intent, reach: Reach) -> bool:
+        """For an executor that shows only what the remit's scopes and grants cover."""
+        with Deadline(time.monotonic() + self.config.decision_deadline):
+            return labels.may_read(self.policy.engine, intent, reach, int(self.clock()), self.config)
 
     def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note:
         """Read or change what an adapter keeps about one tool call."""

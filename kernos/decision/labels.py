@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from hashlib import sha256
 
+from kernos.api import Intent, Reach
 from kernos.config import Config
 from kernos.decision.call import CallFacts
 from kernos.decision.input import input_of
@@ -11,6 +12,7 @@ from kernos.documents import to_json
 from kernos.engine.interface import Engine
 from kernos.errors import Refused
 from kernos.recent import Recent
+from kernos.remit.patterns import normalised
 from kernos.store import counters
 from kernos.store.database import Change, Database
 
@@ -40,20 +42,33 @@ def require_grants(engine: Engine, call: CallFacts, grants: Sequence[str], confi
         raise refusal
 
 
+def may_read(engine: Engine, intent: Intent, reach: Reach, now: int, config: Config) -> bool:
+    """The remit's patterns must cover `reach.scopes`. Its grants must hold for the tables of `reach.columns` too."""
+    call = CallFacts(now, intent.tool, {}, scopes=reach.scopes, name_rules=reach.name_rules, columns=reach.columns)
+    behind = sorted({table for tables, _ in reach.columns for table in tables}.difference(reach.scopes))
+    if _lacking(engine, call, intent.remit.grants, config, [normalised(each) for each in intent.remit.scopes]):
+        return False
+    call.scopes = tuple(behind)
+    return not (behind and _lacking(engine, call, intent.remit.grants, config))
+
+
 def add_to_tree(database: Database, tree: str, classes: Sequence[str]) -> None:
     change = Change(tree, durable=False)
     counters.add(change, [tree], {counters.LABEL + name: 1 for name in classes})
     database.commit(change)
 
 
-def _lacking(engine: Engine, call: CallFacts, grants: Sequence[str], config: Config) -> Refused | None:
-    """Put to the core a read of the same scopes by a remit that covers them, so that only its grants can be lacking.
+def _lacking(
+    engine: Engine, call: CallFacts, grants: Sequence[str], config: Config, patterns: Sequence[str] | None = None
+) -> Refused | None:
+    """Put to the core a read of the same scopes, by a remit that can lack only these grants, or else these patterns.
 
     That remit names a policy that no bundle has. This is the core's last check, so no policy sees the made-up call.
     """
-    claims = {"exp": call.now + 1, "tools": ["*"], "scopes": call.scopes, "grants": grants, "policy_set": [""]}
+    scopes = call.scopes if patterns is None else patterns
+    claims = {"exp": call.now + 1, "tools": ["*"], "scopes": scopes, "grants": grants, "policy_set": [""]}
     read = CallFacts(call.now, call.tool, {}, scopes=call.scopes, name_rules=call.name_rules, columns=call.columns)
     answer = engine.ask("call", to_json(input_of({**claims, "autonomy": "observe"}, read, StateFacts({}), config)))
-    if answer.reason not in ("grant_missing", "policy_not_found"):
+    if answer.reason not in ("grant_missing", "scope_not_granted", "policy_not_found"):
         raise Refused(answer.reason, answer.detail)
-    return Refused(answer.reason, answer.detail) if answer.reason == "grant_missing" else None
+    return Refused(answer.reason, answer.detail) if answer.reason != "policy_not_found" else None

@@ -15,7 +15,7 @@ from kernos.tools.run import Run
 from kernos.tools.shell.deriver import ShellDeriver
 from kernos.tools.shell.settings import ShellRun
 from kernos.tools.sql.deriver import SqlDeriver
-from kernos.tools.sql.settings import SqlRun
+from kernos.tools.sql.settings import SchemaRun, SqlRun
 from kernos.tools.template import TemplateDeriver
 
 _BUILT_IN: dict[str, type[Deriver]] = {
@@ -28,6 +28,7 @@ _BUILT_IN: dict[str, type[Deriver]] = {
 }
 _RUNS: dict[str, type[Run]] = {
     "sql": SqlRun,
+    "sql.schema": SchemaRun,
     "http.get": HttpRun,
     "http.post": PostRun,
     "http.put": PutRun,

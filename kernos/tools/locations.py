@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kernos.tools.files.deriver import PathDeriver
 from kernos.tools.shell.deriver import ShellDeriver
-from kernos.tools.sql.settings import SqlRun
+from kernos.tools.sql.settings import OnDatabase
 from kernos.tools.tool import Tool
 
 
@@ -23,5 +23,5 @@ def roots(tools: Iterable[Tool]) -> list[str | Path]:
 def sqlite_files(tools: Iterable[Tool]) -> list[Path]:
     """Each database as it is named, and the files that SQLite keeps beside the real one."""
     runs = [tool.spec.run for tool in tools]
-    databases = [run.database for run in runs if isinstance(run, SqlRun) and isinstance(run.database, Path)]
+    databases = [run.database for run in runs if isinstance(run, OnDatabase) and isinstance(run.database, Path)]
     return [*databases, *(Path(f"{file.resolve()}-{end}") for file in databases for end in ("wal", "shm", "journal"))]

@@ -14,7 +14,7 @@ from kernos.tools.files.deriver import PathDeriver
 from kernos.tools.names import Names, check_slip
 from kernos.tools.spec import ToolSpec
 from kernos.tools.sql.deriver import SqlDeriver
-from kernos.tools.sql.settings import SqlRun
+from kernos.tools.sql.settings import OnDatabase
 from kernos.tools.tool import Tool, covers, tool_id
 
 if TYPE_CHECKING:
@@ -69,10 +69,13 @@ def described_tool(id: str, description: Mapping[str, Any], config: "Config") ->
 
 
 def _tool(id: str, spec: ToolSpec, config: "Config") -> Tool:
-    if isinstance(spec.run, SqlRun) and spec.run.is_in(config.store):
-        raise ConfigError(f"tools.{id}.database: this is Kernos's own store; give the tool a database of its own")
+    derivers = spec.scopes
+    if isinstance(spec.run, OnDatabase):
+        if spec.run.is_in(config.store):
+            raise ConfigError(f"tools.{id}.database: this is Kernos's own store; give the tool a database of its own")
+        derivers += (SqlDeriver(arg="query", dialect=spec.run.dialect),)
     for name, patterns in config.data_classes.items():
-        for deriver in spec.scopes:
+        for deriver in derivers:
             for pattern in patterns:
                 if (needed := _as_derived(pattern, deriver)) not in patterns:
                     raise ConfigError(f"data_classes.{name}: {id} derives {pattern} as {needed}; list that")

@@ -30,7 +30,7 @@ class Run(Settings):
 
     @abstractmethod
     def deriver(self) -> dict[str, Any]:
-        """The entry of `scopes` that reads the argument which the executor acts on."""
+        """The entry of `scopes` that reads the argument which the executor acts on. Empty if there is none."""
 
     @abstractmethod
     def fits(self, deriver: Deriver) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Protocol
 
-from kernos.api import Intent, SqlColumns, Usage
+from kernos.api import Intent, Reach, SqlColumns, Usage
 from kernos.tools.files.floor import Floor
 from kernos.tools.tool import Tool
 
@@ -23,6 +23,8 @@ class Runner(Protocol):
     def classes_of(self, scopes: Collection[str]) -> tuple[str, ...]: ...
 
     def reaches(self, intent: Intent, scopes: Collection[str], columns: tuple[SqlColumns, ...] = ()) -> None: ...
+
+    def may_read(self, intent: Intent, reach: Reach) -> bool: ...
 
     @property
     def clock(self) -> Callable[[], float]: ...

@@ -83,7 +83,7 @@ class ToolSpec(Settings):
     def _with_executor(cls, tool: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
         run = run_from({key: tool[key] for key in tool if key == "run" or key not in cls.model_fields}, info)
         rest = {key: tool[key] for key in tool if key in cls.model_fields}
-        scopes = rest.get("scopes", [run.deriver()])
+        scopes = rest.get("scopes", [run.deriver()] if run.deriver() else [])
         return {
             "writes": run.writes,
             "labels": run.labels,
@@ -124,7 +124,7 @@ class ToolSpec(Settings):
         """Otherwise one argument would be decided and another acted on."""
         if (run := self.run) is None:
             return self
-        if not any(run.fits(deriver) and not deriver.optional for deriver in self.scopes):
+        if run.deriver() and not any(run.fits(deriver) and not deriver.optional for deriver in self.scopes):
             entry = ", ".join(f"{key}: {value}" for key, value in run.deriver().items())
             raise ValueError(
                 f"`run: {run.run}` needs `scopes: [{{{entry}}}]`, which is the default; leave `scopes` out"

@@ -36,12 +36,14 @@ class Tool:
         schemas = (run.arguments() if run else None, spec.args)
         self._checks = [compile_schema(schema) for schema in schemas if schema is not None]
         # An executor acts on the first target, so its own deriver leads.
-        self._derivers = sorted(spec.scopes, key=lambda each: each.optional or not run.fits(each)) if run else spec.scopes
+        self._derivers = (
+            sorted(spec.scopes, key=lambda each: each.optional or not run.fits(each)) if run else spec.scopes
+        )
         self._may_block = bool(run) or not all(type(deriver) in ARGUMENTS_ONLY for deriver in spec.scopes)
         self.cost = {name: figure for name, figure in spec.cost if figure}
         self.money = None if spec.amount is None else Money(spec.amount, spec.currency, spec.args)
         self.takes_url = any(isinstance(deriver, UrlDeriver) for deriver in spec.scopes)
-        own_scope = (f"{self.connector}:tool:{name}",)
+        own_scope = () if run else (f"{self.connector}:tool:{name}",)
         self._own_reach = Reach(own_scope, own_scope if spec.writes else ())
 
     def reach(self, args: dict[str, Any], remit: Claims) -> Reach:

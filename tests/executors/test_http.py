@@ -14,6 +14,7 @@ from kernos.tools.http.addresses import is_public, not_public_except
 from tests.support.effects import Network, WebServer, call, certificate
 
 SECRET = "open/sesame+0123456789"
+METHODS = ("get", "post", "put", "patch", "delete")
 
 
 class Web:
@@ -37,7 +38,8 @@ def served(new_site):
             "ca_bundle": str(site.files / "api.pem"),
             "max_output": "10KB",
         }
-        tools = {f"http.{name}": {"run": f"http.{name}", **settings} for name in ("get", "post")}
+        tools = {f"http.{name}": {"run": f"http.{name}", **settings} for name in METHODS}
+        tools["http.paths"] = {"run": "http.get", "scopes": [{"from": "url", "arg": "url", "as": "path"}]}
         tools["http.cookie"] = {"run": "http.get", "headers": {plain.host: {"Cookie": f"session={SECRET}; a=b"}}}
         tools["http.hasty"] = {"run": "http.post", "timeout": 0.5}
         tools["http.untrusting"] = {"run": "http.get", "allow_private": settings["allow_private"]}
@@ -225,3 +227,49 @@ def test_an_address_is_public_only_if_the_standard_library_agrees(address):
 
 def test_ordinary_addresses_are_public():
     assert all(is_public(ip_address(address)) for address in ("93.184.215.14", "172.32.0.1", "2606:2800::1"))
+
+
+@pytest.mark.parametrize("method", ["put", "patch", "delete"])
+def test_other_methods_write_and_follow_only_a_redirect_that_keeps_them(web, method):
+    web.plain.routes |= {"/a": (307, {"Location": "/b"}, b""), "/b": (303, {"Location": "/c"}, b"")}
+    assert web.call(method, "/a", json={"n": 1}).result["status"] == 303
+    sent = [(seen.method, seen.path, seen.body) for seen in web.plain.seen]
+    assert sent == [(method.upper(), path, b'{"n":1}') for path in ("/a", "/b")]
+    token = web.site.token(scopes=[web.plain.scope], autonomy="observe")
+    assert web.kernel.decide(token, f"http.{method}", {"url": web.plain.url}).reason == "autonomy_too_low"
+
+
+def test_a_delete_has_no_body_unless_it_is_given_one(web):
+    assert web.call("delete", "/a").succeeded
+    assert not {"content-type", "content-length"} & web.plain.seen[0].headers.keys()
+
+
+@pytest.mark.parametrize(
+    ("kind", "args"),
+    [
+        ("application/json", {"json": {"_method": "DELETE"}}),
+        ("application/json", {"body": '{"\\u005fmethod": "DELETE"}'}),
+        ("application/x-www-form-urlencoded", {"body": "%5Fmethod=DELETE"}),
+        ("multipart/form-data; boundary=b", {"body": '--b\r\nContent-Disposition: form-data; name="_method"\r\n'}),
+    ],
+)
+def test_a_body_cannot_turn_a_post_into_a_delete(web, kind, args):
+    assert web.call("post", "/a", headers={"Content-Type": kind}, **args).decision.reason == "args_invalid"
+
+
+@pytest.mark.parametrize(
+    ("location", "reason"),
+    [
+        ("../acme/b", "within_remit"),
+        ("../other", "scope_not_granted"),
+        ("/acme/%2e%2e/other", "scope_not_granted"),
+        ("/acme\\..\\other", "scope_not_granted"),
+        ("/acme/..%2Fother", "scope_underivable"),
+        ("/acme/..;/other", "scope_underivable"),
+    ],
+)
+def test_each_redirect_is_held_to_the_remits_paths(web, location, reason):
+    web.plain.routes["/acme/a"] = (302, {"Location": location}, b"")
+    done = web.call("paths", "/acme/a", [f"http:path:{web.plain.host}/acme/*"])
+    assert done.decision.reason == reason
+    assert [seen.path for seen in web.plain.seen] == ["/acme/a", *["/acme/b"] * done.succeeded]

@@ -91,7 +91,7 @@ class WebServer:
                 self.end_headers()
                 self.wfile.write(body)
 
-            do_GET = do_POST = do_DELETE = do_PUT = answer  # noqa: N815
+            do_GET = do_POST = do_DELETE = do_PUT = do_PATCH = answer  # noqa: N815
 
             def log_message(self, *_):
                 pass

@@ -19,7 +19,7 @@ NO_DECISION = "lookup"
 
 def tool_for(name: str, lookup: Lookup, tools: Mapping[str, Tool]) -> Tool:
     tool = tools.get(lookup.tool)
-    if tool is None or tool.spec.run is None or tool.spec.writes or tool.spec.run.run == "shell":
+    if tool is None or tool.spec.run is None or tool.spec.writes or tool.spec.run.run in ("shell", "sql.schema"):
         kinds = "`writes: false`, and `run:` sql, http.get, fs.read or fs.list"
         raise ConfigError(f"facts.{name}.lookup.tool: {lookup.tool} must be an entry under `tools` with {kinds}")
     return tool

@@ -1,5 +1,6 @@
 """`run: http.get`, `http.post`, `http.put`, `http.patch` and `http.delete`."""
 
+import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,7 +11,6 @@ from urllib.parse import unquote
 from pydantic import AfterValidator, Field, SecretStr, field_validator
 
 from kernos.api import Reach
-from kernos.documents import from_json
 from kernos.errors import Refused
 from kernos.network import is_loopback
 from kernos.remit.claims import Claims
@@ -125,8 +125,8 @@ def _field_names(url: str, args: dict[str, Any]) -> list[str]:
     if "multipart" in kind:
         names += re.findall(r'(?i)\bname="?([^";\s]*)', body)
     if "json" in kind:
-        with suppress(ValueError):
-            args = {"json": from_json(body), **args}
+        with suppress(ValueError, RecursionError):
+            args = {"json": json.loads(body), **args}
     return [*names, *(args["json"] if isinstance(args.get("json"), dict) else ())]
 
 

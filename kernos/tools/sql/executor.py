@@ -9,16 +9,20 @@ from kernos.errors import Refused
 from kernos.tools.runner import Runner
 from kernos.tools.sql import statements
 from kernos.tools.sql.session import values_for
-from kernos.tools.sql.settings import SqlRun
+from kernos.tools.sql.settings import OnDatabase, SqlRun
+
+
+def refuse_own_store(kernel: Runner, run: OnDatabase) -> None:
+    own_file = isinstance(run.database, Path) and kernel.floor().own_files.reached_by(
+        [Place(str(run.database.resolve()), False, False)]
+    )
+    if own_file or run.is_in(kernel.config.store):
+        raise Refused("protected_target", "the tool's database is Kernos's own")
 
 
 def query(kernel: Runner, intent: Intent, run: SqlRun) -> dict[str, Any]:
     text, params, database = intent.args["query"], intent.args.get("params"), run.database
-    own_file = isinstance(database, Path) and kernel.floor().own_files.reached_by(
-        [Place(str(database.resolve()), False, False)]
-    )
-    if own_file or run.is_in(kernel.config.store):
-        raise Refused("protected_target", "the tool's database is Kernos's own")
+    refuse_own_store(kernel, run)
     check = partial(kernel.reaches, intent)
     if isinstance(database, Path):
         from kernos.tools.sql.on_sqlite import on_sqlite

@@ -1,4 +1,4 @@
-"""`run: sql`."""
+"""`run: sql` and `sql.schema`."""
 
 import re
 from pathlib import Path
@@ -33,9 +33,7 @@ def _view(name: str) -> str:
     return name
 
 
-class SqlRun(Run):
-    executor = "kernos.tools.sql.executor:query"
-
+class OnDatabase(Run):
     database: Annotated[Path | SecretStr, PlainValidator(database_location)]
     cleared_views: tuple[Annotated[str, AfterValidator(_view)], ...] = ()
     """Views that may be read without the grants of the tables behind them."""
@@ -53,6 +51,35 @@ class SqlRun(Run):
     @property
     def dialect(self) -> Literal["sqlite", "postgres"]:
         return "sqlite" if isinstance(self.database, Path) else "postgres"
+
+    def is_in(self, store: Path | SecretStr) -> bool:
+        """Whether the database is that one, as far as their names show."""
+        if isinstance(self.database, Path) and isinstance(store, Path):
+            both = self.database.exists() and store.exists()
+            return self.database.samefile(store) if both else self.database.resolve() == store.resolve()
+        if isinstance(self.database, SecretStr) and isinstance(store, SecretStr):
+            return _address(self.database) == _address(store)
+        return False
+
+
+class SchemaRun(OnDatabase):
+    """The remit's scopes choose what is shown, so the call needs none."""
+
+    executor = "kernos.tools.sql.schema:describe"
+
+    def deriver(self) -> dict[str, Any]:
+        return {}
+
+    def fits(self, deriver: Deriver) -> bool:
+        return False
+
+    def arguments(self) -> dict[str, Any]:
+        about = "The tables to describe. Leave it out for all that you may query."
+        return only(tables={"type": "array", "items": TEXT, "description": about})
+
+
+class SqlRun(OnDatabase):
+    executor = "kernos.tools.sql.executor:query"
 
     def deriver(self) -> dict[str, Any]:
         return {"from": "sql", "arg": "query", "dialect": self.dialect}
@@ -87,15 +114,6 @@ class SqlRun(Run):
             check_keeps_to_its_rows(sent)
         # The executor sees to it that a bare name is in `public`.
         return reach._replace(name_rules=())
-
-    def is_in(self, store: Path | SecretStr) -> bool:
-        """Whether the database is that one, as far as their names show."""
-        if isinstance(self.database, Path) and isinstance(store, Path):
-            both = self.database.exists() and store.exists()
-            return self.database.samefile(store) if both else self.database.resolve() == store.resolve()
-        if isinstance(self.database, SecretStr) and isinstance(store, SecretStr):
-            return _address(self.database) == _address(store)
-        return False
 
 
 def _address(url: SecretStr) -> tuple[str, ...]:
