@@ -12,9 +12,9 @@ from kernos.documents import to_json
 from kernos.engine.interface import Engine
 from kernos.errors import Refused
 from kernos.recent import Recent
-from kernos.remit.patterns import normalised
 from kernos.store import counters
 from kernos.store.database import Change, Database
+from kernos.tools.tool import covers
 
 _known = Recent[tuple[str, ...]](4 * 2**20, lambda classes: 200 + 8 * len(classes))
 
@@ -43,11 +43,14 @@ def require_grants(engine: Engine, call: CallFacts, grants: Sequence[str], confi
 
 
 def may_read(engine: Engine, intent: Intent, reach: Reach, now: int, config: Config) -> bool:
-    """The remit's patterns must cover `reach.scopes`. Its grants must hold for the tables of `reach.columns` too."""
+    """The remit and its limits must cover `reach.scopes`. Its grants must hold for the tables of `columns` too."""
     call = CallFacts(now, intent.tool, {}, scopes=reach.scopes, name_rules=reach.name_rules, columns=reach.columns)
     behind = sorted({table for tables, _ in reach.columns for table in tables}.difference(reach.scopes))
-    if _lacking(engine, call, intent.remit.grants, config, [normalised(each) for each in intent.remit.scopes]):
-        return False
+    limits = intent.remit.model_dump(include={"limits"}, exclude_none=True).get("limits", ())
+    narrower = [each["scopes"] for each in limits if "scopes" in each and covers(each["tools"], intent.tool)]
+    for patterns in (intent.remit.scopes, *narrower):
+        if _lacking(engine, call, intent.remit.grants, config, patterns):
+            return False
     call.scopes = tuple(behind)
     return not (behind and _lacking(engine, call, intent.remit.grants, config))
 

@@ -18,6 +18,7 @@ _HOST_PATTERN = re.compile(r"(\*\.)?(\[[^\]]+\]|[^:*/\\@?#\s]+)((?::[0-9]*)?\*?)
 _PATTERN = re.compile(r"(http:host:\*\.|mail:address:\*@|[^:*]+:[^:*]+:)[^*]+\*?|([^:*]+:){0,2}[^:*]*\*")
 _PATH = re.compile(r"fs:path:(\*|(?=/)(/(?!\.\.?(/|\*?$))[^/]+)*/?)")
 _SEVERAL = re.compile(r"[\s,;][A-Za-z][\w-]*:([\w-]+:|\*)")
+_SEVERAL_AFTER_URL = re.compile(r"\s[\w-]+:|[,;](?:(?:http|mail|sql|fs|shell):[a-z]+:|[\w-]+:[^/]*\*)")
 _NO_SQL_NAME = re.compile(r"[,;`']|[.:]\.|\.$|\.\s|\s[.*]")
 _SQL_NAME = r'(?:(?:"[^"]*")++|[^".*]++)'
 _COLUMN = re.compile(rf'{COLUMN_SCOPE}((?:{_SQL_NAME}\.)?{_SQL_NAME})\.(?:((?:"[^"]*")++)|([^".*]+\*?|\*))')
@@ -66,7 +67,8 @@ def _host(pattern: str) -> str | None:
 
 def check_spacing(pattern: str) -> None:
     """A key may hold spaces and commas, as a folder's name can, but not at its ends or before another pattern."""
-    if _SEVERAL.search(pattern.strip()):
+    # A URL's path may hold `,a:b:`. Where a pattern follows it, that one has a system of Kernos's or a `*`.
+    if (_SEVERAL_AFTER_URL if pattern.startswith(URL_SCOPE) else _SEVERAL).search(pattern.strip()):
         raise ValueError(
             "this is several patterns in one; give each an entry of its own, with commas between in a list"
         )

@@ -12,18 +12,23 @@ from kernos.remit.patterns import HOST_SCOPE, MAIL_SCOPE, URL_SCOPE
 from kernos.remit.spelling import readings
 
 _WEB = (HOST_SCOPE, URL_SCOPE)
+_KINDS = (MAIL_SCOPE, *_WEB)
 
 
 def with_aliases(scopes: Sequence[str], classes: dict[str, list[str]]) -> dict[str, list[str]]:
-    spelt = classes
-    for scope in scopes if classes else ():
-        if scope.startswith((MAIL_SCOPE, *_WEB)):
-            respelt = _as_mailbox if scope.startswith(MAIL_SCOPE) else _as_url
-            for name, patterns in classes.items():
-                more = [new for old in patterns if old[:5] == scope[:5] for new in respelt(old, scope)]
-                if more := [new for new in more if new not in spelt[name]]:
-                    spelt = {**spelt, name: [*spelt[name], *more]}
-    return spelt
+    if not classes or not (named := [scope for scope in scopes if scope.startswith(_KINDS)]):
+        return classes
+    return {name: list(dict.fromkeys([*patterns, *_aliases(named, patterns)])) for name, patterns in classes.items()}
+
+
+def _aliases(scopes: Sequence[str], patterns: Sequence[str]) -> Iterator[str]:
+    for scope in scopes:
+        system, respelt = ("mail:", _as_mailbox) if scope.startswith(MAIL_SCOPE) else ("http:", _as_url)
+        found = [alias for pattern in patterns if pattern.startswith(system) for alias in respelt(pattern, scope)]
+        yield from found
+        # One is enough, and Rego compares each pattern with each scope.
+        if scope in found:
+            return
 
 
 def _as_mailbox(pattern: str, scope: str) -> Iterator[str]:

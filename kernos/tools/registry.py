@@ -79,16 +79,9 @@ def _tool(id: str, spec: ToolSpec, config: "Config") -> Tool:
             for pattern in patterns:
                 if (needed := _as_derived(pattern, deriver)) not in patterns:
                     raise ConfigError(f"data_classes.{name}: {id} derives {pattern} as {needed}; list that")
-    _check_optional(id, spec)
+    if stated := (spec.args or {}).get("properties"):
+        spec.check_optional_among(stated, id)
     return Tool(id, spec)
-
-
-def _check_optional(id: str, spec: ToolSpec) -> None:
-    """A misspelt argument that may be left out always is, and the real one would pass unscoped."""
-    stated = (spec.args or {}).get("properties", {})
-    for name in (name for deriver in spec.scopes if not deriver.needs_all for name in deriver.needs()):
-        if stated and name not in stated:
-            raise ConfigError(f"tools.{id}.scopes: `args` has no argument {name!r}; correct it, or add it there")
 
 
 def _as_derived(pattern: str, deriver: Deriver) -> str:

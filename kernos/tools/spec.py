@@ -1,6 +1,7 @@
 """A tool as `kernos.yaml` describes it."""
 
 import re
+from collections.abc import Collection
 from decimal import Decimal
 from difflib import get_close_matches
 from typing import Annotated, Any, Self
@@ -16,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from kernos.errors import ConfigError
 from kernos.settings import Settings
 from kernos.tools.deriver import Deriver
 from kernos.tools.kinds import deriver_from, run_from
@@ -64,6 +66,12 @@ class ToolSpec(Settings):
     mcp: Upstream | None = None
     run: InstanceOf[Run] | None = None
     """In the file, a word, with the executor's settings as further keys of the tool."""
+
+    def check_optional_among(self, arguments: Collection[str], tool: str) -> None:
+        """A misspelt argument that may be left out always is, and the real one would pass unscoped."""
+        for name in (name for deriver in self.scopes if not deriver.needs_all for name in deriver.needs()):
+            if name not in arguments:
+                raise ConfigError(f"tools.{tool}.scopes: {name!r} is none of its arguments: {', '.join(arguments)}")
 
     @model_validator(mode="before")
     @classmethod

@@ -45,10 +45,10 @@ def test_the_user_is_told_what_was_added_and_kept(project, kernos):
     told = kernos(project, "policy", "new", "mail-rate", "--from", "rate-limit").stdout
     assert "Added to kernos.yaml: tools.mail.send, facts.mail_rate_recent." in told
     assert "To adapt:\n- The tools: `before` and `tools` of the fact mail_rate_recent" in told
-    project.config.write_text(project.config.read_text().replace("mail:address:", "mail:to:"))
+    project.config.write_text(project.config.read_text().replace("arg: to", "arg: [to]"))
     again = kernos(project, "policy", "new", "other", "--from", "rate-limit", "--json").json
     assert (again["added"], again["kept"]) == (["facts.other_recent"], ["mail.send"])
-    assert "mail:address:" not in project.config.read_text()
+    assert "arg: to" not in project.config.read_text()
 
 
 KEYS, TOOL = "keys: [issuer.pub]  # Zoë's\n", "a.b: {writes: false, scopes: none}"

@@ -183,3 +183,9 @@ def test_an_argument_that_may_be_left_out_is_not_asked_of_the_model(kernel):
 def test_an_entry_that_would_be_skipped_by_mistake_is_an_error(tmp_path, tool, message):
     with pytest.raises(ConfigError, match=message):
         Site(tmp_path, tools={"a.b": {"writes": False, **tool}}).kernel()
+
+
+def test_a_function_must_have_the_arguments_that_may_be_left_out(kernel):
+    kernel.tool("mail.send")(lambda to, cc=None: None)
+    with pytest.raises(ConfigError, match="'cc' is none of its arguments: to, copy"):
+        kernel.tool("mail.send")(lambda to, copy=None: None)

@@ -95,6 +95,8 @@ class ToolCalls:
     def _complete(self, tool: str, schema: dict[str, Any], args: dict[str, Any]) -> dict[str, Any]:
         """What the function will get, defaults and all. An SDK would turn "false" into False after the decision."""
         spec, properties = self.kernel.tools[tool].spec, schema.get("properties", {})
+        if properties:
+            spec.check_optional_among(properties, tool)
         defaults = {
             name: its["default"] for name, its in properties.items() if isinstance(its, dict) and "default" in its
         }

@@ -21,6 +21,7 @@ _GUESSES = {
     "path": re.compile(r"(.*_)?(paths?|files?|filename|dir|directory|folder)", re.IGNORECASE),
     "url": re.compile(r"(.*_)?ur[li]s?", re.IGNORECASE),
 }
+_RECIPIENTS = re.compile(r"(to|cc|bcc|recipient)s?(_?(recipients?|e?mails?|address(es)?|list))?", re.IGNORECASE)
 
 
 class Entry(NamedTuple):
@@ -79,6 +80,8 @@ def draft(
         # An argument that the preset has not heard of might reach anything.
         fits = bool(stated) and set(arguments) <= set(stated.pop("takes"))
         spec = stated if fits else _cautious(arguments)
+        if not fits:
+            spec["scopes"] = _fitted(spec["scopes"], name, definition["inputSchema"])
         if root and spec["scopes"] != "none":
             start = {"root": os.path.normpath(root.absolute())}
             spec["scopes"] = [deriver | start if deriver["from"] == "path" else deriver for deriver in spec["scopes"]]
@@ -96,6 +99,22 @@ def _cautious(arguments: list[str]) -> dict[str, Any]:
         if pattern.fullmatch(name)
     ]
     return {"writes": True, "scopes": guesses or "none"}
+
+
+def _fitted(guesses: Any, tool: str, schema: dict[str, Any]) -> Any:
+    """With a mail's recipients, and with what the schema says of a URL that a call leaves out."""
+    fitted, arguments = [] if guesses == "none" else list(guesses), list(dict.fromkeys(argument_names(schema)))
+    required = schema["required"] if isinstance(schema.get("required"), list) else []
+    for guess in fitted:
+        if guess["from"] == "url" and guess["arg"] not in required and guess["arg"] in (schema.get("properties") or ()):
+            stated = schema["properties"][guess["arg"]]
+            default = stated.get("default") if isinstance(stated, dict) else None
+            guess |= {"default": default} if isinstance(default, str) else {} if default else {"optional": True}
+    # A `to` may as well be a date, a branch or a phone number.
+    is_mail = "mail" in tool.lower() or {"subject", "cc", "bcc"} & set(map(str.lower, arguments))
+    if is_mail and (recipients := list(filter(_RECIPIENTS.fullmatch, arguments))):
+        fitted.append({"from": "email", "arg": recipients})
+    return fitted or "none"
 
 
 def _plain(name: str, length: int) -> str:

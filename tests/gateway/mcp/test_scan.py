@@ -53,3 +53,18 @@ def test_a_preset_is_not_applied_to_a_tool_that_has_gained_an_argument():
 def test_an_unknown_preset_lists_the_known_ones():
     with pytest.raises(ConfigError, match="fetch, filesystem, git, sqlite"):
         draft("x", [], "../x", None, None)
+
+
+def test_a_draft_scopes_a_mails_recipients_and_urls_that_may_be_left_out():
+    urls = {"url": {}, "logo_url": {}, "base_url": {"default": "https://a.example"}}
+    fetch = {"name": "fetch", "inputSchema": {"properties": urls, "required": ["url"]}}
+    tools = [definition("send", "to", "ccRecipients", "bcc", "subject"), definition("log", "from", "to"), fetch]
+    assert [tool["scopes"] for tool in draft("x", tools, None, None, None).tools().values()] == [
+        [{"from": "email", "arg": ["to", "ccRecipients", "bcc"]}],
+        "none",
+        [
+            {"from": "url", "arg": "url"},
+            {"from": "url", "arg": "logo_url", "optional": True},
+            {"from": "url", "arg": "base_url", "default": "https://a.example"},
+        ],
+    ]

@@ -7,5 +7,5 @@ tools:
   mail.send:
     writes: true
     labels: [outbound]
-    scopes: [{from: template, template: "mail:address:{to}"}]
+    scopes: [{from: email, arg: to}]
     args: {type: object, required: [to], properties: {to: {type: string}}}

@@ -2,7 +2,7 @@ tools:
   mail.send:
     writes: true
     labels: [outbound]
-    scopes: [{from: template, template: "mail:address:{to}"}]
+    scopes: [{from: email, arg: to}]
     args: {type: object, required: [to], properties: {to: {type: string}}}
 facts:
   NAME_recent:
