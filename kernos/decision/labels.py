@@ -46,9 +46,8 @@ def may_read(engine: Engine, intent: Intent, reach: Reach, now: int, config: Con
     """The remit and its limits must cover `reach.scopes`. Its grants must hold for the tables of `columns` too."""
     call = CallFacts(now, intent.tool, {}, scopes=reach.scopes, name_rules=reach.name_rules, columns=reach.columns)
     behind = sorted({table for tables, _ in reach.columns for table in tables}.difference(reach.scopes))
-    limits = intent.remit.model_dump(include={"limits"}, exclude_none=True).get("limits", ())
-    narrower = [each["scopes"] for each in limits if "scopes" in each and covers(each["tools"], intent.tool)]
-    for patterns in (intent.remit.scopes, *narrower):
+    limits = [each for each in intent.remit.limits or () if covers(each.tools, intent.tool)]
+    for patterns in (intent.remit.scopes, *(each.scopes for each in limits if each.scopes is not None)):
         if _lacking(engine, call, intent.remit.grants, config, patterns):
             return False
     call.scopes = tuple(behind)

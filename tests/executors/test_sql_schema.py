@@ -149,3 +149,10 @@ def test_a_missing_file_fails_and_is_not_made(shop):
 def test_it_is_configured_as_strictly_as_a_query_tool(new_site, settings, database, message):
     with pytest.raises(ConfigError, match=message):
         new_site(tools={"db.schema": {"run": "sql.schema", "database": database}}, **settings).kernel()
+
+
+def test_a_limit_on_the_tool_narrows_what_is_shown(shop):
+    limits = [{"tools": ["sqlite.*"], "scopes": ["sql:table:orders"]}, {"tools": ["postgres.*"], "scopes": []}]
+    token = shop.kernel.issue(tools=["*"], scopes=["sql:*"], limits=limits)
+    (table,) = call(shop.kernel, token, "sqlite.schema", {}).result["tables"]
+    assert (table["name"], table["foreign_keys"]) == ("orders", [])

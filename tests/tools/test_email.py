@@ -79,7 +79,7 @@ def test_each_recipient_has_one_spelling(text, expected):
         *(f"bob@{domain}" for domain in ("faß.example", "\uff43orp.example", "corp.example.", "[192.0.2.1]", "*", "")),
         "root",
         f"mailto:{BOB}",
-        "(" * 5000,
+        "(" * 2000,
     ],
 )
 def test_what_a_mail_library_could_read_otherwise_is_underivable(text):
@@ -100,6 +100,7 @@ def test_a_mail_needs_a_recipient_in_texts_under_the_right_names(args):
 
 def test_too_much_is_refused_unread():
     assert refusal(to=[BOB] * 10_001) == refusal(to=f"Bob <{BOB}>, " * 1000) == "request_too_large"
+    assert refusal(to='"' * 4000) == "request_too_large"
 
 
 PIECES = [BOB, f"<{BOB}>", "eve@x.example", "<eve@x.example>", "Bob", *' ,;:"()<>@.[]', ", "]

@@ -189,3 +189,10 @@ def test_a_function_must_have_the_arguments_that_may_be_left_out(kernel):
     kernel.tool("mail.send")(lambda to, cc=None: None)
     with pytest.raises(ConfigError, match="'cc' is none of its arguments: to, copy"):
         kernel.tool("mail.send")(lambda to, copy=None: None)
+
+
+def test_a_limit_takes_the_same_patterns(kernel):
+    token = kernel.issue(tools=["*"], scopes=["*"], limits=[{"tools": ["*"], "scopes": [CORP, ACME]}])
+    for to, path, reason in (("corp", "acme", "within_remit"), ("x", "acme-old", "scope_not_granted")):
+        assert kernel.decide(token, "mail.send", {"to": f"bob@{to}.example"}).reason == reason
+        assert kernel.decide(token, "web.path", {"url": f"https://api.example/repos/{path}"}).reason == reason

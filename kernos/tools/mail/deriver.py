@@ -20,7 +20,7 @@ from kernos.remit.patterns import MAIL_SCOPE
 from kernos.remit.spelling import CONTROL, mail_address
 from kernos.tools.deriver import Deriver, Underivable, check_count
 
-_LONGEST_PARSED = 16_384
+_LONGEST_PARSED, _MOST_MARKS = 16_384, 2000
 _BETWEEN_WORDS = re.compile(r'[\s<>,;:()"]+')
 _UNCLEAR = (
     "mail libraries could read other recipients in it; write bob@corp.example or "
@@ -68,8 +68,9 @@ def recipients(text: str) -> list[str]:
     # Bare addresses need no parser, which would take longer than the rest of the decision.
     with suppress(ValueError):
         return [mail_address(part) for each in text.split(",") if (part := each.strip(" "))]
-    if len(text) > _LONGEST_PARSED:
-        raise Refused("request_too_large", "a text with names in it may have 16,384 characters; give a list of texts")
+    # The parser's time grows with the square of these.
+    if len(text) > _LONGEST_PARSED or sum(map(text.count, '",;:(<')) > _MOST_MARKS:
+        raise Refused("request_too_large", "the text of named recipients is too long; give them as a list of texts")
     written = _parsed(text)
     if "=?" in text and _parsed(_decoded(text)) != written:
         raise ValueError(_UNCLEAR)
