@@ -73,7 +73,7 @@ class Table(NamedTuple):
     columns: list[Column]
     primary_key: Sequence[str]
     foreign_keys: list[ForeignKey]
-    behind: Callable[[], Reach] = Reach
+    behind: Callable[[], Reach] | None = None
     """What else a query of it reaches: `scopes` that the remit must cover, and `columns` that classes hold for."""
     parents: tuple[str, ...] = ()
     """The tables that have its rows and columns too."""
@@ -158,7 +158,7 @@ def of_postgres(url: str, seconds: float, cleared_views: Sequence[str]) -> list[
             [Column(*column) for column in columns],
             next((own for other, own, _ in keys if not other), []),
             [ForeignKey(own, scopes.get(other, ""), theirs) for other, own, theirs in keys if other],
-            partial(Reach, columns=(SqlColumns(all_from(oid, sources), (EVERY,)),)) if is_view else Reach,
+            partial(Reach, columns=(SqlColumns(all_from(oid, sources), (EVERY,)),)) if is_view else None,
             all_from(oid, parents),
         )
         for oid, _, _, is_view, written, usable, columns, keys, _, _ in rows

@@ -4,10 +4,9 @@ Rego is asked about each, as it would be about a query. What is hidden looks the
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 from kernos.api import EffectFailed, Intent, Reach, SqlColumns
 from kernos.documents import to_json
@@ -18,6 +17,9 @@ from kernos.tools.sql.classes import TABLE
 from kernos.tools.sql.columns import folded
 from kernos.tools.sql.executor import refuse_own_store
 from kernos.tools.sql.settings import SchemaRun
+
+Item = TypeVar("Item")
+_BATCH = 128
 
 
 def describe(kernel: Runner, intent: Intent, run: SchemaRun) -> dict[str, Any]:
@@ -36,11 +38,9 @@ def describe(kernel: Runner, intent: Intent, run: SchemaRun) -> dict[str, Any]:
     names = {_plain(name) for name in intent.args.get("tables") or ()}
     wanted = [table for table in tables if not names or _plain(table.scope.removeprefix(TABLE)) in names]
     needed = {scope for table in wanted for scope in (table.scope, *(key.table for key in table.foreign_keys))}
-    shown = {
-        table.scope: table._replace(columns=columns)
-        for table in tables
-        if table.scope in needed and (columns := _open_columns(table, may_read))
-    }
+    # This only spares Rego the tables that no pattern could cover.
+    starts = tuple(pattern.removesuffix("*") for pattern in intent.remit.scopes)
+    shown = _shown([table for table in tables if table.scope in needed and table.scope.startswith(starts)], may_read)
     entries, room = [], int(run.max_output)
     for entry in (_entry(shown[table.scope], shown) for table in wanted if table.scope in shown):
         if (room := room - len(to_json(entry)) - 1) < 0:
@@ -53,20 +53,39 @@ def _plain(name: str) -> str:
     return name.replace('"', "").lower().removeprefix("public.").removeprefix("main.")
 
 
+def _shown(tables: list[Table], may_read: Callable[[Reach], bool]) -> dict[str, Table]:
+    def are_whole(some: Sequence[Table]) -> bool:
+        columns = tuple(_touching(table, table.columns) for table in some)
+        return may_read(Reach(tuple(table.scope for table in some), columns=columns))
+
+    plain = [table for table in tables if table.columns and not table.behind]
+    batches = (plain[at : at + _BATCH] for at in range(0, len(plain), _BATCH))
+    shown = {table.scope: table for batch in batches for table in _passing(batch, are_whole)}
+    for table in tables:
+        if table.scope not in shown and (columns := _open_columns(table, may_read)):
+            shown[table.scope] = table._replace(columns=columns)
+    return shown
+
+
+def _touching(table: Table, columns: Sequence[Column]) -> SqlColumns:
+    return SqlColumns((table.scope, *table.parents), tuple(folded(column.name) for column in columns))
+
+
 def _open_columns(table: Table, may_read: Callable[[Reach], bool]) -> list[Column]:
-    def are_open(behind: Reach, columns: Sequence[Column]) -> bool:
-        own = SqlColumns((table.scope, *table.parents), tuple(folded(column.name) for column in columns))
-        return may_read(Reach(behind.scopes or (table.scope,), columns=(own, *behind.columns)))
+    behind = table.behind() if table.behind else Reach()
 
-    return _passing(table.columns, partial(are_open, table.behind())) if are_open(Reach(), ()) else []
+    def are_open(columns: Sequence[Column]) -> bool:
+        return may_read(Reach(behind.scopes or (table.scope,), columns=(_touching(table, columns), *behind.columns)))
+
+    return _passing(table.columns, are_open) if are_open(()) else []
 
 
-def _passing(columns: list[Column], are_open: Callable[[Sequence[Column]], bool]) -> list[Column]:
-    """By halves, since few columns are hidden."""
-    if are_open(columns):
-        return columns
-    half = len(columns) // 2
-    return _passing(columns[:half], are_open) + _passing(columns[half:], are_open) if half else []
+def _passing(items: list[Item], all_pass: Callable[[Sequence[Item]], bool]) -> list[Item]:
+    """By halves, since few are hidden."""
+    if all_pass(items):
+        return items
+    half = len(items) // 2
+    return _passing(items[:half], all_pass) + _passing(items[half:], all_pass) if half else []
 
 
 def _entry(table: Table, shown: Mapping[str, Table]) -> dict[str, Any]:

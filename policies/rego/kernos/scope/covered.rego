@@ -3,13 +3,6 @@ package kernos.scope
 # METADATA
 # description: One of the patterns covers the scope. `covers` has the last word; the rest only finds whom to ask.
 covered(scope, patterns) if {
-	_covered(scope, patterns)
-} else if {
-	startswith(scope, "http:path:")
-	_covered(_host_of(scope), patterns)
-}
-
-_covered(scope, patterns) if {
 	scope in patterns
 } else if {
 	count(patterns) <= 16
@@ -20,6 +13,15 @@ _covered(scope, patterns) if {
 } else if {
 	count(patterns) > 16
 	_covered_by_lookup(scope, _stem(scope), patterns)
+} else if {
+	startswith(scope, "http:path:")
+	_covered_host(_host_of(scope), patterns)
+}
+
+_covered_host(host, patterns) if {
+	host in patterns
+} else if {
+	_covered_by_lookup(host, _stem(host), patterns)
 }
 
 # Among many patterns it is cheaper to spell out those that could cover the scope, and look each one up.

@@ -27,7 +27,9 @@ _covers(pattern, scope) if {
 	endswith(pattern, "*")
 	startswith(_stem(scope), _stem(pattern))
 	not _splits_address(pattern)
-	not _splits_domain(pattern)
+
+	# `*@corp*` covers no address, so it must not cover `*@corp.example`, which does.
+	not startswith(trim_suffix(pattern, "*"), "mail:address:*")
 } else if {
 	# A folder written with a closing slash is the same folder.
 	startswith(pattern, "fs:path:/")
@@ -47,17 +49,13 @@ _covers_subdomain(pattern, scope) if {
 # What precedes the `*`, with a path's or host's last name closed by its separator, so that
 # a plain comparison of prefixes cannot mistake `/exports-old` for a part of `/exports`.
 _stem(scope) := concat("", [trim_suffix(trim_suffix(scope, "*"), "/"), "/"]) if {
-	_has_folders(scope)
+	startswith(scope, "fs:path:/")
 } else := concat("", [trim_suffix(trim_suffix(scope, "*"), ":"), ":"]) if {
 	startswith(scope, "http:host:")
-} else := trim_suffix(scope, "*")
-
-_has_folders(scope) if {
-	startswith(scope, "fs:path:/")
-} else if {
+} else := concat("", [trim_suffix(trim_suffix(scope, "*"), "/"), "/"]) if {
 	startswith(scope, "http:path:")
 	not scope in {"http:path:", "http:path:*"}
-}
+} else := trim_suffix(scope, "*")
 
 _host_of(scope) := "http:host:*" if {
 	scope == "http:path:*"
@@ -72,9 +70,6 @@ _domain_of(scope) := concat("", ["mail:address:*@", parts[1]]) if {
 	trim_left(parts[0], "abcdefghijklmnopqrstuvwxyz0123456789._#$&'+/=^{}~-") == ""
 	not substring(parts[0], 0, 1) in {"", "-", "/"}
 }
-
-# `*@corp*` covers no address, so it must not cover `*@corp.example`, which does.
-_splits_domain(pattern) if startswith(trim_suffix(pattern, "*"), "mail:address:*")
 
 # The colons inside an IPv6 literal are no separators.
 _splits_address(pattern) if {

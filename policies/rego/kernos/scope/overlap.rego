@@ -7,7 +7,9 @@ overlapping(patterns, scopes) := found if {
 	is_string(concat("", patterns))
 	found := {scope |
 		some scope in scopes
-		head := _head(scope)
+
+		# A host and a path that overlap differ in their kind already.
+		head := split(replace(scope, "http:", "http:*"), "*")[0]
 		some pattern in patterns
 
 		# Two that overlap agree up to the first `*`, which rules most pairs out cheaply.
@@ -15,11 +17,6 @@ overlapping(patterns, scopes) := found if {
 		_overlap(pattern, scope)
 	}
 }
-
-# A host and a path differ in their kind already.
-_head(scope) := "http:" if {
-	startswith(scope, "http:")
-} else := split(scope, "*")[0]
 
 _overlap(left, right) if {
 	covers(left, right)
