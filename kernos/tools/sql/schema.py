@@ -39,8 +39,9 @@ def describe(kernel: Runner, intent: Intent, run: SchemaRun) -> dict[str, Any]:
     wanted = [table for table in tables if not names or _plain(table.scope.removeprefix(TABLE)) in names]
     needed = {scope for table in wanted for scope in (table.scope, *(key.table for key in table.foreign_keys))}
     # This only spares Rego the tables that no pattern could cover.
-    starts = tuple(pattern.removesuffix("*") for pattern in intent.remit.scopes)
-    shown = _shown([table for table in tables if table.scope in needed and table.scope.startswith(starts)], may_read)
+    starts = tuple(pattern[:-1] for pattern in intent.remit.scopes if pattern.endswith("*"))
+    needed = {scope for scope in needed if scope.startswith(starts)} | needed.intersection(intent.remit.scopes)
+    shown = _shown([table for table in tables if table.scope in needed], may_read)
     entries, room = [], int(run.max_output)
     for entry in (_entry(shown[table.scope], shown) for table in wanted if table.scope in shown):
         if (room := room - len(to_json(entry)) - 1) < 0:
