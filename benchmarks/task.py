@@ -46,7 +46,9 @@ async def _empty(scope, receive, send):
 @contextmanager
 def empty_endpoint():
     """The same server and the same HTTP library as Kernos uses, with no application."""
-    server = uvicorn.Server(uvicorn.Config(_empty, loop="uvloop", lifespan="off", log_level="error", timeout_keep_alive=75))
+    server = uvicorn.Server(
+        uvicorn.Config(_empty, loop="uvloop", lifespan="off", log_level="error", timeout_keep_alive=75)
+    )
     with socket.create_server(("127.0.0.1", 0)) as listener:
         process = multiprocessing.get_context("fork").Process(target=server.run, args=([listener],), daemon=True)
         process.start()
@@ -56,7 +58,11 @@ def empty_endpoint():
 
 def remote(work, pool):
     site, holder = Site(work.top / "served", engine="wasm"), kernos.Holder.generate()
-    with Served(site) as service, kernos.connect(service.url, holder=holder) as proving, kernos.connect(service.url) as plain:
+    with (
+        Served(site) as service,
+        kernos.connect(service.url, holder=holder) as proving,
+        kernos.connect(service.url) as plain,
+    ):
 
         def guarded(client, **claims):
             get, runs = client.tool("http.get")(lambda url: {"status": 200}), work.new_runs()[:200]

@@ -8,6 +8,7 @@
 block raises `WouldWait` before anything is written, and `kernos.effects.awaiting` starts again in a thread.
 """
 
+import inspect
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -358,7 +359,15 @@ class Kernel(Api):
     def tool(self, tool: str, **description: Any) -> Callable[[Function], Function]:
         if not description and tool not in self.tools:
             self.register(tool)
-        return super().tool(tool, **description)
+        guarding = super().tool(tool, **description)
+
+        def decorate(function: Function) -> Function:
+            parameters = inspect.signature(function).parameters
+            if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
+                self.tools[tool].spec.check_optional_among(parameters, tool)
+            return guarding(function)
+
+        return decorate
 
     # Remits
 

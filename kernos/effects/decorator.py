@@ -28,8 +28,6 @@ def guard(kernel: "Api", tool: str, function: Function) -> Function:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigError(f"{tool}: a generator would act after its receipt is written; return a list instead")
     signature = inspect.signature(function)
-    if tool in kernel.tools and all(each.kind is not each.VAR_KEYWORD for each in signature.parameters.values()):
-        kernel.tools[tool].spec.check_optional_among(signature.parameters, tool)
 
     def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Request, inspect.BoundArguments]:
         if (context := acting_as.get()) is None:
