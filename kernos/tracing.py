@@ -42,6 +42,11 @@ def traceparent() -> str:
     return ""
 
 
+def trace_headers() -> dict[str, str]:
+    """For a request to another gateway."""
+    return {"traceparent": parent} if (parent := traceparent()) else {}
+
+
 def gateway() -> str:
     return _gateway()[0]
 

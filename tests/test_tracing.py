@@ -1,5 +1,6 @@
 """Where events come from, and decisions as spans."""
 
+import json
 import os
 import socket
 import subprocess
@@ -12,6 +13,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 import kernos
 from kernos import tracing
+from tests.support.mcp_client import through_proxy
 from tests.support.service import READ, Served
 
 TRACE, SPAN = "0123456789abcdef" * 2, "fedcba9876543210"
@@ -45,6 +47,14 @@ def test_events_name_their_gateway_and_carry_the_traceparent_of_a_block_or_a_req
     assert {event["gateway"] for event in events} == {f"{socket.gethostname()}:{os.getpid()}"}
 
 
+def test_an_mcp_call_carries_the_traceparent_of_its_meta(new_site):
+    site = new_site()
+    site.configure(tools={"notes.read": {"run": {"kind": "read_file", "root": str(site.files)}}})
+    with through_proxy(site, site.token(tools=["notes.*"]), []) as client:
+        client.start("notes_read", {"path": f"{site.files}/note"}, meta={"traceparent": PARENT}).result()
+    assert json.loads(site.run("events", "--json", "--last", "1").stdout)["traceparent"] == PARENT
+
+
 @pytest.fixture
 def collector():
     class Collector(BaseHTTPRequestHandler):
@@ -67,7 +77,8 @@ def test_a_service_sends_each_decision_as_one_span_below_its_callers(new_site, c
     site, headers = new_site(traces=f"http://127.0.0.1:{collector.server_port}/v1/traces"), {"traceparent": PARENT}
     with Served(site) as service:
         decision = service.post("/v1/decide", {"remit_token": site.token(), **READ}, headers=headers).json()
-        service.post("/v1/capabilities/consume", {"capability": decision["capability"], **READ}, headers=headers)
+        with kernos.connect(service.url) as remote, kernos.traced(PARENT):
+            remote.consume(decision["capability"], **READ)
         events = service.get("/v1/events", service.user(operator=True)).json()["events"]
     origins = [(event["gateway"], event["traceparent"]) for event in events if event["tree"]]
     assert origins == [('eu "1"', PARENT)] * 2

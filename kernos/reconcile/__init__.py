@@ -20,6 +20,8 @@ from kernos.store import audit, effects, ledger, remits
 from kernos.store.database import Database, Readable
 from kernos.store.ledger import CAPPED_RUNS, SYSTEM_RUN, Event
 
+_BEGAN_BY = "SELECT 1 FROM events WHERE run = ? AND seq = 1 AND at <= ?"
+
 
 def faults(database: Database, config: Config, run: str | None = None) -> Iterator[str]:
     with database.snapshot() as store:
@@ -42,6 +44,8 @@ class _Replay:
     def faults(self, run: str) -> Iterator[str]:
         """What a run held when it was claimed for pruning may be half gone, and so says nothing."""
         pruned_at = self._pruned_at.get(run, 0)
+        if pruned_at and not self._store.read(_BEGAN_BY, (run, int(pruned_at * 1e6))):
+            pruned_at = 0
         requests, uses = Approvals(self._store, run, pruned_at), Effects(self._store, run, pruned_at)
         for event in () if run in CAPPED_RUNS else ledger.events(self._store, run=run):
             try:

@@ -64,11 +64,11 @@ class Approvals:
         yield from (f"approval {id}: it was answered, and is gone" for id, told in self._told.items() if told.replies)
 
     def _fault(self, id: str, told: _Told, key: str, state: str, expires_at: float, body: str) -> str | None:
-        if expires_at <= self._pruned_at:
+        request = approvals.decode(body)
+        if self._pruned_at and request.opened_at <= self._pruned_at:
             return None
         if not (told.is_held or self._is_past_quota):
             return "no event says that a call was held for it"
-        request = approvals.decode(body)
         if (request.id, request.run, request.state, request.expires_at) != (id, self._run, state, expires_at):
             return "its row was edited"
         # Once it is answered, its arguments are masked.

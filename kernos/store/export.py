@@ -31,7 +31,8 @@ class Cursor(NamedTuple):
         raise Refused("request_invalid", "after: this is not a cursor; give the `cursor` of the last event you have")
 
     def past(self, id: int, at: int) -> "Cursor":
-        return Cursor(id, max(self.at, at))
+        # In SQLite an edit may have left any type.
+        return Cursor(id, max(self.at, at) if type(at) is int else self.at)
 
     def __str__(self) -> str:
         return f"cur_{self.id}_{self.at}"

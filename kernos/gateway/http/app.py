@@ -13,13 +13,15 @@ from starlette.types import Receive, Scope, Send
 
 from kernos.errors import Refused
 from kernos.gateway.console.pages import console_routes
-from kernos.gateway.http import authzen, calls, export, openapi, oversight, remits, status
+from kernos.gateway.http import authzen, calls, export, holders, openapi, oversight, remits, status
 from kernos.gateway.http.service import Service
 from kernos.gateway.http.wire import Bodies, json_response, refusal_response
 from kernos.kernel import Kernel
 from kernos.tracing import traced
 
-ENDPOINTS = [endpoint for part in (calls, remits, oversight, export, authzen, status) for endpoint in part.endpoints]
+ENDPOINTS = [
+    endpoint for part in (calls, remits, holders, oversight, export, authzen, status) for endpoint in part.endpoints
+]
 
 
 class Application:

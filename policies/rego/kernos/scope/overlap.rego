@@ -7,7 +7,9 @@ overlapping(patterns, scopes) := found if {
 	is_string(concat("", patterns))
 	found := {scope |
 		some scope in scopes
-		head := split(scope, "*")[0]
+
+		# A host and a path that overlap differ in their kind already.
+		head := split(replace(scope, "http:", "http:*"), "*")[0]
 		some pattern in patterns
 
 		# Two that overlap agree up to the first `*`, which rules most pairs out cheaply.
@@ -24,6 +26,11 @@ _overlap(left, right) if {
 	_shares_port(left, right)
 } else if {
 	_shares_port(right, left)
+} else if {
+	# Every host has paths.
+	"http:path:*" in {left, right}
+	some other in [left, right]
+	startswith(other, "http:host:")
 }
 
 # `eu.example.com*` and `*.example.com` meet on one port, though neither covers the other.
