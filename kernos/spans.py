@@ -1,11 +1,13 @@
 """Decisions as OpenTelemetry spans. Nothing of OpenTelemetry is loaded unless `traces` is set, or the program has."""
 
 import sys
+from contextlib import suppress
 from time import monotonic, time_ns
 from typing import TYPE_CHECKING
 
 from kernos import tracing
 from kernos.api import Decision, Request
+from kernos.deadline import in_thread
 from kernos.errors import missing_extra
 from kernos.masking import mask_text
 from kernos.network import Proxy, session_to
@@ -39,8 +41,10 @@ class Spans:
         return self._tracer
 
     def close(self) -> None:
+        """The last spans get a second, since a short-lived command must not wait for a collector that is down."""
         if self._provider:
-            self._provider.shutdown()
+            with suppress(TimeoutError):
+                in_thread("kernos-spans", self._provider.shutdown).result(1)
 
 
 def _record(tracer: "Tracer", decision: Decision, request: Request | None, start: int) -> None:

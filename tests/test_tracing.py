@@ -48,10 +48,9 @@ def test_events_name_their_gateway_and_carry_the_traceparent_of_a_block_or_a_req
 
 
 def test_an_mcp_call_carries_the_traceparent_of_its_meta(new_site):
-    site = new_site()
-    site.configure(tools={"notes.read": {"run": {"kind": "read_file", "root": str(site.files)}}})
-    with through_proxy(site, site.token(tools=["notes.*"]), []) as client:
-        client.start("notes_read", {"path": f"{site.files}/note"}, meta={"traceparent": PARENT}).result()
+    site = new_site(tools={"web.get": {"run": "http.get"}})
+    with through_proxy(site, site.token(tools=["web.*"], scopes=[]), []) as client:
+        client.start("web_get", {"url": "http://127.0.0.1:9/"}, meta={"traceparent": PARENT}).result()
     assert json.loads(site.run("events", "--json", "--last", "1").stdout)["traceparent"] == PARENT
 
 

@@ -91,6 +91,8 @@ def summary(document: dict[str, Any]) -> str:
         parts = [body["tool"], f"{reply['actor']} ({reply['via']}): {reply['reason']}"]
     elif document["kind"] == "store.pruned":
         parts = [f"{len(body['heads'])} runs"]
+    elif document["kind"] == "store.fenced":
+        parts = [f"by {body['via']}"]
     else:
         telling = [
             name for name in ("tool", "rid", "tokens", "usd", "name", "version", "decision_id") if body.get(name)

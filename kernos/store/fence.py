@@ -3,13 +3,13 @@
 A remit whose `iat` is before the fence counts as revoked, and with it all that is derived, renewed or allowed under it.
 """
 
-from time import time_ns
+from time import time
 
 import msgspec
 from msgspec.structs import replace
 
 from kernos.store import approvals, users
-from kernos.store.database import Change, Database
+from kernos.store.database import Change, Database, Moved
 from kernos.store.ledger import SYSTEM_RUN
 
 FENCED = "store.fenced"
@@ -24,21 +24,32 @@ class Fenced(msgspec.Struct):
 
 
 def fence(database: Database, via: str, keep_users: bool = False) -> Fenced:
-    """`iat` has whole seconds, so the rest of this second is fenced off too."""
-    now = time_ns() // 1000
-    fenced = Fenced(now // 10**6 + 1, [] if keep_users else users.listed(database.read), via)
+    """`iat` has whole seconds, so the rest of this second is fenced off too, and more if the store is slow."""
+    people, lead = [] if keep_users else users.listed(database.read), 0.0
+    while True:
+        fenced = Fenced(int(time() + lead) + 1, people, via)
+        try:
+            database.commit(_raising(fenced))
+            break
+        except Moved:
+            lead = 2 * lead + 0.25
+    _close_requests(database, fenced.before, time())
+    return fenced
+
+
+def _raising(fenced: Fenced) -> Change:
     change = Change()
     change.even_behind = True
+    # Any later, and a child that was derived in between would outlive its parent.
+    change.time_left = lambda: fenced.before - time()
+    change.append(SYSTEM_RUN, FENCED, fenced)
     for person in fenced.users:
         change.write("DELETE FROM users WHERE id = ?", person.id)
     change.write("DELETE FROM sessions")
-    change.append(SYSTEM_RUN, FENCED, fenced)
     change.write("UPDATE fence SET behind = 0")
-    for column, value in (("at", fenced.before), ("forgotten", now)):
+    for column, value in (("at", fenced.before), ("forgotten", int(time() * 1e6))):
         change.write(f"UPDATE fence SET {column} = ? WHERE {column} < ?", value, value)
-    database.commit(change)
-    _close_requests(database, fenced.before, now / 1e6)
-    return fenced
+    return change
 
 
 def _close_requests(database: Database, before: int, now: float) -> None:

@@ -45,7 +45,7 @@ def work(kernel):
 @pytest.fixture(scope="module")
 def worked(new_site, new_store):
     site = new_site(store=new_store(), facts=FACTS)
-    with site.kernel(lambda: time.time() + 1) as kernel:
+    with site.kernel(lambda: time.time() + 5) as kernel:
         fence(kernel.database, "test")
         kernel.held, kernel.site = work(kernel), site
         backlog._catch_up(kernel.database, kernel.facts.series["paid"], time.time(), -5)

@@ -69,7 +69,7 @@ def approved(kernel):
 
 def later(kernel):
     """Skips the rest of the second that a fence covers."""
-    kernel.clock = lambda: time.time() + 1
+    kernel.clock = lambda: time.time() + 5
 
 
 def test_a_restore_by_the_runbook_revives_nothing(new_site, new_store):
@@ -214,6 +214,21 @@ def test_a_fence_voids_a_child_that_its_holder_has_made_offline(new_site, is_kno
             assert kernel.decide(child, *NOW, proof=holder.prove(child, *NOW)).allowed
         fence(kernel.database, "test")
         assert kernel.decide(child, *NOW, proof=holder.prove(child, *NOW)).reason == "remit_revoked"
+
+
+def test_a_fence_that_is_held_up_covers_what_was_derived_meanwhile(new_site, monkeypatch):
+    with new_site().kernel() as kernel:
+        token, commit, children = kernel.issue(**CLAIMS), kernel.database.commit, []
+
+        def derive_first(change):
+            monkeypatch.undo()
+            time.sleep(max(0, change.time_left()))
+            children.append(kernel.derive(token))
+            return commit(change)
+
+        monkeypatch.setattr(kernel.database, "commit", derive_first)
+        fence(kernel.database, "test")
+        assert kernel.decide(*children, *NOW).reason == "remit_revoked"
 
 
 def test_a_fence_lists_the_people_that_it_removes_or_keeps_them(new_site):
