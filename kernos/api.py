@@ -4,7 +4,7 @@ Every value is the caller's own. Changing one changes nothing that Kernos keeps,
 This module loads no engine, store or parser.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from secrets import token_hex
@@ -268,6 +268,8 @@ class Receipt(msgspec.Struct, kw_only=True):
     result_digest: str | None = None
     error: str | None = None
     rollback: str | None = None
+    blocked: list[str] = []
+    """What a sandbox kept the command from doing."""
 
 
 class Done(NamedTuple):
@@ -277,6 +279,8 @@ class Done(NamedTuple):
     rollback: str | None = None
     original: Any = None
     """What the tool itself gave, where `result` is already screened or packed. History keeps fields of that."""
+    blocked: Sequence[str] = ()
+    """What a sandbox kept the action from doing, for the receipt."""
 
 
 class EffectFailed(KernosError):
@@ -286,6 +290,7 @@ class EffectFailed(KernosError):
         super().__init__(message)
         self.outcome: Ending = outcome
         self.rollback = rollback
+        self.blocked: Sequence[str] = ()
         self.receipt: Receipt | None = None
 
 

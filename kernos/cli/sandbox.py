@@ -37,7 +37,7 @@ def command(
     The command has the standard streams and gives the exit code. It is ended when its remit expires or is revoked.
     With --json, the decision and the receipt are written to standard error.
     """
-    from kernos.api import Intent
+    from kernos.api import Done, Intent
     from kernos.executors import Invocation
     from kernos.executors.dispatch import carried_out
     from kernos.masking import mask_text
@@ -61,11 +61,11 @@ def command(
         args: dict[str, Any] = {name: list(argv), **_start(kernel, token, cwd)}
         decision = kernel.decide(token, tool, args, run_id=run_id or _bound_run(kernel, token))
 
-        def attend(intent: Intent) -> dict[str, int]:
-            with confined(kernel, intent, run, env, None, None) as running:
+        def attend(intent: Intent) -> Done:
+            with confined(kernel, intent, run, env, None) as running:
                 for number in _PASSED_ON:
                     signal.signal(number, lambda number, _: running.signal(number))
-                return {"exit_code": running.wait(run.timeout if "timeout" in run.model_fields_set else None)}
+                return running.done(running.wait(run.timeout if "timeout" in run.model_fields_set else None))
 
         invocation = Invocation.of(kernel, decision, lambda held: carried_out(kernel, held, tool, args, attend))
 
@@ -76,6 +76,9 @@ def command(
     elif not invocation.succeeded:
         approval = f" ({decision.approval_id})" if decision.approval_id else ""
         say(f"kernos: {invocation.error or f'{decision.reason}: {decision.detail}{approval}'}", err=True)
+    else:
+        for attempt in invocation.result.get("blocked", ()):
+            say(f"kernos: blocked: {attempt}", err=True)
     raise SystemExit(invocation.result["exit_code"] if invocation.succeeded else 1)
 
 

@@ -32,12 +32,12 @@ class Effect:
 
     def screened(self, returned: Any) -> Done:
         """Redacting reads iterators and attributes, so it counts as part of the action."""
-        result, rollback, original = returned if isinstance(returned, Done) else Done(returned)
+        result, rollback, original, blocked = returned if isinstance(returned, Done) else Done(returned)
         if iscoroutine(result):
             result.close()
             raise EffectFailed("the function returned a coroutine, which would act later; await it in `async def`")
         screened = redacted(result, self._hidden)
-        return Done(screened, rollback, result if original is None and screened is not result else original)
+        return Done(screened, rollback, result if original is None and screened is not result else original, blocked)
 
     def abandon(self) -> None:
         """The action will not be run after all, so the allow is voided."""
@@ -48,7 +48,7 @@ class Effect:
 
     def fail(self, error: Exception) -> None:
         if isinstance(error, EffectFailed):
-            error.receipt = self._complete(Done(None, error.rollback), error.outcome, str(error))
+            error.receipt = self._complete(Done(None, error.rollback, blocked=error.blocked), error.outcome, str(error))
         else:
             self._complete(Done(None), "failed", str(error) if isinstance(error, KernosError) else type(error).__name__)
 

@@ -75,7 +75,11 @@ def report(held: Held, done: Done, outcome: Ending, error: str | None, recording
         raise Refused("request_invalid", f"an outcome is one of {', '.join(get_args(Ending))}")
     encoded = _encoded(done.result)
     receipt = held.allow.receipt(
-        outcome, result_digest=digest(encoded), error=_note(error), rollback=_note(done.rollback)
+        outcome,
+        result_digest=digest(encoded),
+        error=_note(error),
+        rollback=_note(done.rollback),
+        blocked=[*done.blocked],
     )
     keeping = [series for series in recording if series.settings.keep]
     original = _encoded(done.original) if keeping and done.original is not None else encoded

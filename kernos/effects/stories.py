@@ -73,6 +73,7 @@ class History:
                     f"{reply.actor} ({reply.via}), for {', '.join(reply.needs)}: {reply.reason}"
                 )
             told |= {"outcome": receipt.status, "error": receipt.error, "rollback": receipt.rollback}
+            told |= {f"blocked {nth}": attempt for nth, attempt in enumerate(receipt.blocked, 1)}
         return told
 
 
@@ -93,7 +94,7 @@ def summary(document: dict[str, Any]) -> str:
         ]
         parts = [f"{name}={body[name]}" for name in telling] + [body.get("error") or body.get("detail") or ""]
     if receipt and receipt.status != "unused":
-        parts.append(f"[{receipt.status}]")
+        parts.append(f"[{receipt.status}{', in part blocked by the sandbox' if receipt.blocked else ''}]")
     if receipt and receipt.approved_by:
         parts.append("approved by " + ", ".join(f"{reply.actor} ({reply.reason})" for reply in receipt.approved_by))
     return " ".join(filter(None, parts))

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernos.tools.http.addresses import is_public, not_public_except
+from kernos.tools.http.addresses import is_public
 from tests.support.effects import Network, WebServer, call, certificate
 
 SECRET = "open/sesame+0123456789"
@@ -220,7 +220,6 @@ def test_addresses_that_are_not_public(address):
 @given(st.ip_addresses())
 def test_an_address_is_public_only_if_the_standard_library_agrees(address):
     assert address.is_global or not is_public(address)
-    assert not any(address in network for network in not_public_except([address]))
 
 
 def test_ordinary_addresses_are_public():

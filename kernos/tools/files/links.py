@@ -1,7 +1,7 @@
 """The protected names that symlinks give to files elsewhere, as `.ssh -> dotfiles/ssh` does.
 
-Links are looked for in the home folder, in each tool's root, and in every folder above a path. Rego says under which
-names, and whether the name that a link gives is protected.
+Links are looked for in the home folder, in and below each tool's root, and in every folder above a path. Rego says
+under which names, and whether the name that a link gives is protected.
 """
 
 import os
@@ -20,7 +20,9 @@ LOOK_AGAIN = 1.0
 """Seconds for which a new link may go unseen, unless it is directly in the home folder or a root. No call makes one."""
 _DEPTH = 2
 """Inside a protected folder: `.config/systemd/user/backup.service`."""
-_LARGE, _MOST_FOLDERS = 500, 16384
+_LARGE, _MOST_FOLDERS, _MOST_BELOW_A_ROOT = 500, 16384, 20_000
+_COST_OF_A_FOLDER = 5
+"""In entries."""
 _ABSENT = (FileNotFoundError, NotADirectoryError, PermissionError)
 
 
@@ -40,7 +42,9 @@ class _Seen(NamedTuple):
 
 class Links:
     def __init__(self, roots: Iterable[str | os.PathLike[str]]) -> None:
-        self._bases = {os.path.realpath(folder) for folder in (os.path.expanduser("~"), *roots)}  # noqa: PTH111
+        self._roots = {os.path.realpath(folder) for folder in roots}
+        self._bases = {os.path.realpath(os.path.expanduser("~")), *self._roots}  # noqa: PTH111
+        self._deeper: dict[str, tuple[float, tuple[Link, ...]]] = {}
         self._by_name: tuple[str, ...] = ()
         self._seen: dict[str, _Seen] = {}
         self._large: dict[str, tuple[float, list[os.DirEntry[str]]]] = {}
@@ -50,7 +54,7 @@ class Links:
         if not (places := [place for place in places if place.local]):
             return []
         if by_name != self._by_name or len(self._seen) > _MOST_FOLDERS:
-            self._by_name, self._seen, self._large = by_name, {}, {}
+            self._by_name, self._seen, self._large, self._deeper = by_name, {}, {}, {}
         links: set[Link] = set()
         try:
             for base in self._bases:
@@ -58,6 +62,8 @@ class Links:
                     self._seen.pop(base, None)
                     seen = self._from(base)
                 links.update(seen.links)
+            for root in self._roots:
+                links.update(self._below(root))
             for place in places:
                 links.update(self._from(place.path if place.tree else _above(place.path)).links)
         except OSError as error:
@@ -77,6 +83,24 @@ class Links:
             links = (*seen.links, *_search(self._entries(folder, now), self._by_name))
             seen = self._seen[folder] = _Seen(seen.until, links, None if folder in self._large else changed)
         return seen
+
+    def _below(self, root: str) -> tuple[Link, ...]:
+        """The upper levels come first. As with a large folder, the more there is, the less often it is searched."""
+        until, links = self._deeper.get(root, (0, ()))
+        if until <= (now := monotonic()):
+            folders, size, found = [root], 0, list[Link]()
+            for folder in folders:
+                # One folder that cannot be listed must not close every file of every tool.
+                with suppress(OSError):
+                    entries = _listing(folder)
+                    size += len(entries)
+                    found += _search(entries, self._by_name)
+                    folders += [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
+                if (size := size + _COST_OF_A_FOLDER) > _MOST_BELOW_A_ROOT:
+                    break
+            links = tuple(found)
+            self._deeper[root] = (now + LOOK_AGAIN * max(1, size / _LARGE), links)
+        return links
 
     def _entries(self, folder: str, now: float) -> list[os.DirEntry[str]]:
         """The larger a folder, the less often it is listed, so that none takes a noticeable share of the time."""

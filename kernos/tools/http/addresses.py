@@ -29,14 +29,6 @@ def is_public(address: Address) -> bool:
     return not any(address in network for network in _NOT_PUBLIC)
 
 
-def not_public_except(addresses: Iterable[Address]) -> list[Network]:
-    networks = _NOT_PUBLIC
-    for address in addresses:
-        hole: Any = ip_network(address)
-        networks = [part for net in networks for part in (net.address_exclude(hole) if address in net else [net])]
-    return networks
-
-
 def literal(name: str) -> Address | None:
     try:
         return ip_address(name.strip("[]"))

@@ -1,77 +1,70 @@
-"""Running a command under a warden, and answering the warden's questions about the floor."""
+"""Running a command under a warden, answering the warden's questions, and hearing what it blocked."""
 
 import json
 import os
 import selectors
 import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryFile, mkdtemp
 from time import monotonic
 from typing import IO, Any
 
-from kernos.api import EffectFailed, Intent, Place
+from kernos.api import Done, EffectFailed, Intent, Place
 from kernos.errors import Refused
 from kernos.tools.runner import Runner
+from kernos.tools.shell.blocked import Blocks
 from kernos.tools.shell.confinement import plan_for
+from kernos.tools.shell.git_config import checked_change
 from kernos.tools.shell.settings import ShellRun
+from kernos.tools.shell.starting import start_warden
 
-# sandlock imports these two for features that the warden does not use, and they are a third of its start-up time.
-_START = """import gc, sys; gc.disable(); sys.path += sys.argv[4:]
-sys.modules.update({name: type(sys)(name) for name in ("asyncio", "ctypes.util")})
-from kernos.tools.shell.warden.main import Warden; gc.freeze(); gc.enable(); Warden(*map(int, sys.argv[1:4])).serve()"""
 _LOOK_AGAIN = 1.0
 
 
-def run_command(kernel: Runner, intent: Intent, run: ShellRun) -> dict[str, Any]:
+def run_command(kernel: Runner, intent: Intent, run: ShellRun) -> Done:
     with TemporaryFile() as stdin:
         stdin.write(intent.args.get("stdin", "").encode())
         stdin.seek(0)
-        with confined(kernel, intent, run, {}, stdin, subprocess.PIPE) as command:
+        with confined(kernel, intent, run, {}, stdin.fileno()) as command:
             exit_code = command.wait(run.timeout)
     stdout, stderr = (bytes(text[: run.max_output]).decode(errors="replace") for text in command.output.values())
     truncated = any(len(text) > run.max_output for text in command.output.values())
-    return {"exit_code": exit_code, "stdout": stdout, "stderr": stderr, "truncated": truncated}
+    return command.done(exit_code, stdout=stdout, stderr=stderr, truncated=truncated)
 
 
 @contextmanager
 def confined(
-    kernel: Runner, intent: Intent, run: ShellRun, env: dict[str, str], stdin: IO[bytes] | None, output: int | None
+    kernel: Runner, intent: Intent, run: ShellRun, env: dict[str, str], stdin: int | None
 ) -> Iterator["Command"]:
-    """However the block is left, the command and all that it started have ended."""
+    """However the block is left, the command and all that it started have ended.
+
+    With `stdin`, its output is collected. Without, it has the streams of this process.
+    """
     with ExitStack() as stack:
         begun, scratch = monotonic(), os.path.realpath(mkdtemp(prefix="kernos-scratch-"))
         stack.callback(_remove, scratch)
         plan = plan_for(kernel, intent, run, scratch, env)
         if not Path(plan["cwd"]).is_dir():
             raise EffectFailed(f"{plan['cwd']}: the command's `cwd` is not a folder")
-        questions, answers, lifeline = os.pipe(), os.pipe(), os.pipe()
-        # sandlock looks for a home as it loads, and a container's user may have no entry in /etc/passwd.
-        needed = {"HOME": "/"} | {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
-        theirs = (questions[1], answers[0], lifeline[0])
-        try:
-            heard = stack.enter_context(os.fdopen(questions[0], "rb"))
-            told = stack.enter_context(os.fdopen(answers[1], "wb", buffering=0))
-            held = stack.enter_context(os.fdopen(lifeline[1], "wb", buffering=0))
-            warden = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START, *map(str, theirs), *_packages()],
-                stdin=stdin, stdout=output, stderr=output, pass_fds=theirs, env=needed, cwd="/",
-                start_new_session=True,
-            )  # fmt: skip
-        finally:
-            for descriptor in theirs:
-                os.close(descriptor)
-        with warden, told, held:
-            command = Command(kernel, intent, run, begun, warden, heard, told, held)
-            try:
-                command.tell(plan)
-                yield command
-            finally:
-                # Closing the lifeline is not enough, since a fork of this process may hold it too.
-                command.signal(0)
+        with ExitStack() as theirs:
+
+            def pipe(ours: int) -> tuple[int, int]:
+                """Our end and the warden's. `ours` is 0 to read and 1 to write."""
+                ends = os.pipe()
+                stack.callback(os.close, ends[ours])
+                theirs.callback(os.close, ends[1 - ours])
+                return ends[ours], ends[1 - ours]
+
+            output = [] if stdin is None else [pipe(0), pipe(0)]
+            line = [pipe(0), pipe(1), pipe(1)]
+            streams = [0, 1, 2] if stdin is None else [stdin, *(end for _, end in output)]
+            start_warden([*streams, *(end for _, end in line)])
+        command = Command(kernel, intent, run, begun, [end for end, _ in line], [end for end, _ in output])
+        stack.callback(command.end)
+        command.tell(plan)
+        yield command
 
 
 def _remove(scratch: str) -> None:
@@ -83,44 +76,44 @@ def _remove(scratch: str) -> None:
             subprocess.run(["/bin/rm", "-rf", "--", scratch], env={}, stderr=subprocess.DEVNULL, check=False)
 
 
-def _packages() -> list[str]:
-    specs = [find_spec(name) for name in ("kernos", "sandlock")]
-    return [str(Path(spec.origin).parents[1]) for spec in specs if spec and spec.origin]
-
-
 class Command:
     def __init__(
-        self,
-        kernel: Runner,
-        intent: Intent,
-        run: ShellRun,
-        begun: float,
-        warden: "subprocess.Popen[bytes]",
-        heard: IO[bytes],
-        told: IO[bytes],
-        lifeline: IO[bytes],
+        self, kernel: Runner, intent: Intent, run: ShellRun, begun: float, line: list[int], output: list[int]
     ) -> None:
-        self._kernel, self._intent, self._room = kernel, intent, run.max_output + 1
-        self._begun, self._heard, self._told, self._lifeline = begun, heard, told, lifeline
-        self.output = {stream.fileno(): bytearray() for stream in (warden.stdout, warden.stderr) if stream}
+        self._kernel, self._intent, self._room, self._begun = kernel, intent, run.max_output + 1, begun
+        self._heard, self._told, self._lifeline = line
+        self._unread, self._blocks, self._ended = b"", Blocks(), False
+        self._report: dict[str, Any] = {}
+        self.output = {descriptor: bytearray() for descriptor in output}
 
     def tell(self, message: object) -> None:
         line = memoryview(json.dumps(message).encode() + b"\n")
         # A warden that has gone is noticed when its questions end.
         with suppress(BrokenPipeError):
             while line:
-                line = line[self._told.write(line) :]
+                line = line[os.write(self._told, line) :]
 
     def signal(self, number: int) -> None:
-        with suppress(OSError, ValueError):
-            self._lifeline.write(bytes([number]))
+        if not self._ended:
+            with suppress(OSError):
+                os.write(self._lifeline, bytes([number]))
+
+    def end(self) -> None:
+        """Closing the lifeline is not enough, since a fork of this process may hold it too."""
+        self.signal(0)
+        self._ended = True
+        while not self._report and os.read(self._heard, 65536):
+            pass
+
+    def done(self, exit_code: int, **rest: object) -> Done:
+        blocked = self._blocks.told(failed=exit_code != 0)
+        return Done({"exit_code": exit_code, **rest, **({"blocked": blocked} if blocked else {})}, blocked=blocked)
 
     def wait(self, timeout: float | None) -> int:
         """The exit code, once the command has ended and its output is read."""
         looked = monotonic()
-        report: dict[str, Any] | None = None
         with selectors.DefaultSelector() as streams:
-            for descriptor in (self._heard.fileno(), *self.output):
+            for descriptor in (self._heard, *self.output):
                 streams.register(descriptor, selectors.EVENT_READ)
             while streams.get_map():
                 left = _LOOK_AGAIN if timeout is None else self._begun + timeout - monotonic()
@@ -130,30 +123,38 @@ class Command:
                     looked = monotonic()
                     self._check_remit()
                 for key, _ in streams.select(min(left, _LOOK_AGAIN)):
-                    if not (self._collect(key.fd) if key.fd in self.output else (report := self._converse()) is None):
+                    if not (self._collect(key.fd) if key.fd in self.output else self._converse()):
                         streams.unregister(key.fd)
-        if report and "exit_code" in report:
-            return int(report["exit_code"])
-        if report and not report["started"]:
-            raise EffectFailed(f"the command was not run: {report['fault']}")
-        raise self._stopped("its warden ended early")
+        if "exit_code" in self._report:
+            return int(self._report["exit_code"])
+        if not self._report["started"]:
+            raise EffectFailed(f"the command was not run: {self._report['fault']}")
+        raise self._stopped(self._report["fault"])
 
     def _collect(self, descriptor: int) -> bool:
         chunk, kept = os.read(descriptor, 65536), self.output[descriptor]
         kept += chunk[: self._room - len(kept)]
         return bool(chunk)
 
-    def _converse(self) -> dict[str, Any] | None:
-        """Answer one question, or return the warden's last word."""
-        line = self._heard.readline()
-        message: dict[str, Any] = json.loads(line) if line.endswith(b"\n") else {}
-        if "place" not in message:
-            return message
-        try:
-            self.tell(self._kernel.floor().protects(Place(*message["place"])))
-        except Refused as refusal:
-            raise self._stopped(str(refusal)) from None
-        return None
+    def _converse(self) -> bool:
+        """Take in what the warden has said. False after its last word."""
+        chunk = os.read(self._heard, 65536)
+        *lines, self._unread = (self._unread + chunk).split(b"\n")
+        for message in map(json.loads, lines):
+            if "blocked" in message:
+                self._blocks.add(message["blocked"], message["routine"])
+            elif "git_config" in message:
+                self.tell(checked_change(*message["git_config"]))
+            elif "place" in message:
+                try:
+                    self.tell(self._kernel.floor().protects(Place(*message["place"])))
+                except Refused as refusal:
+                    raise self._stopped(str(refusal)) from None
+            else:
+                self._report = self._report or message
+        if not chunk:
+            raise self._stopped("its warden ended early")
+        return not self._report
 
     def _check_remit(self) -> None:
         """A command may run for hours, and its capability's own conditions hold for all that time."""
@@ -167,4 +168,10 @@ class Command:
             raise self._stopped(str(refusal)) from None
 
     def _stopped(self, cause: str) -> EffectFailed:
-        return EffectFailed(f"the command was stopped: {cause}", "partial" if self._intent.writes else "failed")
+        blocked = self._blocks.told(failed=True)
+        hint = f". The sandbox had blocked: {'; '.join(blocked[:3])}" if blocked else ""
+        failure = EffectFailed(
+            f"the command was stopped: {cause}{hint}", "partial" if self._intent.writes else "failed"
+        )
+        failure.blocked = blocked
+        return failure

@@ -4,7 +4,6 @@ import os
 import platform
 import sys
 from functools import cache
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 from pydantic import Field, SecretStr, StrictBool, StringConstraints
@@ -59,4 +58,4 @@ def cannot_confine() -> str | None:
 
     if ctypes.CDLL(None).syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), _VERSION) < _OLDEST_ABI:
         return f"that needs Landlock ABI {_OLDEST_ABI} (Linux 6.12), and this is Linux {os.uname().release}"
-    return None if find_spec("sandlock") else "the package sandlock is not installed"
+    return None

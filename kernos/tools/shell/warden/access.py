@@ -9,10 +9,14 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
+from kernos.tools.shell.warden.linux import Blocked
+
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 _MACHINE = re.compile(r"/proc/(cpuinfo|meminfo|stat|uptime|loadavg|filesystems)|/sys/devices/system/cpu(/.*)?")
 _OWN_STATE = re.compile(r"/proc/(\d+)/(maps|stat|statm|status|limits|cgroup|cmdline|comm|fd)")
 _KERNEL = ("/proc/", "/sys/", "/dev/")
+_LOOKED_AT = re.compile(r"/(etc|sys)(/.*)?|/proc/(?!\d+/(environ|mem|cmdline)).*")
+_SHARED_MEMORY = re.compile(r"/dev/shm/+([^/]+)")
 
 
 def _below(path: str, folders: tuple[str, ...]) -> bool:
@@ -29,9 +33,11 @@ class Access:
     def __init__(self, plan: dict[str, Any], protected: Callable[[str, bool, bool], bool]) -> None:
         self._trees, self._system = _prefixes(plan["trees"]), _prefixes(plan["system"])
         self._folders, self._scratch = set(plan["folders"]), _prefixes([plan["scratch"]])
+        self._roots = {*plan["trees"], *plan["folders"]}
         self._names, self._writes = tuple(plan["names"]), plan["writes"]
         self._protected = lru_cache(maxsize=65536)(protected)
         self._holds_name = lru_cache(maxsize=65536)(self._lists_name)
+        self._is_plain_folder = lru_cache(maxsize=65536)(self._opens_plainly)
         self._anchors = set(plan["anchors"])
         self._hard_links: bool = plan["hard_links"]
 
@@ -40,6 +46,41 @@ class Access:
 
     def is_system(self, path: str) -> bool:
         return _below(path, self._system)
+
+    def covers(self, path: str) -> bool:
+        return _below(path, self._trees + self._system) or not self._folders.isdisjoint((path, os.path.dirname(path)))
+
+    def private(self, path: str) -> str:
+        """Semaphores and shared memory are files in /dev/shm. The command's own are kept in its scratch folder."""
+        shared = _SHARED_MEMORY.fullmatch(path)
+        return f"{self._scratch[0]}.shm-{shared[1]}" if shared and path not in self._roots else path
+
+    def is_plain(self, path: str) -> bool:
+        """Whether a file may be read, if no name on its way is a symlink. False also where that takes more thought."""
+        folder, _, name = path.rpartition("/")
+        return (
+            name not in ("", ".", "..")
+            and not name.casefold().startswith(self._names)
+            and self._is_plain_folder(folder)
+        )
+
+    def _opens_plainly(self, folder: str) -> bool:
+        if folder[:1] != "/" or not {"", ".", ".."}.isdisjoint(folder.split("/")[1:]) or _below(folder, _KERNEL):
+            return False
+        return self.is_scratch(folder) or (
+            _below(folder, self._trees + self._system) and self._clear_by_name(f"{folder}/", False)
+        )
+
+    def refusal(self, action: str, path: str) -> Blocked:
+        """Why something that may not be done may not."""
+        reads = action in ("read", "run")
+        inside = self.covers(path) or self.is_scratch(path)
+        if reads or not inside or (self._writes and not self.is_system(path)):
+            routine = reads and bool(_LOOKED_AT.fullmatch(path)) and not self._protected(path, False, False)
+            why = "it is protected" if inside else "it is outside the remit's folders"
+            return Blocked(f"{action} {path}", why, routine=routine)
+        why = "it is a system path" if self._writes else "the tool has `writes: false`"
+        return Blocked(f"{action} {path}", why, routine="/__pycache__" in path)
 
     def may_read(self, path: str, is_folder: bool, process: Callable[[], int]) -> bool:
         if self.is_scratch(path) or path in DEVICES or _MACHINE.fullmatch(path):
@@ -76,17 +117,16 @@ class Access:
     def _clear(self, path: str, writes: bool) -> bool:
         if _below(path, _KERNEL) and not path.startswith("/dev/shm/"):
             return False
-        # Below a folder that is clear as a whole, only an entry that matches by name can apply.
+        return self._clear_by_name(path, writes) or not self._protected(path, False, writes)
+
+    def _clear_by_name(self, path: str, writes: bool) -> bool:
+        """Below a folder that is clear as a whole, only an entry that matches by name can apply."""
         top = next((folder for folder in self._trees + self._system if path.startswith(folder)), None)
         inner = os.path.dirname(path).rstrip("/") + "/"
-        for folder in (top and self._nearest_with_name(top, inner), inner):
-            if (
-                folder
-                and not self._has_name(path[len(folder) :])
-                and not self._protected(folder[:-1] or "/", True, writes)
-            ):
-                return True
-        return not self._protected(path, False, writes)
+        return any(
+            folder and not self._has_name(path[len(folder) :]) and not self._protected(folder[:-1] or "/", True, writes)
+            for folder in (top and self._nearest_with_name(top, inner), inner)
+        )
 
     def _nearest_with_name(self, top: str, folder: str) -> str:
         """Such a name may be a symlink, and Kernos sees it only when it is asked about that folder or a lower one."""

@@ -1,58 +1,52 @@
-"""System calls that would reach past Landlock. They are judged by their registers alone."""
+"""System calls that are judged by their registers alone."""
 
 import errno
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from kernos.tools.shell.warden.caller import Caller, failure, signed
-from kernos.tools.shell.warden.files import Answer, Proceed
+from kernos.tools.shell.warden.caller import Answer, Call, Caller, Proceed
+from kernos.tools.shell.warden.linux import Blocked, failure, signed
 
-_ALWAYS = {
-    # Libraries fall back on calls that the warden makes.
-    errno.ENOSYS: "openat2 utime utimes futimesat mq_open mq_unlink",
-    errno.EPERM: "link linkat mknod mknodat ioprio_set fanotify_init",
-    errno.EOPNOTSUPP: "setxattr lsetxattr fsetxattr setxattrat removexattr lremovexattr fremovexattr removexattrat"
-    " file_setattr",
-}
+# Libraries fall back on calls that the warden makes, or do without.
+_ABSENT = """
+    openat2 utime utimes futimesat clone3 io_uring_setup mq_open mq_unlink statmount listmount name_to_handle_at
+"""
+_ROUTINE = "prctl ioprio_set perf_event_open"
 _ON_A_PROCESS = ("prlimit64", "sched_setaffinity", "sched_setscheduler", "sched_setparam", "sched_setattr")
-_UNIX, _INTERNET, _NETLINK = 1, (2, 10), 16
-_STREAM, _TCP = 1, (0, 6)
 _TERMINAL = 0x54
-# TIOCSCTTY, TIOCSTI, TIOCLINUX, TIOCCONS and TIOCSETD: taking a terminal over, or typing into it.
-_TAKEOVERS = (0x540E, 0x5412, 0x541C, 0x541D, 0x5423)
+# TIOCSTI, TIOCLINUX, TIOCCONS and TIOCSETD: typing into a terminal, or taking it over.
+_TAKEOVERS = (0x5412, 0x541C, 0x541D, 0x5423)
 
 
-def calls(network: bool) -> dict[str, Callable[..., Answer]]:
-    def socket(_: Caller, registers: Sequence[int]) -> Answer:
-        """Landlock knows plain TCP only, and not a connection that is opened by sending."""
-        family, kind, protocol = map(signed, registers[:3])
-        tcp = family in _INTERNET and kind & 0xF == _STREAM and protocol in _TCP
-        return _only_if(family in (_UNIX, _NETLINK) or (network and tcp), errno.EACCES)
-
-    def ioctl(_: Caller, registers: Sequence[int]) -> Answer:
-        request = signed(registers[1])
-        return _only_if(request >> 8 & 0xFF == _TERMINAL and request not in _TAKEOVERS, errno.ENOTTY)
-
+def calls() -> dict[str, Call]:
     return {
-        **{name: _refusing(code) for code, names in _ALWAYS.items() for name in names.split()},
         **dict.fromkeys(_ON_A_PROCESS, lambda caller, registers: _on_itself(caller, registers[0])),
         "setpriority": lambda caller, registers: _on_itself(caller, -1 if signed(registers[0]) else registers[1]),
-        "socket": socket,
-        "ioctl": ioctl,
-        # Listening binds a port without asking Landlock.
-        "listen": lambda *_: _only_if(not network, errno.EACCES),
+        "ioctl": _ioctl,
     }
 
 
-def _refusing(code: int) -> Callable[..., Answer]:
-    return lambda *_: _only_if(False, code)
+def refusal(name: str | None) -> OSError:
+    """For a call that nothing else answers."""
+    if name is None or name in _ABSENT.split():
+        return failure(errno.ENOSYS)
+    if "xattr" in name or name == "file_setattr":
+        return Blocked("change extended attributes", "the sandbox does not allow it", errno.EOPNOTSUPP, routine=True)
+    if name.startswith("mknod"):
+        return Blocked("make a device or a named pipe", "the sandbox does not allow it", errno.EPERM)
+    return Blocked(f"call {name}", "the sandbox does not allow it", errno.EPERM, routine=name in _ROUTINE.split())
+
+
+def _ioctl(_: Caller, registers: Sequence[int]) -> Answer:
+    request = signed(registers[1])
+    if request in _TAKEOVERS:
+        raise Blocked("type into a terminal or take it over", "the sandbox does not allow it", errno.EPERM)
+    if request >> 8 & 0xFF != _TERMINAL:
+        raise failure(errno.ENOTTY)
+    return Proceed
 
 
 def _on_itself(caller: Caller, target: int) -> Answer:
-    return _only_if(not signed(target) or Path(f"/proc/{caller.thread}/task/{signed(target)}").exists(), errno.EPERM)
-
-
-def _only_if(permitted: bool, code: int) -> Answer:
-    if not permitted:
-        raise failure(code)
+    if signed(target) and not Path(f"/proc/{caller.thread}/task/{signed(target)}").exists():
+        raise Blocked("change another process's limits or priority", "the sandbox does not allow it", errno.EPERM)
     return Proceed

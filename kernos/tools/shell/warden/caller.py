@@ -8,33 +8,42 @@ import errno
 import os
 import re
 import stat
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kernos.tools.files import way
-
-libc = ctypes.CDLL(None, use_errno=True)
+from kernos.tools.shell.warden.linux import checked, failure, libc, signed
+from kernos.tools.shell.warden.seccomp import Listener
 
 AT_FDCWD = -100
 _PAGE, _MAX_LINKS = 4096, 40
 _PIDFD_GETFD, _PIDFD_THREAD = 438, os.O_EXCL
+_RESTART = 512
 _SELF = re.compile(r"/+(proc/+(thread-)?self|dev(?=/+fd))(?=/|$)")
 
 
-def failure(code: int) -> OSError:
-    return OSError(code, os.strerror(code))
+class Opened(NamedTuple):
+    descriptor: int
+    flags: int
 
 
-def checked(result: int) -> int:
-    if result < 0:
-        raise failure(ctypes.get_errno())
-    return result
+class Proceed:
+    """The call may go on as it is. Only for what Landlock guards, or what was judged by its registers."""
 
 
-def signed(register: int) -> int:
-    """The kernel reads an `int` argument from the lower half of its register."""
-    return ctypes.c_int(register).value
+Answer = Opened | type[Proceed] | None
+Call = Callable[["Caller", Sequence[int]], Answer]
+"""It takes the caller and the call's registers."""
+
+
+def descriptor_of(thread: int, number: int) -> int:
+    held = os.pidfd_open(thread, _PIDFD_THREAD)
+    try:
+        return checked(libc.syscall(_PIDFD_GETFD, held, number, 0))
+    finally:
+        os.close(held)
 
 
 class Entry(NamedTuple):
@@ -60,16 +69,24 @@ class Entry(NamedTuple):
 class Caller(ExitStack):
     """Closes what it has opened when the call is answered."""
 
-    def __init__(self, context: Any) -> None:
+    def __init__(self, listener: Listener, call: int, thread: int) -> None:
         super().__init__()
-        self._context = context
-        self.thread: int = context.pid
+        self._listener, self._call, self.thread = listener, call, thread
 
     def memory(self, address: int, size: int) -> bytes:
-        data: bytes | None = self._context.read(address, size)
-        if data is None:
+        data = ctypes.create_string_buffer(size)
+        self._copy(libc.process_vm_readv, data, address)
+        self._listener.confirm(self._call)
+        return data.raw
+
+    def write(self, address: int, data: bytes) -> None:
+        self._listener.confirm(self._call)
+        self._copy(libc.process_vm_writev, ctypes.create_string_buffer(data, len(data)), address)
+
+    def _copy(self, direction: Callable[..., int], data: "ctypes.Array[ctypes.c_char]", address: int) -> None:
+        here, there = ((ctypes.c_size_t * 2)(start, len(data)) for start in (ctypes.addressof(data), address))
+        if direction(self.thread, here, 1, there, 1, 0) != len(data):
             raise failure(errno.EFAULT)
-        return data
 
     def text(self, address: int) -> str:
         """Read up to the end of a page at a time, since the next may not be mapped."""
@@ -86,6 +103,15 @@ class Caller(ExitStack):
         with open(f"/proc/{self.thread}/status", "rb") as file:
             return dict(line.split(b":", 1) for line in file)
 
+    def yield_to_signals(self) -> None:
+        """Raises if the thread has ended, or has a signal to handle, which it cannot while it waits for an answer."""
+        self._listener.confirm(self._call)
+        vars(self).pop("_status", None)
+        own, shared, blocked = (int(self._status[name], 16) for name in (b"SigPnd", b"ShdPnd", b"SigBlk"))
+        if (own | shared) & ~blocked:
+            # The kernel repeats or ends the call as the handler asks, but only in the thread that gets the signal.
+            raise failure(_RESTART if own & ~blocked or int(self._status[b"Threads"]) == 1 else errno.EINTR)
+
     def process(self) -> int:
         return int(self._status[b"Tgid"])
 
@@ -98,7 +124,9 @@ class Caller(ExitStack):
 
     def descriptor(self, number: int) -> int:
         """A copy of one that the command has already."""
-        return checked(libc.syscall(_PIDFD_GETFD, self.hold(os.pidfd_open(self.thread, _PIDFD_THREAD)), number, 0))
+        copy = self.hold(descriptor_of(self.thread, number))
+        self._listener.confirm(self._call)
+        return os.dup(copy)
 
     def locate(self, start: int, path: str, follow: bool) -> Entry:
         """The kernel follows the folders, and says where they led. The last name is followed here."""

@@ -1,111 +1,156 @@
 """The warden's life: read the plan, give up privileges, run the command, end all that it started, report."""
 
 import ctypes
+import errno
 import json
 import os
-import platform
 import signal
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-import sandlock
-from sandlock.handler import ExceptionPolicy, Handler, NotifAction
+from kernos.tools.shell.warden import barred, landlock, network
+from kernos.tools.shell.warden.access import Access
+from kernos.tools.shell.warden.caller import Call, Caller, Opened, descriptor_of
+from kernos.tools.shell.warden.files import Files
+from kernos.tools.shell.warden.linux import Blocked, checked, libc
+from kernos.tools.shell.warden.processes import ANY_KIND, Processes, end_descendants
+from kernos.tools.shell.warden.reading import PlainReads
+from kernos.tools.shell.warden.repositories import Repositories
+from kernos.tools.shell.warden.seccomp import Filter, Listener
 
-from kernos.tools.shell.warden import barred
-from kernos.tools.shell.warden.access import DEVICES, Access
-from kernos.tools.shell.warden.caller import Caller, checked, libc
-from kernos.tools.shell.warden.files import STDIO, Answer, Files, Opened
-
-# sandlock would collect the output in memory. This hands the command the warden's own streams instead.
-_STARTER = ["/bin/sh", "-c", f'exec <{STDIO}0 >{STDIO}1 2>{STDIO}2; exec "$@"', "kernos"]
-_ONLY_ON_X86 = "open creat mkdir unlink rmdir rename symlink link mknod chmod chown lchown utime utimes futimesat"
-_SET_SUBREAPER, _NO_NEW_PRIVILEGES, _CAPABILITIES_V3 = 36, 38, 0x20080522
+# The shell finds the program, and says so in the usual way if it cannot.
+_STARTER = ["/bin/sh", "-c", 'exec "$@"', "kernos"]
+_ON_PARENTS_END, _SET_SUBREAPER, _NO_NEW_PRIVILEGES, _CAPABILITIES_V3 = 1, 36, 38, 0x20080522
 
 
 class Warden:
     """Two pipes lead to Kernos. On the third, `lifeline`, a byte is a signal to pass on; zero or EOF ends it all."""
 
-    def __init__(self, questions: int, answers: int, lifeline: int) -> None:
-        self._questions, self._answers = os.fdopen(questions, "w"), os.fdopen(answers, "rb")
-        self._lifeline, self._command = lifeline, 0
-        self._started, self._one_at_a_time = threading.Event(), threading.Lock()
+    def __init__(self, calls: Filter, questions: int, answers: int, lifeline: int) -> None:
+        self._filter, self._lifeline = calls, lifeline
+        self._questions, self._answers = os.fdopen(questions, "wb"), os.fdopen(answers, "rb")
+        self._started = self._ending = False
 
     def serve(self) -> None:
         try:
-            report = self._run(json.loads(self._answers.readline()))
+            report = {"exit_code": self._run(json.loads(self._answers.readline()))}
         except Exception as error:  # noqa: BLE001 - Kernos is told that the command did not run
-            report = {"fault": type(error).__name__, "started": self._started.is_set()}
-        _end_descendants()
+            self._end({"fault": f"the sandbox failed with {type(error).__name__}", "started": self._started})
+        self._end(report)
+
+    def _end(self, report: dict[str, Any]) -> NoReturn:
+        self._ending = True
+        end_descendants()
         with suppress(OSError):
             self._tell(report)
+        # Kernos waits for these to close, and need not wait for the memory to be freed.
+        os.closerange(0, max(3, self._questions.fileno() + 1))
         os._exit(0)
 
-    def _run(self, plan: dict[str, Any]) -> dict[str, Any]:
+    def _run(self, plan: dict[str, Any]) -> int:
+        os.setsid()
         _give_up_privileges()
-        sandbox = sandlock.Sandbox(
-            fs_readable=[*_programs(plan), *DEVICES],
-            fs_writable=[plan["scratch"]],
-            net_allow=plan["hosts"],
-            net_deny=plan["barred_networks"],
-            max_processes=plan["max_processes"],
-            cwd=plan["cwd"],
-            clean_env=True,
-            env=plan["env"],
-        )
-        calls = Files(Access(plan, self._protected)).calls() | barred.calls(bool(plan["hosts"]))
-        absent = () if platform.machine() == "x86_64" else _ONLY_ON_X86.split()
-        handlers = [(name, _Stop(self, call)) for name, call in calls.items() if name not in absent]
-        threading.Thread(target=self._obey, daemon=True).start()
-        result = sandbox.run_with_handlers([*_STARTER, *plan["argv"]], handlers)
-        if result.error or not self._started.is_set():
-            return {"fault": "the sandbox could not be set up", "started": self._started.is_set()}
-        ended_by = result.signal if result.signal > 0 else signal.SIGKILL
-        return {"exit_code": result.exit_code if result.exit_code >= 0 else 128 + ended_by}
+        command, listener = self._start(plan)
+        # The command has its own by now, and the warden applies that one.
+        os.umask(0)
+        threading.Thread(target=self._obey, args=[command], daemon=True).start()
+        threading.Thread(target=self._attend, args=[plan, listener], daemon=True).start()
+        while (ended := os.waitpid(-1, ANY_KIND))[0] != command:
+            pass
+        code = os.waitstatus_to_exitcode(ended[1])
+        return code if code >= 0 else 128 - code
 
-    def answer(self, context: Any, call: Callable[..., Answer]) -> Any:
-        with self._one_at_a_time:
-            if not self._started.is_set():
-                self._command = context.pid
-                # The command has its own by now, and the warden applies that one.
-                os.umask(0)
-                self._started.set()
+    def _start(self, plan: dict[str, Any]) -> tuple[int, Listener]:
+        (heard, tell), (wait, release) = os.pipe(), os.pipe()
+        if not (command := os.fork()):
             try:
-                with Caller(context) as caller:
-                    answer = call(caller, context.args)
-            except OSError as error:
-                return NotifAction.errno(error.errno or 1)
-        if isinstance(answer, Opened):
-            return NotifAction.inject_fd_send(answer.descriptor, os.O_CLOEXEC if answer.close_on_exec else 0)
-        return NotifAction.returns(0) if answer is None else NotifAction.continue_()
+                os.close(release)
+                os.setpgid(0, 0)
+                checked(libc.prctl(_ON_PARENTS_END, signal.SIGKILL))
+                os.chdir(plan["cwd"])
+                for number in (signal.SIGPIPE, signal.SIGXFSZ):
+                    signal.signal(number, signal.SIG_DFL)
+                landlock.confine_command(_programs(plan), plan["scratch"])
+                os.write(tell, b"%d" % self._filter.install())
+                if os.read(wait, 1):
+                    os.closerange(3, 2**31 - 1)
+                    os.execve(_STARTER[0], [*_STARTER, *plan["argv"]], plan["env"])
+            finally:
+                os._exit(126)
+        os.close(tell)
+        listener = Listener(descriptor_of(command, int(os.read(heard, 16))))
+        self._started = True
+        os.write(release, b"1")
+        return command, listener
 
-    def _protected(self, path: str, tree: bool, writes: bool) -> bool:
-        self._tell({"place": [path, tree, writes]})
-        return self._answers.readline() != b"false\n"
+    def _attend(self, plan: dict[str, Any], listener: Listener) -> None:
+        """Answer the command's stopped calls, one at a time."""
+        try:
+            access = Access(plan, lambda *place: self._ask({"place": place}) is not False)
+            repositories = Repositories(access, lambda *texts: self._ask({"git_config": texts}))
+            own_files = network.own_files(plan["hosts"])
+            calls = {
+                **Files(access, repositories, own_files).calls(),
+                **network.Network(plan["hosts"], access, self._note).calls(),
+                **Processes(plan["max_processes"]).calls(),
+                **barred.calls(),
+            }
+            plain, openat = PlainReads(access, own_files).open, self._filter.numbers["openat"]
+            for call, thread, number, *registers in listener:
+                if number == openat and (opened := plain(thread, registers)) is not None:
+                    listener.hand_over(call, opened, registers[2])
+                    continue
+                # What could still fork could outrun its end.
+                if self._ending:
+                    continue
+                name = self._filter.names.get(number)
+                task = (listener, call, thread, name, calls.get(name or ""), registers)
+                if name in network.WAITING:
+                    threading.Thread(target=self._answer, args=task, daemon=True).start()
+                else:
+                    self._answer(*task)
+        except Exception as error:  # noqa: BLE001 - the command would wait for ever
+            self._end({"fault": f"the sandbox failed with {type(error).__name__}", "started": True})
+
+    def _answer(
+        self, listener: Listener, call: int, thread: int, name: str | None, make: Call | None, registers: Sequence[int]
+    ) -> None:
+        try:
+            if make is None:
+                raise barred.refusal(name)
+            with Caller(listener, call, thread) as caller:
+                answer = make(caller, registers)
+        except OSError as error:
+            if isinstance(error, Blocked):
+                self._note(error)
+            listener.reply(call, error.errno or errno.EPERM)
+        except (ValueError, OverflowError):
+            listener.reply(call, errno.EINVAL)
+        else:
+            if isinstance(answer, Opened):
+                listener.hand_over(call, *answer)
+            else:
+                listener.reply(call, proceed=answer is not None)
+
+    def _note(self, blocked: Blocked) -> None:
+        self._tell({"blocked": blocked.strerror, "routine": blocked.routine})
+
+    def _ask(self, question: dict[str, Any]) -> Any:
+        self._tell(question)
+        return json.loads(self._answers.readline())
 
     def _tell(self, message: dict[str, Any]) -> None:
-        print(json.dumps(message), file=self._questions, flush=True)
+        self._questions.write(json.dumps(message).encode() + b"\n")
+        self._questions.flush()
 
-    def _obey(self) -> None:
+    def _obey(self, command: int) -> None:
         while (number := os.read(self._lifeline, 1)) not in (b"", b"\0"):
-            self._started.wait()
             with suppress(OSError):
-                os.killpg(self._command, number[0])
-        _end_descendants()
-        os._exit(0)
-
-
-class _Stop(Handler):  # type: ignore[misc]
-    on_exception = ExceptionPolicy.DENY_EPERM
-
-    def __init__(self, warden: Warden, call: Callable[..., Answer]) -> None:
-        self._warden, self._call = warden, call
-
-    def handle(self, ctx: Any) -> Any:
-        return self._warden.answer(ctx, self._call)
+                os.killpg(command, number[0])
+        self._end({"fault": "Kernos ended it", "started": True})
 
 
 def _give_up_privileges() -> None:
@@ -113,33 +158,10 @@ def _give_up_privileges() -> None:
     for option in (_SET_SUBREAPER, _NO_NEW_PRIVILEGES):
         checked(libc.prctl(option, *map(ctypes.c_ulong, (1, 0, 0, 0))))
     checked(libc.capset((ctypes.c_uint32 * 2)(_CAPABILITIES_V3, 0), (ctypes.c_uint32 * 6)()))
+    landlock.confine_warden()
 
 
 def _programs(plan: dict[str, Any]) -> list[str]:
     """Where Landlock lets programs be run from. A rule on a folder would take in all that lies below it."""
     single = [file for folder in plan["folders"] if os.access(folder, os.R_OK) for file in Path(folder).glob("*")]
-    paths = [*plan["system"], *plan["trees"], *(str(f) for f in single if f.is_file() and os.access(f, os.X_OK))]
-    return [path for path in paths if Path(path).exists() and os.path.realpath(path) == path]
-
-
-def _end_descendants() -> None:
-    """Each child that ends leaves its own children to the warden, until there are none."""
-    while True:
-        try:
-            while os.waitpid(-1, os.WNOHANG | 0x40000000)[0]:  # __WALL
-                pass
-        except ChildProcessError:
-            return
-        for child in _children():
-            with suppress(ProcessLookupError):
-                os.kill(child, signal.SIGKILL)
-        time.sleep(0.002)
-
-
-def _children() -> list[int]:
-    found = []
-    for name in filter(str.isdigit, (entry.name for entry in Path("/proc").iterdir())):
-        with suppress(OSError, IndexError), Path(f"/proc/{name}/stat").open("rb") as file:
-            if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(name))
-    return found
+    return [*plan["system"], *plan["trees"], *(str(f) for f in single if f.is_file() and os.access(f, os.X_OK))]

@@ -1,0 +1,86 @@
+"""Which changes a confined command may make to `.git/config`.
+
+git reads that file later, outside the sandbox, and many of its settings run a program or say where a push goes. So
+only the settings listed here may differ, and git itself says what a text means.
+"""
+
+import re
+import subprocess
+from typing import NamedTuple
+
+PATH = "/usr/local/bin:/usr/bin:/bin"
+
+_ANY = r".*"
+_HARMLESS = {
+    r"core\.(repositoryformatversion|filemode|logallrefupdates|precomposeunicode|autocrlf|eol|quotepath)": _ANY,
+    r"core\.(bare|symlinks)": "false",
+    r"core\.ignorecase": "true",
+    r"extensions\.(objectformat|refstorage)": r"\w+",
+    r"user\.(name|email)|init\.defaultbranch|pull\.(rebase|ff)": _ANY,
+    r"branch\..+\.(merge|rebase|description)": _ANY,
+    r"remote\.[\w.-]+\.fetch": r"\+?refs/[^:]+:refs/remotes/.+",
+    r"remote\.[\w.-]+\.tagopt": "--(no-)?tags",
+}
+_FOLLOWS = re.compile(r"branch\..+\.(push)?remote")
+_REMOTE = re.compile(r"remote\.(.+)\.(\w+)")
+# A folder could have hooks that the command wrote, and `name::address` runs a helper.
+_URL = re.compile(r"(https?|ssh|git)://\w[^\s]*|(\w[\w.-]*@)?\w[\w.-]*:(?!:|//)[\w~/][^\s]*", re.ASCII)
+_MARK = "sandboxed"
+"""On a remote that a command added. A later command may change that one, and none of the user's."""
+
+
+class Setting(NamedTuple):
+    key: str
+    value: str
+
+
+def checked_change(old: str, new: str) -> dict[str, str]:
+    """The `text` to write, or a `refusal`. Texts are bytes, as Latin-1."""
+    try:
+        before, after = _settings(old), _settings(new)
+        users = _remotes(before) - _remotes(before, _MARK)
+        if unmarked := sorted(_remotes(after, "url") - users - _remotes(after, _MARK)):
+            new += "".join(f'[remote "{name}"]\n\t{_MARK} = true\n' for name in unmarked)
+            after = _settings(new)
+    except (OSError, subprocess.SubprocessError):
+        return {"refusal": "git could not read it"}
+    added = _remotes(after, _MARK) - users
+    fixed = [[setting for setting in side if not _is_free(setting, users, own)] for side, own in (
+        (before, _remotes(before, _MARK)), (after, added)
+    )]  # fmt: skip
+    if fixed[0] != fixed[1]:
+        differing = [one for one in (*fixed[1], *fixed[0]) if fixed[0].count(one) != fixed[1].count(one)]
+        return {"refusal": f"a command may not change {_shown(differing[0].key) if differing else 'its order'}"}
+    # Following a remote sends the user's next `git push` there.
+    followed = {".", *(users or ["origin"]), *(value for key, value in before if _FOLLOWS.fullmatch(key))}
+    if any(_FOLLOWS.fullmatch(key) and value not in followed for key, value in after):
+        return {"refusal": "a branch may follow only a remote that was set up outside the sandbox"}
+    return {"text": new}
+
+
+def _settings(text: str) -> list[Setting]:
+    listed = subprocess.run(
+        ["git", "config", "--file", "-", "--no-includes", "--list", "--null"],
+        input=text.encode("latin-1"), env={"PATH": PATH}, cwd="/", capture_output=True, check=True, timeout=10,
+    )  # fmt: skip
+    return [Setting(*entry.partition("\n")[::2]) for entry in listed.stdout.decode("latin-1").split("\0")[:-1]]
+
+
+def _remotes(settings: list[Setting], having: str | None = None) -> set[str]:
+    found = filter(None, (_REMOTE.fullmatch(key) for key, _ in settings))
+    return {remote[1] for remote in found if remote[2] == (having or "url")}
+
+
+def _is_free(setting: Setting, users: set[str], own: set[str]) -> bool:
+    key, value = setting
+    if (remote := _REMOTE.fullmatch(key)) and remote[1] in own - users and re.fullmatch(r"[\w.-]+", remote[1]):
+        if remote[2] == _MARK or (remote[2] == "url" and _URL.fullmatch(value)):
+            return True
+    return bool(_FOLLOWS.fullmatch(key)) or any(
+        re.fullmatch(name, key) and re.fullmatch(values, value, re.DOTALL) for name, values in _HARMLESS.items()
+    )
+
+
+def _shown(key: str) -> str:
+    """The middle of a key can be a URL with a password."""
+    return re.sub(r"\..*[:/].*\.", ".*.", key)
