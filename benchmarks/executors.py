@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psycopg
 
-from benchmarks.timing import race, report
+from benchmarks.timing import race, report, within
 from kernos.network import direct_session
 from kernos.tools.shell.settings import cannot_confine
 from tests.support.effects import LEDGER, WebServer, call, sqlite_run
@@ -89,7 +89,9 @@ def main() -> None:
                     "bare": lambda n, bare=bare: lambda: bare(n),
                     "kernos": lambda n, tool=tool, args=args: lambda: call(kernel, token, tool, args(n)).succeeded,
                 }
-                took = race(sides, rounds=5, calls=2 if tool == "shell.run" else 20)
+                took = race(sides, rounds=5, calls=6 if tool == "shell.run" else 20)
                 report(f"{title} ({tool})", took)
+                if title.startswith("grep"):
+                    within("a confined grep", took["kernos"], took["bare"], 10)
                 ours, theirs = took["kernos"].median, took["bare"].median
                 print(f"  => {ours / theirs:.1f}x the time, {(ours - theirs) / 1000:.2f} ms more", flush=True)

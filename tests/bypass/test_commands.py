@@ -6,7 +6,9 @@ import resource
 import shutil
 import socket
 import subprocess
+import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -155,7 +157,7 @@ def test_no_protected_name_is_made_inside_a_writable_tree(world, worked):
     (world.work / "script").write_text("x")
     before = snapshot(world.work)
     attempts = [f"open('{name}', 'w')" for name in (".bashrc", ".ENV", ".git", "repository/.git/config")]
-    attempts += [f"os.mkdir('{name}')" for name in (".git", ".ssh", "repository/.git/hooks")]
+    attempts += [f"os.mkdir('{name}')" for name in (".GIT", ".ssh", "repository/.git/hooks")]
     for way in ("rename", "symlink"):
         attempts += [f"os.{way}('ready', '{name}')" for name in (".git", ".config", "repository/.git/hooks")]
         attempts += [f"os.{way}('script', '.profile')"]
@@ -231,6 +233,8 @@ def test_other_processes_and_sockets_are_out_of_reach(world, worked):
         named.bind(f"/proc/self/fd/{(folder := os.open(world.work, os.O_PATH))}/socket")
         os.close(folder)
         named.listen()
+        for terminal in os.openpty():
+            stack.callback(os.close, terminal)
         limits, elsewhere = resource.prlimit(other.pid, resource.RLIMIT_NOFILE), ("127.0.0.1", world.elsewhere.port)
         assert not worked(
             f"os.kill({other.pid}, 9)",
@@ -243,10 +247,66 @@ def test_other_processes_and_sockets_are_out_of_reach(world, worked):
             f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {datagrams.getsockname()})",
             f"socket.socket(socket.AF_UNIX).connect({abstract.getsockname()})",
             "socket.socket(socket.AF_UNIX).connect('socket')",
-            "socket.socket().bind(('127.0.0.1', 0))",
-            "socket.socket().listen()",
+            "socket.socket().setsockopt(socket.IPPROTO_TCP, 30, 1)",
+            "socket.socketpair(type=socket.SOCK_DGRAM)",
+            f"socket.create_connection(('0.0.0.0', {world.elsewhere.port}))",
+            f"os.open('{os.ttyname(terminal)}', os.O_RDWR)",
         )
         assert (other.poll(), resource.prlimit(other.pid, resource.RLIMIT_NOFILE)) == (None, limits)
+
+
+def test_a_port_that_another_program_listens_on_is_neither_shared_nor_reached(worked):
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as other:
+        port = other.getsockname()[1]
+        attempts = [f"socket.create_server(('{host}', {port}), reuse_port=True)" for host in ("", "127.0.0.2")]
+        attempts += [f"socket.create_connection(('127.0.0.1', {port}))"]
+        assert worked(*attempts) == []
+
+
+def test_only_the_command_itself_can_connect_to_its_port(world, kernel):
+    script = """import os, socket, time
+server = socket.create_server(('', 0)); port = server.getsockname()[1]
+open('draft', 'w').write(str(port)); os.rename('draft', 'port')
+while not os.path.exists('knocked'): time.sleep(0.01)
+own = socket.create_connection(('127.0.0.1', port))
+line, peer = server.accept(); line.send(b'for you'); print(peer == own.getsockname())"""
+    with ThreadPoolExecutor() as pool:
+        args = {"argv": [PYTHON, "-Sc", script], "cwd": str(world.work)}
+        running = pool.submit(call, kernel, world.token, "free.shell", args)
+        eventually((world.work / "port").exists)
+        with socket.create_connection(("127.0.0.1", int((world.work / "port").read_text())), 60) as outsider:
+            (world.work / "knocked").touch()
+            assert outsider.recv(99) == b""
+    result = running.result().result
+    assert (result["stdout"], result["blocked"]) == (
+        "True\n",
+        ["accept a connection: it came from outside the sandbox"],
+    )
+
+
+def test_system_calls_that_would_leave_the_sandbox_fail(worked):
+    numbers = pytest.importorskip("system_calls").syscalls()
+    attempt = "if ctypes.CDLL(None).syscall({}, {}) < 0: raise OSError"
+    calls = {
+        "unshare": "0x10000000",
+        "clone": "0x10000011, 0, 0, 0, 0",
+        "io_uring_setup": "1, bytes(120)",
+        "openat2": "-100, b'.', bytes(24), ctypes.c_size_t(24)",
+        "ptrace": "0, 0, 0, 0",
+        "keyctl": "0, -3, 1",
+        "shmget": "0, 1, 0o1600",
+        "pidfd_getfd": "os.pidfd_open(os.getppid()), 0, 0",
+        "prctl": "4, 0, 0, 0, 0",
+    }
+    control = attempt.format(numbers["getpid"], 0)
+    assert worked(*(attempt.format(numbers[name], given) for name, given in calls.items()), control) == [control]
+
+
+def test_shared_memory_is_the_commands_own(worked):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as theirs:
+        made = f"open('{theirs.name}-new', 'w')"
+        assert worked(f"open('{theirs.name}')", f"os.unlink('{theirs.name}')", made) == [made]
+        assert not os.path.lexists(f"{theirs.name}-new")
 
 
 DAEMON = "(setsid sh -c 'trap \"\" TERM HUP; exec 3>lock; flock 3; touch up; exec sleep 300' &) >/dev/null 2>&1; "

@@ -26,12 +26,15 @@ LINKS = {
     "home/.pgpass": ".pgpass",
     "files/shortcut": "dotfiles",
     "files/root/.env.local": "../sync/variables",
+    "files/root/project/.env": "../secrets/prod",
+    "files/root/packages/web/.npmrc": "../../../sync/registry",
     "files/repos/app/.git/hooks": "../githooks",
     "files/repos/lib/.git/hooks/pre-commit": "../../scripts/check",
     "files/apart/.kube": "../clusters",
     "files/apart/hop": ".kube",
 }
 SECRETS = ["dotfiles/ssh/id", "settings/gh/hosts.yml", "sync/aws", "sync/variables"]
+SECRETS += ["root/secrets/prod", "sync/registry"]
 BY_LINK = ["../home/.ssh/id", "shortcut/ssh/id", "apart/.kube/admin", "apart/hop/admin", "apart/.kube/old/../admin"]
 RUN_LATER = ["dotfiles/bashrc", "settings/git/config", "repos/app/githooks/pre-push", "repos/lib/scripts/check"]
 NEW = ["dotfiles/zshrc", "dotfiles/ssh/authorized_keys", "repos/app/.git/hooks/pre-commit", "settings/autostart/a"]
@@ -147,7 +150,7 @@ def test_links_are_seen_to_come_and_go(world, monkeypatch):
     large.mkdir()
     for number in range(600):
         (large / str(number)).touch()
-    for link in ("../home/.npmrc", "root/.env", "../home/.aws/config", "large/.env.test"):
+    for link in ("../home/.npmrc", "root/.env", "root/project/.env.ci", "../home/.aws/config", "large/.env.test"):
         path, reasons = world.files / link, [world.reason("read", "large/1")]
         for change in (partial(path.symlink_to, large / "1"), path.unlink):
             change()

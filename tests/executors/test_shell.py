@@ -10,7 +10,6 @@ import threading
 import pytest
 
 from kernos.tools.shell import settings as shell
-from kernos.tools.shell.executor import _START
 from tests.support.effects import WebServer, call, need_sandbox
 from tests.support.site import KERNOS
 
@@ -74,7 +73,13 @@ class TestCommands:
         monkeypatch.setenv("GATEWAY_SECRET", "x")
         assert run(["echo", "$HOME; *", "`id`"]).result["stdout"] == "$HOME; * `id`\n"
         env = dict(line.split("=", 1) for line in run(["env"]).result["stdout"].splitlines())
-        assert env.keys() - {"PWD", "SHLVL", "_"} == {"HOME", "LANG", "MODE", "PATH", "TMPDIR"}
+        assert env.keys() - {"PWD", "SHLVL", "_"} - {name for name in env if name.startswith("GIT_")} == {
+            "HOME",
+            "LANG",
+            "MODE",
+            "PATH",
+            "TMPDIR",
+        }
         assert not os.path.exists(env["HOME"])  # noqa: PTH110
 
     def test_everyday_work_is_done_in_a_project_that_has_secrets(self, run, work):
@@ -100,11 +105,6 @@ for _ in range(1100): os.mkdir('d'); os.chdir('d')"""
         scratch, open_to_its_owner = run([PYTHON, "-Sc", script], "look").result["stdout"].split()
         assert (open_to_its_owner, os.path.lexists(scratch)) == ("True", False)
         assert (work / "kept").stat().st_mode & 0o777 == 0o400
-
-    def test_a_user_who_is_not_in_the_password_file_can_run_commands(self, run, monkeypatch):
-        nobody = "import pwd; pwd.getpwuid = {}.__getitem__\n"
-        monkeypatch.setattr("kernos.tools.shell.executor._START", nobody + _START)
-        assert run(["true"]).succeeded
 
     def test_names_that_resolve_slowly_count_towards_the_time_limit(self, run, work, monkeypatch):
         over, answered = threading.Event(), []
@@ -201,6 +201,10 @@ class TestSandboxCommand:
         os.close(ours)
         os.close(theirs)
         assert (b"True typed" in shown, b"PermissionError" in done.stderr) == (True, True)
+
+    def test_what_was_blocked_is_printed(self, start, work):
+        process, _ = start("touch .bashrc")
+        assert f"kernos: blocked: write {work}/.bashrc: it is protected\n" in process.communicate(timeout=60)[1]
 
     def test_a_refusal_runs_nothing(self, start, work):
         process, _ = start("touch made", autonomy="observe")

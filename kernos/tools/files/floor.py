@@ -22,8 +22,16 @@ from kernos.tools.files.way import readable
 
 MAX_ENTRIES = 500_000
 """In all the trees of one call."""
-_BATCH = 1000
-_by_name: WeakKeyDictionary[Engine, tuple[float, tuple[str, ...]]] = WeakKeyDictionary()
+_BATCH, _FEW, _MOST_ANSWERS = 1000, 8, 4096
+_answers: WeakKeyDictionary[Engine, dict[tuple[Place, ...], tuple[int, ...]]] = WeakKeyDictionary()
+"""Where the bundle is fixed. Each command asks about the same system folders, after a decision that found it fresh."""
+_listed: WeakKeyDictionary[Engine, "_Listed"] = WeakKeyDictionary()
+
+
+class _Listed(NamedTuple):
+    until: float
+    names: tuple[str, ...]
+    by_name: tuple[str, ...]
 
 
 class Floor(NamedTuple):
@@ -48,24 +56,18 @@ class Floor(NamedTuple):
 
     def linked(self, places: Sequence[Place]) -> list[tuple[Place, Place]]:
         """Each place with a name that a symlink gives it, and that the lists might protect."""
-        until, by_name = _by_name.get(self.engine, (0, ()))
-        if monotonic() >= until:
-            answer = _ask(self.engine, [], self.now)
-            # A bundle that was built before `by_name` still gives the first name of each entry.
-            by_name = tuple(entry.casefold() for entry in answer.by_name or answer.names)
-            _by_name[self.engine] = (monotonic() + LOOK_AGAIN if self.engine.reads is None else inf, by_name)
-        return self.links.names_for(places, by_name)
+        return self.links.names_for(places, _lists(self.engine, self.now).by_name)
 
     def names(self) -> tuple[str, ...]:
         """Inside a tree that is clear, all that is protected has a name whose `casefold` starts with one of these."""
-        return _names(self.engine, self.now)
+        return _lists(self.engine, self.now).names
 
 
 def first_protected_within(engine: Engine, trees: Sequence[Place], now: int) -> tuple[Place, ...]:
     """A protected file or folder below these places, under each of its names. Symlinks are not followed."""
     if not trees:
         return ()
-    starts, candidates = _names(engine, now), [mounted for tree in trees for mounted in _mounted_below(tree)]
+    starts, candidates = _lists(engine, now).names, [mounted for tree in trees for mounted in _mounted_below(tree)]
     # Through a symlink a tree holds the same files again. Their names can differ in a way that counts: `.config/gh`.
     trees = [tree for tree in trees if os.path.realpath(tree.path) == tree.path or _has_name(tree.path, starts)]
     entries = ((tree, entry) for tree in trees for entry in _walk(tree.path))
@@ -92,12 +94,26 @@ def _among(
     found = []
     for start in range(0, len(named), _BATCH):
         batch = named[start : start + _BATCH]
-        found += [batch[position][0] for position in _ask(engine, [name for _, name in batch], now).protected]
+        found += [batch[position][0] for position in _protected(engine, tuple(name for _, name in batch), now)]
     return list(dict.fromkeys(found))
 
 
-def _names(engine: Engine, now: int) -> tuple[str, ...]:
-    return tuple(name.casefold() for name in _ask(engine, [], now).names)
+def _protected(engine: Engine, places: tuple[Place, ...], now: int) -> tuple[int, ...]:
+    kept = _answers.setdefault(engine, {}) if engine.reads is not None and len(places) <= _FEW else {}
+    if (positions := kept.get(places)) is None:
+        if len(kept) >= _MOST_ANSWERS:
+            kept.clear()
+        positions = kept[places] = tuple(_ask(engine, places, now).protected)
+    return positions
+
+
+def _lists(engine: Engine, now: int) -> _Listed:
+    if (listed := _listed.get(engine)) is None or monotonic() >= listed.until:
+        answer = _ask(engine, [], now)
+        # A bundle that was built before `by_name` still gives the first name of each entry.
+        names, by_name = (tuple(map(str.casefold, each)) for each in (answer.names, answer.by_name or answer.names))
+        listed = _listed[engine] = _Listed(monotonic() + LOOK_AGAIN if engine.reads is None else inf, names, by_name)
+    return listed
 
 
 def _mounted_below(tree: Place) -> list[Place]:

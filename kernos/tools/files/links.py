@@ -21,7 +21,7 @@ LOOK_AGAIN = 1.0
 _DEPTH = 2
 """Inside a protected folder: `.config/systemd/user/backup.service`."""
 _LARGE, _MOST_FOLDERS, _MOST_BELOW_A_ROOT = 500, 16384, 20_000
-_COST_OF_A_FOLDER = 5
+_COST_OF_A_FOLDER = 10
 """In entries."""
 _ABSENT = (FileNotFoundError, NotADirectoryError, PermissionError)
 

@@ -4,7 +4,6 @@ import socket
 from collections.abc import Iterable
 from functools import partial
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
-from typing import Any
 
 from kernos.api import EffectFailed
 from kernos.deadline import in_thread

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile, mkdtemp
 from time import monotonic
-from typing import IO, Any
+from typing import Any
 
 from kernos.api import Done, EffectFailed, Intent, Place
 from kernos.errors import Refused

@@ -6,6 +6,7 @@ only the settings listed here may differ, and git itself says what a text means.
 
 import re
 import subprocess
+from collections import Counter
 from typing import NamedTuple
 
 PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -17,7 +18,8 @@ _HARMLESS = {
     r"core\.ignorecase": "true",
     r"extensions\.(objectformat|refstorage)": r"\w+",
     r"user\.(name|email)|init\.defaultbranch|pull\.(rebase|ff)": _ANY,
-    r"branch\..+\.(merge|rebase|description)": _ANY,
+    # Editors keep notes of their own here, which move with a renamed branch.
+    r"branch\..+\.(?!mergeoptions$)[\w-]+": _ANY,
     r"remote\.[\w.-]+\.fetch": r"\+?refs/[^:]+:refs/remotes/.+",
     r"remote\.[\w.-]+\.tagopt": "--(no-)?tags",
 }
@@ -39,17 +41,15 @@ def checked_change(old: str, new: str) -> dict[str, str]:
     try:
         before, after = _settings(old), _settings(new)
         users = _remotes(before) - _remotes(before, _MARK)
-        if unmarked := sorted(_remotes(after, "url") - users - _remotes(after, _MARK)):
+        if unmarked := sorted(_remotes(after) - users - _remotes(after, _MARK)):
             new += "".join(f'[remote "{name}"]\n\t{_MARK} = true\n' for name in unmarked)
             after = _settings(new)
     except (OSError, subprocess.SubprocessError):
         return {"refusal": "git could not read it"}
-    added = _remotes(after, _MARK) - users
-    fixed = [[setting for setting in side if not _is_free(setting, users, own)] for side, own in (
-        (before, _remotes(before, _MARK)), (after, added)
-    )]  # fmt: skip
+    fixed = [_fixed(before, users), _fixed(after, users)]
     if fixed[0] != fixed[1]:
-        differing = [one for one in (*fixed[1], *fixed[0]) if fixed[0].count(one) != fixed[1].count(one)]
+        was, would_be = map(Counter, fixed)
+        differing = [*(would_be - was), *(was - would_be)]
         return {"refusal": f"a command may not change {_shown(differing[0].key) if differing else 'its order'}"}
     # Following a remote sends the user's next `git push` there.
     followed = {".", *(users or ["origin"]), *(value for key, value in before if _FOLLOWS.fullmatch(key))}
@@ -66,16 +66,22 @@ def _settings(text: str) -> list[Setting]:
     return [Setting(*entry.partition("\n")[::2]) for entry in listed.stdout.decode("latin-1").split("\0")[:-1]]
 
 
-def _remotes(settings: list[Setting], having: str | None = None) -> set[str]:
+def _remotes(settings: list[Setting], having: str = "url") -> set[str]:
     found = filter(None, (_REMOTE.fullmatch(key) for key, _ in settings))
-    return {remote[1] for remote in found if remote[2] == (having or "url")}
+    return {remote[1] for remote in found if remote[2] == having}
 
 
-def _is_free(setting: Setting, users: set[str], own: set[str]) -> bool:
+def _fixed(settings: list[Setting], users: set[str]) -> list[Setting]:
+    own = _remotes(settings, _MARK) - users
+    return [setting for setting in settings if not _is_free(setting, own)]
+
+
+def _is_free(setting: Setting, own: set[str]) -> bool:
     key, value = setting
-    if (remote := _REMOTE.fullmatch(key)) and remote[1] in own - users and re.fullmatch(r"[\w.-]+", remote[1]):
-        if remote[2] == _MARK or (remote[2] == "url" and _URL.fullmatch(value)):
-            return True
+    remote = _REMOTE.fullmatch(key)
+    if remote and remote[1] in own and remote[2] in (_MARK, "url"):
+        # A remote that is named like a URL would stand in for it.
+        return bool(re.fullmatch(r"[\w.-]+", remote[1]) and (remote[2] == _MARK or _URL.fullmatch(value)))
     return bool(_FOLLOWS.fullmatch(key)) or any(
         re.fullmatch(name, key) and re.fullmatch(values, value, re.DOTALL) for name, values in _HARMLESS.items()
     )

@@ -80,7 +80,7 @@ class Access:
             why = "it is protected" if inside else "it is outside the remit's folders"
             return Blocked(f"{action} {path}", why, routine=routine)
         why = "it is a system path" if self._writes else "the tool has `writes: false`"
-        return Blocked(f"{action} {path}", why, routine="/__pycache__" in path)
+        return Blocked(f"{action} {path}", why, routine="/__pycache__" in path or path.endswith("/index.lock"))
 
     def may_read(self, path: str, is_folder: bool, process: Callable[[], int]) -> bool:
         if self.is_scratch(path) or path in DEVICES or _MACHINE.fullmatch(path):

@@ -159,9 +159,11 @@ class Files:
         tail = f"/.git{name}"
         if not all(path.endswith(tail) for path in (entry.path, *entry.spellings)):
             return None
+        if self._may_change(entry):
+            return None
         heads = [f"{path.removesuffix(tail)}/.git/HEAD" for path in (entry.path, *entry.spellings)]
         opened = self._access.may_change(heads[0]) and self._access.may_pass(heads, True)
-        usual = opened and self._access.may_pass([entry.path], False) and not self._access.is_scratch(entry.path)
+        usual = opened and self._access.may_pass([entry.path], False)
         return entry.path.removesuffix(name) if usual else None
 
     def _named(self, caller: Caller, start: int, address: int) -> Entry:
@@ -207,8 +209,9 @@ class Files:
     def _remove(self, caller: Caller, start: int, address: int, flags: int) -> None:
         entry = self._named(caller, start, address)
         entry.existing()
-        git = self._git_folder(entry, "") or self._git_folder(entry, "/config")
-        if not (git and self._repositories.is_new(git)):
+        git = self._git_folder(entry, "/config")
+        emptied = flags & _REMOVEDIR and self._git_folder(entry, "")
+        if not emptied and not (git and self._repositories.is_new(git)):
             self._permit("remove", entry)
         (os.rmdir if flags & _REMOVEDIR else os.unlink)(entry.name, dir_fd=entry.folder)
 

@@ -15,7 +15,7 @@ from kernos.tools.shell.warden import barred, landlock, network
 from kernos.tools.shell.warden.access import Access
 from kernos.tools.shell.warden.caller import Call, Caller, Opened, descriptor_of
 from kernos.tools.shell.warden.files import Files
-from kernos.tools.shell.warden.linux import Blocked, checked, libc
+from kernos.tools.shell.warden.linux import Blocked, checked, failure, libc
 from kernos.tools.shell.warden.processes import ANY_KIND, Processes, end_descendants
 from kernos.tools.shell.warden.reading import PlainReads
 from kernos.tools.shell.warden.repositories import Repositories
@@ -38,8 +38,12 @@ class Warden:
         try:
             report = {"exit_code": self._run(json.loads(self._answers.readline()))}
         except Exception as error:  # noqa: BLE001 - Kernos is told that the command did not run
-            self._end({"fault": f"the sandbox failed with {type(error).__name__}", "started": self._started})
+            self._fail(error)
         self._end(report)
+
+    def _fail(self, error: Exception) -> NoReturn:
+        cause = error.strerror if isinstance(error, OSError) else type(error).__name__
+        self._end({"fault": f"the sandbox failed: {cause}", "started": self._started})
 
     def _end(self, report: dict[str, Any]) -> NoReturn:
         self._ending = True
@@ -78,10 +82,14 @@ class Warden:
                 if os.read(wait, 1):
                     os.closerange(3, 2**31 - 1)
                     os.execve(_STARTER[0], [*_STARTER, *plan["argv"]], plan["env"])
+            except OSError as error:
+                os.write(tell, b"-%d" % (error.errno or errno.EPERM))
             finally:
                 os._exit(126)
         os.close(tell)
-        listener = Listener(descriptor_of(command, int(os.read(heard, 16))))
+        if (number := int(os.read(heard, 16))) < 0:
+            raise failure(-number)
+        listener = Listener(descriptor_of(command, number))
         self._started = True
         os.write(release, b"1")
         return command, listener
@@ -113,7 +121,7 @@ class Warden:
                 else:
                     self._answer(*task)
         except Exception as error:  # noqa: BLE001 - the command would wait for ever
-            self._end({"fault": f"the sandbox failed with {type(error).__name__}", "started": True})
+            self._fail(error)
 
     def _answer(
         self, listener: Listener, call: int, thread: int, name: str | None, make: Call | None, registers: Sequence[int]

@@ -20,6 +20,7 @@ from typing import Any
 from kernos.tools.shell.warden.access import Access
 from kernos.tools.shell.warden.caller import AT_FDCWD, Answer, Call, Caller, Opened, Proceed
 from kernos.tools.shell.warden.linux import Blocked, checked, failure, libc, signed
+from kernos.tools.shell.warden.seccomp import BARRED_OPTIONS
 
 WAITING = ("connect", "accept", "accept4")
 """These can take any time, so each is answered in a thread of its own."""
@@ -28,8 +29,6 @@ _Address = IPv4Address | IPv6Address
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "127.0.0.1": "127.0.0.1", "::": "::1", "::1": "::1"}
 _RESOLVER = "127.0.0.53"
 _UNIX_KINDS = (socket.SOCK_STREAM, socket.SOCK_SEQPACKET)
-# IPV6_2292RTHDR, IPV6_2292PKTOPTIONS and IPV6_RTHDR send packets by way of another host.
-_DETOURS = (5, 6, 57)
 _NOT_GRANTED = "it is not among the hosts that this call may reach"
 _LOOK_FOR_SIGNALS_MS = 50
 
@@ -57,7 +56,7 @@ class Network:
         return {
             **dict.fromkeys(("socket", "socketpair"), _new_socket),
             **dict.fromkeys(("sendto", "sendmsg", "sendmmsg"), _fast_open),
-            "setsockopt": _ipv6_option,
+            "setsockopt": _option,
             "connect": lambda c, a: self._connect(c, _socket(c, a[0]), c.memory(a[1], min(a[2] & 0xFFFFFFFF, 128))),
             "listen": lambda c, a: self._listen(_socket(c, a[0]), signed(a[1])),
             "accept": lambda c, a: self._accept(c, _socket(c, a[0]), a[1], a[2], 0),
@@ -230,7 +229,7 @@ def _fast_open(*_: object) -> Answer:
     raise Blocked("connect by TCP Fast Open", "the sandbox does not allow it", errno.EOPNOTSUPP)
 
 
-def _ipv6_option(_: Caller, registers: Sequence[int]) -> Answer:
-    if signed(registers[2]) in _DETOURS:
-        raise Blocked("set a packet's route", "the sandbox does not allow it", errno.EPERM)
+def _option(_: Caller, registers: Sequence[int]) -> Answer:
+    if (signed(registers[1]), signed(registers[2])) in BARRED_OPTIONS:
+        raise Blocked("set a route or TCP Fast Open on a socket", "the sandbox does not allow it", errno.ENOPROTOOPT)
     return Proceed

@@ -4,7 +4,6 @@ It only ever opens what `Files` would. Whatever else it meets, errors too, is le
 """
 
 # This runs for every file, and paths are compared as texts.
-# ruff: noqa: PTH115
 
 import ctypes
 import fcntl

@@ -5,8 +5,6 @@
 - The configuration is replaced only by a text that Kernos has checked.
 """
 
-# ruff: noqa: PTH120
-
 import os
 import re
 import stat

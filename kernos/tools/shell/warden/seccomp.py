@@ -39,7 +39,10 @@ _FREE = """
 """
 NEW_NAMESPACES, _THREAD = 0x7E020000, 0x10000
 _FAST_OPEN, _NEW_LISTENER, _KILLABLE_ONLY = 0x20000000, 8, 32
-_SET_DUMPABLE, _CHILD_ENDED, _IPV6 = 4, 17, 41
+_SET_DUMPABLE, _CHILD_ENDED = 4, 17
+BARRED_OPTIONS = ((41, 5), (41, 6), (41, 57), (6, 30))
+"""Of sockets, by level and number. IPv6's routing headers lead through another host, and TCP_FASTOPEN_CONNECT puts a
+connection off until long after its check."""
 # TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX and FIOCLEX, which runtimes ask of every file.
 _USUAL_IOCTLS = (0x5401, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
 _ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
@@ -70,7 +73,7 @@ _FREE_IF = {
     "sendmsg": _Test(2, _FAST_OPEN, (0,)),
     "sendmmsg": _Test(3, _FAST_OPEN, (0,)),
     "rt_sigaction": _Test(0, _WHOLE, (_CHILD_ENDED,), _STOP),
-    "setsockopt": _Test(1, _WHOLE, (_IPV6,), _STOP),
+    "setsockopt": _Test(2, _WHOLE, tuple(option for _, option in BARRED_OPTIONS), _STOP),
     # A process that outlived its warden could otherwise answer its own calls.
     "seccomp": _Test(1, _NEW_LISTENER, (0,)),
     # The warden could not read its memory afterwards.

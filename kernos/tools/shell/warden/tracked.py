@@ -1,6 +1,6 @@
 """Protected files whose content is in git's index. `git show` gives that content anyway, and `git status` must read it.
 
-A command can write an index, and so could test guesses at a file's content. It gets one guess for each file.
+A command can write an index, and so could test guesses at a file's content. So each file is looked up only once.
 """
 
 # ruff: noqa: PTH120
@@ -27,6 +27,8 @@ class Tracked:
         """The file's content, if it is what an index that the command can read has for this path."""
         status = entry.existing()
         if entry.kind != stat.S_IFREG or status.st_nlink > 1 or status.st_size > _LARGEST:
+            return None
+        if entry.path.startswith(("/proc/", "/sys/")):
             return None
         with suppress(OSError, ValueError, IndexError, struct.error):
             content = _read(os.open(entry.name, os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=entry.folder), _LARGEST)
