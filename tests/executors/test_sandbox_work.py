@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -238,14 +237,22 @@ class TestTrackedFiles:
     def repository(self, outside, request):
         start, then = ("--object-format sha256", "") if request.param == "sha256" else ("", request.param)
         outside(
-            f"git init -q -b main {start}; mkdir web; echo a=1 >.npmrc; echo B=1 >web/.env.test; echo 1 >f; git add -A\n"
-            f"git commit -qm1; git branch side; {then}\n touch -d 2020-01-01 .npmrc web/.env.test"
+            f"git init -q -b main {start}; mkdir web; echo a=1 >.npmrc; echo B=1 >web/.env.test; echo 1 >f\n"
+            f"git add -A; git commit -qm1; git branch side; {then}\n touch -d 2020-01-01 .npmrc web/.env.test"
         )
 
     def test_git_works_where_protected_names_are_committed(self, repository, works):
         assert works("git status -s; cat .npmrc", "look") == "a=1\n"
         script = "echo 2 >f; git checkout -q .; echo 3 >f; git add -A; git commit -qm2; git checkout -q side; cat f"
         assert works(script) == "1\n"
+
+    def test_a_checkout_leaves_such_a_file_as_it_is_and_says_so(self, repository, run, works, outside, work):
+        outside("echo a=22 >.npmrc; echo 2 >f; git commit -qam2")
+        blocked = run("git checkout -q side").result["blocked"]
+        assert f"replace or remove {work}/.npmrc: it is protected, and git has left it as it was" in blocked
+        assert outside("cat f .npmrc") == "1\na=22\n"
+        run("git checkout -qf main")
+        assert works("git status -s") == ""
 
     def test_what_is_not_committed_stays_closed_and_nothing_is_written(self, repository, run, work):
         (work / ".npmrc").write_text("a=2\n")
@@ -262,10 +269,9 @@ class TestTrackedFiles:
 class TestPrograms:
     @pytest.mark.slow
     def test_the_systems_python_makes_a_virtual_environment(self, works):
-        has_venv = Path("/usr/bin/python3").exists() and not subprocess.call(
-            ["/usr/bin/python3", "-c", "import ensurepip"]
+        need(
+            not subprocess.call("/usr/bin/python3 -c 'import ensurepip'", shell=True), "the system's python3 with venv"
         )
-        need(has_venv, "the system's python3 with venv")
         assert "/venv/lib/" in works("/usr/bin/python3 -m venv venv; venv/bin/pip --version")
 
     def test_process_pools_and_shared_memory_work(self, works):

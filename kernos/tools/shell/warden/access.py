@@ -16,6 +16,7 @@ _MACHINE = re.compile(r"/proc/(cpuinfo|meminfo|stat|uptime|loadavg|filesystems)|
 _OWN_STATE = re.compile(r"/proc/(\d+)/(maps|stat|statm|status|limits|cgroup|cmdline|comm|fd)")
 _KERNEL = ("/proc/", "/sys/", "/dev/")
 _LOOKED_AT = re.compile(r"/(etc|sys)(/.*)?|/proc/(?!\d+/(environ|mem|cmdline)).*")
+_JAVAS_OWN = re.compile(r"/tmp/hsperfdata_[^/]+(/\d+)?|/proc/\d+/coredump_filter")
 _SHARED_MEMORY = re.compile(r"/dev/shm/+([^/]+)")
 
 
@@ -78,7 +79,7 @@ class Access:
         if reads or not inside or (self._writes and not self.is_system(path)):
             routine = reads and bool(_LOOKED_AT.fullmatch(path)) and not self._protected(path, False, False)
             why = "it is protected" if inside else "it is outside the remit's folders"
-            return Blocked(f"{action} {path}", why, routine=routine)
+            return Blocked(f"{action} {path}", why, routine=routine or bool(_JAVAS_OWN.fullmatch(path)))
         why = "it is a system path" if self._writes else "the tool has `writes: false`"
         return Blocked(f"{action} {path}", why, routine="/__pycache__" in path or path.endswith("/index.lock"))
 

@@ -10,8 +10,9 @@ from kernos.tools.shell.warden.linux import Blocked, failure, signed
 # Libraries fall back on calls that the warden makes, or do without.
 _ABSENT = """
     openat2 utime utimes futimesat clone3 io_uring_setup mq_open mq_unlink statmount listmount name_to_handle_at
+    getxattrat listxattrat file_getattr cachestat io_pgetevents memfd_secret rseq_slice_yield lsm_get_self_attr
 """
-_ROUTINE = "prctl ioprio_set perf_event_open"
+_ROUTINE = "prctl ioprio_set perf_event_open move_pages process_madvise get_robust_list"
 _ON_A_PROCESS = ("prlimit64", "sched_setaffinity", "sched_setscheduler", "sched_setparam", "sched_setattr")
 _TERMINAL = 0x54
 # TIOCSTI, TIOCLINUX, TIOCCONS and TIOCSETD: typing into a terminal, or taking it over.

@@ -112,6 +112,9 @@ class Caller(ExitStack):
             # The kernel repeats or ends the call as the handler asks, but only in the thread that gets the signal.
             raise failure(_RESTART if own & ~blocked or int(self._status[b"Threads"]) == 1 else errno.EINTR)
 
+    def program(self) -> str:
+        return os.readlink(f"/proc/{self.thread}/exe").rpartition("/")[2]
+
     def process(self) -> int:
         return int(self._status[b"Tgid"])
 

@@ -7,6 +7,7 @@ import re
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from kernos.tools.shell.warden import terminals
@@ -25,10 +26,12 @@ _OTHER_NAMES = "it has other names (hard links), which could lie anywhere"
 
 
 class Files:
-    def __init__(self, access: Access, repositories: Repositories, own_files: Mapping[str, str]) -> None:
+    def __init__(
+        self, access: Access, repositories: Repositories, tracked: Tracked, own_files: Mapping[str, str]
+    ) -> None:
         """`own_files` are read in place of the machine's."""
         self._access, self._repositories, self._own_files = access, repositories, {**_MOUNTS, **own_files}
-        self._terminals, self._tracked = terminals.Terminals(), Tracked()
+        self._terminals, self._tracked = terminals.Terminals(), tracked
 
     def calls(self) -> dict[str, Call]:
         here, create = AT_FDCWD, os.O_CREAT | os.O_WRONLY | os.O_TRUNC
@@ -85,6 +88,8 @@ class Files:
         entry = caller.locate(start, self._access.private(path), not exclusive and not flags & os.O_NOFOLLOW)
         if entry.status is None and not flags & os.O_CREAT:
             raise failure(errno.ENOENT)
+        if exclusive and entry.status and (draft := self._tracked.draft(entry)) is not None:
+            return draft
         if entry.status and (exclusive or entry.kind == stat.S_IFLNK):
             raise failure(errno.EEXIST if exclusive else errno.ELOOP)
         changes, device = bool(flags & _CHANGING) or entry.status is None, entry.path in DEVICES
@@ -121,16 +126,16 @@ class Files:
 
     def _as_tracked(self, caller: Caller, entry: Entry) -> int:
         """A copy, so that what is written to the file later stays unseen."""
-
-        def open_for_command(path: str) -> int:
-            found = caller.locate(AT_FDCWD, path, True)
-            if found.kind != stat.S_IFREG or not self._may_read(caller, found):
-                raise failure(errno.EACCES)
-            return self._opened(caller, found, os.O_RDONLY, 0, False)
-
-        if not self._access.covers(entry.path) or (content := self._tracked.content(entry, open_for_command)) is None:
+        opener = partial(self._read_whole_path, caller)
+        if not self._access.covers(entry.path) or (content := self._tracked.content(entry, opener)) is None:
             raise self._access.refusal("read", entry.path)
         return file_with(content)
+
+    def _read_whole_path(self, caller: Caller, path: str) -> int:
+        found = caller.locate(AT_FDCWD, path, True)
+        if found.kind != stat.S_IFREG or not self._may_read(caller, found):
+            raise failure(errno.EACCES)
+        return self._opened(caller, found, os.O_RDONLY, 0, False)
 
     def _run(self, caller: Caller, address: int) -> Answer:
         """Landlock decides. This is for telling the caller, and for a protected program in a granted tree."""
@@ -209,6 +214,13 @@ class Files:
     def _remove(self, caller: Caller, start: int, address: int, flags: int) -> None:
         entry = self._named(caller, start, address)
         entry.existing()
+        if (
+            not self._may_change(entry)
+            and self._access.covers(entry.path)
+            and caller.program() == "git"
+            and self._tracked.spare(entry, partial(self._read_whole_path, caller))
+        ):
+            return
         git = self._git_folder(entry, "/config")
         emptied = flags & _REMOVEDIR and self._git_folder(entry, "")
         if not emptied and not (git and self._repositories.is_new(git)):

@@ -20,6 +20,7 @@ from kernos.tools.shell.warden.processes import ANY_KIND, Processes, end_descend
 from kernos.tools.shell.warden.reading import PlainReads
 from kernos.tools.shell.warden.repositories import Repositories
 from kernos.tools.shell.warden.seccomp import Filter, Listener
+from kernos.tools.shell.warden.tracked import Tracked
 
 # The shell finds the program, and says so in the usual way if it cannot.
 _STARTER = ["/bin/sh", "-c", 'exec "$@"', "kernos"]
@@ -33,6 +34,7 @@ class Warden:
         self._filter, self._lifeline = calls, lifeline
         self._questions, self._answers = os.fdopen(questions, "wb"), os.fdopen(answers, "rb")
         self._started = self._ending = False
+        self._tracked = Tracked()
 
     def serve(self) -> None:
         try:
@@ -49,6 +51,8 @@ class Warden:
         self._ending = True
         end_descendants()
         with suppress(OSError):
+            for path in self._tracked.left_as_they_were():
+                self._note(Blocked(f"replace or remove {path}", "it is protected, and git has left it as it was"))
             self._tell(report)
         # Kernos waits for these to close, and need not wait for the memory to be freed.
         os.closerange(0, max(3, self._questions.fileno() + 1))
@@ -75,8 +79,8 @@ class Warden:
                 os.setpgid(0, 0)
                 checked(libc.prctl(_ON_PARENTS_END, signal.SIGKILL))
                 os.chdir(plan["cwd"])
-                for number in (signal.SIGPIPE, signal.SIGXFSZ):
-                    signal.signal(number, signal.SIG_DFL)
+                for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
+                    signal.signal(ignored, signal.SIG_DFL)
                 landlock.confine_command(_programs(plan), plan["scratch"])
                 os.write(tell, b"%d" % self._filter.install())
                 if os.read(wait, 1):
@@ -101,7 +105,7 @@ class Warden:
             repositories = Repositories(access, lambda *texts: self._ask({"git_config": texts}))
             own_files = network.own_files(plan["hosts"])
             calls = {
-                **Files(access, repositories, own_files).calls(),
+                **Files(access, repositories, self._tracked, own_files).calls(),
                 **network.Network(plan["hosts"], access, self._note).calls(),
                 **Processes(plan["max_processes"]).calls(),
                 **barred.calls(),

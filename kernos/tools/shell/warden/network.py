@@ -13,8 +13,6 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 from kernos.tools.shell.warden.access import Access
@@ -31,6 +29,9 @@ _RESOLVER = "127.0.0.53"
 _UNIX_KINDS = (socket.SOCK_STREAM, socket.SOCK_SEQPACKET)
 _NOT_GRANTED = "it is not among the hosts that this call may reach"
 _LOOK_FOR_SIGNALS_MS = 50
+_SOCK_DIAG, _BY_FAMILY, _DUMP, _DONE, _LISTEN = 4, 20, 0x301, 3, 1 << 10
+_MOST_ON_A_PORT = 16
+"""A longer list could come in parts, and skip a socket if another closed in between."""
 
 
 def own_files(hosts: list[dict[str, Any]]) -> dict[str, str]:
@@ -50,7 +51,7 @@ class Network:
         """Those of the command, by inode."""
         self._expected: set[tuple[_Address, int, int]] = set()
         """The command's connections to itself that are not accepted yet: from an address and a port, to a port."""
-        self._accepting, self._ports = threading.Lock(), threading.RLock()
+        self._accepting = threading.Lock()
 
     def calls(self) -> dict[str, Call]:
         return {
@@ -109,15 +110,10 @@ class Network:
 
     def _taken(self, port: int, or_fail: bool = False) -> bool:
         """Whether another program listens on the port. With `or_fail`, somebody has to."""
-        with self._ports:
-            # The list can skip a socket if another closes while it is read, so it must read the same twice.
-            lists = pairwise(_listening() for _ in range(10))
-            if (steady := next((one for one, other in lists if one == other), None)) is None:
-                return True
-        listening = {inode for at, inode in steady if at == port}
+        listening = _listening(port)
         if or_fail and not listening:
             raise failure(errno.ECONNREFUSED)
-        return not listening <= self._listeners
+        return len(listening) > _MOST_ON_A_PORT or not listening <= self._listeners
 
     def _listen(self, line: socket.socket, backlog: int) -> None:
         if line.family != socket.AF_UNIX:
@@ -128,8 +124,7 @@ class Network:
             if line.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16) != b"lo\0":
                 line.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
             self._listeners.add(os.fstat(line.fileno()).st_ino)
-        with self._ports:
-            checked(libc.listen(line.fileno(), backlog))
+        checked(libc.listen(line.fileno(), backlog))
 
     def _accept(self, caller: Caller, listener: socket.socket, name_at: int, size_at: int, flags: int) -> Answer:
         if not listener.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
@@ -198,16 +193,23 @@ def _plain(address: str | bytes) -> _Address:
     return getattr(parsed, "ipv4_mapped", None) or parsed
 
 
-def _listening() -> set[tuple[int, int]]:
-    """The port and inode of each listening socket on the machine. The kernel lists those first."""
-    found = set()
-    for table in ("tcp", "tcp6"):
-        with suppress(FileNotFoundError), Path("/proc/net", table).open("rb") as file:
-            next(file)
-            for fields in map(bytes.split, file):
-                if fields[3] != b"0A":
+def _listening(port: int) -> set[int]:
+    """The inodes of the machine's sockets that listen on a port. sock_diag(7) describes the messages."""
+    found: set[int] = set()
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _SOCK_DIAG) as kernel:
+        for family in (socket.AF_INET, socket.AF_INET6):
+            wanted = (family, socket.IPPROTO_TCP, _LISTEN, socket.htons(port))
+            kernel.send(struct.pack("=IHH8xBB2xIH46x", 72, _BY_FAMILY, _DUMP, *wanted))
+            rest = b""
+            while True:
+                rest = rest or kernel.recv(1 << 16)
+                size, kind, code = struct.unpack_from("=IH10xi", rest)
+                if kind != _BY_FAMILY:
                     break
-                found.add((int(fields[1][-4:], 16), int(fields[9])))
+                found.add(struct.unpack_from("=I", rest, 84)[0])
+                rest = rest[size:]
+            if kind != _DONE or code:
+                raise Blocked(f"use port {port}", "this kernel cannot list its sockets (CONFIG_INET_DIAG)")
     return found
 
 

@@ -21,6 +21,7 @@ _RESTART, _STANDARD_SIGNALS = 0x10000000, 0x7FFFFFFF
 class Processes:
     def __init__(self, most: int) -> None:
         self._most, self._at_most = most, 1
+        self._full_until = 0.0
 
     def calls(self) -> dict[str, Call]:
         return {
@@ -33,11 +34,14 @@ class Processes:
         """Ends are not seen, so the processes are counted whenever the starts alone would reach the limit."""
         if registers[0] & NEW_NAMESPACES:
             raise Blocked("make a namespace", "the sandbox does not allow it", errno.EPERM)
-        if self._at_most >= self._most:
+        if self._at_most >= self._most and (begun := time.monotonic()) >= self._full_until:
             children, found = _children(), [os.getpid()]
             for process in found:
                 found += children.pop(process, ())
             self._at_most = len(found) - 1
+            # A command that keeps trying must not keep the warden counting.
+            if self._at_most >= self._most:
+                self._full_until = begun + 5 * (time.monotonic() - begun)
         if self._at_most >= self._most:
             raise Blocked("start a process", f"the tool's max_processes is {self._most}", errno.EAGAIN)
         self._at_most += 1

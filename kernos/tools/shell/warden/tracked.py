@@ -1,6 +1,7 @@
-"""Protected files whose content is in git's index. `git show` gives that content anyway, and `git status` must read it.
+"""Protected files that git tracks. They are never changed, and git has to work around them.
 
-A command can write an index, and so could test guesses at a file's content. So each file is looked up only once.
+One is read only while its content is that in the index, which `git show` gives anyway. A command can write an index,
+and could test guesses at a file's content that way. So each file, under whatever name, is looked up only once.
 """
 
 # ruff: noqa: PTH120
@@ -13,31 +14,69 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from kernos.tools.shell.warden.caller import Entry
+from kernos.tools.shell.warden.linux import file_with
 
 _LARGEST, _LARGEST_INDEX = 1 << 20, 1 << 28
 _HASHES = {"sha1": 20, "sha256": 32}
 _EXTENDED = 0x4000
+_Identity = tuple[int, int]
+_Opener = Callable[[str], int]
+"""Opens a file for reading, if the command could."""
 
 
 class Tracked:
     def __init__(self) -> None:
-        self._matched: dict[tuple[int, int], bytes | None] = {}
+        self._matched: dict[_Identity, bytes | None] = {}
+        self._spared: dict[_Identity, tuple[str, bytes]] = {}
+        self._drafts: dict[_Identity, int] = {}
 
-    def content(self, entry: Entry, open_for_command: Callable[[str], int]) -> bytes | None:
-        """The file's content, if it is what an index that the command can read has for this path."""
-        status = entry.existing()
-        if entry.kind != stat.S_IFREG or status.st_nlink > 1 or status.st_size > _LARGEST:
+    def content(self, entry: Entry, opener: _Opener) -> bytes | None:
+        """The file's content, if it is what the index has for this path."""
+        if (content := _content(entry)) is None:
             return None
-        if entry.path.startswith(("/proc/", "/sys/")):
+        if (identity := _identity(entry)) not in self._matched:
+            # git may have been told to check files out with other line ends than it stores.
+            blobs = [b"blob %d\0%b" % (len(text), text) for text in (content, content.replace(b"\r\n", b"\n"))]
+            ids = _ids(entry.path, opener)
+            matches = any(
+                hashlib.new(algorithm, blob).digest() == ids[algorithm] for algorithm in ids for blob in blobs
+            )
+            self._matched[identity] = content if matches else None
+        return content if content == self._matched[identity] else None
+
+    def spare(self, entry: Entry, opener: _Opener) -> bool:
+        """Whether git may be told that the file is removed. It writes a file anew if only its times have changed."""
+        if (content := _content(entry)) is None or not _ids(entry.path, opener):
+            return False
+        self._spared[identity := _identity(entry)] = (entry.path, content)
+        if identity in self._drafts:
+            os.close(self._drafts.pop(identity))
+        return True
+
+    def draft(self, entry: Entry) -> int | None:
+        """What git writes to in place of a spared file."""
+        if (identity := _identity(entry)) not in self._spared or identity in self._drafts:
             return None
-        with suppress(OSError, ValueError, IndexError, struct.error):
-            content = _read(os.open(entry.name, os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=entry.folder), _LARGEST)
-            if (identity := (status.st_dev, status.st_ino)) not in self._matched:
-                self._matched[identity] = None
-                if _is_indexed(entry.path, content, open_for_command):
-                    self._matched[identity] = content
-            return content if content == self._matched[identity] else None
-        return None
+        self._drafts[identity] = file_with(b"")
+        return os.dup(self._drafts[identity])
+
+    def left_as_they_were(self) -> list[str]:
+        """The spared files that git meant to remove, or to give another content."""
+        drafts = {file: os.pread(draft, _LARGEST + 1, 0) for file, draft in [*self._drafts.items()]}
+        return [path for file, (path, content) in [*self._spared.items()] if drafts.get(file) != content]
+
+
+def _identity(entry: Entry) -> _Identity:
+    return entry.existing().st_dev, entry.existing().st_ino
+
+
+def _content(entry: Entry) -> bytes | None:
+    status = entry.existing()
+    small = entry.kind == stat.S_IFREG and status.st_nlink == 1 and status.st_size <= _LARGEST
+    if small and not entry.path.startswith(("/proc/", "/sys/")):
+        with suppress(OSError):
+            return _read(os.open(entry.name, os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=entry.folder), _LARGEST)
+    return None
 
 
 def _read(descriptor: int, most: int) -> bytes:
@@ -45,24 +84,22 @@ def _read(descriptor: int, most: int) -> bytes:
         return file.read(min(most, os.fstat(descriptor).st_size + 1))
 
 
-def _is_indexed(path: str, content: bytes, open_for_command: Callable[[str], int]) -> bool:
-    top = os.path.dirname(path)
-    while not os.path.lexists(folder := f"{top}/.git"):
-        if top == "/":
-            return False
+def _ids(path: str, opener: _Opener) -> dict[str, bytes]:
+    """What the index has for the path, by hash function. An index does not say which one it is for."""
+    top, ids = os.path.dirname(path), {}
+    while not os.path.lexists(folder := f"{top}/.git") and top != "/":
         top = os.path.dirname(top)
-    if not os.path.isdir(folder):  # noqa: PTH112
-        # A linked work tree or a submodule.
-        named = os.fsdecode(_read(open_for_command(folder), 4096)).removeprefix("gitdir: ").rstrip("\r\n")
-        folder = os.path.join(top, named)  # noqa: PTH118
-    index, name = _read(open_for_command(f"{folder}/index"), _LARGEST_INDEX), os.fsencode(os.path.relpath(path, top))
-    # git may have been told to check files out with other line ends than it stores.
-    blobs = [b"blob %d\0%b" % (len(text), text) for text in (content, content.replace(b"\r\n", b"\n"))]
-    for algorithm, size in _HASHES.items():
-        with suppress(ValueError, IndexError, struct.error):
-            if _object_id(index, name, size) in (hashlib.new(algorithm, blob).digest() for blob in blobs):
-                return True
-    return False
+    with suppress(OSError, ValueError):
+        if os.path.isfile(folder):  # noqa: PTH113
+            # A linked work tree or a submodule.
+            named = os.fsdecode(_read(opener(folder), 4096)).removeprefix("gitdir: ").rstrip("\r\n")
+            folder = os.path.join(top, named)  # noqa: PTH118
+        index, name = _read(opener(f"{folder}/index"), _LARGEST_INDEX), os.fsencode(os.path.relpath(path, top))
+        for algorithm, size in _HASHES.items():
+            with suppress(ValueError, IndexError, struct.error):
+                if found := _object_id(index, name, size):
+                    ids[algorithm] = found
+    return ids
 
 
 def _object_id(index: bytes, wanted: bytes, size: int) -> bytes | None:
