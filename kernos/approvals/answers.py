@@ -20,6 +20,8 @@ from kernos.remit.claims import ID_PATTERN, folded_id
 from kernos.store import approvals, counters, ledger
 from kernos.store.database import Change, Database, Moved, Sql
 
+NEVER = 2.0**35
+
 
 def os_user() -> str:
     """Direct access to the store is operator access, so this is recorded beside whoever the operator names."""
@@ -45,9 +47,24 @@ def find(sql: Sql, approval_id: str, now: float) -> ApprovalRequest:
     return _find(sql, approval_id, now)[0]
 
 
+def as_told_to(sql: Sql, rids: tuple[str, ...], approval_id: str, now: float) -> ApprovalRequest:
+    """For the agent whose remit has these rids. The facts were looked up for the rules and the approvers alone."""
+    request = find(sql, approval_id, now)
+    if request.rids[: len(rids)] != rids:
+        raise _not_found()
+    if request.state in ("pending", "approved") and counters.is_revoked(sql, request.rids):
+        request.state = "revoked"
+    replies = [msgspec.structs.replace(reply, roles=[], via="") for reply in request.replies]
+    return msgspec.structs.replace(approvals.as_kept(request), facts={}, replies=replies)
+
+
+def _not_found() -> Refused:
+    return Refused("approval_not_found", "no request for approval has this id")
+
+
 def _find(sql: Sql, approval_id: str, now: float) -> tuple[ApprovalRequest, str]:
     if (found := approvals.with_body(sql, str(approval_id), now)) is None:
-        raise Refused("approval_not_found", "no request for approval has this id")
+        raise _not_found()
     return found
 
 
@@ -120,8 +137,8 @@ def _apply(engine: Engine, request: ApprovalRequest, reply: Reply, unused_ttl: f
         reply.needs.append(need.reason)
     request.replies.append(reply)
     if not reply.approved:
-        # A no stands for as long as the remit does; otherwise an agent could just ask again.
-        request.state, request.expires_at = "rejected", request.remit_expires_at
+        # A no stands however often the remit is renewed; otherwise an agent could just ask again.
+        request.state, request.expires_at = "rejected", NEVER
     elif all(need.given for need in request.needs):
-        request.state, request.expires_at = "approved", min(reply.at + unused_ttl, request.remit_expires_at)
+        request.state, request.expires_at = "approved", reply.at + unused_ttl
     return None

@@ -2,41 +2,29 @@
 
 import inspect
 from base64 import b64encode
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from copy import deepcopy
 from decimal import Decimal
 from functools import wraps
 from pathlib import PurePath
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 
-from kernos.api import Api, Request, spending
+from kernos.api import Request, spending
 from kernos.effects import awaiting
 from kernos.errors import ConfigError, Refused
+from kernos.holder import acting_as
+
+if TYPE_CHECKING:
+    from kernos.interface import Api
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _BINARY = (bytes, bytearray, memoryview)
 
-acting_as: ContextVar[Request | None] = ContextVar("kernos_acting", default=None)
 
-
-@contextmanager
-def acting(
-    remit_token: str, *, run_id: str | None = None, idempotency_key: str | None = None, unattended: bool = False
-) -> Iterator[None]:
-    """Guarded functions called in this block act under this remit. It is no parameter, so a model cannot supply it."""
-    before = acting_as.set(Request(remit_token, "", {}, run_id, idempotency_key, unattended))
-    try:
-        yield
-    finally:
-        acting_as.reset(before)
-
-
-def guard(kernel: Api, tool: str, function: Function) -> Function:
+def guard(kernel: "Api", tool: str, function: Function) -> Function:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigError(f"{tool}: a generator would act after its receipt is written; return a list instead")
     signature = inspect.signature(function)

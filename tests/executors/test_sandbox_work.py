@@ -269,9 +269,7 @@ class TestTrackedFiles:
 class TestPrograms:
     @pytest.mark.slow
     def test_the_systems_python_makes_a_virtual_environment(self, works):
-        need(
-            not subprocess.call("/usr/bin/python3 -c 'import ensurepip'", shell=True), "the system's python3 with venv"
-        )
+        need(not subprocess.call("/usr/bin/python3 -c 'import ensurepip'", shell=True), "python3-venv")
         assert "/venv/lib/" in works("/usr/bin/python3 -m venv venv; venv/bin/pip --version")
 
     def test_process_pools_and_shared_memory_work(self, works):
@@ -279,7 +277,8 @@ class TestPrograms:
 from multiprocessing.shared_memory import SharedMemory
 for way in ('fork', 'forkserver'):
     with m.get_context(way).Pool(1) as pool: print(pool.map(abs, [-1]))
-one = SharedMemory(create=True, size=1); one.buf[0] = 7; two = SharedMemory(one.name); print(two.buf[0]); one.unlink()"""
+one = SharedMemory(create=True, size=1); one.buf[0] = 7
+two = SharedMemory(one.name); print(two.buf[0]); one.unlink()"""
         assert works([PYTHON, "-Sc", script], "look") == "[1]\n[1]\n7\n"
 
     def test_a_terminal_can_be_made_and_controls_its_session(self, works):

@@ -9,17 +9,17 @@ import msgspec
 from starlette.responses import Response
 
 from kernos.api import EffectFailed, Performed, spending
-from kernos.decision.request import MAX_REQUEST
 from kernos.documents import to_json
 from kernos.errors import Refused
 from kernos.gateway.http.endpoint import Endpoints, Incoming, schema_name, shaped
 from kernos.gateway.http.wire import json_response, status_of
 from kernos.masking import mask_text
+from kernos.request import MAX_REQUEST
 
 MAX_EVALUATIONS = 100
 
 _PARTS = ("subject", "action", "resource", "context")
-_OPTIONS = ("run_id", "idempotency_key", "unattended", "dry_run")
+_OPTIONS = ("run_id", "idempotency_key", "unattended", "dry_run", "proof")
 _UNSTATED = ("", "application/x-www-form-urlencoded")
 """What curl and urllib send when they are not told a type."""
 _STOPS_AT = {"execute_all": None, "deny_on_first_deny": False, "permit_on_first_permit": True}
