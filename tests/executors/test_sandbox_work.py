@@ -27,7 +27,7 @@ def place(new_site):
             "shell.run": {**common, "writes": True, "timeout": 120},
             "shell.look": {**common, "writes": False, "timeout": 120},
             "shell.few": {**common, "writes": False, "max_processes": 4},
-            "shell.hasty": {**common, "writes": True, "timeout": 1},
+            "shell.hasty": {**common, "writes": True, "timeout": 3},
         }
     )
     with site.kernel() as kernel:
