@@ -4,8 +4,6 @@ import re
 from contextlib import suppress
 from functools import lru_cache
 
-import ada_url
-
 from kernos.remit.spelling import mail_address, mail_domain, url_path
 
 HOST_SCOPE = "http:host:"
@@ -55,6 +53,9 @@ def _url(pattern: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _host(pattern: str) -> str | None:
+    # Not at the top, since a client has no need of it.
+    import ada_url
+
     if not (match := _HOST_PATTERN.fullmatch(pattern, len(HOST_SCOPE))):
         return None
     subdomains, host, rest = match.groups("")

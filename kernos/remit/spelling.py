@@ -8,8 +8,6 @@ import string
 from unicodedata import normalize
 from urllib.parse import quote, unquote
 
-import ada_url
-
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 MAX_URL_PATH = 4096
 
@@ -31,6 +29,9 @@ def mail_address(address: str) -> str:
 
 
 def mail_domain(domain: str) -> str:
+    # Not at the top, since a client has no need of it.
+    import ada_url
+
     name = domain.lower()
     if not domain.isascii() and len(domain) < 254:
         encoded = ada_url.idna.encode(name).decode()

@@ -98,10 +98,11 @@ def test_the_service_carries_out_an_invoked_call_and_its_redirects_on_one_proof(
         async with kernos.connect(url, holder=holder) as remote:
             return await invoke_async(remote, {"remit_token": token, "tool": BOOKS[0], "args": BOOKS[1]})
 
-    token = issue(holder=holder.public_key, scopes=["sql:table:invoices", "http:host:*"])
+    token = issue(holder=holder.public_key, scopes=["sql:table:invoices"])
     assert "42" in json.dumps(asyncio.run(awaited()).result)
     with WebServer() as web, kernos.connect(url, holder=holder) as remote:
         web.routes |= {"/a": (302, {"location": "/b"}, b""), "/b": (200, {}, b"there")}
+        token = issue(holder=holder.public_key, scopes=[web.scope])
         fetched = invoke(remote, {"remit_token": token, "tool": "http.fetch", "args": {"url": f"{web.url}/a"}})
         assert (fetched.succeeded, len(fetched.redirects)) == (True, 1)
         assert invoke(remote, {"remit_token": token, "tool": GET[0], "args": GET[1]}).decision.reason == "tool_unknown"

@@ -55,12 +55,12 @@ _fits(found, bounds) if {
 	}
 }
 
-_all_pass("one_of", listed, values) if values - {each | some each in listed} == set()
+_all_pass("one_of", bound, values) if values - {each | some each in bound} == set()
 
 # The number 123 would otherwise pass a list that holds "123".
-_all_pass("none_of", listed, values) if {
-	values & {each | some each in listed} == set()
-	{type_name(value) | some value in values} - {type_name(each) | some each in listed} == set()
+_all_pass("none_of", bound, values) if {
+	values & {each | some each in bound} == set()
+	{type_name(value) | some value in values} - {type_name(each) | some each in bound} == set()
 }
 
 _all_pass("min", bound, values) if {
@@ -77,10 +77,10 @@ _all_pass("max", bound, values) if {
 	}
 }
 
-_all_pass("prefix", start, values) if {
+_all_pass("prefix", bound, values) if {
 	every value in values {
 		is_string(value)
-		startswith(value, start)
+		startswith(value, bound)
 	}
 }
 
@@ -90,15 +90,15 @@ _wanted(bounds) := " left out" if {
 	some test in ["one_of", "none_of", "min", "max", "prefix"]
 ])])
 
-_bound_wording("one_of", listed) := concat("", ["one of ", _choices(listed)])
+_bound_wording("one_of", bound) := concat("", ["one of ", _choices(bound)])
 
-_bound_wording("none_of", listed) := concat("", ["of the same type as, but none of, ", _choices(listed)])
+_bound_wording("none_of", bound) := concat("", ["of the same type as, but none of, ", _choices(bound)])
 
 _bound_wording("min", bound) := concat("", ["a number of at least ", _figure(bound)])
 
 _bound_wording("max", bound) := concat("", ["a number of at most ", _figure(bound)])
 
-_bound_wording("prefix", start) := concat("", [`a text that starts with "`, start, `"`])
+_bound_wording("prefix", bound) := concat("", [`a text that starts with "`, bound, `"`])
 
 _choices(listed) := _listed({_choice(each) | some each in listed})
 

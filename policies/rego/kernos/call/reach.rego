@@ -49,10 +49,10 @@ detail_of[reason] := input.core.problem.detail if {
 #   reason: scope_not_granted
 #   verdict: deny
 clear_of contains "scope_not_granted" if {
+	_beyond_limits == set()
 	every wanted in input.scopes {
 		scope.covered(wanted, input.remit.scopes)
 	}
-	_beyond_limits == set()
 }
 
 detail_of["scope_not_granted"] := _uncovered_detail

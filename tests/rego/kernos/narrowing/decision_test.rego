@@ -81,3 +81,17 @@ test_the_parent_must_hold_now[reason] if {
 	}
 	_decide(_facts(object.union(change, {"child": {"grants": ["hr"]}}))).reason == reason
 }
+
+test_a_child_keeps_its_parents_limits_in_the_parents_name if {
+	entry := {"tools": ["*"], "calls": 1}
+	parent := object.union(testing.remit, {"limits": [entry]})
+	fields := [object.get(_decide(object.union(_facts({}), {"parent": parent, "child": child})), "field", null) |
+		some limits in [[object.union(entry, {"set_by": parent.rid}), entry], [entry], []]
+		child := object.union(testing.remit, {"rid": "rem_child", "limits": limits})
+	]
+	fields == [null, "limits", "limits"]
+}
+
+test_a_child_of_a_holder_has_a_holder if {
+	_decide(object.union(_facts({}), {"parent": {"holder": "key"}})).field == "holder"
+}
