@@ -228,9 +228,20 @@ class Reply(msgspec.Struct):
     """How the actor was identified: the OS user who had access to the store, or a gateway's credential."""
 
 
+class WrittenFile(msgspec.Struct):
+    """A file that a held call would write, as it was then."""
+
+    path: str
+    size: int | None
+    """None if there was no such file."""
+    version: str
+
+
 class ApprovalRequest(msgspec.Struct, kw_only=True):
     id: str
-    state: Literal["pending", "approved", "rejected", "used", "revoked", "expired"]
+    state: Literal["pending", "approved", "rejected", "used", "revoked", "expired", "replaced"]
+    replaced_by: str | None = None
+    """The request that the same call opened after one of its files had changed."""
     run: str
     rids: tuple[str, ...]
     """The remit's lineage, root first."""
@@ -238,8 +249,14 @@ class ApprovalRequest(msgspec.Struct, kw_only=True):
     requested_by: dict[str, Any]
     tool: str
     args: dict[str, Any] = {}
+    args_digest: str = ""
+    kind: str | None = None
+    amount: int | float | None = None
+    currency: str | None = None
     scopes: tuple[str, ...]
     targets: tuple[str, ...]
+    files: tuple[WrittenFile, ...] = ()
+    """Kept only while it is pending."""
     facts: dict[str, Any] = {}
     """The declared facts when it was opened, masked and cut as arguments are in an event."""
     needs: list[Need]

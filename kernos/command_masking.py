@@ -41,9 +41,12 @@ def mask_shell_args(args: dict[str, Any]) -> dict[str, Any]:
     return mask_args({name: _argument(name, value, args) for name, value in args.items()} if len(args) < 64 else args)
 
 
+def has_commands(request: ApprovalRequest) -> bool:
+    return any(scope.startswith("shell:command:") for scope in request.scopes)
+
+
 def mask_request_args(request: ApprovalRequest) -> dict[str, Any]:
-    has_commands = any(scope.startswith("shell:command:") for scope in request.scopes)
-    return mask_shell_args(request.args) if has_commands else mask_args(request.args)
+    return mask_shell_args(request.args) if has_commands(request) else mask_args(request.args)
 
 
 def mask_commands(commands: Sequence[Command], args: dict[str, Any], kept_args: dict[str, Any]) -> tuple[Command, ...]:

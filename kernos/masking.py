@@ -40,10 +40,13 @@ _SHAPED = re.compile(
       | \b(?:krt1\.|kcap1\.|kusr1\.|eyJ)[\w.=-]{16,}
       | \b(?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|whsec_|AIza)[\w-]{12,}
       | \b(?:AKIA|ASIA)[A-Z0-9]{16}\b
-      | (?<![A-Za-z0-9])(?=[A-Za-z]*+[0-9])(?=[a-z0-9]*+[A-Z])(?=[A-Z0-9]*+[a-z])[A-Za-z0-9]{32,}
+      | (?P<random>(?<![A-Za-z0-9])(?=[A-Za-z]*+[0-9])(?=[a-z0-9]*+[A-Z])(?=[A-Z0-9]*+[a-z])[A-Za-z0-9]{32,})
     """,
     re.VERBOSE | re.DOTALL,
 )
+_LINK_PATH = re.compile(r"https?://[^\s?#]+")
+# A label and then a sentence. A password can be a word, so its labels are not among these.
+_PROSE = re.compile(r"(?i:token|auth|authorization|sig|signature|otp|pin|credentials?): [^\W\d_]{1,15},? [^\W\d_]")
 # Part of every match above, in lower case. Most calls hold none, and skip the expressions.
 _HINTS = re.compile(
     rb"pass|pwd|secret|token|auth|cookie|credential|sig|cv[vc]|key|session|card|pin|otp|identified|bearer|@"
@@ -83,6 +86,21 @@ def mask_text(text: str) -> str:
             start = mask_text(text[:MAX_TEXT])
         return f"{start[:_KEPT_OF_TEXT]}… {cut(encoded)}"
     return _LABELLED.sub(rf"\1{MASK}", _SHAPED.sub(MASK, encoded.decode()))
+
+
+def mask_comment(text: str) -> str:
+    """As `mask_text`, for what a person wrote to be read: a document's link and `token: checked by phone` stay."""
+    text = text.encode(errors="replace").decode()
+    paths = [range(*link.span()) for link in _LINK_PATH.finditer(text)]
+    text = _SHAPED.sub(
+        lambda found: found[0] if found["random"] and any(found.start() in p for p in paths) else MASK, text
+    )
+
+    def labelled(found: re.Match[str]) -> str:
+        is_prose = _PROSE.match(text, found.start()) and found[1].endswith(": ")
+        return found[0] if is_prose else found[1] + MASK
+
+    return _LABELLED.sub(labelled, text)
 
 
 def shortened(start: str, text: str) -> str:

@@ -6,15 +6,15 @@ from functools import partial
 from typing import Any
 
 from kernos import delegation
-from kernos.api import ApprovalRequest
-from kernos.approvals import answers
+from kernos.approvals.lookup import Precedent as Precedent
+from kernos.approvals.lookup import Requests
 from kernos.effects import capabilities
 from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError, Refused
-from kernos.policy.input import Actor
 from kernos.remit.keyring import Keyring
 from kernos.store import approvals, ledger, notes, overview, remits, users
 from kernos.store.database import Change, Database
+from kernos.store.inboxes import Filter as Filter
 from kernos.store.ledger import Event as Event
 from kernos.store.overview import COUNTED_REFUSALS as COUNTED_REFUSALS
 from kernos.store.users import TOKEN_PREFIX as TOKEN_PREFIX
@@ -27,6 +27,8 @@ class Operations:
         self._database, self._policy, self._keyring, self._clock = database, policy, keyring, clock
         read = database.read
 
+        self.requests = Requests(database, policy, clock)
+
         self.person_by_token = partial(users.by_token, read)
         self.person_by_session = partial(users.by_session, read)
         self.open_session = partial(users.open_session, database)
@@ -38,8 +40,6 @@ class Operations:
         self.recent_runs = partial(overview.recent_runs, read)
         self.refusals_by_reason = partial(overview.refusals_by_reason, read)
         self.latest_refusals = partial(overview.latest_refusals, read)
-        self.approvals_after = partial(overview.approvals_after, read)
-        self.short_args = partial(overview.short_args, read)
         self.remits_of_tree = partial(overview.some_remits, read)
         self.claims = partial(remits.by_rid, read)
         self.usage = partial(delegation.usage_of, read)
@@ -51,11 +51,6 @@ class Operations:
         """Recorded in the capped run, with nothing that the caller sent."""
         body = {"detail": refusal.detail}
         ledger.record(self._database, ledger.UNVERIFIED_RUN, "credential.refused", body, refusal.reason)
-
-    def obstacle(self, request: ApprovalRequest, person: Person) -> Refused | None:
-        """Why this person cannot answer the request now."""
-        ruling = answers.ruling(self._policy.engine, request, Actor(id=person.id, roles=person.roles), self._clock())
-        return ruling if isinstance(ruling, Refused) else None
 
     def examine(self, checks: dict[str, str]) -> tuple[dict[str, Any], int | None]:
         """Set each part to `ok` or a reason, as it is found. Returns the policy's status and the pending requests."""

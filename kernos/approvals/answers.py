@@ -14,7 +14,7 @@ from kernos.api import ApprovalRequest, Reply
 from kernos.documents import to_json, whole
 from kernos.engine.interface import Engine
 from kernos.errors import Refused
-from kernos.masking import MAX_TEXT, mask_text
+from kernos.masking import MAX_TEXT, mask_comment
 from kernos.policy.input import Actor, ApprovalInput
 from kernos.remit.claims import ID_PATTERN, folded_id
 from kernos.store import approvals, counters, ledger
@@ -37,7 +37,7 @@ def read_reply(actor: Mapping[str, Any], approved: bool, reason: str, via: str |
         raise Refused("request_invalid", "the actor's id and roles must be texts of 1 to 256 printable characters")
     if not isinstance(reason, str) or not reason.strip() or len(reason) > MAX_TEXT:
         raise Refused("request_invalid", f"an answer needs a reason, of at most {MAX_TEXT} characters")
-    reason, via = mask_text(reason.strip()), str(via or os_user())
+    reason, via = mask_comment(reason.strip()), str(via or os_user())
     return Reply(actor["id"], [str(role) for role in names[1:]], approved, reason, now, [], via)
 
 
@@ -88,7 +88,7 @@ def ruling(engine: Engine, request: ApprovalRequest, actor: Actor, now: float) -
         confirmer=actor["id"] if requester and _but_for_case(requester, actor["id"]) else requester,
         opened_at=whole(request.opened_at),
         expires_at=whole(request.expires_at),
-        closed=request.state in ("rejected", "used") or all(need.given for need in request.needs),
+        closed=request.state in ("rejected", "used", "replaced") or all(need.given for need in request.needs),
         answered_by=[earlier.actor for earlier in request.replies],
         needs=[
             {
@@ -102,6 +102,17 @@ def ruling(engine: Engine, request: ApprovalRequest, actor: Actor, now: float) -
     )
     said = engine.ask("approval", to_json(facts))
     return said.satisfies if said.verdict == "allow" else Refused(said.reason, said.detail)
+
+
+def asked_of(engine: Engine, request: ApprovalRequest, actor: Actor, now: float) -> Refused | None:
+    """Why this person could not have answered the request had nobody else. Whoever could may see what became of it."""
+    needs = [msgspec.structs.replace(need, given=False, given_by=[]) for need in request.needs]
+    fresh = msgspec.structs.replace(request, state="pending", needs=needs, replies=[])
+    if request.state != "pending":
+        # As near its end, when it was open to `escalate_to` too.
+        fresh.opened_at, fresh.expires_at = now - 60, now + 10
+    said = ruling(engine, fresh, actor, now)
+    return said if isinstance(said, Refused) else None
 
 
 def _but_for_case(one: str, other: str) -> bool:

@@ -29,6 +29,7 @@ from kernos.store import approvals, counters, history, quota, remits
 from kernos.store.counters import AMOUNT, exact
 from kernos.store.database import Change, Database, Moved
 from kernos.store.ledger import LATEST
+from kernos.tools.files.versions import written_files
 
 CAPABILITY_LIFETIME = 30.0
 
@@ -67,7 +68,7 @@ def commit(
         terms = _allow(change, call, state, outcome, approval, secret, clock())
         change.if_unanswered = partial(voiding.withdraw_unreceived, database)
     elif effective == "approval_required":
-        approval, opened = _hold(change, call, state, outcome, settings.max_pending)
+        approval, opened = _hold(database, change, call, state, outcome, settings.max_pending)
     takes_over = effective in ("allow", "approval_required")
     if state.lapsed and takes_over:
         voiding.void(change, state.lapsed, "it expired unused, and the call was decided again", call.plan.shared)
@@ -153,6 +154,7 @@ def _allow(
         terms.expires_at = min(terms.expires_at, approval.expires_at)
         terms.versions, terms.approved_by = call.versions, approval.replies
         terms.freed = request_size(call.arguments.size)
+        approvals.note_use(change, approval, KINDS["allow"])
         if approval.state != "used":
             approvals.update(change, replace(approval, state="used"))
             counters.add(change, call.remit.rids[:1], {quota.REQUESTS: -terms.freed})
@@ -160,25 +162,34 @@ def _allow(
 
 
 def _hold(
-    change: Change, call: Call, state: State, outcome: Outcome, max_pending: int
+    database: Database, change: Change, call: Call, state: State, outcome: Outcome, max_pending: int
 ) -> tuple[ApprovalRequest, ApprovalRequest | None]:
     """The request that the call waits for, and the same again if it is new or asks for something else now."""
     approval, facts, tree = state.approval, call.facts, call.remit.rids[:1]
     if approval is None:
         approval = new_request(call.remit, call.run, facts.tool, facts.args, facts.scopes, facts.targets)
         revise(approval, outcome.answer.approvals, state.now)
-        approval.facts = mask_args(outcome.state.facts)
+        _describe(approval, call, outcome)
+        if facts.places:
+            approvals.close_replaced(change, database.read, approval)
         size = request_size(call.arguments.size)
         counters.require_room(change, tree, [(tree[0], quota.REQUESTS, quota.BYTES[quota.REQUESTS], size)])
         counters.add(change, tree, {quota.REQUESTS: size})
         approvals.insert(change, call.approval_key, approval, max_pending)
     elif revise(approval, outcome.answer.approvals, state.now):
         approval = replace(approval, args=facts.args, scopes=facts.scopes, targets=facts.targets)
-        approval.facts = mask_args(outcome.state.facts)
+        _describe(approval, call, outcome)
         approvals.update(change, approval, with_args=True)
     else:
         return approval, None
     return approval, approval
+
+
+def _describe(approval: ApprovalRequest, call: Call, outcome: Outcome) -> None:
+    """Add what an approver is shown besides the arguments."""
+    approval.kind, approval.amount, approval.currency = call.facts.kind, call.facts.amount, call.facts.currency
+    approval.args_digest, approval.files = call.arguments.digest, written_files(call.facts.places)
+    approval.facts = mask_args(outcome.state.facts)
 
 
 def _record(

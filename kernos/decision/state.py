@@ -97,7 +97,7 @@ def _query(depth: int, keyed: bool, shared: int = 1) -> str:
         approvals.PENDING_IN_TREE,
         f"FROM turns WHERE tree IN ({marks(shared)}) AND ticket < ? AND until > ?",
     )
-    states = "state NOT IN ('revoked', 'expired')" if keyed else approvals.STANDING
+    states = "state NOT IN ('revoked', 'expired', 'replaced')" if keyed else approvals.STANDING
     parts = [
         f"SELECT 'counter', rid, name, value FROM counters WHERE rid IN ({marks(depth)})",
         "SELECT 'counts', " + ", ".join(f"(SELECT CAST(count(*) AS TEXT) {rows})" for rows in counts),

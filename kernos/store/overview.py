@@ -1,12 +1,9 @@
 """What the service lists for people. Each query reads a bounded part of the store, however large that is."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import msgspec
-
-from kernos.api import ApprovalRequest
 from kernos.remit.claims import Claims
-from kernos.store import approvals, ledger
+from kernos.store import ledger
 from kernos.store.database import Sql
 from kernos.store.ledger import Event
 
@@ -23,27 +20,6 @@ class RunSummary(NamedTuple):
     refused: int
     """Among the store's recent events."""
     at: int
-
-
-def approvals_after(
-    sql: Sql, now: float, *, pending: bool, run: str | None, after: str | None, limit: int
-) -> list[ApprovalRequest]:
-    """Oldest first, without their arguments."""
-    filters = {
-        "state = 'pending' AND expires_at > ?": now if pending else None,
-        "run = ?": run,
-        "(opened_at, id) > (SELECT opened_at, id FROM approvals WHERE id = ?)": after,
-    }
-    stated = {condition: value for condition, value in filters.items() if value is not None}
-    if any("\0" in str(value) for value in stated.values()):
-        return []
-    query = f"SELECT body FROM approvals WHERE {' AND '.join(stated) or 'true'} ORDER BY opened_at, id LIMIT {limit}"
-    return [approvals.as_of(body, now) for (body,) in sql(query, list(stated.values()))]
-
-
-def short_args(sql: Sql, approval_id: str, longest: int) -> dict[str, Any] | None:
-    rows = sql("SELECT args FROM approvals WHERE id = ? AND length(args) <= ?", (approval_id, longest))
-    return msgspec.json.decode(rows[0][0], type=dict[str, Any]) if rows else None
 
 
 def recent_runs(sql: Sql, limit: int) -> list[RunSummary]:

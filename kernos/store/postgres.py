@@ -169,7 +169,7 @@ class PostgresDatabase(Database):
     def reclaiming(self) -> Iterator[None]:
         yield
         with self._connection(monotonic() + 3600) as connection:
-            connection.sql("VACUUM events, effects, approvals, retries, notes, remits, counters, history")
+            connection.sql("VACUUM events, effects, approvals, inboxes, retries, notes, remits, counters, history")
 
     def close(self) -> None:
         super().close()

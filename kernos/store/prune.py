@@ -76,6 +76,7 @@ def _drop(database: Database, head: Event) -> None:
     """From the end, so that what an interruption leaves is still a chain."""
     for last in range(head.seq, 0, -_EVENTS_A_CHANGE):
         change, tail = _unless_longer(Change(durable=False), head.run, last), "FROM events WHERE run = ? AND seq > ?"
+        change.write("DELETE FROM inboxes WHERE id IN (SELECT id FROM approvals WHERE run = ?)", head.run)
         for table in ("approvals", "retries", "notes"):
             change.write(f"DELETE FROM {table} WHERE run = ?", head.run)
         for deletion in (f"DELETE FROM effects WHERE decision IN (SELECT id {tail})", f"DELETE {tail}"):

@@ -25,6 +25,27 @@ def _mask_answered(sql: Sql) -> None:
                 sql(*write)
 
 
+def _index_approvals(sql: Sql) -> None:
+    """Format 1 kept a request's amount and the digest of its arguments only in the events of its run."""
+    decisions = "SELECT id, kind, body FROM events WHERE run = ? AND (kind = 'tool.held' OR reason = 'approved')"
+    for (run,) in sql("SELECT DISTINCT run FROM approvals", ()):
+        change = Change()
+        requests = {
+            id: approvals.decode(body) for id, body in sql("SELECT id, body FROM approvals WHERE run = ?", (run,))
+        }
+        for id, kind, body in sql(decisions, (run,)):
+            record = msgspec.json.decode(body)
+            if request := requests.get(record.get("approval_id")):
+                request.args_digest = record["args_digest"]
+                request.kind, request.amount, request.currency = map(record["call"].get, ("kind", "amount", "currency"))
+                if kind == "tool.allowed" and record.get("capability"):
+                    change.write("UPDATE approvals SET used_by = ? WHERE id = ?", id, request.id)
+        for request in requests.values():
+            approvals.update(change, request)
+        for write in change.writes:
+            sql(*write)
+
+
 _STEPS: tuple[tuple[str | Callable[[Sql], None], ...], ...] = (
     (
         """CREATE TABLE events (
@@ -71,7 +92,14 @@ _STEPS: tuple[tuple[str | Callable[[Sql], None], ...], ...] = (
         ),
         _move_amounts,
         "DROP TABLE usage",
+        "ALTER TABLE approvals ADD used_by BIGINT",
+        """CREATE TABLE inboxes (
+            box TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, id TEXT NOT NULL, n INTEGER NOT NULL,
+            since DOUBLE PRECISION NOT NULL, barred TEXT NOT NULL, tool TEXT NOT NULL, words TEXT NOT NULL,
+            PRIMARY KEY (box, at, id, n)) {clustered}""",
+        "CREATE INDEX inboxes_by_id ON inboxes (id)",
         _mask_answered,
+        _index_approvals,
         "CREATE TABLE notes (key TEXT PRIMARY KEY, run TEXT NOT NULL, body TEXT NOT NULL)",
         "CREATE INDEX notes_by_run ON notes (run)",
         "INSERT INTO notes SELECT key, run, decision FROM retries WHERE call = ''",

@@ -1,7 +1,6 @@
 """The console's pages."""
 
 import hmac
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.resources import files
@@ -16,8 +15,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from kernos.errors import Refused
-from kernos.gateway.console import sessions
-from kernos.gateway.console.previews import EXCERPT, previews_of
+from kernos.gateway.console import cards, inbox, sessions
 from kernos.gateway.console.rendering import HEADERS, render
 from kernos.gateway.console.runs import forest_of, line_of
 from kernos.gateway.console.sessions import ROOT, Session
@@ -30,7 +28,7 @@ from kernos.operations import COUNTED_REFUSALS
 MAX_FORM = 64 * 1024
 WINDOWS = {"1h": 3600, "24h": 86400, "7d": 7 * 86400}
 
-_REQUESTS_A_PAGE, _EVENTS_A_PAGE, _RUNS, _BARS, _EXAMPLES = 20, 100, 50, 15, 20
+_EVENTS_A_PAGE, _RUNS, _BARS, _EXAMPLES = 100, 50, 15, 20
 _ASSETS = {"style.css": "text/css", "icon.svg": "image/svg+xml"}
 
 
@@ -51,40 +49,6 @@ class Visit:
 
     def show(self, template: str, /, **facts: Any) -> Response:
         return render(template, session=self.session, now=self.service.kernel.clock(), **facts)
-
-
-def approvals(visit: Visit) -> Response:
-    after = visit.request.query_params.get("after")
-    entries, after = visit.inbox.page(pending=True, run=None, after=after, limit=_REQUESTS_A_PAGE)
-    cards = [(entry, previews_of(entry.request, entry.args or {})) for entry in entries]
-    return visit.show("approvals", cards=cards, after=after, excerpt=EXCERPT)
-
-
-def approval(visit: Visit) -> Response:
-    entry = visit.inbox.open(visit.request.path_params["id"])
-    return visit.show("approval", entry=entry, previews=previews_of(entry.request, entry.request.args), excerpt=EXCERPT)
-
-
-def value(visit: Visit) -> Response:
-    request = visit.inbox.open(visit.request.path_params["id"]).request
-    previews, index, part = previews_of(request, request.args).all(), visit.number("index", 0), visit.number("part", 1)
-    if index >= len(previews) or not 1 <= part <= previews[index].parts:
-        raise Refused("not_found", "the request has no such part")
-    return visit.show("value", request=request, preview=previews[index], index=index, part=part)
-
-
-def download(visit: Visit) -> Response:
-    """In ASCII, so that nothing hides in an editor either."""
-    request = visit.inbox.open(visit.request.path_params["id"]).request
-    saved_as = {"content-disposition": f'attachment; filename="{request.id}.json"'}
-    return Response(json.dumps(request.args), 200, HEADERS | saved_as, "application/json")
-
-
-def answer(visit: Visit) -> Response:
-    if (choice := visit.form.get("answer")) not in ("approve", "reject"):
-        raise Refused("request_invalid", "choose Approve or Reject")
-    request = visit.inbox.answer(visit.request.path_params["id"], choice == "approve", visit.form.get("reason", ""))
-    return sessions.see(f"{visit.session.base}/approvals/{request.id}")
 
 
 def runs(visit: Visit) -> Response:
@@ -136,12 +100,14 @@ def sign_out(visit: Visit) -> Response:
 
 Page = Callable[[Visit], Response]
 _PAGES: list[tuple[str, str, Page]] = [
-    ("GET", "", approvals),
-    ("GET", "/", approvals),
-    ("GET", "/approvals/{id}", approval),
-    ("GET", "/approvals/{id}/value", value),
-    ("GET", "/approvals/{id}/arguments", download),
-    ("POST", "/approvals/{id}/answer", answer),
+    *(("GET", path, inbox.waiting) for path in ("", "/", "/approvals")),
+    ("GET", "/history", inbox.history),
+    ("GET", "/approvals/{id}", cards.card),
+    ("GET", "/approvals/{id}/value", cards.value),
+    ("GET", "/approvals/{id}/changes", cards.changes),
+    ("GET", "/approvals/{id}/arguments", cards.download),
+    ("GET", "/approvals/{id}/answer", cards.card),
+    ("POST", "/approvals/{id}/answer", cards.answer),
     ("GET", "/runs", runs),
     ("GET", "/run", run),
     ("GET", "/events/{id}", event),

@@ -12,6 +12,7 @@ from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse
 
 from kernos.api import approvers
+from kernos.gateway.console.lettering import lettered, mark
 from kernos.gateway.http.wire import PRIVATE
 from kernos.visible import is_invisible, visible
 
@@ -27,15 +28,10 @@ HEADERS = PRIVATE | {
 }
 
 _UNUSUAL = re.compile(r"[^ -~]")
-_LAYOUT = {"\n": '<i class="break"></i>\n', "\t": '<i class="tab">\t</i>'}
 
 
 def _marked(match: re.Match[str]) -> str:
-    """An element, so that no text can pass itself off as such a mark."""
-    character = match[0]
-    if not is_invisible(character):
-        return character
-    return _LAYOUT.get(character) or f"<mark>U+{ord(character):04X}</mark>"
+    return mark(match[0]) if is_invisible(match[0]) else match[0]
 
 
 def as_text(value: object) -> Markup:
@@ -59,6 +55,13 @@ def _number(value: float | Decimal) -> str:
     return f"{Decimal(str(value)).normalize():,f}"
 
 
+def _amount(value: float | Decimal, currency: str | None = None) -> str:
+    """With every digit that it has, and at least two after a point."""
+    whole, _, fraction = f"{Decimal(str(value)):,f}".partition(".")
+    digits = f"{whole}.{fraction.rstrip('0'):0<2}" if fraction.strip("0") else whole
+    return f"{digits} {currency}" if currency else digits
+
+
 def _short(text: object, length: int = 300) -> str:
     return str(text) if len(str(text)) <= length else f"{str(text)[:length]}…"
 
@@ -73,7 +76,9 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.filters.update(
+    amount=_amount,
     approvers=approvers,
+    lettered=lettered,
     moment=_moment,
     span=_span,
     number=_number,

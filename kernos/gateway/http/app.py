@@ -12,6 +12,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from kernos.errors import Refused
+from kernos.gateway.console import strays
 from kernos.gateway.console.pages import console_routes
 from kernos.gateway.http import authzen, calls, openapi, oversight, remits, status
 from kernos.gateway.http.service import Service
@@ -44,7 +45,9 @@ class Application:
         if scope["type"] != "http":
             await self._routed(scope, receive, send)
         elif refusal := self.service.origins.refusal(scope):
-            await refusal_response(self.service.refusing(refusal))(scope, receive, send)
+            refusal, path = self.service.refusing(refusal), scope["path"]
+            response = strays.refusal_page(path, refusal) if strays.is_console(path) else refusal_response(refusal)
+            await response(scope, receive, send)
         else:
             with self._bodies.counting(receive) as counted:
                 if scope["path"] == "/v1/decide" and scope["method"] == "POST":
@@ -58,8 +61,12 @@ class Application:
         await self.service.async_kernel.close()
 
 
-def _no_route(_: Request, error: Exception) -> Response:
+def _no_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
+    if strays.is_console(request.scope["path"]):
+        page = strays.no_page(request, error.status_code)
+        page.headers.update(error.headers or {})
+        return page
     reason, missing = ("method_not_allowed", "method here") if error.status_code == 405 else ("not_found", "endpoint")
     response = refusal_response(Refused(reason, f"there is no such {missing}; /openapi.json lists them"))
     response.headers.update(error.headers or {})

@@ -1,6 +1,7 @@
-"""The requests for approval that one person sees: those that Rego lets them answer, and those they have answered.
+"""The requests for approval that one person sees: those that Rego lets them answer, or would have let them.
 
-An operator sees them all, but answers only as Rego allows, like anybody else.
+An operator sees them all, but answers only as Rego allows, like anybody else. Nobody else learns anything of a request,
+not even whom it waits for.
 """
 
 from typing import Any, NamedTuple
@@ -11,8 +12,6 @@ from kernos.gateway.http.wire import FAULTS
 from kernos.kernel import Kernel
 from kernos.operations import Person
 
-MAX_EXAMINED = 500
-"""For one page, which may therefore be short and still have a next."""
 LISTED_ARGS = 16 * 1024
 
 
@@ -26,37 +25,45 @@ class Entry(NamedTuple):
 
 class Inbox:
     def __init__(self, kernel: Kernel, person: Person) -> None:
-        self._kernel, self._person = kernel, person
+        self._kernel, self._person, self._requests = kernel, person, kernel.operations.requests
 
     def page(self, *, pending: bool, run: str | None, after: str | None, limit: int) -> tuple[list[Entry], str | None]:
         """Oldest first, with the `after` of the next page."""
-        store, now = self._kernel.operations, self._kernel.clock()
-        requests = store.approvals_after(now, pending=pending, run=run, after=after, limit=MAX_EXAMINED + 1)
-        entries: list[Entry] = []
-        for examined, request in enumerate(requests):
-            if len(entries) == limit or examined == MAX_EXAMINED:
-                return entries, requests[examined - 1].id
-            obstacle = self._obstacle(request)
-            if obstacle is None or self._may_look(request):
-                entries.append(Entry(request, store.short_args(request.id, LISTED_ARGS), obstacle))
-        return entries, None
+        requests = self._requests.oldest(self._person, pending=pending, run=run, after=after, limit=limit + 1)
+        entries = [
+            Entry(request, self._requests.short_args(request.id, LISTED_ARGS), self._obstacle(request))
+            for request in requests[:limit]
+            if self.may_look(request)
+        ]
+        return entries, requests[limit - 1].id if len(requests) > limit else None
 
     def open(self, approval_id: str) -> Entry:
         request = self._kernel.approval(approval_id)
-        obstacle = self._obstacle(request)
-        if obstacle and not self._may_look(request):
-            raise obstacle
-        return Entry(request, request.args, obstacle)
+        if not self.may_look(request):
+            own = ", who asked for this run" if request.requested_by.get("id") == self._person.id else ""
+            raise Refused("not_the_approver", f"this request is not for {self._person.id}{own}")
+        return Entry(request, request.args, self._obstacle(request))
 
     def answer(self, approval_id: str, approved: bool, reason: str) -> ApprovalRequest:
         person, give = self._person, self._kernel.approve if approved else self._kernel.reject
-        return give(approval_id, actor={"id": person.id, "roles": person.roles}, reason=reason, via=person.via)
+        try:
+            return give(approval_id, actor={"id": person.id, "roles": person.roles}, reason=reason, via=person.via)
+        except Refused as refusal:
+            if refusal.reason not in (*FAULTS, "request_invalid"):
+                # The ledger has the attempt. Why it failed is only for those who may see the request.
+                self.open(approval_id)
+            raise
 
-    def _may_look(self, request: ApprovalRequest) -> bool:
-        return self._person.operator or any(reply.actor == self._person.id for reply in request.replies)
+    def may_look(self, request: ApprovalRequest) -> bool:
+        if self._person.operator or any(reply.actor == self._person.id for reply in request.replies):
+            return True
+        return _unless_fault(self._requests.not_asked(request, self._person)) is None
 
     def _obstacle(self, request: ApprovalRequest) -> Refused | None:
-        obstacle = self._kernel.operations.obstacle(request, self._person)
-        if obstacle and obstacle.reason in FAULTS:
-            raise obstacle
-        return obstacle
+        return _unless_fault(self._requests.obstacle(request, self._person))
+
+
+def _unless_fault(obstacle: Refused | None) -> Refused | None:
+    if obstacle and obstacle.reason in FAULTS:
+        raise obstacle
+    return obstacle

@@ -24,7 +24,9 @@ def follow(page, name, role="link"):
 def test_an_approver_reads_the_call_and_answers_it(service, visit, button, state, reason):
     request, id = service.hold(memo="rent for März")
     page = visit(f"  {service.user(None, 'finance_admin')} ")
-    card = page.locator(f"#{id}")
+    page.click(f"#{id} a")
+    card = page.locator(f"article#{id}")
+    card.wait_for()
     for fact in ("payments.issue", "rent for März", "9000", "payments:account:acme", "u-ana", "large_payment"):
         assert fact in card.inner_text()
     card.get_by_label("Comment").fill("checked the invoice")
@@ -91,8 +93,8 @@ def test_all_of_an_8_mib_argument_can_be_read_and_it_buries_no_other(service, vi
     long = "word " * 1_660_000 + "THE END"
     request, id = service.hold(a_long=long, z_short="to the other account")
     page = visit(service.user(None, "finance_admin"))
-    assert page.locator(f"#{id} form").count() == 0
-    follow(page, "Open the request")
+    with page.expect_navigation():
+        page.click(f"#{id} a")
     assert "to the other account" in page.inner_text("main") and len(page.content()) < 20_000
     with page.expect_download() as saved:
         page.get_by_role("link", name="Download").click()
@@ -146,7 +148,7 @@ class Neighbour(BaseHTTPRequestHandler):
 
 def test_a_page_on_another_loopback_port_gets_no_cookie_and_cannot_post(service, visit):
     request, id = service.hold()
-    page = visit(service.user(None, "finance_admin"))
+    page = visit(service.user(None, "finance_admin"), f"/console/approvals/{id}")
     form = page.locator(f"#{id} form")
     fields = {"csrf": form.locator("[name=csrf]").input_value(), "reason": "x", "answer": "approve"}
     inputs = "".join(f'<input name="{name}" value="{value}">' for name, value in fields.items())
@@ -156,5 +158,5 @@ def test_a_page_on_another_loopback_port_gets_no_cookie_and_cannot_post(service,
         page.goto(f"http://127.0.0.1:{other.server_port}/console/approvals")
         follow(page, "Go", "button")
     assert set(other.cookies) == {None}
-    assert "cross_site" in page.content()
+    assert "Cross site" in page.content()
     assert service.decide(**request)["verdict"] == "approval_required"
