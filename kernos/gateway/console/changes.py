@@ -9,7 +9,7 @@ from kernos.tools.files.settings import WriteRun, content_of
 from kernos.tools.files.versions import content_as_held
 from kernos.tools.tool import Tool
 
-MAX_BYTES, MAX_LINES, _SECONDS = 2**20, 20_000, 0.5
+MAX_BYTES, MAX_LINES = 2**20, 20_000
 _CONTENT_NAMES = ("content", "contents", "file_text", "text", "data")
 
 
@@ -60,17 +60,17 @@ def _compare(file: WrittenFile, new: bytes) -> list[Line] | str:
 class _Hurried(SequenceMatcher[str]):
     """Matching can take cubic time. What is not matched in time is shown as replaced, which is true too."""
 
-    def __init__(self, before: list[str], after: list[str]) -> None:
-        self._ends = monotonic() + _SECONDS
+    def __init__(self, before: list[str], after: list[str], seconds: float) -> None:
+        self._ends = monotonic() + seconds
         super().__init__(None, before, after)
 
     def find_longest_match(self, alo: int = 0, ahi: Any = None, blo: int = 0, bhi: Any = None) -> Match:
         return super().find_longest_match(alo, ahi, blo, bhi) if monotonic() < self._ends else Match(alo, blo, 0)
 
 
-def diff(before: list[str], after: list[str]) -> list[Line]:
+def diff(before: list[str], after: list[str], seconds: float = 0.5) -> list[Line]:
     lines: list[Line] = []
-    for group in _Hurried(before, after).get_grouped_opcodes():
+    for group in _Hurried(before, after, seconds).get_grouped_opcodes():
         if group[0][1]:
             lines.append(Line("gap", 0, ""))
         for operation, start, end, new_start, new_end in group:

@@ -28,7 +28,7 @@ def waiting(visit: "Visit") -> Response:
     counted = requests.waiting(who, person.roles, now, only, (0, ""), COUNTED + 1)
     found = requests.waiting(who, person.roles, now, only, after, A_PAGE + 1) if after else counted
     shown = requests.without_args([each.id for each in found[:A_PAGE]], now)
-    shown = [request for request in shown if visit.inbox.may_look(request)]
+    shown = [request for request in shown if everyones or not visit.inbox.obstacle(request)]
     return visit.show(
         "approvals",
         requests=shown,

@@ -16,26 +16,31 @@ _LAYOUT = {
     "\t": '<i class="tab">\t</i>',
     "\r\n": '<i class="break crlf"></i>\n',
 }
-_NAMED = {
-    **dict.fromkeys("\u00a0\u202f\u2009\u3000", "s"),
-    **dict.fromkeys("\u200e\u200f\u061c", "d"),
-    **dict.fromkeys("\ufe0e\ufe0f", "v"),
-    "\u200c": "j",
-    "\u200d": "z",
-    "\ufeff": "b",
-    "\r": "r",
-    "\n": "n",
-    "\t": "t",
+_CLASSES = {
+    "s": "\u00a0\u202f\u2009\u3000",  # the spaces of ordinary typesetting
+    "d": "\u200e\u200f\u061c",  # hints of direction
+    "v": "\ufe0e\ufe0f",  # a pictograph's variants
+    "j": "\u200c",  # the non-joiner
+    "z": "\u200d",  # the joiner
+    "b": "\ufeff",  # the byte order mark
+    "p": ".!\u060c",  # punctuation of prose
+    "r": "\r",
+    "n": "\n",
+    "t": "\t",
     " ": " ",
+    ",": ",",
 }
+_NAMED = {character: name for name, characters in _CLASSES.items() for character in characters}
 
 # These are matched against the text's classes; see `_class_of`.
-_WORD = r"(?:A[AM]*(?:[jz]A[AM]*)*|R[RM]*)+"
+_WORD = r"[AR](?:[ARM]|(?<=[AM])[jz](?=A))*+"
+_PHRASE = rf"{_WORD}(?:p?\ (?:[DN]+(?:[p,][DN]+)*\ )?{_WORD})*"
+"""Sentences, and a number between two of their words. A comma, quote or bracket ends it, as it may end a value."""
 _MARKED = r"(?P<layout>[nt])|(?P<alarm>[xsdvjzbr])"
 _IN_COMMAND = re.compile(rf"(?P<isolated>{_WORD}|N+)|{_MARKED}")
 _IN_TEXT = re.compile(
     rf"""
-        (?P<isolated>{_WORD}(?:\ {_WORD})*|N+)
+        (?P<isolated>{_PHRASE}|N+)
       | (?P<spelling>(?<=E)v?(?:zEv?)+|(?<=E)v|(?<=V)[jz])
       | (?P<crlf>rn) | (?P<space>s) | (?P<quiet>\Ab|(?<=[AR])d|d(?=[AR])) | {_MARKED}
     """,
@@ -45,13 +50,13 @@ _IN_TEXT = re.compile(
 
 @lru_cache(maxsize=4096)
 def _class_of(character: str) -> str:
-    """`A` is an Arabic letter, `R` another that runs right to left, `N` an Arabic digit, `V` a virama, `M` another
-    combining mark, `E` a pictograph, and `x` is invisible."""
+    """`A` is an Arabic letter, `R` another that runs right to left, `N` an Arabic digit, `D` another digit, `V` a
+    virama, `M` another combining mark, `E` a pictograph, and `x` is invisible."""
     if character in _NAMED or is_invisible(character):
         return _NAMED.get(character, "x")
     if unicodedata.combining(character) == 9:
         return "V"
-    if directed := {"AL": "A", "R": "R", "AN": "N", "NSM": "M"}.get(unicodedata.bidirectional(character)):
+    if directed := {"AL": "A", "R": "R", "AN": "N", "EN": "D", "NSM": "M"}.get(unicodedata.bidirectional(character)):
         return directed
     return "E" if character > "\u2000" and unicodedata.category(character) in ("So", "Sk") else "."
 

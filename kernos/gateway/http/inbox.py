@@ -31,7 +31,7 @@ class Inbox:
         """Oldest first, with the `after` of the next page."""
         requests = self._requests.oldest(self._person, pending=pending, run=run, after=after, limit=limit + 1)
         entries = [
-            Entry(request, self._requests.short_args(request.id, LISTED_ARGS), self._obstacle(request))
+            Entry(request, self._requests.short_args(request.id, LISTED_ARGS), self.obstacle(request))
             for request in requests[:limit]
             if self.may_look(request)
         ]
@@ -42,7 +42,7 @@ class Inbox:
         if not self.may_look(request):
             own = ", who asked for this run" if request.requested_by.get("id") == self._person.id else ""
             raise Refused("not_the_approver", f"this request is not for {self._person.id}{own}")
-        return Entry(request, request.args, self._obstacle(request))
+        return Entry(request, request.args, self.obstacle(request))
 
     def answer(self, approval_id: str, approved: bool, reason: str) -> ApprovalRequest:
         person, give = self._person, self._kernel.approve if approved else self._kernel.reject
@@ -59,7 +59,7 @@ class Inbox:
             return True
         return _unless_fault(self._requests.not_asked(request, self._person)) is None
 
-    def _obstacle(self, request: ApprovalRequest) -> Refused | None:
+    def obstacle(self, request: ApprovalRequest) -> Refused | None:
         return _unless_fault(self._requests.obstacle(request, self._person))
 
 

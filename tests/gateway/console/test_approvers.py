@@ -1,9 +1,7 @@
 """An approver's jobs, in Chromium."""
 
-import os
 import time
 import uuid
-from pathlib import Path
 
 import pytest
 
@@ -13,7 +11,10 @@ from tests.support.site import TOOLS
 pytestmark = pytest.mark.slow
 
 DESK = """package kernos.policies.desk
-require_approval contains {"reason": "review", "approver": {"role": input.remit.requested_by.role}} if input.call.writes
+require_approval contains {"reason": "review", "approver": {"role": role}} if {
+	input.call.writes
+	role := object.get(input.remit, ["requested_by", "role"], "admin")
+}
 """
 PHONE = {"width": 390, "height": 760}
 DRAWN_AT = """(element, words) => words.map(word => {

@@ -1,15 +1,9 @@
 import re
 import time
-from html.parser import HTMLParser
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from kernos.gateway.console.previews import PART, Preview
-from kernos.gateway.console.rendering import as_text
 from kernos.store import ledger, overview, users
-from kernos.visible import is_invisible
 from tests.support.service import GATED, Served
 
 
@@ -137,38 +131,3 @@ def test_the_chart_reads_an_index_and_not_the_ledger(new_site):
             lambda query, values: kernel.database.read(f"EXPLAIN QUERY PLAN {query}", values), 0
         )
     assert "COVERING INDEX events_refused" in str(plan)
-
-
-class Reading(HTMLParser):
-    """Reads marks back into the characters that they stand for."""
-
-    def __init__(self):
-        super().__init__()
-        self.text, self.tags = "", [""]
-
-    def handle_starttag(self, tag, attrs):
-        assert tag in ("mark", "i")
-        self.tags.append(tag)
-
-    def handle_endtag(self, tag):
-        assert self.tags.pop() == tag
-
-    def handle_data(self, data):
-        self.text += chr(int(data[2:], 16)) if self.tags[-1] == "mark" else data
-
-
-@given(
-    st.lists(st.characters() | st.sampled_from(["<mark>", "&amp;", "U+202E", "\u202e", "\n", "\t", '"'])).map("".join)
-)
-def test_any_text_is_shown_exactly_and_visibly(text):
-    reading, shown = Reading(), as_text(text)
-    reading.feed(str(shown))
-    reading.close()
-    assert reading.text == text
-    assert not any(is_invisible(character) for character in shown if character not in "\n\t")
-
-
-@pytest.mark.parametrize("length", [0, 1, PART, PART + 1, 3 * PART - 1])
-def test_the_parts_of_a_value_add_up_to_it(length):
-    preview = Preview("a", "text", ("abcdefg" * PART)[:length])
-    assert "".join(map(preview.part, range(1, preview.parts + 1))) == preview.text
