@@ -40,9 +40,9 @@ class Console:
     def __init__(self, work, stack, store, requests):
         site, self.kernel = work.start({"gated.rego": GATED}, store=store)
         reader = site.token(**work.claims | {"run": "run_listed"})
-        events = [self.kernel.decide(reader, *work.url(n), run_id="run_listed") for n in range(200)]
         for n in range(20):
             self.kernel.decide(reader, "http.get", {"url": f"https://other.example/{n}"}, run_id="run_listed")
+        events = [self.kernel.decide(reader, *work.url(n), run_id="run_listed") for n in range(180)]
         payment = (site.token(policy_set=["gated"]), "payments.issue", {"account": "acme", "amount": 9000})
         used = self.kernel.approve(self.kernel.decide(*payment).approval_id, actor=FINANCE, reason="ok").id
         self.kernel.decide(*payment).require()

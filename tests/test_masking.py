@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernos.documents import to_sorted_json
-from kernos.masking import looks_harmless, mask_args
+from kernos.masking import looks_harmless, mask_args, mask_comment
 
 SECRET = "hunter2hunter2hunter2"
 SECRETS = [
@@ -81,3 +81,29 @@ def test_the_quick_look_never_misses_what_masking_would_change(args):
 def test_arguments_that_will_be_cut_are_not_searched_first(monkeypatch):
     monkeypatch.setattr("kernos.masking._mask", None)
     assert list(mask_args({f"a{n}": [["a"] * 2] * 700 for n in range(100)})) == ["*"]
+
+
+DOCUMENT = "https://docs.example/d/1BxiMVs0XRA5nFMdKvBdBZjgmUUqptlbs74OgvE2upms/edit"
+
+
+@pytest.mark.parametrize("comment", [f"see {DOCUMENT}.", "token: confirmed by phone", "Signature: checked, and fine"])
+def test_a_comments_links_and_sentences_are_kept(comment):
+    assert mask_comment(comment) == comment
+
+
+@pytest.mark.parametrize(
+    "comment",
+    [
+        "password: SECRET is what he said",
+        "token: SECRET",
+        "token: SECRET42 by phone",
+        "Authorization: Bearer SECRET was sent",
+        f"{DOCUMENT}?sig=SECRET",
+        "https://me:SECRET@docs.example/",
+        "https://docs.example/ghp_SECRET0123456789",
+        "SECRET0123456789abcdefghijABCDEFGHIJ",
+    ],
+)
+def test_a_comments_secrets_are_masked_once(comment):
+    kept = mask_comment(comment)
+    assert "SECRET" not in kept and mask_comment(kept) == kept

@@ -14,6 +14,7 @@ import pytest
 import yaml
 
 from kernos import ConfigError, Refused, acting
+from kernos.store.inboxes import Filter
 from tests.support.agent_runs import OpenAIRun
 from tests.support.agents import LARGE, SMALL, paid
 from tests.support.engines import eventually
@@ -178,6 +179,15 @@ def test_every_request_keeps_its_state_and_arguments(old):
     for state in ("pending", "approved", "rejected", "used", "revoked", "expired"):
         request = old.kernel.approval(old.calls[state]["approval_id"])
         assert (request.state, request.args) == (state, {"account": state, "amount": 9000})
+
+
+def test_its_requests_are_in_inboxes_and_histories_with_their_amounts(old):
+    requests, used = old.kernel.operations.requests, old.calls["used"]["approval_id"]
+    waiting = requests.waiting(FINANCE["id"], [FINANCE["role"]], old.kernel.clock(), Filter(words="9,000"), (0, ""), 20)
+    assert old.calls["pending"]["approval_id"] in [each.id for each in waiting]
+    assert used in [each.id for each in requests.answered(FINANCE["id"], Filter(), (float("inf"), ""), 20)]
+    repeat = old.kernel.approval(old.again("used").approval_id)
+    assert [(each.request.id, each.is_exact) for each in requests.precedents(repeat)] == [(used, True)]
 
 
 def test_the_pending_requests_are_listed(old):

@@ -91,7 +91,7 @@ class AgentGuard:
     def _release(self, state: RunState[Any, Any], item: ToolApprovalItem) -> None:
         """The SDK does not ask twice whether a call needs approval, so an edited one is looked at here."""
         standing = self.pending(item).state
-        if standing in ("rejected", "expired"):
+        if standing in ("rejected", "expired", "replaced"):
             tools = [tool for tool in item.agent.tools if isinstance(tool, FunctionTool) and tool.name == item.name]
             args = from_json((item.arguments or "{}").encode())
             if tools and self._calls.holds(_proposal(tools[0], args, item.call_id or "")):

@@ -1,5 +1,7 @@
 """An approver's jobs, in Chromium."""
 
+# ruff: noqa: RUF001 - the texts are Arabic and Persian on purpose
+
 import time
 import uuid
 

@@ -1,5 +1,7 @@
 """How a request's values and files are shown."""
 
+# ruff: noqa: RUF001 - the texts are Arabic and Persian on purpose
+
 import os
 from html.parser import HTMLParser
 
