@@ -116,7 +116,7 @@ def waiting(
     if person is not None:
         conditions[_FOR_PERSON] = (now, _mark(person))
     boxes = [EVERYONE] if person is None else _boxes_of(person, roles)
-    return sorted(set(_first_of_each(sql, boxes, conditions | _conditions(only), "", limit)))[:limit]
+    return sorted(set(_first_of_each(sql, boxes, _conditions(only) | conditions, "", limit)))[:limit]
 
 
 def answered(sql: Sql, person: str, only: Filter, before: tuple[float, str], limit: int) -> list[Found]:
@@ -166,7 +166,8 @@ def _first_of_each(
     """Each box is read by itself, in the order of its index, so that none is read past `limit`."""
     values = [value for some in conditions.values() for value in some]
     rows = f"SELECT at, id, min(tool) FROM inboxes WHERE box = ? AND {' AND '.join(conditions)} GROUP BY at, id"
-    one = f"SELECT * FROM ({rows} ORDER BY at {direction}, id {direction} LIMIT {limit}) one"
+    # Given a plain number, PostgreSQL sorts a whole box whenever its statistics take that for small.
+    one = f"SELECT * FROM ({rows} ORDER BY at {direction}, id {direction} LIMIT (SELECT {limit})) one"
     for first in range(0, len(boxes), _BOXES_A_QUERY):
         some = boxes[first : first + _BOXES_A_QUERY]
         query = " UNION ALL ".join([one] * len(some))

@@ -2,7 +2,6 @@
 
 # ruff: noqa: RUF001 - the texts are Arabic and Persian on purpose
 
-import time
 import uuid
 
 import pytest
@@ -13,8 +12,9 @@ from tests.support.site import TOOLS
 pytestmark = pytest.mark.slow
 
 DESK = """package kernos.policies.desk
-require_approval contains {"reason": "review", "approver": {"role": role}} if {
+require_approval contains {"reason": "review", "approver": {"role": role}, "sla": sla} if {
 	input.call.writes
+	sla := object.get(input.call.args, "due", "24h")
 	role := object.get(input.remit, ["requested_by", "role"], "admin")
 }
 """
@@ -78,14 +78,6 @@ def listed(page):
     return page.locator(".requests li").evaluate_all("rows => rows.map(row => row.id)")
 
 
-def shoot(page, name):
-    size = page.viewport_size
-    for label, viewport in (("desk", {"width": 1180, "height": 800}), ("phone", PHONE)):
-        page.set_viewport_size(viewport)
-        page.screenshot(path=f"/tmp/inbox-shots/{name}-{label}.png", full_page=name not in ("inbox", "records"))
-    page.set_viewport_size(size)
-
-
 def test_values_are_drawn_in_the_order_that_they_have(desk, visit):
     in_order = {
         "INSERT INTO t VALUES ('אבי', 'דנה', 5, 9000)": ["אבי", "דנה", "5", "9000"],
@@ -95,7 +87,6 @@ def test_values_are_drawn_in_the_order_that_they_have(desk, visit):
     }
     id = desk.pay(**{f"text{n}": text for n, text in enumerate(in_order)}, nested={"دافع": 12}, name="אבי כהן")
     page = visit(desk.fay, f"/console/approvals/{id}")
-    shoot(page, "order")
     # The words of one name still read from the right.
     for text, words in (in_order | {'"دافع": 12': ["دافع", "12"], "אבי כהן": ["כהן", "אבי"]}).items():
         places = page.locator("pre", has_text=text).evaluate(DRAWN_AT, words)
@@ -112,7 +103,6 @@ def test_her_answers_are_listed_latest_first(desk, visit):
         follow(page, "All that is waiting")
     desk.service.post(f"/v1/approvals/{ids[2]}/approve", {"reason": "ok"}, desk.bob)
     follow(page, "History")
-    shoot(page, "history")
     assert listed(page) == [ids[1], ids[0]]
     assert all(words in page.inner_text(f"#{ids[0]}") for words in ("1,234,567.50 USD", "you approved", "Approve it"))
     page.get_by_label("Search").fill("1,234,567")
@@ -131,7 +121,6 @@ def test_a_repeated_payment_says_so_and_shows_the_trees_total(service, desk, vis
     page = visit(desk.fay)
     assert ["repeat" in page.inner_text(f"#{id}") for id in (again, reworded, other)] == [True, True, False]
     page.click(f"#{again} a")
-    shoot(page, "repeat")
     told = page.inner_text(".precedent")
     assert all(words in told for words in ("This exact call was already approved and made", desk.bob_id, "succeeded"))
     assert "9,000 USD allowed so far" in page.inner_text(".totals")
@@ -144,9 +133,8 @@ def test_a_phone_shows_the_count_and_the_most_urgent_of_sixty_first(desk, visit)
     tokens = [desk.token() for _ in range(3)]
     ids = [desk.pay(tokens[n % 3], amount=100 + n * 731, account=f"supplier-{n}") for n in range(58)]
     write = desk.hold("ledger.execute", {"query": "delete from invoices"})
-    urgent = desk.pay(desk.token(exp=int(time.time()) + 40 * 60))
+    urgent = desk.pay(due="40m")
     page = visit(desk.fay)
-    shoot(page, "inbox")
     page.set_viewport_size(PHONE)
     assert page.inner_text("h1") == "60 waiting for you" and "1 expires within an hour" in page.inner_text("main")
     first = listed(page)
@@ -194,7 +182,6 @@ def test_a_comment_is_kept_or_she_is_told_first(service, desk, visit):
     follow(page, "All that is waiting")
     page.click(f"#{second} a")
     answer(page, "Approve", '"אבי" gave password=hunter2 to me')
-    shoot(page, "masked")
     assert "Nothing has been saved yet" in page.get_by_role("alert").inner_text()
     assert service.get(f"/v1/approvals/{second}", desk.fay).json()["replies"] == []
     assert page.get_by_label("Comment").input_value() == '"אבי" gave password=[masked] to me'
@@ -210,7 +197,6 @@ def test_a_second_or_late_answer_shows_who_decided_what_and_when(desk, visit):
         assert page.inner_text(".reply").startswith("You approved this on 20")
         assert f"Given by {desk.fay_id}" in page.inner_text("aside")
     answer(colleague, "Reject", "wrong account")
-    shoot(colleague, "late")
     assert colleague.inner_text(".reply").startswith(f"{desk.fay_id} approved this on 20")
     assert "not recorded" in colleague.get_by_role("status").inner_text()
     assert colleague.locator(".bad").count() == second_tap.locator(".bad, [role=status]").count() == 0
@@ -223,7 +209,6 @@ def test_a_write_shows_its_difference_and_a_changed_file_replaces_the_request(se
     lines[150] = "<b>pay</b> on demand\r\n"
     args = {"path": str(path), "content": "".join(lines)}
     page = visit(desk.fay, f"/console/approvals/{desk.hold('fs.write', args, token)}")
-    page.screenshot(path="/tmp/inbox-shots/diff-desk.png")
     assert "Overwrites an existing file" in page.inner_text(".file")
     assert page.locator(".removed code, .added code").all_text_contents() == ["clause 150\n", "<b>pay</b> on demand\n"]
     assert page.locator("mark").count() == 0
@@ -246,7 +231,6 @@ def test_records_keep_their_indentation_and_ordinary_text_raises_no_alarm(desk, 
     persian = "می\u200cخواهم 9000 تومان بپردازم، لطفاً تأیید کنید.\r\nسپاس\u200f ❤\ufe0f 👩\u200d💻 9\u202f000\u00a0€"
     id = desk.pay(records=records, note=persian, payee="ac\u200cme\rx")
     page = visit(desk.fay, f"/console/approvals/{id}")
-    shoot(page, "records")
     assert page.locator("mark").all_inner_texts() == ["U+200C", "U+000D"]
     assert "list of 120" in page.inner_text("main")
     follow(page, "Read all")
