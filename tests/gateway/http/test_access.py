@@ -1,6 +1,7 @@
 """Who may call."""
 
 import json
+import re
 import time
 from contextlib import closing
 from http.client import HTTPConnection
@@ -97,9 +98,15 @@ def test_strangers_write_only_to_the_capped_run(service):
 
 @pytest.mark.parametrize("path", ["/v1/decide", "/v1/remits/derive", "/console/sign-in"])
 def test_other_sites_pages_cannot_reach_the_service(service, path):
-    assert refusal(service.post(path, {}, headers={"host": f"rebound.example:{service.port}"})) == (421, "host_unknown")
+    def refused(**headers):
+        """The console gives its reason as a page's heading."""
+        response = service.post(path, {}, headers=headers)
+        heading = re.search("<h1>(.*)</h1>", response.text)
+        return (response.status_code, heading[1].lower().replace(" ", "_")) if "console" in path else refusal(response)
+
+    assert refused(host=f"rebound.example:{service.port}") == (421, "host_unknown")
     for origin in ("https://other.example", "null", "http://127.0.0.1:1"):
-        assert refusal(service.post(path, {}, headers={"origin": origin})) == (403, "cross_site")
+        assert refused(origin=origin) == (403, "cross_site")
 
 
 @pytest.mark.parametrize(
