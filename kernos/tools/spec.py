@@ -1,6 +1,7 @@
 """A tool as `kernos.yaml` describes it."""
 
 import re
+from collections.abc import Collection
 from decimal import Decimal
 from difflib import get_close_matches
 from typing import Annotated, Any, Self
@@ -16,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from kernos.errors import ConfigError
 from kernos.settings import Settings
 from kernos.tools.deriver import Deriver
 from kernos.tools.kinds import deriver_from, run_from
@@ -65,6 +67,12 @@ class ToolSpec(Settings):
     run: InstanceOf[Run] | None = None
     """In the file, a word, with the executor's settings as further keys of the tool."""
 
+    def check_optional_among(self, arguments: Collection[str], tool: str) -> None:
+        """A misspelt argument that may be left out always is, and the real one would pass unscoped."""
+        for name in (name for deriver in self.scopes if not deriver.needs_all for name in deriver.needs()):
+            if name not in arguments:
+                raise ConfigError(f"tools.{tool}.scopes: {name!r} is none of its arguments: {', '.join(arguments)}")
+
     @model_validator(mode="before")
     @classmethod
     def _states_its_scopes(cls, tool: Any, info: ValidationInfo) -> Any:
@@ -83,7 +91,7 @@ class ToolSpec(Settings):
     def _with_executor(cls, tool: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
         run = run_from({key: tool[key] for key in tool if key == "run" or key not in cls.model_fields}, info)
         rest = {key: tool[key] for key in tool if key in cls.model_fields}
-        scopes = rest.get("scopes", [run.deriver()])
+        scopes = rest.get("scopes", [run.deriver()] if run.deriver() else [])
         return {
             "writes": run.writes,
             "labels": run.labels,
@@ -124,7 +132,7 @@ class ToolSpec(Settings):
         """Otherwise one argument would be decided and another acted on."""
         if (run := self.run) is None:
             return self
-        if not any(map(run.fits, self.scopes)):
+        if run.deriver() and not any(run.fits(deriver) and not deriver.optional for deriver in self.scopes):
             entry = ", ".join(f"{key}: {value}" for key, value in run.deriver().items())
             raise ValueError(
                 f"`run: {run.run}` needs `scopes: [{{{entry}}}]`, which is the default; leave `scopes` out"
