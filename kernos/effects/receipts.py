@@ -69,7 +69,11 @@ def report(
         raise Refused("request_invalid", f"an outcome is one of {', '.join(get_args(Ending))}")
     result = encoded(done.result)
     receipt = held.allow.receipt(
-        outcome, result_digest=result_digest or digest(result), error=_note(error), rollback=_note(done.rollback)
+        outcome,
+        result_digest=result_digest or digest(result),
+        error=_note(error),
+        rollback=_note(done.rollback),
+        blocked=[*done.blocked],
     )
     keeping = [series for series in recording if series.settings.keep]
     original = encoded(done.original) if keeping and done.original is not None else result
