@@ -214,7 +214,7 @@ def revoke(database: Database, rid: str, remit: Remit | None, reason: str, via: 
     tree = claims.lineage()[0].rid if claims else ""
     run = (claims.run or tree) if claims else ledger.SYSTEM_RUN
     body = {"rid": rid, "detail": mask_text(str(reason or "")), "via": via or os_user()}
-    known = claims is not None or bool(counters.read(database.read, (rid,), inf))
+    known = claims is not None or bool(counters.read(database.read, (rid,)))
     change = Change(rid)
     change.append(run, "remit.revoked", body, tree=tree)
     counters.add(change, [rid], {counters.REVOKED: 1})

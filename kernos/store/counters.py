@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Context, Decimal
 from functools import reduce
+from math import inf
 
 from kernos.store.database import Change, Sql, marks
 
@@ -31,8 +32,8 @@ def query(depth: int) -> str:
     return f"SELECT 'counter', rid, name, value FROM counters WHERE rid IN ({marks(depth)}) UNION ALL {fenced}"
 
 
-def read(sql: Sql, rids: Sequence[str], issued_at: float) -> Counters:
-    """`issued_at` is infinite where no remit is at hand."""
+def read(sql: Sql, rids: Sequence[str], issued_at: float = inf) -> Counters:
+    """Whoever goes on to ask `any_revoked` gives the remit's `issued_at`."""
     return {(rid, name): value for _, rid, name, value in sql(query(len(rids)), (*rids, issued_at))}
 
 

@@ -36,7 +36,7 @@ def revise(
         change = Change(run)
         change.unless("SELECT 1 FROM notes WHERE key = ? AND body <> ?", key, stored)
         write(change, key, run, body := seal(remit.origin.secret, to_json(note := how(note))))
-        seen = counters.read(database.read, remit.rids[:1], remit.issued_at)
+        seen = counters.read(database.read, remit.rids[:1])
         quota.take(change, seen, remit.rids[0], quota.REPORTS, len(body) + quota.OVERHEAD)
         with suppress(Moved):
             database.commit(change)
