@@ -87,4 +87,5 @@ class AsyncKernel:
     approve = _in_thread(Kernel.approve)
     reject = _in_thread(Kernel.reject)
     approval = _in_thread(Kernel.approval)
+    reload = _in_thread(Kernel.reload)
     close = _in_thread(Kernel.close)

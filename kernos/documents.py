@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from decimal import Decimal
 from hashlib import sha256
 from pathlib import Path
@@ -17,6 +17,10 @@ from kernos.errors import ConfigError, describe
 
 Model = TypeVar("Model", bound=BaseModel)
 Number = TypeVar("Number", bound=float | Decimal)
+Place = tuple[str, ...]
+"""The keys that lead to a value in a document."""
+StandIn = Callable[[Place, re.Match[str]], str | None]
+"""The text, if any, to use for a variable that is not set."""
 
 MAX_YAML_DEPTH, MAX_YAML_REPEATS = 100, 1_000_000
 _SCANNING_HINT = "; indent with plain spaces, and put a value that starts with *, @, % or ` in quotes"
@@ -107,32 +111,44 @@ def load_yaml(path: Path) -> Any:
         raise ConfigError(f"{path}: not valid YAML: {error}; put the value in quotes") from None
 
 
-def read_yaml(path: Path, model: type[Model], *, environment: bool = False) -> Model:
-    """Read a file into a model. With `environment`, `${VAR}` in a value is replaced, and `$${VAR}` is literal."""
+def read_mapping(path: Path) -> dict[str, Any]:
     document = load_yaml(path)
     if not isinstance(document, dict):
         raise ConfigError(f"{path}: expected `key: value` lines at the top level")
-    if environment:
-        document = _expand(document, f"{path}: ")
+    return document
+
+
+def read_yaml(path: Path, model: type[Model]) -> Model:
+    return validated(read_mapping(path), path, model)
+
+
+def validated(document: object, path: Path, model: type[Model]) -> Model:
+    """What the file at `path` holds, as a model."""
     try:
         return model.model_validate(document, context={"folder": path.parent.resolve()})
     except ValidationError as error:
         raise ConfigError(f"{path}: {describe(error)}") from None
 
 
-def _expand(value: Any, where: str) -> Any:
+class Unset(ConfigError):
+    """A variable that a file names is not in the environment."""
+
+
+def expand(value: Any, path: Path, place: Place, stand_in: StandIn | None = None) -> Any:
+    """Replace each `${VAR}`; `$${VAR}` is literal."""
+
     def variable(match: re.Match[str]) -> str:
-        escaped, name, default = match.groups()
+        (escaped, name, default), where = match.groups(), f"{path}: {'.'.join(place)}"
         if escaped:
             return match[0][1:]
         if default:
-            raise ConfigError(f"{where.rstrip('.')}: a variable cannot have a default; write ${{{name}}}")
-        if not os.environ.get(name):
-            raise ConfigError(f"{where.rstrip('.')}: the environment variable {name} is empty or not set; set it")
-        return os.environ[name]
+            raise ConfigError(f"{where}: a variable cannot have a default; write ${{{name}}}")
+        if text := os.environ.get(name) or (stand_in and stand_in(place, match)):
+            return text
+        raise Unset(f"{where}: the environment variable {name} is empty or not set; set it")
 
     if isinstance(value, dict):
-        return {key: _expand(item, f"{where}{key}.") for key, item in value.items()}
+        return {key: expand(item, path, (*place, str(key)), stand_in) for key, item in value.items()}
     if isinstance(value, list):
-        return [_expand(item, f"{where}{index}.") for index, item in enumerate(value)]
+        return [expand(item, path, (*place, str(index)), stand_in) for index, item in enumerate(value)]
     return re.sub(r"\$(\$?)\{(\w+)(:?[-=?+][^}]*)?\}", variable, value) if isinstance(value, str) else value

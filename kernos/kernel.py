@@ -60,7 +60,7 @@ from kernos.masking import mask_text
 from kernos.operations import Operations
 from kernos.policy.input import ToolShape
 from kernos.recent import Recent
-from kernos.remit.keyring import Keyring
+from kernos.reloading import Reloader, pinned, twin
 from kernos.remit.keys import PrivateKey
 from kernos.remit.token import Remit, Verifier
 from kernos.store import approvals, counters, ledger, notes
@@ -79,33 +79,36 @@ class Kernel:
     """Safe to share between threads, and to use on both sides of a fork."""
 
     def __init__(self, config: Config, *, clock: Callable[[], float] = time.time) -> None:
-        self.config, self.clock = config, clock
-        self.keyring = Keyring(config.keys, config.proxy)
-        self.signing_key = PrivateKey.read(config.signing_key) if config.signing_key else None
-        self.tools = registry.configured_tools(config)
-        self._verifier, self._large_calls = Verifier(self.keyring.get), Lanes(MAX_LARGE_CALLS)
-        self._consumed = Recent[Held](2048, lambda _: 1)
-        self._announcer = Announcer(config.approvals.webhook, config.proxy) if config.approvals.webhook else None
+        self.clock, self.reloader = clock, Reloader(self, config)
+        self._large_calls, self._consumed = Lanes(MAX_LARGE_CALLS), Recent[Held](2048, lambda _: 1)
+        self._protected: tuple[Path, ...] = ()
         self.database = open_database(config.store_location())
-        self.facts = Facts(config, self, self.database)
+        self.configure(config, self.database.connect)
+
+    def configure(self, config: Config, connect: Callable[[], None] = lambda: None) -> None:
+        """Make all that a reload replaces. Only `__init__` and `kernos.reloading` call this."""
+        self.keyring, self.tools = self.reloader.keyring_for(config), self.reloader.tools_for(config)
+        self.config, self._verifier = config, Verifier(self.keyring.get)
+        self.signing_key = PrivateKey.read(config.signing_key) if config.signing_key else None
+        self._announcer = Announcer(config.approvals.webhook, config.proxy) if config.approvals.webhook else None
+        self.facts = Facts(config, twin(self), self.database)
         shapes = tool_shapes(self.tools, config)
-        self.policy = self._admit_and_connect(shapes)
+        self.policy = self._admit_and_connect(shapes, connect)
         self.shadow = Shadow(config.shadow, config, shapes, self.database) if config.shadow else None
-        self.own_files = OwnFiles(
-            [*config.own_files(), *self.database.own_files, *self.facts.files], self.policy.own_files
-        )
+        files = [*config.own_files(), *self.database.own_files, *self.facts.files, *self._protected]
+        self.own_files = OwnFiles(files, self.policy.own_files, config.includes)
         self.protect()
-        self.operations = Operations(self.database, self.policy, self.keyring, clock)
+        self.operations = Operations(self.database, self.policy, self.keyring, self.clock)
         self.facts.start()
 
-    def _admit_and_connect(self, shapes: Mapping[str, ToolShape]) -> ActivePolicy:
+    def _admit_and_connect(self, shapes: Mapping[str, ToolShape], connect: Callable[[], None]) -> ActivePolicy:
         """In this order, since connecting may migrate the store: a start that fails leaves it to the older release."""
         early: list[tuple[str, object]] = []
         report: Callable[[str, object], None] = lambda *event: early.append(event)  # noqa: E731
         policy = ActivePolicy(self.config, shapes, self.config.state_folder, lambda *event: report(*event))
         with ExitStack() as failing:
             failing.callback(policy.close)
-            self.database.connect()
+            connect()
             report = partial(ledger.report, self.database)
             for event in early:
                 report(*event)
@@ -114,12 +117,24 @@ class Kernel:
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str] = "kernos.yaml") -> Self:
-        return cls(load(path))
+        """A Kernel that follows this file: an edit is in force within seconds."""
+        kernel = cls(load(path))
+        kernel.reloader.follow()
+        return kernel
+
+    def reload(self) -> None:
+        """Put the configuration's files in force as they are now, or raise `ConfigError` and change nothing."""
+        self.reloader.reload()
+
+    def parts(self) -> list[Shadow | Announcer | ActivePolicy]:
+        """What `configure` has opened."""
+        return [part for part in (self.shadow, self._announcer, self.policy) if part]
 
     def close(self) -> None:
-        for part in (self.shadow, self._announcer, self.policy, self.database):
-            if part:
-                part.close()
+        self.reloader.close()
+        for part in self.parts():
+            part.close()
+        self.database.close()
 
     def __enter__(self) -> Self:
         return self
@@ -143,6 +158,7 @@ class Kernel:
         """Decide one call. Whatever goes wrong, the result is a recorded deny rather than an exception."""
         return self.decide_request(Request(remit_token, tool, args, run_id, idempotency_key, unattended, dry_run))
 
+    @pinned
     def decide_request(
         self, raw: RawRequest, /, *, audit_only: bool = False, to_execute: bool = False, since: float | None = None
     ) -> Decision:
@@ -235,6 +251,7 @@ class Kernel:
         if decision.capability:
             self.database.postpone(partial(voiding.withdraw_unreceived, self.database, decision.decision_id))
 
+    @pinned
     def offer(self, remit_token: str) -> list[str]:
         """The registered tools that the remit names, or `Refused` if it does not hold now."""
         return self._offer(self.verify(remit_token), list(self.tools))
@@ -248,6 +265,7 @@ class Kernel:
 
     # Effects
 
+    @pinned
     def consume(
         self, capability: str | None, tool: str, args: dict[str, Any], *, audience: str | None = None
     ) -> Intent:
@@ -266,6 +284,7 @@ class Kernel:
             intent = capabilities.under_policy(self.database, held, intent, evaluator, self.config, self.clock())
         return capabilities.consume(self.database, held, intent, self.clock)
 
+    @pinned
     def complete(
         self,
         capability: str | None,
@@ -294,6 +313,7 @@ class Kernel:
             raise
         return effect.succeed(done)
 
+    @pinned
     def begin(self, capability: str, tool: str, args: dict[str, Any]) -> Effect | Performed:
         """The first part of `carry_out`. A retry under an idempotency key gets the stored result instead."""
         try:
@@ -312,22 +332,25 @@ class Kernel:
         event = ledger.by_name(self.database.read, str(decision_id))
         return receipts.receipt_of(self.database.read, event) if event else None
 
+    @pinned
     def floor(self) -> Floor:
         """The protected paths as they are now, for an executor to keep to."""
         return Floor(self.policy.engine, self.own_files, self._reserved, self._links, int(self.clock()))
 
     def protect(self, *files: Path) -> None:
         """Bring the floor up to date with the tools, and count these among Kernos's own files."""
-        self.own_files = self.own_files.plus(files)
+        self.own_files, self._protected = self.own_files.plus(files), (*self._protected, *files)
         self._reserved = self.own_files.plus(locations.sqlite_files(self.tools.values()))
         self._links = Links(locations.roots(self.tools.values()))
 
+    @pinned
     def classes_of(self, scopes: Collection[str], columns: tuple[SqlColumns, ...] = ()) -> tuple[str, ...]:
         """The data classes that these overlap."""
         call = CallFacts(int(self.clock()), "kernos.read", {}, scopes=tuple(sorted(scopes)), columns=columns)
         with Deadline(time.monotonic() + self.config.decision_deadline):
             return labels.classes_touched(self.policy.engine, call, self.config.data_classes, self.config)
 
+    @pinned
     def reaches(self, intent: Intent, scopes: Collection[str], columns: tuple[SqlColumns, ...] = ()) -> None:
         """For an executor whose call turns out to reach these too. `Refused` unless the remit has their classes."""
         if classes := self.classes_of(scopes, columns):
@@ -347,13 +370,11 @@ class Kernel:
 
     def register(self, tool: str, **description: Any) -> None:
         """Add a tool. The keywords are the keys of an entry under `tools`."""
-        if tool in self.tools:
-            raise ConfigError(f"tool {tool} is described already; describe it in one place")
-        tools = {**self.tools, tool: registry.described_tool(tool, description, self.config)}
-        registry.check_classes(tools, self.config)
-        self.policy.admit(tool_shapes(tools, self.config))
-        self.tools = tools
-        self.protect()
+        with self.reloader.lock:
+            tools = registry.with_tool(self.tools, tool, description, self.config)
+            self.policy.admit(tool_shapes(tools, self.config))
+            self.tools = tools
+            self.protect()
 
     def tool(self, tool: str, **description: Any) -> Callable[[Function], Function]:
         """A decorator that guards a sync or async function as this tool, described here or in the configuration."""
@@ -369,10 +390,12 @@ class Kernel:
             raise Refused("request_invalid", "remit_token must be a text")
         return self._verifier.verify(remit_token)
 
+    @pinned
     def issue(self, /, *, via: str | None = None, **claims: Any) -> str:
         """Sign a new remit. The keywords are claim names, or `ttl`."""
         return delegation.issue(self.database, self._signer(), claims, int(self.clock()), via, self._known())
 
+    @pinned
     def derive(self, remit_token: str, /, **claims: Any) -> str:
         """Sign a narrower remit, or raise `Refused`. What is left out is inherited."""
         parent = self.verify(remit_token)
@@ -415,6 +438,7 @@ class Kernel:
     ) -> ApprovalRequest:
         return self._answer(approval_id, answers.read_reply(actor, False, reason, via, self.clock()))
 
+    @pinned
     def _answer(self, approval_id: str, reply: Reply) -> ApprovalRequest:
         unused_ttl = self.config.approvals.unused_ttl
         return answers.answer(self.database, self.policy.engine, approval_id, reply, unused_ttl, self.clock)

@@ -14,7 +14,9 @@ from textwrap import dedent, indent
 
 import yaml
 
-from kernos.config import load
+from kernos.config import assemble
+from kernos.config.includes import Files
+from kernos.config.unused import OF_A_GATEWAY
 from kernos.documents import load_yaml, to_json
 from kernos.errors import ConfigError
 from kernos.folders import replace_file
@@ -67,11 +69,9 @@ def _drafted(file: Path, draft: Path, entries: Entries) -> bytes:
         lines = "".join(f"{section}:\n{indent(block, '  ')}" for section, block in blocks.items())
         raise ConfigError(f"{file} {why}; add these entries yourself, and run the command again:\n\n{lines}")
     try:
-        configured_tools(load(draft))
+        configured_tools(assemble(Files(file), expected, OF_A_GATEWAY))
     except ConfigError as error:
-        raise ConfigError(
-            f"{file} would not load with the additions: {str(error).removeprefix(f'{draft}: ')}"
-        ) from None
+        raise ConfigError(f"{file} would not load with the additions: {str(error).removeprefix(f'{file}: ')}") from None
     return draft.read_bytes()
 
 

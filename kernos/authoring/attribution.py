@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from kernos.authoring.evaluation import Workbench
 from kernos.policy.bundle.contents import Bundle
-from kernos.policy.check.rules import Rule, RuleBook
-from kernos.policy.check.syntax import POLICIES, Module, spell
+from kernos.policy.check.rules import Rule, RuleBook, policy_name
+from kernos.policy.check.syntax import Module, spell
 
 
 class RuleResult(NamedTuple):
@@ -16,12 +16,12 @@ class RuleResult(NamedTuple):
 
     @property
     def policy(self) -> str:
-        return self.rule.name[2]
+        return policy_name(self.rule.name[:-1])
 
     @property
     def kind(self) -> str:
         """`deny`, `require_approval` or `warn`."""
-        return self.rule.name[3]
+        return self.rule.name[-1]
 
 
 def attribute_results(bundle: Bundle, policies: Sequence[str], document: bytes) -> list[RuleResult]:
@@ -35,7 +35,7 @@ def attribute_results(bundle: Bundle, policies: Sequence[str], document: bytes) 
         _, lines = modules.setdefault(source.path, (rule.module, source.text.split("\n")))
         lines[rule.line - 1] = re.sub(rf"\b{name}(?=\s+contains\b|\s*$)", own, lines[rule.line - 1], count=1)
         # Other rules may read the whole set.
-        place = spell("data", (*POLICIES, rule.name[2], own))
+        place = spell("data", (*rule.name[:-1], own))
         lines.append(f"{name} contains _kernos_result if some _kernos_result in {place}")
         queries.append(f"[result | some result in {place}]")
     if not rules:

@@ -23,7 +23,8 @@ from kernos.errors import ConfigError, Refused, describe
 from kernos.masking import mask_text
 from kernos.remit.claims import Claims
 from kernos.remit.drafting import draft_root
-from kernos.remit.token import rego_claims, sign
+from kernos.remit.keyring import Keyring
+from kernos.remit.token import Verifier, rego_claims, sign
 from kernos.store import ledger, remits
 from kernos.store.database import Database, open_database
 from kernos.tools.registry import unknown
@@ -72,7 +73,7 @@ def existing_store(config: Config) -> Iterator[Database]:
 
 
 def has_store(config: Config) -> bool:
-    return not isinstance(config.store, Path) or config.store.exists()
+    return isinstance(location := config.store_location(), str) or location.exists()
 
 
 class Recorded:
@@ -121,7 +122,7 @@ def _without_record(name: str, kind: str, reason: str, body: Any) -> Unasked | N
 def _recorded(name: str, reason: str, record: DecisionRecord, claims: dict[str, Any] | None) -> Case | Unasked:
     if claims is None:
         return Unasked(name, "claims_missing", "the claims of its remit are no longer kept", "claims_missing")
-    ruling = Ruling.of(record.verdict, reason, record.approvals)
+    ruling = Ruling.of(record.verdict, reason, record.approvals, record.warnings)
     return Case(name, claims, record.call, record.situation, record, ruling)
 
 
@@ -171,10 +172,14 @@ class Corpus(ExitStack):
     def request(self, name: str, text: bytes) -> Case | Unasked:
         try:
             request = parse_json(text)
-            if isinstance(request, dict) and "remit" in request and "remit_token" not in request:
+            has_claims = isinstance(request, dict) and "remit" in request and "remit_token" not in request
+            if has_claims:
                 request["remit_token"] = self._token(to_sorted_json(request.pop("remit")))
             request, kernel = read_request(request if isinstance(request, Mapping) else text), self.kernel
-            arguments, remit = read_arguments(request.args), kernel.verify(request.remit_token)
+            arguments, remit = (
+                read_arguments(request.args),
+                (kernel if has_claims else self._issuers).verify(request.remit_token),
+            )
         except Refused as refusal:
             return _turned_away(name, refusal)
         tool = kernel.tools.get(request.tool) or unknown(request.tool, to_execute=False)
@@ -194,10 +199,13 @@ class Corpus(ExitStack):
         """It only establishes facts, so it needs no policy."""
         from kernos.authoring.throwaway import throwaway_kernel
 
-        # A checkout in CI may lack the issuer's key, and claims need none.
+        return self.enter_context(throwaway_kernel(self._config, lambda: self._now, policies=(), data={}, always=()))
+
+    @cached_property
+    def _issuers(self) -> Verifier:
+        """Only a token needs their keys, which a checkout in CI may lack."""
         keys = [key for key in self._config.keys if not isinstance(key, Path) or key.exists()]
-        made = throwaway_kernel(self._config, lambda: self._now, keys=keys, policies=(), data={}, always=())
-        return self.enter_context(made)
+        return Verifier(Keyring(keys, self._config.proxy).get)
 
 
 def _exported_claims(text: bytes) -> dict[str, Any] | None:

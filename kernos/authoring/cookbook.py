@@ -14,7 +14,8 @@ import yaml
 from kernos.authoring.additions import Entries, adding, entries_of
 from kernos.authoring.scaffold import check_name, create, package_of
 from kernos.config import load
-from kernos.documents import load_yaml
+from kernos.config.includes import Files
+from kernos.config.unused import OF_A_GATEWAY
 from kernos.errors import ConfigError
 
 _RECIPES = Path(__file__).with_name("recipes")
@@ -40,11 +41,11 @@ def write_recipe(recipe: str, folder: Path, name: str, config: Path) -> Written:
         listed = "".join(f"\n  {each:{max(map(len, known))}}  {summary}" for each, summary in known.items())
         raise ConfigError(f"there is no recipe {recipe!r}; the recipes are:{listed}")
     check_name(name)
-    load(config)
+    load(config, unused=OF_A_GATEWAY)
 
     def text(file: str) -> str:
         written = (_RECIPES / recipe / file).read_text("utf-8").replace("kernos.policies.NAME", package_of(name))
-        return re.sub(r"\bNAME\b", name, re.sub(r"\bNAME_", name.replace("-", "_") + "_", written))
+        return re.sub(r"\bNAME\b", name, re.sub(r"\bNAME_", re.sub(r"[-.]", "_", name) + "_", written))
 
     missing, kept = _compared(entries_of(text("kernos.yaml")), config)
     files = {folder / f"{name}.rego": text("policy.rego"), folder / f"{name}_test.yaml": text("scenarios.yaml")}
@@ -56,10 +57,10 @@ def write_recipe(recipe: str, folder: Path, name: str, config: Path) -> Written:
 
 def _compared(needed: Entries, config: Path) -> tuple[Entries, list[str]]:
     """The entries that the configuration lacks, and the tools that it has in another form."""
-    document, kept = load_yaml(config), []
+    documents, kept = Files(config).read().values(), []
     missing: Entries = {}
     for section, entries in needed.items():
-        present = document.get(section) or {}
+        present = {key: entry for each in documents for key, entry in (each.get(section) or {}).items()}
         for key, text in entries.items():
             if key not in present:
                 missing.setdefault(section, {})[key] = text

@@ -16,6 +16,7 @@ from kernos.decision.ruling import Ruling
 from kernos.engine.interface import Answer
 from kernos.errors import ConfigError
 from kernos.masking import mask_secrets, mask_text
+from kernos.policy.check.syntax import POLICIES
 
 Result = Literal["passed", "failed", "needs approval", "approved", "warned", "not reached"]
 
@@ -113,8 +114,9 @@ def _caveats(judge: Judge, case: Case, answer: Answer) -> Iterator[str]:
     then, now = case.record.policy_revision, judge.bundle.revision
     if then not in (None, now):
         yield f"The call was decided by policy {then}, and these steps follow {now}. --policy names another."
-    if (ruling := Ruling.of(answer.verdict, answer.reason, answer.approvals)) != case.ruling:
-        yield f"Decided again, it comes out as {ruling}."
+    if (ruling := Ruling.of(answer.verdict, answer.reason, answer.approvals, answer.warnings)) != case.ruling:
+        warnings = f", with the warnings {', '.join(ruling.warnings)}" if ruling.warnings else ""
+        yield f"Decided again, it comes out as {ruling}{warnings}."
     if parts := [part for part in judge.masked(case) if part in case.record.masked]:
         yield f"The rules read {', '.join(parts)}, which was masked in the record, so the steps may differ from then."
     if answer.verdict == "deny" and answer.waivable and any(place.tree for place in case.call.places):
@@ -147,7 +149,8 @@ def _steps(judge: Judge, case: Case, answer: Answer) -> Iterator[Step]:
     ]
     for name in policies:
         steps = [_policy_step(each, gates[name], given) for each in results if each.policy == name]
-        module = next(each for each in judge.bundle.analysis.modules if each.package[1:] == ("policies", name))
+        packages = ((*POLICIES, *name.split(".")), (*POLICIES, name))
+        module = next(each for package in packages for each in judge.bundle.analysis.modules if each.package == package)
         result: Result = "passed" if reached and answer.revision else "not reached"
         said = f"{gates[name]}; no rule fired" if result == "passed" else gates[name]
         yield from steps or [Step(f"policy {name}", result, said, module.source.origin, module.line)]

@@ -53,11 +53,13 @@ class Differences:
         self._examples, self._on_flip = examples, on_flip
 
     def add(self, flip: Flip) -> None:
-        key = (
-            flip.direction,
-            f"{flip.before.verdict} {flip.before.reason}",
-            f"{flip.after.verdict} {flip.after.reason}",
+        before, after = (
+            (", ".join(each.warnings) or "no warning")
+            if flip.direction == "warned"
+            else f"{each.verdict} {each.reason}"
+            for each in (flip.before, flip.after)
         )
+        key = (flip.direction, before, after)
         if key not in self._groups and len(self._groups) >= _MOST_GROUPS:
             key = (flip.direction, "other reasons", "other reasons")
         group = self._groups.setdefault(key, Group(*key))

@@ -11,7 +11,7 @@ from kernos.store import users
 
 def people_of(config: Config) -> dict[str, list[str]]:
     """The roles of each person who has a credential. Empty if anybody might have one, or the store is not at hand."""
-    if config.file and not config.service.jwt:
+    if config.file and not config.service.jwt and "service" not in config.unset:
         with suppress(KernosError), existing_store(config) as database:
             people = users.listed(database.read)
             return {each.id: each.roles for each in people if each.expires_at is None or each.expires_at > time()}

@@ -81,10 +81,10 @@ def _compare(case: Case, candidate: Judge, base: Judge | None) -> _Result:
     if base:
         answer, revision = base.ask(case), base.bundle.revision
         parts.update(base.masked(case, answer))
-        before = Ruling.of(answer.verdict, answer.reason, answer.approvals)
+        before = Ruling.of(answer.verdict, answer.reason, answer.approvals, answer.warnings)
     assert before is not None
     answer = candidate.ask(case)
-    after = Ruling.of(answer.verdict, answer.reason, answer.approvals)
+    after = Ruling.of(answer.verdict, answer.reason, answer.approvals, answer.warnings)
     parts.update(candidate.masked(case, answer))
     direction = before.turn_to(after)
     # Whatever was masked, a policy does not differ from itself.

@@ -7,6 +7,7 @@ from pathlib import Path
 from string import Template
 
 from kernos.errors import ConfigError
+from kernos.policy.check.syntax import DECIDING, POLICIES, spell
 from kernos.policy.sources import core_sources
 
 _POLICY = Template("""\
@@ -56,17 +57,20 @@ def write_policy(folder: Path, name: str) -> list[Path]:
 
 
 def check_name(name: str) -> None:
-    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,63}", name) or re.search(r"[-_]test$", name):
+    first, *below = parts = name.split(".")
+    if not all(re.fullmatch(r"[a-z][a-z0-9_-]{0,63}", part) for part in parts) or re.search(r"[-_]test$", name):
         raise ConfigError(
             "a policy's name is up to 64 lower-case letters, digits, hyphens and underscores, "
-            "starts with a letter and does not end in _test"
+            "starts with a letter and does not end in _test; join such names with dots to nest them"
         )
-    if any(f"/policies/{name}/" in source.path for source in core_sources()):
-        raise ConfigError(f"{name} is one of the reference policies; choose another name")
+    if any(f"/policies/{first}/" in source.path for source in core_sources()):
+        raise ConfigError(f"{first} is one of the reference policies; choose another name")
+    if taken := [part for part in below if part in DECIDING]:
+        raise ConfigError(f"`{taken[0]}` is a rule of the policy above; choose another name")
 
 
 def package_of(name: str) -> str:
-    return f'kernos.policies["{name}"]' if "-" in name else f"kernos.policies.{name}"
+    return spell("", (*POLICIES, *name.split(".")))
 
 
 def create(files: Mapping[Path, str]) -> None:

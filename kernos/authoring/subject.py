@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from kernos.config import Config, load
+from kernos.config.unused import OF_A_GATEWAY
 from kernos.decision.facts.shapes import tool_shapes
 from kernos.documents import read_yaml
 from kernos.errors import ConfigError
@@ -20,6 +21,7 @@ from kernos.policy.settings import BundleSource, RemoteOpa
 from kernos.tools import registry
 
 _USUAL_CONFIG = Path("kernos.yaml")
+_BESIDE_A_NAMED_POLICY = OF_A_GATEWAY | {"bundle", "engine"}
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Subject:
             raise ConfigError(f"{whole[0]} stands for a whole policy; name it alone")
         if whole and whole[0].suffix.lower() in (".yaml", ".yml"):
             return cls.defined(read_yaml(whole[0], Definition), config_file)
-        config = _load_if_there(config_file) if named else load(config_file)
+        config = _load_if_there(config_file) if named else load(config_file, unused=OF_A_GATEWAY)
         if not named:
             return cls(config)
         if whole:
@@ -52,7 +54,9 @@ class Subject:
     @classmethod
     def defined(cls, definition: Definition, config_file: Path = _USUAL_CONFIG) -> Self:
         """The policy of a bundle definition, with the tools of its own `config` if it has one."""
-        config = load(definition.config) if definition.config else _load_if_there(config_file)
+        config = (
+            load(definition.config, unused=_BESIDE_A_NAMED_POLICY) if definition.config else _load_if_there(config_file)
+        )
         own = {"policies": definition.policies, "data": definition.data, "always": definition.always, "bundle": None}
         return cls(config.model_copy(update=own), None, config.always)
 
@@ -96,7 +100,7 @@ class Subject:
 
 def _load_if_there(file: Path) -> Config:
     """Only the usual file may be absent, and then there are no tools."""
-    return load(file) if file != _USUAL_CONFIG or os.path.lexists(file) else Config(keys=(Path("issuer.pub"),))
+    return load(file, unused=_BESIDE_A_NAMED_POLICY) if file != _USUAL_CONFIG or os.path.lexists(file) else Config()
 
 
 def _published(source: BundleSource, state: Path) -> Bundle:

@@ -14,11 +14,11 @@ from kernos.store.database import open_database
 
 @contextmanager
 def throwaway_kernel(config: Config, clock: Callable[[], float], **changes: Any) -> Iterator[Kernel]:
-    """It trusts its own key beside any `keys` in `changes`, which are further settings to replace."""
+    """`changes` are further settings to replace."""
     with tempfile.TemporaryDirectory(prefix="kernos-") as folder:
         private, public = PrivateKey.generate().write(Path(folder, "issuer"))
         own = {
-            "keys": (public, *changes.pop("keys", ())),
+            "keys": (public,),
             "signing_key": private,
             "store": Path(folder, "state.db"),
             "state_folder": Path(folder, "state"),
@@ -27,7 +27,7 @@ def throwaway_kernel(config: Config, clock: Callable[[], float], **changes: Any)
             "bundle": None,
             "engine": "sidecar",
         }
-        with Kernel(config.model_copy(update=own | changes), clock=clock) as kernel:
+        with Kernel(config.with_sections(own | changes), clock=clock) as kernel:
             # The real key and store are as far out of a call's reach as they would be in earnest.
             store = open_database(config.store).own_files if isinstance(config.store, Path) else ()
             kernel.protect(*config.own_files(), *store)

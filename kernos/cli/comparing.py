@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 import click
 
 from kernos.cli.decide import request_lines
+from kernos.cli.reporting import Reports, report_options
 from kernos.cli.shell import DURATION, PATH, common_options, emit, say, shown
 from kernos.errors import ConfigError
 
@@ -43,6 +44,7 @@ _examples = click.option("--examples", type=click.IntRange(0), default=3, show_d
 @click.option(
     "--strict/--no-strict", default=True, help="Whether a record that is not faithful fails. Default: it does."
 )
+@report_options
 @common_options
 def diff(
     named: tuple[Path, ...],
@@ -53,6 +55,7 @@ def diff(
     examples: int,
     flips: TextIO | None,
     strict: bool,
+    reports: Reports,
     config: Path,
     as_json: bool,
 ) -> None:
@@ -61,14 +64,15 @@ def diff(
     from kernos.authoring.flips import Differences
     from kernos.authoring.judge import Judge
     from kernos.authoring.replay import replay
+    from kernos.authoring.reports import of_flips
     from kernos.authoring.subject import Subject
     from kernos.documents import to_json
 
     if corpus and (run or since):
         raise click.UsageError("--run and --since choose from the store; filter a corpus as you export it")
-    subject = Subject.find(config, named)
     differences = Differences(examples, lambda flip: print(to_json(flip).decode(), file=flips) if flips else None)
-    with ExitStack() as stack:
+    with reports.writing() as items, ExitStack() as stack:
+        subject = Subject.find(config, named)
 
         @cache
         def current() -> Judge:
@@ -82,11 +86,12 @@ def diff(
             cases = Recorded(stack.enter_context(existing_store(subject.config))).all(run, since)
         candidate = stack.enter_context(closing(Judge(subject)))
         replay(cases, candidate, lambda case: current() if base or not case.record else None, differences, _progress())
-    if sys.stderr.isatty():
-        click.echo("\r\033[K", nl=False, err=True)
-    _report(differences, {"policy_revision": candidate.bundle.revision}, as_json)
-    if not differences.compared:
-        raise ConfigError("no decision could be compared, so nothing is known about the candidate")
+        if sys.stderr.isatty():
+            click.echo("\r\033[K", nl=False, err=True)
+        _report(differences, {"policy_revision": candidate.bundle.revision}, as_json)
+        items += of_flips(differences, candidate.bundle.sources, strict)
+        if not differences.compared:
+            raise ConfigError("no decision could be compared, so nothing is known about the candidate")
     raise SystemExit(1 if differences.totals["loosened"] or (strict and differences.unfaithful) else 0)
 
 
@@ -145,13 +150,16 @@ def _report(differences: "Differences", about: dict[str, Any], as_json: bool) ->
             say(f"  {shown(flip.id)}  {shown(flip.tool)} {shown(flip.args)[:200]}".rstrip())
             if flip.before.approvers != flip.after.approvers:
                 say(f"    approvers: {shown(flip.before.who or 'none')} -> {shown(flip.after.who or 'none')}")
+            if flip.before.warnings != flip.after.warnings and group.direction != "warned":
+                say(f"    warnings: {shown(flip.before.warnings or 'none')} -> {shown(flip.after.warnings or 'none')}")
     for kind, gaps in (("not faithful", differences.unfaithful), ("not compared", differences.skipped)):
         for gap in gaps.values():
             cause = f"{gap.cause}: {gap.detail}" if gaps is differences.unfaithful else gap.cause
             click.echo(f"{click.style(f'{kind} {gap.count:,}', bold=True)}  {shown(cause)}")
             for name in gap.examples:
                 say(f"  {shown(name)}")
-    totals = ", ".join(f"{count:,} {direction}" for direction, count in differences.totals.items())
+    counted = [(direction, count) for direction, count in differences.totals.items() if count or direction != "warned"]
+    totals = ", ".join(f"{count:,} {direction}" for direction, count in counted)
     if unknown := sum(gap.count for gap in differences.unfaithful.values()):
         totals += f"; {unknown:,} more could not be compared, and may have changed"
     say(f"Compared {differences.compared:,} with {about['policy_revision'] or 'the candidates'}: {totals}.")

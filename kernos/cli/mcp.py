@@ -84,6 +84,7 @@ def command(config: Path, server: tuple[str, ...], **options: Any) -> None:
             await serve(proxy)
 
     with kernos.Kernel.from_config(config) as kernel:
+        kernel.reloader.on_sighup()
         _run(stand_between(Gate(kernel, options["audit_only"])))
 
 

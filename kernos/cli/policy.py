@@ -1,22 +1,30 @@
 """`kernos policy`: write, check, test and compare policies."""
 
-import re
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from kernos.cli.comparing import diff, policy_argument, shadow
+from kernos.cli.reporting import Reports, report_options
 from kernos.cli.shell import common_options, emit, fields, json_option, say, shown, table
 from kernos.errors import ConfigError, KernosError
 
 if TYPE_CHECKING:
     from kernos.authoring.cookbook import Written
+    from kernos.authoring.reports import Item
     from kernos.authoring.subject import Subject
+    from kernos.config.includes import Include
     from kernos.engine.wasm.build import SidecarUse
 
+Job = Callable[["Subject", "list[Item]"], bool]
+"""It adds what it finds to the list, and returns whether the policy passed."""
+
+_WATCHED = (".rego", ".yaml", ".yml", ".json")
 _watch = click.option("--watch", is_flag=True, help="Run again whenever a file is saved.")
 
 
@@ -64,7 +72,7 @@ def _tell_of_recipe(written: "Written", config: Path) -> None:
     if written.added:
         say(f"Added to {config}: {', '.join(written.added)}.")
     if any(not entry.startswith("tools.") for entry in written.added):
-        say("Facts and data classes apply from the next start, whether or not the policy does.")
+        say("Facts and data classes apply at once, whether or not the policy does.")
     for tool in written.kept:
         say(f"Kept your {tool}, which differs from the recipe's. Fit the new files and entries to it.")
     say(f"\nTo adapt:\n{written.adapt}\n\nThen run `kernos policy check` and `kernos policy test`.")
@@ -85,20 +93,24 @@ def recipes(as_json: bool) -> None:
 @command.command()
 @policy_argument
 @_watch
+@report_options
 @common_options
-def check(named: tuple[Path, ...], watch: bool, config: Path, as_json: bool) -> None:
+def check(named: tuple[Path, ...], watch: bool, reports: Reports, config: Path, as_json: bool) -> None:
     """Find the faults that would let a rule be skipped, and list when each policy applies. Exits 1 on findings."""
-    _run(lambda subject: _check(subject, as_json), named, config, watch, as_json)
+    _run(partial(_check, as_json=as_json), named, reports, watch, as_json)
 
 
 @command.command()
 @policy_argument
 @click.option("--min-coverage", type=click.FloatRange(0, 100), default=0, help="Fail below this percentage of lines.")
 @_watch
+@report_options
 @common_options
-def test(named: tuple[Path, ...], min_coverage: float, watch: bool, config: Path, as_json: bool) -> None:
+def test(
+    named: tuple[Path, ...], min_coverage: float, watch: bool, reports: Reports, config: Path, as_json: bool
+) -> None:
     """Run the *_test.rego tests and the *_test.yaml scenarios. Exits 1 if any fails, or if there is none."""
-    _run(lambda subject: _test(subject, min_coverage, as_json), named, config, watch, as_json)
+    _run(partial(_test, min_coverage=min_coverage, as_json=as_json), named, reports, watch, as_json)
 
 
 @command.command()
@@ -115,38 +127,50 @@ def reference(as_json: bool) -> None:
         click.echo(made.markdown(), nl=False)
 
 
-def _run(job: Callable[["Subject"], bool], named: tuple[Path, ...], config: Path, watch: bool, as_json: bool) -> None:
+def _run(job: Job, named: tuple[Path, ...], reports: Reports, watch: bool, as_json: bool) -> None:
     from kernos.authoring.subject import Subject
-    from kernos.authoring.watching import snapshot, wait_for_change
+    from kernos.config.watching import snapshot
 
+    config = reports.config
+
+    def once() -> tuple[Subject, bool]:
+        with reports.writing() as items:
+            subject = Subject.find(config, named)
+            subject.require_local()
+            return subject, _passes(job, subject, items, as_json)
+
+    if not watch:
+        raise SystemExit(0 if once()[1] else 1)
     subject = Subject.find(config, named)
     subject.require_local()
-    if not watch:
-        raise SystemExit(0 if _passes(job, subject, as_json) else 1)
     with suppress(KeyboardInterrupt):
         while True:
-            paths = [subject.config.file or config, *named, *subject.folders]
-            before = snapshot(paths)
+            places = _watched(subject, config, named)
+            look = partial(snapshot, places, lambda file: file.suffix.lower() in _WATCHED)
+            before = look()
             try:
-                subject = Subject.find(config, named)
-                _passes(job, subject, as_json)
+                subject, _ = once()
             except KernosError as error:
                 say(f"kernos: {error}", err=True)
-            if paths[1:] == [*named, *subject.folders]:
+            if places == _watched(subject, config, named):
                 say("Watching for changes. Ctrl-C ends.\n", err=True)
-                wait_for_change(paths, before)
+                while look() == before:
+                    time.sleep(0.3)
 
 
-def _passes(job: Callable[["Subject"], bool], subject: "Subject", as_json: bool) -> bool:
+def _watched(subject: "Subject", config: Path, named: tuple[Path, ...]) -> "list[Path | Include]":
+    return [subject.config.file or config, *subject.config.includes, *named, *subject.folders]
+
+
+def _passes(job: Job, subject: "Subject", items: "list[Item]", as_json: bool) -> bool:
     """A policy or test that does not load is this command's finding, and no wrong call of it."""
+    from kernos.authoring.reports import load_faults
+
     try:
-        return job(subject)
+        return job(subject, items)
     except ConfigError as error:
-        findings = []
-        for line in str(error).split("\n"):
-            at = re.fullmatch(r"\s*(.+?):(\d+): (.*)", line)
-            place = {"file": at[1], "line": int(at[2])} if at else {"file": None, "line": None}
-            findings.append({**place, "code": "does_not_load", "message": at[3] if at else line})
+        items += load_faults(error)
+        findings = [{key: getattr(item, key) for key in ("file", "line", "code", "message")} for item in items]
         if as_json:
             emit({"ok": False, "findings": findings})
         else:
@@ -154,13 +178,15 @@ def _passes(job: Callable[["Subject"], bool], subject: "Subject", as_json: bool)
         return False
 
 
-def _check(subject: "Subject", as_json: bool) -> bool:
+def _check(subject: "Subject", items: "list[Item]", as_json: bool) -> bool:
     from kernos.authoring.people import people_of
+    from kernos.authoring.reports import of_findings
     from kernos.policy.check import WAIVING
 
     analysis, always = subject.bundle.analysis, list(subject.always)
     findings = analysis.findings(subject.tools, people_of(subject.config))
     waivers = analysis.waivers(findings)
+    items += of_findings(findings)
     by_name = [name for name in analysis.policies if name not in always]
     uses = _sidecar_uses(subject) if subject.engine == "wasm" else None
     if as_json:
@@ -195,12 +221,14 @@ def _sidecar_uses(subject: "Subject") -> "list[SidecarUse] | None":
     return sidecar_uses(subject.bundle)
 
 
-def _test(subject: "Subject", min_coverage: float, as_json: bool) -> bool:
+def _test(subject: "Subject", items: "list[Item]", min_coverage: float, as_json: bool) -> bool:
     from textwrap import indent
 
+    from kernos.authoring.reports import of_tests
     from kernos.authoring.testing import run_tests
 
     results = run_tests(subject)
+    items += of_tests(results, min_coverage)
     failed, passed = len(results.failed), len(results.outcomes) - len(results.failed)
     ok = passed > 0 and not failed and results.percent >= min_coverage
     if as_json:

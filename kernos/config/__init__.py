@@ -1,14 +1,17 @@
 """`kernos.yaml`."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, SecretStr, ValidationInfo, model_validator
 
 from kernos.config.facts import Fact, FactName, in_order
+from kernos.config.includes import Files, Include, merged
 from kernos.config.service import ServiceSettings
-from kernos.documents import read_yaml
+from kernos.config.unused import expand_used
+from kernos.documents import validated
 from kernos.errors import ConfigError
 from kernos.network import ProtectedUrl, Proxy, protected_url
 from kernos.policy.settings import PolicySettings
@@ -36,8 +39,10 @@ class ApprovalSettings(Settings):
     webhook: Webhook | None = None
 
 
-class Config(PolicySettings):
-    keys: tuple[Annotated[Path | str, PlainValidator(_key_source)], ...] = Field(min_length=1)
+class Sections(PolicySettings):
+    """What one file can hold. A check that looks at two entries belongs in `Config`, as they may be in two files."""
+
+    keys: tuple[Annotated[Path | str, PlainValidator(_key_source)], ...] = ()
     signing_key: KeyFile | None = None
     store: Annotated[Path | SecretStr, PlainValidator(database_location)] = Field(
         Path("state.db"), validate_default=True
@@ -45,13 +50,11 @@ class Config(PolicySettings):
     state_folder: LocalPath = Field(Path(".kernos"), validate_default=True)
     data_classes: dict[str, list[Annotated[str, AfterValidator(checked_pattern)]]] = Field(default_factory=dict)
     tools: dict[Annotated[str, AfterValidator(tool_id)], ToolSpec] = Field(default_factory=dict)
-    facts: Annotated[dict[FactName, Fact], AfterValidator(in_order)] = Field(default_factory=dict)
+    facts: dict[FactName, Fact] = Field(default_factory=dict)
     approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
     proxy: Proxy | None = None
     shadow: PolicySettings | None = None
     service: ServiceSettings = Field(default_factory=ServiceSettings)
-
-    _file: Path | None = PrivateAttr(None)
 
     @model_validator(mode="before")
     @classmethod
@@ -59,6 +62,21 @@ class Config(PolicySettings):
         if not isinstance(document, dict):
             return document
         return {key: value for key, value in document.items() if value is not None or key not in cls.model_fields}
+
+
+class Config(Sections):
+    _file: Path | None = PrivateAttr(None)
+    _includes: tuple[Include, ...] = PrivateAttr(())
+    _included: tuple[Path, ...] = PrivateAttr(())
+    _unset: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _facts_are_in_order(self) -> Self:
+        try:
+            in_order(self.facts)
+        except ValueError as error:
+            raise ValueError(f"facts: {error}") from None
+        return self
 
     @model_validator(mode="after")
     def _shadow_is_local(self) -> Self:
@@ -70,19 +88,53 @@ class Config(PolicySettings):
     def file(self) -> Path | None:
         return self._file
 
+    @property
+    def includes(self) -> tuple[Include, ...]:
+        return self._includes
+
+    @property
+    def unset(self) -> dict[str, str]:
+        """Why each section that `load` left out could not be read."""
+        return self._unset
+
+    def with_sections(self, sections: dict[str, Any]) -> Self:
+        changed = self.model_copy(update=sections)
+        changed._unset = {key: why for key, why in self._unset.items() if key not in sections}
+        return changed
+
     def store_location(self) -> Path | str:
+        if "store" in self._unset:
+            raise ConfigError(self._unset["store"])
         return self.store if isinstance(self.store, Path) else self.store.get_secret_value()
 
     def own_files(self) -> list[Path]:
-        files = [self._file, self.signing_key, self.state_folder, *self.keys]
+        files = [self._file, *self._included, self.signing_key, self.state_folder, *self.keys]
         sections = [super().own_files(), self.service.own_files(), self.shadow.own_files() if self.shadow else []]
         return [file for file in files if isinstance(file, Path)] + [file for part in sections for file in part]
 
 
-def load(path: str | os.PathLike[str]) -> Config:
+def load(path: str | os.PathLike[str], *, unused: Collection[str] = ()) -> Config:
+    """`unused` names the sections that the caller can do without, if their variables are not set."""
     file = Path(path).absolute()
     if not os.path.lexists(file):
         raise ConfigError(f"{file} does not exist; `kernos init` makes one, and --config names another")
-    config = read_yaml(file, Config, environment=True)
-    config._file = file
+    return assemble(Files(file), unused=unused)
+
+
+def assemble(files: Files, document: dict[str, Any] | None = None, unused: Collection[str] = ()) -> Config:
+    """`document` stands in for the top file's content."""
+    unset: dict[str, str] = {}
+    documents = {file: expand_used(each, file, unused, unset) for file, each in files.read(document).items()}
+    whole: object = documents[files.top]
+    if len(documents) > 1:
+        # Each file is read by itself, so that its paths start at its own folder and its faults have its name.
+        parts = {file: validated(each, file, Sections) for file, each in documents.items()}
+        stated = {file: {key: getattr(part, key) for key in part.model_fields_set} for file, part in parts.items()}
+        values = merged(stated)
+        whole = Config.model_construct(set(values), **dict(parts[files.top]) | values)
+    config = validated(whole, files.top, Config)
+    if not config.keys and "keys" not in unused:
+        raise ConfigError(f"{files.top}: keys: required; add it")
+    config._file, config._included = files.top, tuple(documents)[1:]
+    config._includes, config._unset = tuple(files.includes), unset
     return config

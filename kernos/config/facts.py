@@ -2,9 +2,18 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PrivateAttr,
+    StringConstraints,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from kernos.settings import Duration, Settings
 from kernos.tools.schema import compile_schema
@@ -91,6 +100,13 @@ class Fact(Settings):
     function: Annotated[str, StringConstraints(pattern=r"^[\w.]+:[\w.]+$")] | None = None
     shape: dict[str, Any] | None = Field(None, alias="schema")
 
+    _folder: Path | None = PrivateAttr(None)
+
+    @property
+    def folder(self) -> Path | None:
+        """That of the file which declares it, where its function's module is looked for first."""
+        return self._folder
+
     @field_validator("shape")
     @classmethod
     def _is_a_schema(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
@@ -105,7 +121,8 @@ class Fact(Settings):
         return [*(".".join(path) for path in paths if path), *(self.history.same if self.history else ())]
 
     @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
+    def _has_one_source(self, info: ValidationInfo) -> Self:
+        self._folder = self._folder or (info.context or {}).get("folder")
         if [self.history, self.lookup, self.function].count(None) != 2:
             raise ValueError("give one of `history`, `lookup` and `function`")
         return self

@@ -1,13 +1,13 @@
 """The part of an answer that matters when two policies are compared, and which of two is looser."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, Self
 
 import msgspec
 
-from kernos.api import Approval, Verdict
+from kernos.api import Approval, Caution, Verdict
 
-Direction = Literal["loosened", "tightened", "renamed"]
+Direction = Literal["loosened", "tightened", "renamed", "warned"]
 
 _OPENNESS = {"deny": 0, "approval_required": 1, "allow": 2}
 
@@ -22,15 +22,19 @@ class Ruling(msgspec.Struct, frozen=True):
     approvers: tuple[tuple[str, ...], ...] = ()
     """For each approval that is needed, who can give it: `role:finance_admin`, then whom it escalates to.
     A second person in that role is `role:finance_admin#2`."""
+    warnings: tuple[str, ...] = ()
+    """Their reasons."""
 
     @classmethod
-    def of(cls, verdict: Verdict, reason: str, approvals: tuple[Approval, ...]) -> Self:
+    def of(
+        cls, verdict: Verdict, reason: str, approvals: tuple[Approval, ...], warnings: Iterable[Caution] = ()
+    ) -> Self:
         needs = {
             tuple(_named(who) + f"#{nth}" * (nth > 1) for who in filter(None, (need.approver, need.escalate_to)))
             for need in approvals
             for nth in range(1, need.count + 1)
         }
-        return cls(verdict, reason, tuple(sorted(needs)))
+        return cls(verdict, reason, tuple(sorted(needs)), tuple(sorted({each.reason for each in warnings})))
 
     @property
     def final(self) -> bool:
@@ -46,7 +50,9 @@ class Ruling(msgspec.Struct, frozen=True):
         opened = _OPENNESS[other.verdict] - _OPENNESS[self.verdict]
         if opened > 0 or not other._asks_all_of(self):
             return "loosened"
-        return "tightened" if opened < 0 or not self._asks_all_of(other) else "renamed"
+        if opened < 0 or not self._asks_all_of(other):
+            return "tightened"
+        return "warned" if self.reason == other.reason and self.warnings != other.warnings else "renamed"
 
     def _asks_all_of(self, other: "Ruling") -> bool:
         return all(any(set(ours) <= set(theirs) for ours in self.approvers) for theirs in other.approvers)

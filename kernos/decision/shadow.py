@@ -106,7 +106,9 @@ class Shadow:
         if answer.reason == "policy_unavailable":
             self._count(revision, "skipped")
             return
-        ours, theirs = (Ruling.of(each.verdict, each.reason, each.approvals) for each in (enforced.answer, answer))
+        ours, theirs = (
+            Ruling.of(each.verdict, each.reason, each.approvals, each.warnings) for each in (enforced.answer, answer)
+        )
         if (direction := ours.turn_to(theirs)) is None:
             self._count(revision, "compared")
             return

@@ -134,9 +134,13 @@ class ActivePolicy:
                 self._subscription.follow()
             self._forked = False
 
-    def close(self) -> None:
+    def stop_following(self) -> None:
+        """The bundle in force stays so."""
         if self._subscription:
             self._subscription.stop()
+
+    def close(self) -> None:
+        self.stop_following()
         with self._changing:
             self._closed = True
             for engine in list(self._engines):

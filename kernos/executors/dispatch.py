@@ -7,9 +7,11 @@ from typing import Any
 from kernos.api import EffectFailed, Intent, Performed
 from kernos.errors import KernosError
 from kernos.kernel import Kernel
+from kernos.reloading import pinned
 from kernos.tools.registry import unknown
 
 
+@pinned
 def execute(kernel: Kernel, capability: str, tool: str, args: dict[str, Any]) -> Performed:
     """Use up the capability and cause its effect. Raises `Refused`, or `EffectFailed` with the receipt."""
     registered = kernel.tools.get(tool) if isinstance(tool, str) else None

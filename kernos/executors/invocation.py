@@ -12,6 +12,7 @@ from kernos.decision.request import read_request
 from kernos.errors import KernosError, Refused
 from kernos.executors.dispatch import execute
 from kernos.kernel import Kernel
+from kernos.reloading import pinned
 from kernos.tools.http.redirects import next_request
 from kernos.tools.http.settings import HttpRun
 
@@ -68,6 +69,7 @@ class Invocation(NamedTuple):
         raise TypeError("an Invocation is neither true nor false; use invocation.succeeded")
 
 
+@pinned
 def invoke(kernel: Kernel, raw: RawRequest, *, since: float | None = None) -> Invocation:
     """Whatever goes wrong, the result says so, rather than an exception."""
     try:

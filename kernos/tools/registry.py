@@ -59,13 +59,21 @@ def check_classes(tools: Mapping[str, Tool], config: "Config") -> None:
                 raise ConfigError(f"data_classes.{name}: {pattern!r} would protect nothing: {error}") from None
 
 
-def described_tool(id: str, description: Mapping[str, Any], config: "Config") -> Tool:
+def with_tool(
+    tools: Mapping[str, Tool], id: str, description: Mapping[str, Any] | ToolSpec, config: "Config"
+) -> dict[str, Tool]:
     """`description` has the keys of an entry under `tools`."""
+    if id in tools:
+        raise ConfigError(f"tool {id} is described already; describe it in one place")
     try:
-        folder = config.file.parent.resolve() if config.file else None
-        return _tool(tool_id(id), ToolSpec.model_validate(dict(description), context={"folder": folder}), config)
+        if not isinstance(description, ToolSpec):
+            folder = config.file.parent.resolve() if config.file else None
+            description = ToolSpec.model_validate(dict(description), context={"folder": folder})
+        more = {**tools, id: _tool(tool_id(id), description, config)}
     except ValueError as error:
         raise ConfigError(f"tool {id}: {describe(error) if isinstance(error, ValidationError) else error}") from None
+    check_classes(more, config)
+    return more
 
 
 def _tool(id: str, spec: ToolSpec, config: "Config") -> Tool:

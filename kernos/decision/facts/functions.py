@@ -11,10 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernos import deadline
+from kernos.config.watching import Version, version_of
 from kernos.errors import ConfigError
 
 if TYPE_CHECKING:
     import asyncio
+
+_loaded: dict[Path, tuple[Version, Any]] = {}
+"""The modules that were loaded here from a file, and not imported by the program."""
 
 
 class FactCall(dict[str, Any]):
@@ -46,20 +50,26 @@ def load(name: str, reference: str, folder: Path | None) -> tuple[Callable[..., 
 
 def _from_file(name: str, file: Path) -> Any:
     """The program may have imported it too, and then shares its state with it."""
-    known = sys.modules.get(name)
-    if known and getattr(known, "__file__", None) and file.samefile(known.__file__ or ""):
+    known, version, (was, ours) = sys.modules.get(name), version_of(file), _loaded.get(file, (None, None))
+    if known and known is not ours and getattr(known, "__file__", None) and file.samefile(known.__file__ or ""):
         return known
+    if version == was:
+        return ours
     spec = importlib.util.spec_from_file_location(name, file)
-    assert spec and spec.loader
+    assert spec
     module = importlib.util.module_from_spec(spec)
     # An installed module of that name keeps its place.
-    is_listed = sys.modules.setdefault(name, module) is module
+    if is_listed := known in (None, ours):
+        sys.modules[name] = module
     try:
-        spec.loader.exec_module(module)
+        # Cached bytecode would miss an edit that keeps the file's size and second.
+        exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
     except BaseException:
         if is_listed:
             del sys.modules[name]
+            sys.modules.update({name: known} if known else {})
         raise
+    _loaded[file] = (version, module)
     return module
 
 

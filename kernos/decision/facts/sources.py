@@ -42,7 +42,7 @@ class Facts:
         self.files: list[Path] = []
         """Those that hold a fact's function."""
         self._checks = {name: compile_schema(fact.shape, _misfit) for name, fact in config.facts.items() if fact.shape}
-        self._live = {name: self._source(name, fact, config) for name, fact in config.facts.items() if not fact.history}
+        self._live = {name: self._source(name, fact) for name, fact in config.facts.items() if not fact.history}
         self._counts_a_tool: set[str] = set()
         self._of_tool = lru_cache(1024)(self._for_tool)
         self._is_caught_up, self._next_upkeep = not self.series, 0.0
@@ -52,11 +52,11 @@ class Facts:
     def after_fork(self) -> None:
         self._underway = {name: threading.Semaphore(MAX_UNDERWAY) for name in self._live}
 
-    def _source(self, name: str, fact: Fact, config: Config) -> Callable[[dict[str, Any], float], Any]:
+    def _source(self, name: str, fact: Fact) -> Callable[[dict[str, Any], float], Any]:
         if fact.lookup:
             tool = lookups.tool_for(name, fact.lookup, self._kernel.tools)
             return partial(lookups.look_up, self._kernel, tool, fact.lookup)
-        function, file = functions.load(name, fact.function or "", config.file and config.file.parent)
+        function, file = functions.load(name, fact.function or "", fact.folder)
         self.files += filter(None, [file])
         return lambda known, _: function(
             functions.FactCall(tool=known["tool"], args=known["args"], remit=known["remit"]), known["facts"]

@@ -9,7 +9,7 @@ from kernos.engine.wasm.doubt import Doubt
 from kernos.engine.wasm.printing import GUARDS, PACKAGE, Body, is_guarded
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.check.rules import Rule, RuleBook
-from kernos.policy.check.syntax import DECIDING, POLICIES, Name, Node, line_of, spell
+from kernos.policy.check.syntax import Name, Node, line_of, spell
 from kernos.policy.input import ENTRIES
 
 
@@ -40,7 +40,7 @@ class Translation:
         """Raises `Doubt` if the fault is in a part that has no body to cut short."""
         head = rule.head
         keys = len(head["ref"]) - 1 + ("value" not in head)
-        if keys > 1 or (_is_result(rule) and (rule.is_keyed or len(rule.name) > 4 or "args" in head)):
+        if keys > 1 or (rule.result_set and (rule.is_keyed or not rule.decides or "args" in head)):
             raise Doubt("a head of this shape")
         return " else ".join(self._branch(rule, branch) for branch in rule.branches)
 
@@ -65,13 +65,9 @@ class Translation:
         return f"default {text}" if branch.get("default") else f"{text} if {{ {body} }}"
 
 
-def _is_result(rule: Rule) -> bool:
-    return rule.name[:2] == POLICIES and len(rule.name) > 3 and rule.name[3] in DECIDING
-
-
 def _stand_in(rule: Rule) -> tuple[Name, str]:
     """A place that holds this rule, and one rule for all that is there, which hands over as soon as it is read."""
-    if "args" in rule.head and not _is_result(rule):
+    if "args" in rule.head and not rule.result_set:
         return rule.name, f"{rule.name[-1]}({', '.join('_' for _ in rule.head['args'])}) := {PACKAGE}.unknown"
-    place = rule.name[: 4 if _is_result(rule) else len(rule.module.package) + 1]
+    place = rule.result_set or rule.name[: len(rule.module.package) + 1]
     return place, f"{place[-1]} := {PACKAGE}.unknown"

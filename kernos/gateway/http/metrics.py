@@ -14,6 +14,7 @@ from prometheus_client.registry import Collector
 from kernos.api import Decision, Verdict
 from kernos.gateway.http.health import Findings
 from kernos.gateway.http.wire import FAULTS
+from kernos.reloading import Reloader
 
 MAX_REASONS = 200
 """For each worker. Policies make up their own reasons, so further ones count as `other`."""
@@ -33,7 +34,6 @@ class Metrics:
         self._latency = Histogram("kernos_decision_seconds", "Time to decide", buckets=_BUCKETS, registry=registry)
         self._warnings = Counter("kernos_warnings", "Results of `warn` rules", ["reason"], registry=registry)
         self._warned: set[str] = set()
-        self._started = time()
 
     def decided(self, decision: Decision, seconds: float | None) -> None:
         self._verdicts[decision.verdict].inc()
@@ -51,18 +51,18 @@ class Metrics:
             self._reasons[reason] = self._refusals.labels(reason)
         self._reasons.get(reason, self._reasons["other"]).inc()
 
-    def exposition(self, findings: Findings) -> bytes:
+    def exposition(self, findings: Findings, reloader: Reloader) -> bytes:
         counts = self._registry
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
             MultiProcessCollector(counts := CollectorRegistry())  # type: ignore[no-untyped-call]
-        return generate_latest(counts) + generate_latest(_Gauges(findings, self._started))
+        return generate_latest(counts) + generate_latest(_Gauges(findings, reloader))
 
 
 class _Gauges(Collector):
     """What is true now, which any one worker can say for all."""
 
-    def __init__(self, findings: Findings, started: float) -> None:
-        self._findings, self._started = findings, started
+    def __init__(self, findings: Findings, reloader: Reloader) -> None:
+        self._findings, self._reloader = findings, reloader
 
     def collect(self) -> Iterator[Metric]:
         checks, policy, pending = self._findings
@@ -71,13 +71,14 @@ class _Gauges(Collector):
             ready.add_metric([part], outcome == "ok")
         yield ready
         bundle = policy.get("bundle") or {}
-        age = bundle["age"] if bundle.get("signed") else time() - self._started
+        age = bundle["age"] if bundle.get("signed") else time() - self._reloader.loaded_at
         gauges = {
             "approvals_pending": (pending, "Requests for approval that await an answer, in the whole store"),
             "bundle_age_seconds": (age if bundle else None, "Time since the policy in force was built or loaded"),
             "bundle_expiry_timestamp_seconds": (bundle.get("expires_at"), "When the bundle's lifetime ends"),
             "bundle_update_refused": (bool(policy.get("refused")), "1 while the published bundle is refused"),
             "bundle_unreachable": (bool(policy.get("unreachable")), "1 while the bundle's source cannot be read"),
+            "config_refused": (self._reloader.state == "refused", "1 while an edit of the configuration is refused"),
         }
         for name, (value, meaning) in gauges.items():
             if value is not None:

@@ -57,20 +57,32 @@ def serve(config: Config, listen: Address, workers: int, announce: Callable[[str
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: sys.exit(0))
 
+    # Until there is something to reload.
+    signal.signal(signal.SIGHUP, lambda *_: None)
+
     listener, bound = bind(listen)
     with listener, Kernel(config) as kernel:
         announce(f"{'https' if settings.tls else 'http'}://{bound}")
         if workers == 1:
+            kernel.reloader.on_sighup()
             uvicorn.Server(_options(partial(_application, kernel, local), settings, 1)).run([listener])
             return
         kernel.close()
         assert config.file
         with tempfile.TemporaryDirectory(prefix="kernos-metrics-") as counts:
             os.environ[_COUNTS] = counts
-            supervisor = Multiprocess(_options(partial(_worker, config.file, local), settings, workers), [listener])
+            supervisor = _Supervisor(_options(partial(_worker, config.file, local), settings, workers), [listener])
             supervisor.run()
         if any(worker.exitcode == uvicorn.config.STARTUP_FAILURE for worker in supervisor.processes):
             raise ConfigError("a worker could not start; the cause is logged above")
+
+
+class _Supervisor(Multiprocess):
+    def handle_hup(self) -> None:
+        """Each worker reloads in place, and keeps its connections."""
+        for worker in self.processes:
+            if worker.pid and worker.exitcode is None:
+                os.kill(worker.pid, signal.SIGHUP)
 
 
 def _options(factory: Callable[[], ASGIApp], settings: ServiceSettings, workers: int) -> uvicorn.Config:
@@ -104,11 +116,19 @@ def _application(kernel: Kernel, local: bool) -> ASGIApp:
 
 
 def _worker(file: Path, local: bool) -> ASGIApp:
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    served = Path(os.environ[_COUNTS], "served")
     try:
         kernel = Kernel(load(file))
     except KernosError as error:
         log.error("%s", error)
-        sys.exit(uvicorn.config.STARTUP_FAILURE)
+        if not served.exists():
+            sys.exit(uvicorn.config.STARTUP_FAILURE)
+        # A worker that is replaced after a bad edit must not end the others. The supervisor starts it again.
+        sleep(3)
+        sys.exit(1)
+    served.touch()
+    kernel.reloader.on_sighup()
     threading.Thread(target=_end_with_parent, args=(kernel.config.service.drain,), daemon=True).start()
     return _application(kernel, local)
 

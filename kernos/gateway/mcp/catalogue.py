@@ -65,7 +65,9 @@ class Catalogue:
 
     def __init__(self, kernel: Kernel, link: Link | None, connector: str | None) -> None:
         self.kernel, self._link, self._connector = kernel, link, connector
-        kernel.tools = {id: tool if tool.spec.run else FrontedTool(tool) for id, tool in kernel.tools.items()}
+        with kernel.reloader.lock:
+            front = kernel.reloader.adapt = lambda tool: tool if tool.spec.run else FrontedTool(tool)
+            kernel.tools = self._matched = {id: front(tool) for id, tool in kernel.tools.items()}
         self._named: dict[str, Tool] = {}
         self._listed_at = -FRESH
         self._listing = asyncio.Lock()
@@ -75,7 +77,8 @@ class Catalogue:
     async def open(self) -> None:
         """Match the configuration with the server's tools. An entry without a pin is held to the first one seen."""
         definitions = {found["name"]: found for found in await self._link.definitions()} if self._link else {}
-        for tool in self.kernel.tools.values():
+        self._matched, self._named = self.kernel.tools, {}
+        for tool in self._matched.values():
             if not isinstance(tool, FrontedTool):
                 self._name(re.sub(r"[^A-Za-z0-9_-]", "_", tool.id), tool)
             elif self._connector in (None, tool.connector) and (offered := [n for n in tool.names if n in definitions]):
@@ -87,6 +90,14 @@ class Catalogue:
             cause = "matches a tool of this server" if self._link else "has `run:`, and no server was named after --"
             raise ConfigError(f"no entry under `tools` {cause}; `kernos mcp scan -- COMMAND` drafts entries")
         await self.refresh(0)
+
+    async def follow(self) -> None:
+        """Match again after a reload. Until then, a tool that it added or changed is refused."""
+        if self._matched is not self.kernel.tools:
+            try:
+                await self.open()
+            except (ConfigError, NoAnswer) as fault:
+                tell(f"after the reload: {fault}")
 
     def _name(self, name: str, tool: Tool) -> None:
         if (other := self._named.setdefault(name, tool)) is not tool:

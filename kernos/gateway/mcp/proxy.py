@@ -49,6 +49,7 @@ class Proxy:
                 raise MCPError(types.INTERNAL_ERROR, f"Kernos cannot list tools: {refusal}") from None
             tell(f"no tools are listed: {refusal}")
             return []
+        await self.catalogue.follow()
         await self.catalogue.refresh(0)
         listed = []
         for tool, definition in self.catalogue.available():
@@ -59,6 +60,7 @@ class Proxy:
         return listed
 
     async def call_tool(self, remit_token: str, name: str, args: dict[str, Any], key: str | None = None) -> Result:
+        await self.catalogue.follow()
         tool = self.catalogue.find(name)
         fronted = tool if isinstance(tool, FrontedTool) else None
         if fronted:

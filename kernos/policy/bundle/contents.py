@@ -14,6 +14,7 @@ from kernos.policy.bundle.archive import BadBundle
 from kernos.policy.bundle.data import canonical
 from kernos.policy.check import Analysis, analyse
 from kernos.policy.input import CONTRACT, Reads, ToolShape
+from kernos.policy.nesting import aliases
 from kernos.policy.numerals import HELPERS, mended
 from kernos.policy.sources import Source
 
@@ -65,7 +66,10 @@ class Bundle:
     ) -> Self:
         """A bundle of version 0, which is not for publishing."""
         ordered = tuple(sorted(sources, key=lambda source: source.path))
-        analysis = analyse(list(ordered), documents)
+        analysis = analyse(ordered, documents)
+        if analysis.nested:
+            ordered = tuple(sorted([*ordered, *aliases(analysis.nested)], key=lambda source: source.path))
+            analysis = analyse(ordered, documents)
         policies = dict.fromkeys(sorted(analysis.policies), True)
         label = Label("", CONTRACT, name, 0, policies, tuple(sorted(set(always))), None)
         bundle = cls(ordered, documents, label).versioned(0)

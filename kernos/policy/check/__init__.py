@@ -28,6 +28,7 @@ class _Paths(NamedTuple):
     core: list[InputPath]
     rules: list[RuleReads]
     policies: dict[str, list[int]]
+    nested: list[str]
 
 
 class Analysis:
@@ -40,6 +41,7 @@ class Analysis:
         self._paths = cache.remembered(self._key, _Paths, self._compile)
         self.policies = tuple(self._paths.policies)
         """Every policy's name, the reference policies included, sorted."""
+        self.nested = self._paths.nested
 
     @cached_property
     def modules(self) -> list["Module"]:
@@ -101,7 +103,8 @@ class Analysis:
         with _within_depth():
             compile_or_raise(self._sources)
             reader = Reader(self._book)
-            return _Paths(reader.core(), *reader.policies())
+            nested = [name for name, package in self._book.policies.items() if len(package) > 3]
+            return _Paths(reader.core(), *reader.policies(), nested)
 
     def _survey(self, tools: Mapping[str, "ToolShape"], people: People) -> list[Finding]:
         from kernos.policy.check.survey import survey

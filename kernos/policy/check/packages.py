@@ -5,18 +5,19 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kernos.policy.check.finding import Finding
-from kernos.policy.check.rules import Place, Rule, RuleBook, is_policy
+from kernos.policy.check.rules import Place, Rule, RuleBook, policy_name
 from kernos.policy.check.syntax import POLICIES, Module, Name, spell
 
 _RESERVED = ("kernos", "system")
 
 
 def check(book: RuleBook, data: Mapping[str, Any]) -> Iterator[Finding]:
-    reference = {module.package[2] for module in book.modules if module.source.builtin and is_policy(module.package)}
+    own = [module.package for module in book.modules if module.source.builtin and book.is_policy(module.package)]
+    reference = {package[2] for package in own}
     spellings = {name.casefold(): name for name in reference}
     for module in book.modules:
         if not module.source.builtin and module.package[0] in _RESERVED:
-            yield from _check_package(module, reference, spellings)
+            yield from _check_package(book, module, reference, spellings)
     yield from _check_data(book.root, data, ())
 
 
@@ -41,8 +42,8 @@ def check_folders(book: RuleBook, folders: Mapping[str, int]) -> Iterator[Findin
             )
 
 
-def _check_package(module: Module, reference: set[str], spellings: dict[str, str]) -> Iterator[Finding]:
-    package, place = module.package, (module.source.path, module.line)
+def _check_package(book: RuleBook, module: Module, reference: set[str], spellings: dict[str, str]) -> Iterator[Finding]:
+    package, name, place = module.package, policy_name(module.package), (module.source.path, module.line)
     if package[:2] != POLICIES or len(package) < 3:
         message = f"package {spell('', package)} is reserved for Kernos's core"
         fix = "write `package kernos.policies.<name>` for a policy, or a package outside `kernos` for a library"
@@ -50,8 +51,11 @@ def _check_package(module: Module, reference: set[str], spellings: dict[str, str
     elif package[2] in reference:
         message = f"`{package[2]}` is a reference policy, which cannot be added to or replaced"
         yield Finding(*place, "core_package", message, "give your policy another name", True)
-    elif is_policy(package) and (first := spellings.setdefault(package[2].casefold(), package[2])) != package[2]:
-        message = f"the policies `{package[2]}` and `{first}` differ only by case, so a remit could name the wrong one"
+    elif len(package) == 3 and not book.is_policy(package):
+        message = f"package {spell('', book.policies[name])} is the policy `{name}` too"
+        yield Finding(*place, "policy_name_clash", message, "rename one", True)
+    elif book.is_policy(package) and (first := spellings.setdefault(name.casefold(), name)) != name:
+        message = f"the policies `{name}` and `{first}` differ only by case, so a remit could name the wrong one"
         yield Finding(*place, "policy_name_clash", message, "use one spelling, or rename one", True)
 
 

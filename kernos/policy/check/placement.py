@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from kernos.policy.check.evaluation import Evaluation
 from kernos.policy.check.finding import Finding
-from kernos.policy.check.rules import Rule, RuleBook, is_policy
+from kernos.policy.check.rules import Rule, RuleBook, policy_name
 from kernos.policy.check.spelling import near_miss
-from kernos.policy.check.syntax import DECIDING, POLICIES, Name, spell, walk
+from kernos.policy.check.syntax import DECIDING, Name, spell, walk
 
 _ALLOWING = {"allow", "allowed", "allows", "permit", "permitted"}
 _OTHER_WORDS = {
@@ -22,20 +22,19 @@ def check(book: RuleBook, evaluation: Evaluation) -> Iterator[Finding]:
     used = {other for rule in book.users for other in book.needs(rule)}
     seen: set[Name] = set()
     for rule in book.users:
-        if rule.name[:2] == POLICIES and rule.name[3:4] in [(name,) for name in DECIDING]:
-            yield from _check_set(rule, evaluation)
+        if rule.result_set:
+            yield from _check_set(rule, rule.result_set[-1], evaluation)
         elif rule not in read and rule.name not in seen:
             seen.add(rule.name)
-            yield from _check_unread(rule, rule in used)
+            yield from _check_unread(rule, rule in used, book.is_policy(rule.module.package))
     for module in book.modules:
-        if is_policy(module.package) and not book.deciding(module.package[2]):
-            message = f"the policy `{module.package[2]}` has no `deny`, `require_approval` or `warn`"
+        if book.is_policy(module.package) and not book.deciding(name := policy_name(module.package)):
+            message = f"the policy `{name}` has no `deny`, `require_approval` or `warn`"
             fix = "add one; a library belongs in a package outside `kernos`"
             yield Finding(module.source.path, module.line, "empty_policy", message, fix, True)
 
 
-def _check_set(rule: Rule, evaluation: Evaluation) -> Iterator[Finding]:
-    name = rule.name[3]
+def _check_set(rule: Rule, name: str, evaluation: Evaluation) -> Iterator[Finding]:
     if rule.decides and not rule.is_keyed and not rule.head.get("args"):
         values = [value for value, trace in evaluation.definition(rule) if trace.truth is not False]
         if rule.is_set or all(value.shape.types & {"set", "array"} for value in values):
@@ -44,18 +43,18 @@ def _check_set(rule: Rule, evaluation: Evaluation) -> Iterator[Finding]:
     yield Finding(rule.module.source.path, rule.line, "not_a_set", f"`{name}` must be a set of results", fix, True)
 
 
-def _check_unread(rule: Rule, used: bool) -> Iterator[Finding]:
+def _check_unread(rule: Rule, used: bool, in_policy: bool) -> Iterator[Finding]:
     package, place = rule.module.package, (rule.module.source.path, rule.line)
     name = rule.name[len(package)]
     meant = near_miss(name, DECIDING) or _OTHER_WORDS.get(name.casefold())
-    if name in DECIDING or (not is_policy(package) and meant and _has_reason(rule)):
+    if name in DECIDING or (not in_policy and meant and _has_reason(rule)):
         message = f"package {spell('', package)} is no policy, so nothing reads its `{name}`"
         yield Finding(*place, "not_a_policy", message, "write `package kernos.policies.<name>`", True)
     elif name.casefold() in _ALLOWING and not used and not rule.head.get("args"):
         message = f"nothing reads `{name}`: a policy can only deny or ask for approval"
         fix = f'in a policy, add `deny contains {{"reason": "..."}} if not {name}`'
         yield Finding(*place, "unread_rule", message, fix, True)
-    elif is_policy(package) and not used:
+    elif in_policy and not used:
         fix = f"did you mean `{meant}`?" if meant else "use it in `deny` or `require_approval`, or remove it"
         yield Finding(*place, "unread_rule", f"nothing reads `{name}`", fix, bool(meant) or _has_reason(rule))
 

@@ -57,10 +57,19 @@ class Rule:
     def is_set(self) -> bool:
         return "value" not in self.head and not self.is_keyed
 
+    @cached_property
+    def result_set(self) -> Name | None:
+        """The place of the policy's `deny`, `require_approval` or `warn` that it is, or is a part of."""
+        name, depth = self.name, max(len(self.module.package), 3)
+        at = next((at for at, step in enumerate(name[: depth + 1]) if at > 2 and step in DECIDING), 0)
+        # A dot inside a step would give two packages one name.
+        is_named = at == 3 or not any("." in step for step in name[:at])
+        return name[: at + 1] if at and name[:2] == POLICIES and is_named else None
+
     @property
     def decides(self) -> bool:
-        """It is a policy's `deny` or `require_approval`."""
-        return self.name[:2] == POLICIES and len(self.name) == 4 and self.name[3] in DECIDING
+        """It is a policy's `deny`, `require_approval` or `warn`."""
+        return self.name == self.result_set
 
     @cached_property
     def data_refs(self) -> list[Node]:
@@ -111,7 +120,11 @@ class RuleBook:
             scope |= _imported(module)
             for rule in module.rules:
                 self._add(module, [_Resolver().branch(branch, scope) for branch in branches(rule)])
-        self.policies = sorted({module.package[2] for module in modules if is_policy(module.package)})
+        # A nested package without results is a library. One with them comes last, to take its alias's place.
+        packages: list[Name] = [each.package for each in modules if each.package[:-1] == POLICIES]
+        packages += [rule.result_set[:-1] for rule in self.rules if rule.result_set and len(rule.result_set) > 4]
+        self.policies = dict(sorted({policy_name(package): package for package in packages}.items()))
+        """The package of each, by name."""
 
     @property
     def users(self) -> list[Rule]:
@@ -123,7 +136,10 @@ class RuleBook:
         return list(self.root.matching([_string(step) for step in name]))
 
     def deciding(self, policy: str) -> list[Rule]:
-        return [rule for name in DECIDING for rule in self.at(*POLICIES, policy, name)]
+        return [rule for name in DECIDING for rule in self.at(*self.policies[policy], name)]
+
+    def is_policy(self, package: Name) -> bool:
+        return self.policies.get(policy_name(package)) == package
 
     def needs(self, rule: Rule) -> set[Rule]:
         """The rules that this one can read directly."""
@@ -154,8 +170,8 @@ class RuleBook:
         return place
 
 
-def is_policy(package: Name) -> bool:
-    return len(package) == 3 and package[:2] == POLICIES
+def policy_name(package: Name) -> str:
+    return ".".join(package[2:])
 
 
 class _Resolver:

@@ -2,8 +2,9 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from unicodedata import normalize
 
@@ -11,8 +12,15 @@ from kernos.api import Place
 
 
 class OwnFiles:
-    def __init__(self, files: Iterable[str | Path], unsearched: Iterable[str | Path] = ()) -> None:
-        """`unsearched` are protected alike, but are too large to be searched for links: the cache is one."""
+    def __init__(
+        self, files: Iterable[str | Path], unsearched: Iterable[str | Path] = (), globs: Iterable[tuple[Path, str]] = ()
+    ) -> None:
+        """`unsearched` are protected alike, but are too large to be searched for links: the cache is one.
+
+        `globs`, each in a folder, match files that would become Kernos's own. No call may put one there.
+        """
+        self._globs = tuple(globs)
+        self._awaited = {way for folder, glob in self._globs for way in _ways(folder, glob.split("/"))}
         named = {Path(file).absolute() for file in files}
         # A policy folder may link to files elsewhere, and a file may be named through a link that could be replaced.
         linked = {entry for path in named for entry in _below(path) if entry.is_symlink()}
@@ -27,7 +35,7 @@ class OwnFiles:
         self._known.pop(None, None)
 
     def plus(self, files: Iterable[str | Path]) -> "OwnFiles":
-        return OwnFiles([*self._files, *more], self._unsearched) if (more := list(files)) else self
+        return OwnFiles([*self._files, *more], self._unsearched, self._globs) if (more := list(files)) else self
 
     def reached_by(self, places: Iterable[Place]) -> tuple[str, ...]:
         """Their names, for the refusal's detail."""
@@ -40,6 +48,8 @@ class OwnFiles:
                 return path.rpartition("/")[2]
             if (place.tree or place.writes) and folded in self._above:
                 return self._above[folded]
+            if place.writes and any(_could_fill(folded, *way) for way in self._awaited):
+                return path.rpartition("/")[2]
         return None
 
     def _own_spelling(self, path: str) -> str:
@@ -62,6 +72,26 @@ class OwnFiles:
                 return known.rstrip("/") + path[len(folder) :]
             folder = folder.rpartition("/")[0]
         return path
+
+
+def _ways(folder: Path, steps: Sequence[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """The glob, and what is left of it in each folder that a symlink on its way leads to."""
+    for taken in range(len(steps)):
+        for found in folder.glob("/".join(steps[:taken])) if taken else [folder]:
+            if found == folder or found.resolve() != found:
+                for name in (found, found.resolve()):
+                    yield _folded(str(name)).rstrip("/") + "/", tuple(map(_folded, steps[taken:]))
+
+
+def _could_fill(path: str, folder: str, steps: Sequence[str]) -> bool:
+    """Whether the path matches, or is a folder on the way: one could be moved there with the file inside."""
+    if not path.startswith(folder):
+        return folder.startswith(path.rstrip("/") + "/")
+    names = path[len(folder) :].split("/")
+    for name, step in zip(names, steps, strict=False):
+        if step == "**" or not fnmatchcase(name, step):
+            return step == "**"
+    return len(names) <= len(steps)
 
 
 def _unresolved(path: Path) -> Path:
