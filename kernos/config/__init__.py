@@ -131,7 +131,7 @@ def assemble(files: Files, document: dict[str, Any] | None = None, unused: Colle
         parts = {file: validated(each, file, Sections) for file, each in documents.items()}
         stated = {file: {key: getattr(part, key) for key in part.model_fields_set} for file, part in parts.items()}
         values = merged(stated)
-        whole = Config.model_construct(set(values), **dict(parts[files.top]) | values)
+        whole = Config.model_construct(set(values), **vars(parts[files.top]) | values)
     config = validated(whole, files.top, Config)
     if not config.keys and "keys" not in unused:
         raise ConfigError(f"{files.top}: keys: required; add it")

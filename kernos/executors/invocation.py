@@ -85,7 +85,7 @@ def invoke(kernel: Kernel, raw: RawRequest, *, since: float | None = None) -> In
 
 def follow_redirects(kernel: Kernel, request: Request, invocation: Invocation) -> Invocation:
     """Decide and send what an HTTP tool's answer redirects to. Any other invocation comes back as it is."""
-    run = kernel.tools[request.tool].spec.run
+    run = tool.spec.run if (tool := kernel.tools.get(request.tool)) else None
     while isinstance(run, HttpRun) and invocation.receipt and len(invocation.redirects) < run.max_redirects:
         if (hop := next_request(request, run, invocation.result)) is None:
             break

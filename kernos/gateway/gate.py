@@ -56,7 +56,9 @@ class Gate:
 
     def hidden(self, remit_token: str, tool: str) -> frozenset[str]:
         """The fields of this tool's results that the remit has no grant for."""
-        redact = self.kernel.tools[tool].spec.redact
+        if (known := self.kernel.tools.get(tool)) is None:
+            raise Refused("tool_unknown", f"{tool} has been removed from the configuration")
+        redact = known.spec.redact
         return hidden_fields(redact, self.kernel.verify(remit_token).claims.grants) if redact else frozenset()
 
     def hidden_from(self, request: Request, decision: Decision) -> frozenset[str]:

@@ -54,9 +54,10 @@ class Proxy:
         listed = []
         for tool, definition in self.catalogue.available():
             if tool.id in offered or (self.gate.audit_only and isinstance(tool, FrontedTool)):
-                if await soon(partial(self.gate.hidden, remit_token, tool.id)):
-                    definition.pop("outputSchema", None)  # A masked result need not fit it.
-                listed.append(definition)
+                with suppress(Refused):  # A reload has just removed it.
+                    if await soon(partial(self.gate.hidden, remit_token, tool.id)):
+                        definition.pop("outputSchema", None)  # A masked result need not fit it.
+                    listed.append(definition)
         return listed
 
     async def call_tool(self, remit_token: str, name: str, args: dict[str, Any], key: str | None = None) -> Result:
@@ -71,6 +72,9 @@ class Proxy:
         try:
             # An executor takes a capability and nothing less, so no refusal of one is waived.
             decision = await self._decide(request, self.gate.audit_only and fronted is not None)
+            if fronted and decision.allowed and self.gate.kernel.tools.get(fronted.id) is not fronted:
+                self.gate.kernel.withdraw(decision)
+                raise Refused("capability_mismatch", "the tool's entry has changed since the call arrived")
             if fronted:
                 return await self._forward(fronted, request, decision)
             return await asyncio.to_thread(self._execute, request, decision)
