@@ -135,7 +135,7 @@ class Reloader:
                     self._report("config.refused", why=why)
                 self.state, self._refusal = "refused", (why, monotonic() + RETRY)
                 raise ConfigError(why) from error
-            old, self._current = self._current, fresh
+            old, self._current = self._current, twin(fresh)
             self._kernel.__dict__ = vars(fresh)
             self.state, self.loaded_at, self._refusal = "needs_restart" if waiting else "ok", time(), None
             self._retired.append(_Retired(weakref.ref(old), twin(old), monotonic() + GRACE))

@@ -4,17 +4,17 @@ import codecs
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 from pydantic import ValidationError
 
+from kernos import delegation
 from kernos.config import Config
 from kernos.decision.call import Call, CallFacts, derive
 from kernos.decision.records import KINDS, DecisionRecord, StateFacts, decision_in
-from kernos.decision.request import parse_json, read_arguments, read_request
 from kernos.decision.ruling import Ruling
 from kernos.decision.state import State
 from kernos.decision.usage import state_facts
@@ -25,6 +25,7 @@ from kernos.remit.claims import Claims
 from kernos.remit.drafting import draft_root
 from kernos.remit.keyring import Keyring
 from kernos.remit.token import Verifier, rego_claims, sign
+from kernos.request import parse_json, read_arguments, read_request
 from kernos.store import ledger, remits
 from kernos.store.database import Database, open_database
 from kernos.tools.registry import unknown
@@ -176,10 +177,8 @@ class Corpus(ExitStack):
             if has_claims:
                 request["remit_token"] = self._token(to_sorted_json(request.pop("remit")))
             request, kernel = read_request(request if isinstance(request, Mapping) else text), self.kernel
-            arguments, remit = (
-                read_arguments(request.args),
-                (kernel if has_claims else self._issuers).verify(request.remit_token),
-            )
+            arguments = read_arguments(request.args)
+            remit = (kernel if has_claims else self._issuers).verify(request.remit_token)
         except Refused as refusal:
             return _turned_away(name, refusal)
         tool = kernel.tools.get(request.tool) or unknown(request.tool, to_execute=False)
@@ -205,7 +204,8 @@ class Corpus(ExitStack):
     def _issuers(self) -> Verifier:
         """Only a token needs their keys, which a checkout in CI may lack."""
         keys = [key for key in self._config.keys if not isinstance(key, Path) or key.exists()]
-        return Verifier(Keyring(keys, self._config.proxy).get)
+        admit = partial(delegation.admit, self.kernel.database, self.kernel.policy.engine, now=self._now)
+        return Verifier(Keyring(keys, self._config.proxy).get, admit)
 
 
 def _exported_claims(text: bytes) -> dict[str, Any] | None:

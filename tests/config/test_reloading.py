@@ -62,6 +62,23 @@ def test_remit_keys_are_added_and_withdrawn(new_site):
         assert [kernel.decide(each, "clock.now", {}).reason for each in tokens] == ["signature_invalid", "within_remit"]
 
 
+def test_a_template_is_added(new_site):
+    site = new_site(include=["policies/*.yaml"])
+    with site.kernel() as kernel:
+        (site.folder / "policies/a.yaml").write_text("remits: {clock: {tools: [clock.now], scopes: ['clock:*']}}")
+        kernel.reload()
+        assert kernel.decide(kernel.obtain("clock"), "clock.now", {}).allowed
+
+
+def test_a_folder_that_is_swapped_through_a_symlink_is_followed(new_site, tmp_path):
+    sites = [new_site(), new_site(tools=MORE)]
+    (tmp_path / "current").symlink_to(sites[0].folder)
+    with Kernel.from_config(tmp_path / "current/kernos.yaml") as kernel:
+        (tmp_path / "next").symlink_to(sites[1].folder)
+        (tmp_path / "next").replace(tmp_path / "current")
+        eventually(lambda: reason(kernel, sites[1], "clock.later") == "within_remit")
+
+
 def test_a_bad_edit_leaves_the_old_configuration_serving_and_says_so_once(new_site, caplog):
     site = new_site({"p.rego": SHUT % "shut"})
     good = {**site.settings, "tools": MORE}
