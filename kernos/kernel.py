@@ -89,7 +89,7 @@ class Kernel:
         twin(self).configure(config, self.database.connect)
 
     def configure(self, config: Config, connect: Callable[[], None] = lambda: None) -> None:
-        """Make all that a reload replaces. It runs on a twin, so a part may keep `self` and never sees a later reload."""
+        """Make all that a reload replaces. `self` is a twin, which a part may keep: no later reload moves it."""
         self.keyring, self.tools = self.reloader.keyring_for(config), self.reloader.tools_for(config)
         self.config, self._verifier = config, Verifier(self.keyring.get, self._admit)
         self.signing_key = PrivateKey.read(config.signing_key) if config.signing_key else None

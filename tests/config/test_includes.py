@@ -1,4 +1,3 @@
-import os
 import re
 
 import pytest
@@ -119,7 +118,7 @@ def test_no_call_reaches_an_included_file_or_puts_one_where_a_pattern_looks(new_
     site = new_site(include=["../files/one.yaml", "../files/teams/*/kernos.yaml"])
     write(site, {"../files/one.yaml": {"always": []}, "../files/teams/hr/kernos.yaml": {"always": []}})
     (site.files / "far").mkdir()
-    os.symlink(site.files / "far", site.files / "teams/linked")
+    (site.files / "teams/linked").symlink_to(site.files / "far")
     with site.kernel() as kernel:
         token = site.token(scopes=[f"fs:path:{site.files}/*"])
 

@@ -133,7 +133,7 @@ def test_a_decision_under_way_ends_on_the_configuration_that_it_began_with(new_s
     def publish(word, body):
         (site.folder / "slow_facts.py").write_text(f"def fact(call, facts):\n    {body}\n    return '{word}'\n")
         (site.folder / "policies/p.rego").write_text(
-            f'package kernos.policies.gate\n\ndeny contains {{"reason": "{word}", "detail": input.facts.{word}}} if true'
+            f'package kernos.policies.gate\n\ndeny contains {{"reason": "{word}", "detail": input.facts.{word}}}'
         )
         fact = {"before": ["*"], "function": "slow_facts:fact", "schema": {"type": "string"}}
         site.configure(facts={word: fact}, decision_deadline=60)
