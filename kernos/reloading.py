@@ -15,11 +15,10 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import wraps
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from time import monotonic, time
-from typing import TYPE_CHECKING, Any, Concatenate, Literal, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from kernos.config import Config, assemble
 from kernos.config.includes import Files, Include
@@ -27,6 +26,7 @@ from kernos.config.watching import Snapshot, snapshot
 from kernos.errors import ConfigError, KernosError
 from kernos.forks import watch_forks
 from kernos.masking import mask_text
+from kernos.pinning import twin
 from kernos.policy.sources import DATA_FILES
 from kernos.remit.keyring import Keyring
 from kernos.store import ledger
@@ -36,8 +36,6 @@ from kernos.tools.tool import Tool
 if TYPE_CHECKING:
     from kernos.kernel import Kernel
 
-P = ParamSpec("P")
-R = TypeVar("R")
 State = Literal["ok", "refused", "needs_restart"]
 
 AT_START_ONLY = ("store", "state_folder", "service")
@@ -50,23 +48,6 @@ GRACE = 5.0
 """For how long an engine outlives its replacement, for whoever took it without being pinned."""
 
 log = logging.getLogger("kernos")
-
-
-def pinned(method: Callable[Concatenate["Kernel", P], R]) -> Callable[Concatenate["Kernel", P], R]:
-    """The method sees one configuration from its start to its end."""
-
-    @wraps(method)
-    def on_one_configuration(kernel: "Kernel", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return method(kernel.reloader.pin(kernel), *args, **kwargs)
-
-    return on_one_configuration
-
-
-def twin(kernel: "Kernel", attributes: dict[str, Any] | None = None) -> "Kernel":
-    """A Kernel that shares these attributes, by default the other's present ones, and that no reload moves on."""
-    other = object.__new__(type(kernel))
-    other.__dict__ = vars(kernel) if attributes is None else attributes
-    return other
 
 
 class _Retired(NamedTuple):
