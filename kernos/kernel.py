@@ -359,6 +359,7 @@ class Kernel(Api):
                     capabilities.with_labels(self.database, intent, classes, self.policy.evaluator, self.config)
                     labels.add_to_tree(self.database, intent.remit.lineage()[0].rid, classes)
 
+    @pinned
     def may_read(self, intent: Intent, reach: Reach) -> bool:
         """For an executor that shows only what the remit's scopes and grants cover."""
         with Deadline(time.monotonic() + self.config.decision_deadline):

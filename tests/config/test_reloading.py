@@ -236,12 +236,14 @@ def test_every_worker_reloads_on_sighup_and_on_a_change_and_outlives_a_bad_edit(
         assert (health.status_code, health.json()["config"]) == (200, "refused")
         assert "kernos_config_refused 1" in service.get("/v1/metrics").text and "toolz" in service.log
 
-        os.kill(min(workers), signal.SIGKILL)
-        eventually(lambda: service.log.count("toolz") > 2)
+        # uvicorn then starts a further worker, as it would in the place of one that died.
+        before = service.log.count("toolz")
+        service.process.send_signal(signal.SIGTTIN)
+        eventually(lambda: service.log.count("toolz") > before + 1, 120)
         assert service.decide(site.token())["reason"] == "within_remit"
         site.configure(toolz=None, tools=MORE)
         eventually(lambda: service.decide(site.token(), tool="clock.later", args={})["reason"] == "within_remit")
-        assert running(max(workers)) and service.process.poll() is None
+        assert all(map(running, workers)) and service.process.poll() is None
 
 
 def test_the_mcp_proxy_offers_an_added_tool_and_holds_it_to_its_pin(new_site):

@@ -126,7 +126,8 @@ def _worker(file: Path, local: bool) -> ASGIApp:
             sys.exit(uvicorn.config.STARTUP_FAILURE)
         # A worker that is replaced after a bad edit must not end the others. The supervisor starts it again.
         sleep(3)
-        sys.exit(1)
+        # At once: the supervisor would wait a minute for the pulse of a process that is winding down.
+        os._exit(1)
     served.touch()
     kernel.reloader.on_sighup()
     threading.Thread(target=_end_with_parent, args=(kernel.config.service.drain,), daemon=True).start()

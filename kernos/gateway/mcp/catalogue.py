@@ -67,7 +67,8 @@ class Catalogue:
         self.kernel, self._link, self._connector = kernel, link, connector
         with kernel.reloader.lock:
             front = kernel.reloader.adapt = lambda tool: tool if tool.spec.run else FrontedTool(tool)
-            kernel.tools = self._matched = {id: front(tool) for id, tool in kernel.tools.items()}
+            kernel.tools = {id: front(tool) for id, tool in kernel.tools.items()}
+        self._matched = kernel.tools
         self._named: dict[str, Tool] = {}
         self._listed_at = -FRESH
         self._listing = asyncio.Lock()
