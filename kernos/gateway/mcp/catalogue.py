@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from kernos.api import Reach
@@ -68,7 +68,7 @@ class Catalogue:
         with kernel.reloader.lock:
             front = kernel.reloader.adapt = lambda tool: tool if tool.spec.run else FrontedTool(tool)
             kernel.tools = {id: front(tool) for id, tool in kernel.tools.items()}
-        self._matched = kernel.tools
+        self._matched: Mapping[str, Tool] = kernel.tools
         self._named: dict[str, Tool] = {}
         self._listed_at = -FRESH
         self._listing = asyncio.Lock()
