@@ -4,7 +4,6 @@ import socket
 from collections.abc import Iterable
 from functools import partial
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
-from typing import Any
 
 from kernos.api import EffectFailed
 from kernos.deadline import in_thread
@@ -27,14 +26,6 @@ _NOT_PUBLIC = [
 
 def is_public(address: Address) -> bool:
     return not any(address in network for network in _NOT_PUBLIC)
-
-
-def not_public_except(addresses: Iterable[Address]) -> list[Network]:
-    networks = _NOT_PUBLIC
-    for address in addresses:
-        hole: Any = ip_network(address)
-        networks = [part for net in networks for part in (net.address_exclude(hole) if address in net else [net])]
-    return networks
 
 
 def literal(name: str) -> Address | None:
