@@ -35,6 +35,7 @@ _COMMANDS = {
         "serve": "Run the HTTP service and the approval console",
         "users": "Give people credentials for the service",
         "mcp": "Stand between an MCP client and its server",
+        "hook": "Gate a coding agent in a repository",
         "sandbox": "Run a program confined to a remit",
     },
 }

@@ -13,6 +13,7 @@ from kernos.tools.http.settings import HttpRun, PostRun
 from kernos.tools.run import Run
 from kernos.tools.shell.deriver import ShellDeriver
 from kernos.tools.shell.settings import ShellRun
+from kernos.tools.shell.workspace import WorkspaceDeriver
 from kernos.tools.sql.deriver import SqlDeriver
 from kernos.tools.sql.settings import SqlRun
 from kernos.tools.template import TemplateDeriver
@@ -23,6 +24,7 @@ _BUILT_IN: dict[str, type[Deriver]] = {
     "sql": SqlDeriver,
     "template": TemplateDeriver,
     "url": UrlDeriver,
+    "workspace": WorkspaceDeriver,
 }
 _RUNS: dict[str, type[Run]] = {
     "sql": SqlRun,

@@ -42,7 +42,7 @@ class ShellDeriver(Deriver):
             if not text.strip() or "\0" in text:
                 raise Refused("args_invalid", "a shell text cannot be empty or hold a NUL")
             commands = of_text(text)
-            programs = [_in_text(command) for command in commands if command.argv] or ["true"]
+            programs = [program_in_text(command) for command in commands if command.argv] or ["true"]
         else:
             argv, stdin = self.argv(args), args.get("stdin")
             programs = [_program(argv[0], start.targets)]
@@ -82,7 +82,7 @@ def _program(program: str, cwd: tuple[str, ...]) -> str:
     return program
 
 
-def _in_text(command: Command) -> str:
+def program_in_text(command: Command) -> str:
     """A text can change its folder, so a relative path could be any program."""
     with suppress(Underivable):
         return "*" if 0 in command.unknown else _program(command.argv[0], ())

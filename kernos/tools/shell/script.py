@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from kernos import deadline
 from kernos.errors import Refused
@@ -43,6 +43,7 @@ _COMPOUND = {
     *("program", "list", "pipeline", "subshell", "compound_statement", "redirected_statement", "negated_command"),
     *("if_statement", "elif_clause", "else_clause", "while_statement", "c_style_for_statement", "do_group"),
 }
+_BRANCHES = {"if_statement", "elif_clause", "else_clause", "do_group", "case_item", "function_definition"}
 _EVALUATE_NAMES = {"let", "declare", "typeset", "local", "export", "readonly", "read", "unset", "test", "[", "printf"}
 
 
@@ -53,6 +54,13 @@ class Redirect:
     target: Word
 
 
+class Block(NamedTuple):
+    """A part of the text that may not run, or that runs in a shell of its own."""
+
+    id: int
+    is_subshell: bool
+
+
 @dataclass
 class Simple:
     words: list[Word] = field(default_factory=list)
@@ -60,6 +68,12 @@ class Simple:
     variables: list[str] = field(default_factory=list)
     outer: list[Redirect] = field(default_factory=list)
     """Those of the loops and groups around it."""
+    values: list[tuple[str, Word]] = field(default_factory=list)
+    """What it assigns. An array or a `for` gives one name several."""
+    blocks: tuple[Block, ...] = ()
+    """Those that it stands in, outermost first."""
+    after: str = ""
+    """The operator or keyword in front of it."""
 
 
 @cache
@@ -102,13 +116,18 @@ class Allowance:
 
 
 def simple_commands(text: str, allowance: Allowance) -> list[Simple]:
+    return [each for each in steps(text, allowance) if each.words or each.redirects or each.variables]
+
+
+def steps(text: str, allowance: Allowance) -> list[Simple]:
+    """The simple commands, and the heading of each `for` as one that has only `values`."""
     found: list[Simple] = []
     try:
         _Script(text, allowance, found, eased=False).whole()
     except Unreadable:
         found = []
         _Script(text, allowance, found, eased=True).whole()
-    return [command for command in found if command.words or command.redirects or command.variables]
+    return found
 
 
 class _Script:
@@ -118,7 +137,9 @@ class _Script:
         self._documents: list[tuple[Redirect, str]] = []
         """Here-documents that start at the next line, each with its delimiter as written."""
         self._root: Node | None = None
+        self._loop = Simple()
         self._last_token = ""
+        self._blocks: tuple[Block, ...] = ()
         self._last_document = self._document_before_semicolon = -1
 
     def _parse(self) -> "Node":
@@ -143,16 +164,21 @@ class _Script:
 
     def _apart(self, text: str, read: Callable[["_Script"], object]) -> None:
         try:
-            read(_Script(text, self._allowance, self._found, self._eased))
+            read(self._subshell(text))
         except Unreadable:
             raise Unreadable(self._words.at) from None
+
+    def _subshell(self, text: str) -> "_Script":
+        script = _Script(text, self._allowance, self._found, self._eased)
+        script._blocks = (*self._blocks, Block(len(self._found), True))
+        return script
 
     def _substitution(self, start: int) -> int:
         token = self._root and self._root.descendant_for_byte_range(start, start + 2)
         if token and token.type in ("$(", "<(", ">(") and token.parent:
             return self._substituted(token.parent)
         # The parser overlooks those in patterns and in some here-documents.
-        rest = _Script(self._text[start:], self._allowance, self._found, self._eased)
+        rest = self._subshell(self._text[start:])
         rest._root = rest._parse()
         token = rest._root.descendant_for_byte_range(0, 2)
         if not token or not token.parent or not token.parent.type.endswith("_substitution") or token.parent.has_error:
@@ -162,7 +188,9 @@ class _Script:
     def _substituted(self, node: "Node") -> int:
         waiting, self._documents = self._documents, []
         self._words.at = node.start_byte + 2
+        outer, self._blocks = self._blocks, (*self._blocks, Block(node.id, True))
         self._walk(node.children[1:-1])
+        self._blocks = outer
         self._skip()
         # In a substitution, bash 5.2 loses a `;` that follows a here-document, and joins the two commands.
         joins = self._document_before_semicolon > node.start_byte
@@ -175,6 +203,7 @@ class _Script:
         """A long `a && b && …` is a deep tree, so this keeps its own stack."""
         words = self._words
         starts: dict[int | None, int] = {}
+        blocks: dict[int | None, tuple[Block, ...]] = {None: self._blocks}
         stack: list[tuple[Node, Node | None]] = [(node, None) for node in reversed(nodes)]
         while stack:
             node, parent = stack.pop()
@@ -183,6 +212,7 @@ class _Script:
                 continue
             if node.start_byte > words.at:
                 raise Unreadable(words.at)
+            self._blocks = blocks[node.id] = _blocks_of(node, parent, blocks[parent.id if parent else None])
             begun = bool(self._text[node.start_byte : words.at].strip(" \t\n"))
             if not begun and self._text.startswith(("((", "[["), words.at) and node.type not in ("program", "list"):
                 self._expression(node, stack)
@@ -217,7 +247,7 @@ class _Script:
             if not (keyword := words.word()) or keyword.text != node.type:
                 raise Unreadable(start)
         elif parent and _is_heading(node, parent):
-            words.word()
+            self._heading(node, parent)
         else:
             members, command = self._found[group:], self._simple()
             if members and not command.words:
@@ -229,8 +259,17 @@ class _Script:
             raise Unreadable(start)
         self._last_token = node.type
 
+    def _heading(self, node: "Node", parent: "Node") -> None:
+        word, name = self._words.word(), parent.child_by_field_name("variable")
+        if word and name and parent.type == "for_statement":
+            if node.id == name.id:
+                self._loop = Simple(blocks=self._blocks, after=self._last_token)
+                self._found.append(self._loop)
+            else:
+                self._loop.values.append((self._text[name.start_byte : name.end_byte], word))
+
     def _simple(self) -> Simple:
-        words, command, first = self._words, Simple(), self._words.at
+        words, command, first = self._words, Simple(blocks=self._blocks, after=self._last_token), self._words.at
         self._allowance.spend("commands")
         self._found.append(command)
         while True:
@@ -250,8 +289,9 @@ class _Script:
             name = _ASSIGNMENT.match(self._text, start)
             if (word := words.word()) is None:
                 return command
+            values = [word._replace(text=word.text.partition("=")[2])]
             if name and word.text.endswith("=") and self._text.startswith("(", words.at):
-                self._array()
+                values = self._array()
                 word = Word(self._text[start : words.at], True)
             program = command.words[0].text if command.words else None
             # bash runs a substitution in a subscript when it comes to use the name, however that was quoted.
@@ -263,17 +303,21 @@ class _Script:
                 command.words.append(word)
             else:
                 command.variables.append(name[1])
+                command.values += [(name[1], value) for value in values]
 
-    def _array(self) -> None:
+    def _array(self) -> list[Word]:
         self._words.at += 1
         self._skip()
+        items = []
         while word := self._words.word():
+            items.append(word)
             if _SUBSCRIPT.search(f"a{word.text}"):
                 self._inner(ANYTHING)
             self._skip()
         if not self._text.startswith(")", self._words.at):
             raise Unreadable(self._words.at)
         self._words.at += 1
+        return items
 
     def _redirect(self, descriptor: str, operator: str) -> Redirect:
         words = self._words
@@ -341,6 +385,13 @@ def _eased(text: str) -> str:
     text = re.sub(r"\\[\\()]", "..", re.sub(r"(?<=\d)#(?=\$)", "+", text))
     text = re.sub(r"(?<![^\s;&|(])\[(?= )", ".", text)
     return _ASSIGNED_AND_REDIRECTED.sub(r"\1.", text)
+
+
+def _blocks_of(node: "Node", parent: "Node | None", outer: tuple[Block, ...]) -> tuple[Block, ...]:
+    # The parser takes `a && b` for a member of the pipeline in some texts, though it never is.
+    if node.type == "subshell" or (parent and parent.type == "pipeline" and node.type != "list"):
+        return (*outer, Block(node.id, True))
+    return (*outer, Block(node.id, False)) if node.type in _BRANCHES else outer
 
 
 def _redirected(node: "Node", parent: "Node | None") -> int | None:

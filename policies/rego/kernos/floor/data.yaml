@@ -48,12 +48,17 @@ persistence:
   - .bash_logout
   - .bash_profile
   - .bashrc
+  - .claude/settings.json
+  - .claude/settings.local.json
+  - .codex/config.toml
+  - .codex/hooks.json
   - .config/autostart
   - .config/environment.d
   - .config/fish
   - .config/git
   - .config/systemd
   - .cshrc
+  - .cursor/hooks.json
   - .envrc
   - .git/.
   - .git/commondir

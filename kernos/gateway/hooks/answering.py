@@ -1,0 +1,120 @@
+"""Answering one event of a host: deciding a tool call before it runs, and recording its result afterwards.
+
+The host carries the call out, so its capability is consumed as soon as it is allowed.
+"""
+
+import getpass
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kernos.api import Decision, NotAllowed, Request, spending
+from kernos.errors import ConfigError, Refused
+from kernos.gateway.gate import wording
+from kernos.gateway.hooks.calls import call_of
+from kernos.gateway.hooks.hosts import HOSTS, Host
+from kernos.gateway.hooks.sessions import Sessions
+from kernos.kernel import Kernel
+from kernos.recent import Recent
+
+Underway = Recent[str | Request]
+"""For each call that may be running, its capability, or its request if the host was told to ask its user."""
+
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Event(msgspec.Struct):
+    hook_event_name: str
+    tool_name: str
+    tool_input: Any
+    session_id: str | None = None
+    conversation_id: str | None = None
+    tool_use_id: str | None = None
+    cwd: str | None = None
+    workspace_roots: list[str] = []
+    cursor_version: Any = msgspec.UNSET
+    tool_response: Any = None
+    tool_output: Any = None
+
+
+def read_event(raw: bytes) -> Event:
+    """JavaScript can cut an output in the middle of a character, and no strict parser takes the half that is left."""
+    try:
+        text = json.dumps(json.loads(raw.decode("utf-8-sig", errors="replace")), ensure_ascii=False)
+        return msgspec.json.decode(_LONE_SURROGATE.sub("\ufffd", text), type=Event)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"the hook's input is not a tool call: {error}") from None
+
+
+class Answerer:
+    def __init__(self, kernel: Kernel, folder: Path, underway: Underway) -> None:
+        self.kernel, self._underway = kernel, underway
+        self._sessions = Sessions(kernel, folder / "sessions")
+
+    def answer(self, name: str, event: Event) -> bytes:
+        """What the hook prints."""
+        host, session = HOSTS[name], event.session_id or event.conversation_id
+        if not session or (moment := host.events.get(event.hook_event_name)) is None:
+            raise ConfigError(f"the hook's input has no session, or is no tool event of {host.title}")
+        run = f"{name}:{session}"
+        key = json.dumps([run, event.tool_name, event.tool_use_id or event.tool_input]).encode()
+        if moment != "before":
+            self._after(host, event, key, failed=moment == "failed")
+            return host.no_objection()
+        try:
+            cwd = event.cwd or "".join(event.workspace_roots[:1])
+            tool, args = call_of(event.tool_name, event.tool_input, cwd, self.kernel.tools)
+            return self._before(host, Request(self._sessions.token(run), tool, args, run), key)
+        except Refused as refusal:
+            return host.objection("deny", wording(refusal))
+
+    def _before(self, host: Host, request: Request, key: bytes) -> bytes:
+        decision = self.kernel.decide_request(request)
+        if not _is_for_the_user(decision):
+            self._underway.put(key, self._consume(request, decision))
+            return host.no_objection()
+        why = "; ".join(need.detail or need.reason for need in decision.approvals)
+        if host.asks:
+            self._underway.put(key, request)
+            return host.objection("ask", f"Kernos ({decision.reason}): {why}")
+        return host.objection(
+            "deny",
+            f"Kernos is holding this call ({decision.reason}): {why}. It has not run. Write it out plainly, or ask the "
+            f"user to run `kernos hook approve {decision.approval_id}` in a terminal of their own, and then call again "
+            "with exactly the same arguments.",
+        )
+
+    def _consume(self, request: Request, decision: Decision) -> str:
+        with spending(self.kernel, decision) as capability:
+            self.kernel.consume(capability, request.tool, request.args)
+        return capability
+
+    def _after(self, host: Host, event: Event, key: bytes, *, failed: bool) -> None:
+        if not (began := self._underway.get(key)):
+            return
+        self._underway.put(key, "")
+        try:
+            capability = began if isinstance(began, str) else self._confirmed(host, began)
+        except NotAllowed:
+            # The ledger has the refusal, and the call is over.
+            return
+        result = event.tool_output if event.tool_response is None else event.tool_response
+        # An error's text may hold data, so no receipt has it.
+        self.kernel.complete(capability, result, error="the tool reported an error" if failed else None)
+
+    def _confirmed(self, host: Host, request: Request) -> str:
+        """No host reports its user's answer, but a call that has run was given a yes."""
+        decision = self.kernel.decide_request(request)
+        if _is_for_the_user(decision):
+            reason, via = f"confirmed at the prompt of {host.title}", "hook"
+            self.kernel.approve(str(decision.approval_id), actor={"id": getpass.getuser()}, reason=reason, via=via)
+            decision = self.kernel.decide_request(request)
+        return self._consume(request, decision)
+
+
+def _is_for_the_user(decision: Decision) -> bool:
+    is_held = decision.verdict == "approval_required"
+    return is_held and all(need.approver.get("requester") is True for need in decision.approvals)

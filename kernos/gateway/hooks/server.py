@@ -1,0 +1,115 @@
+"""The Kernel that stays warm behind a repository's hook. `client` starts it in the hook's folder.
+
+One runs for each folder. It starts its Kernel again when the configuration or a policy has changed, and ends when it
+has been idle for a while or its socket is gone. Any fault is answered with `FAILED`, which blocks the call.
+"""
+
+import fcntl
+import os
+import signal
+import socketserver
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+import kernos
+from kernos.errors import ConfigError, KernosError
+from kernos.gateway.hooks.answering import Answerer, Underway, read_event
+from kernos.gateway.hooks.client import ANSWERED, FAILED, PATIENCE, SOCKET
+from kernos.gateway.hooks.home import LOCK, Home
+from kernos.gateway.hooks.hosts import HOSTS
+
+IDLE = 30 * 60
+MAX_EVENT = 64 * 1024 * 1024
+
+
+class _Handler(socketserver.StreamRequestHandler):
+    server: "Server"
+    timeout = PATIENCE
+
+    def handle(self) -> None:
+        try:
+            host = self.rfile.readline(100).decode().strip()
+            reply = ANSWERED + self.server.answer(host, self.rfile.read(MAX_EVENT + 1))
+        except (KernosError, OSError) as error:
+            reply = FAILED + str(error).encode(errors="replace")
+        except Exception as error:  # noqa: BLE001 - its text could quote the call
+            reply = FAILED + f"its server failed with {type(error).__name__}".encode()
+        with suppress(OSError):
+            self.wfile.write(reply)
+
+
+class Server(socketserver.ThreadingUnixStreamServer):
+    timeout, request_queue_size = 0.2, 128
+
+    def __init__(self, home: Home) -> None:
+        Path(SOCKET).unlink(missing_ok=True)
+        super().__init__(SOCKET, _Handler)
+        self._home, self._used = home, time.monotonic()
+        self._underway = Underway(1024, lambda _: 1)
+        self._answerer: Answerer | None = None
+        self._seen: object = None
+        # Calls take a millisecond or two, and none may be using a Kernel that is being replaced.
+        self._turn = threading.Lock()
+
+    def answer(self, host: str, raw: bytes) -> bytes:
+        self._used = time.monotonic()
+        if host not in HOSTS or len(raw) > MAX_EVENT:
+            raise ConfigError(f"the hook's input is over {MAX_EVENT >> 20} MiB, or from no known host")
+        event = read_event(raw)
+        # Cursor runs Claude Code's hooks too, but speaks its own protocol to them.
+        if host != "cursor" and event.cursor_version is not msgspec.UNSET:
+            if "cursor" in self._home.hosts():
+                return HOSTS["cursor"].no_objection()
+            host = "cursor"
+        with self._turn:
+            return self._current().answer(host, event)
+
+    def _current(self) -> Answerer:
+        if self._answerer and self._seen == self._versions(self._answerer.kernel):
+            return self._answerer
+        self._close_kernel()
+        kernel = kernos.Kernel.from_config(self._home.config)
+        self._answerer, self._seen = Answerer(kernel, self._home.folder, self._underway), self._versions(kernel)
+        kernel.protect(self._home.folder, Path(kernos.__file__).parent)
+        return self._answerer
+
+    def _versions(self, kernel: kernos.Kernel) -> object:
+        policies = [file for path in kernel.config.policies for file in (path, *path.rglob("*"))]
+        found = [(file, file.stat()) for file in (self._home.config, *policies) if file.exists()]
+        return [(file, each.st_ctime_ns, each.st_size) for file, each in found]
+
+    def _close_kernel(self) -> None:
+        if self._answerer:
+            self._answerer.kernel.close()
+        self._answerer = None
+
+    def serve(self) -> None:
+        try:
+            while time.monotonic() < self._used + IDLE and Path(SOCKET).exists():
+                self.handle_request()
+        finally:
+            Path(SOCKET).unlink(missing_ok=True)
+            # One may have connected meanwhile.
+            self.handle_request()
+            self.server_close()
+            self._close_kernel()
+
+
+def main() -> None:
+    os.umask(0o077)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with Path(LOCK).open("ab") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return
+        Server(Home(Path.cwd())).serve()
+
+
+if __name__ == "__main__":
+    main()
