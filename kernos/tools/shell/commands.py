@@ -5,6 +5,7 @@ What cannot be listed is never left out: a command that could be anything stands
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
@@ -22,12 +23,14 @@ _SETS_HOME = re.compile(r"(?<![\w$])HOME\b(?!\})")
 _SETTERS = {"declare", "typeset", "local", "export", "readonly", "read", "mapfile", "readarray", "getopts", "printf"}
 
 
-def of_text(text: str) -> tuple[Command, ...]:
+def of_text(text: str, *, with_constants: bool = False) -> tuple[Command, ...]:
     if len(text := _bytes(text)) > MAX_TEXT:
         raise Refused("request_too_large", "a shell text may be 100 kB; put a longer script in a file")
     allowance = Allowance()
     try:
         simples = simple_commands(text, allowance)
+        if with_constants:
+            _fill_in_constants(text, simples)
         return _with_home(text, (each for simple in simples for each in _listed(simple, allowance, 0)))
     except Unreadable as fault:
         line = text.count("\n", 0, fault.at) + 1
@@ -49,6 +52,17 @@ def of_argv(argv: list[str], stdin: str | None) -> tuple[Command, ...]:
         if isinstance(fault, Refused) and fault.reason != "request_too_large":
             raise
         return _command(simple), _command(Simple([ANYTHING]))
+
+
+def _fill_in_constants(text: str, simples: list[Simple]) -> None:
+    """After `PY=python3`, the word `$PY` is that, if the text has the name nowhere else but to read it."""
+    named = Counter(re.findall(r"(?<![\w$])(?<!\$\{)\w++|(?<=\$\{)\w++(?!\})", text))
+    constants: dict[str, Word] = {}
+    for simple in simples if "IFS" not in named else ():
+        simple.words = [constants.get(word.text, word) if word.unknown else word for word in simple.words]
+        for name, value in simple.values if not (simple.words or simple.blocks) else ():
+            if named[name] == len(simple.values) == 1 and re.fullmatch(r"[\w./:@+-]+", value.text):
+                constants[f"${name}"] = constants[f"${{{name}}}"] = value
 
 
 def _with_home(text: str, listed: Iterable[Command]) -> tuple[Command, ...]:

@@ -86,6 +86,9 @@ def touched_by(program: str, words: list[str], stdin: str) -> Iterator[Touch]:
     files = files_of(program, given)
     if program in _LOOKING:
         yield from (Touch("look", file) for file in files)
+    elif program in ("rm", "rmdir", "unlink", "rimraf", "trash"):
+        is_recursive = any(name in ("-r", "-R") or name.startswith("--r") for name, _ in given.options)
+        yield from (Touch("delete" if is_recursive or program in ("rimraf", "trash") else "link", f) for f in files)
     elif program in _COPYING:
         yield from _copied(program, given)
     elif program in ("tar", "zip", "unzip"):
@@ -173,13 +176,9 @@ def _in_options(program: str, given: Arguments) -> Iterator[Touch]:
 
 
 def _changed(program: str, given: Arguments, files: list[str]) -> Iterator[Touch]:
-    is_recursive = given.has("-r", "-R") or any(len(n) > 2 and "--recursive".startswith(n) for n, _ in given.options)
-    if program in ("rm", "rmdir", "unlink", "rimraf", "trash"):
-        action: Action = "delete" if is_recursive or program in ("rimraf", "trash") else "link"
-        yield from (Touch(action, file) for file in files)
-    elif program in ("chmod", "chown", "chgrp"):
+    if program in ("chmod", "chown", "chgrp"):
         # A mode such as `-x` looks like an option.
-        yield from (Touch("fill" if is_recursive else "write", file) for file in files[1:] or files)
+        yield from (Touch("fill", file) for file in files[1:] or files)
     elif program == "dd":
         yield from (Touch("write", file[3:]) for file in files if file.startswith("of="))
     elif program == "patch":

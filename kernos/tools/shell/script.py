@@ -43,7 +43,7 @@ _COMPOUND = {
     *("program", "list", "pipeline", "subshell", "compound_statement", "redirected_statement", "negated_command"),
     *("if_statement", "elif_clause", "else_clause", "while_statement", "c_style_for_statement", "do_group"),
 }
-_BRANCHES = {"if_statement", "elif_clause", "else_clause", "do_group", "case_item", "function_definition"}
+_BLOCKS = {"subshell", "if_statement", "elif_clause", "else_clause", "do_group", "case_item", "function_definition"}
 _EVALUATE_NAMES = {"let", "declare", "typeset", "local", "export", "readonly", "read", "unset", "test", "[", "printf"}
 
 
@@ -212,7 +212,8 @@ class _Script:
                 continue
             if node.start_byte > words.at:
                 raise Unreadable(words.at)
-            self._blocks = blocks[node.id] = _blocks_of(node, parent, blocks[parent.id if parent else None])
+            own = (Block(node.id, node.type == "subshell"),) if node.type in _BLOCKS else ()
+            self._blocks = blocks[node.id] = blocks[parent.id if parent else None] + own
             begun = bool(self._text[node.start_byte : words.at].strip(" \t\n"))
             if not begun and self._text.startswith(("((", "[["), words.at) and node.type not in ("program", "list"):
                 self._expression(node, stack)
@@ -385,13 +386,6 @@ def _eased(text: str) -> str:
     text = re.sub(r"\\[\\()]", "..", re.sub(r"(?<=\d)#(?=\$)", "+", text))
     text = re.sub(r"(?<![^\s;&|(])\[(?= )", ".", text)
     return _ASSIGNED_AND_REDIRECTED.sub(r"\1.", text)
-
-
-def _blocks_of(node: "Node", parent: "Node | None", outer: tuple[Block, ...]) -> tuple[Block, ...]:
-    # The parser takes `a && b` for a member of the pipeline in some texts, though it never is.
-    if node.type == "subshell" or (parent and parent.type == "pipeline" and node.type != "list"):
-        return (*outer, Block(node.id, True))
-    return (*outer, Block(node.id, False)) if node.type in _BRANCHES else outer
 
 
 def _redirected(node: "Node", parent: "Node | None") -> int | None:

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from itertools import islice, product
+from itertools import islice, pairwise, product
 from pathlib import Path
 
 from kernos.tools.shell.operands import GREPS, UNKNOWN, Touch, arguments, files_of, found_by, touched_by
@@ -69,7 +69,7 @@ class Trace:
             self._output = [UNKNOWN]
             return
         entered: list[tuple[Block, _Shell]] = []
-        for simple in [*simples, Simple()]:
+        for simple, following in pairwise([*simples, Simple(), Simple()]):
             while entered and entered[-1][0] not in simple.blocks:
                 block, outer = entered.pop()
                 if not block.is_subshell:
@@ -81,7 +81,8 @@ class Trace:
             for block in simple.blocks[len(entered) :]:
                 entered.append((block, shell))
                 shell = _Shell(shell.variables)
-            self._step(simple, shell)
+            is_piped = {simple.after, following.after} & {"|", "|&"} and simple.blocks == following.blocks
+            self._step(simple, _Shell(shell.variables) if is_piped else shell)
 
     def _step(self, simple: Simple, shell: _Shell) -> None:
         # A loop that reads a pipe starts with `while`.

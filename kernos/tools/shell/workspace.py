@@ -55,7 +55,7 @@ class WorkspaceDeriver(Deriver):
             return combined(
                 [Reach(), *(each for path in texts for each in _reaches(Touch("search", str(path)), cwd, root))]
             )
-        commands = of_text(text)
+        commands = of_text(text, with_constants=True)
         programs = tuple(COMMAND_SCOPE + program_in_text(command) for command in commands if command.argv)
         reaches = [Reach(programs or (f"{COMMAND_SCOPE}true",), commands=commands)]
         for touch, folder in Trace(text, os.path.normpath(cwd), root, tempfile.gettempdir()).touches:
