@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 DEFAULT = ["fleet", "postgres", "facts", "sidecar", "peers", "scale", "startup", "ledger", "replay"]
-DEFAULT += ["service", "mcp_proxy", "executors"]
+DEFAULT += ["service", "mcp_proxy", "executors", "hooks"]
 
 # Each has a process of its own, so that none inherits another's heap or threads.
 for name in sys.argv[1:] or DEFAULT:

@@ -26,8 +26,11 @@ deny contains {"reason": "delete_repository", "detail": "the call removes the wh
 }
 
 deny contains {"reason": "force_push", "detail": "a force push rewrites the remote's history"} if {
-	some command in input.call.commands
-	forces(fixed_part(command))
+	some command in pushes
+	some word in command.argv
+
+	# A flag, which git lets one cut short; a refspec such as +main; or either as a setting.
+	regex.match(`^(-[a-z46]*f[a-z46]*$|--force($|-w)|--m[a-z]*$|\+|(?i:remote\..*\.(push=\+|mirror)))`, word)
 }
 
 deny contains {"reason": "own_hook", "detail": "only the user may change the hook or answer its questions"} if {
@@ -48,17 +51,19 @@ require_approval contains question("unknown_target", "the text does not show whi
 }
 
 require_approval contains question("possible_force_push", "a variable could make this a force push") if {
-	some command in input.call.commands
-	not 0 in command.splits
-	shell.could_run(command, "git")
-	some at in command.unknown
-	not names_a_branch(command, at)
-	forces(command)
+	some command in pushes
+	some at, word in command.argv
+	at in command.unknown
+	"push" in array.slice(command.argv, 0, at)
+	could_be_any_word(command, at, word)
+	not regex.match(`^\$\(git (branch --show-current|rev-parse --abbrev-ref HEAD|symbolic-ref --short HEAD)\)$`, word)
 }
 
 require_approval contains question("removes_hook", "this removes ignored files, and the hook's settings are one") if {
 	some command in input.call.commands
-	removes_ignored_files(fixed_part(command))
+	text := concat(" ", command.argv)
+	regex.match(`^\S*git (-\S+ (\S+ )?)*(clean( \S+)* -[a-z]*[xX]|stash( \S+)* (-[a-z]*a[a-z]*|--all)( |$))`, text)
+	not regex.match(` (-[dfxX]*n[dfxX]*|--dry-run)( |$)`, text)
 }
 
 question(reason, detail) := {"reason": reason, "detail": detail, "approver": {"requester": true}, "sla": "1h"}
@@ -85,36 +90,18 @@ made_by_mktemp(path) if {
 	startswith(path, concat("", [folder, "/tmp."]))
 }
 
-# The command as if each word were just what is written.
-fixed_part(command) := object.union(command, {"unknown": [], "splits": []})
+pushes contains command if {
+	input.call.tool in {"shell.run", "shell.online"}
+	some command in input.call.commands
+	not 0 in command.splits
+	shell.could_run_subcommand(command, "git", "push")
+}
+
+could_be_any_word(_, _, word) if regex.match("^[-$`{*?]", word)
+
+could_be_any_word(command, at, word) if {
+	at in command.splits
+	contains(word, "$")
+}
 
 following(command, at) := concat(" ", array.slice(command.argv, at + 1, at + 3))
-
-forces(command) if {
-	shell.could_run_subcommand(command, "git", "push")
-	has_force(command)
-}
-
-has_force(command) if shell.could_have_flag(command, ["-f", "--force", "--force-with-lease", "--mirror"])
-
-# A refspec such as +main.
-has_force(command) if shell.could_have_prefix(command, "+")
-
-# The same, as a setting: git -c remote.origin.push=+main push.
-has_force(command) if shell.could_have_value(command, "-c", "remote.")
-
-names_a_branch(command, at) if {
-	some word in array.slice(command.argv, at, at + 1)
-	regex.match(`^\$\(git (branch --show-current|rev-parse --abbrev-ref HEAD|symbolic-ref --short HEAD)\)$`, word)
-}
-
-removes_ignored_files(command) if {
-	shell.could_run_subcommand(command, "git", "clean")
-	shell.could_have_flag(command, ["-x", "-X"])
-	not shell.could_have_flag(command, ["-n", "--dry-run"])
-}
-
-removes_ignored_files(command) if {
-	shell.could_run_subcommand(command, "git", "stash")
-	shell.could_have_flag(command, ["-a", "--all"])
-}
