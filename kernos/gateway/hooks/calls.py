@@ -34,7 +34,7 @@ def call_of(name: str, given: Any, cwd: str, known: Container[str]) -> tuple[str
     if name.startswith(("mcp__", "MCP:")):
         own = re.sub("^mcp__(.*?)__", r"\1.", name).replace("MCP:", "mcp.")
         return (own, args) if own in known and own != "mcp.call" else ("mcp.call", {"name": name, "input": given})
-    tool = _TOOLS.get(name, "agent.other")
+    tool = _TOOLS.get(name, "files.read" if "file_path" in args else "agent.other")
     if name == "PowerShell":
         raise Refused("scope_underivable", "Kernos reads bash and not PowerShell; use the Bash tool")
     if name == "Monitor" and "command" not in args:

@@ -51,7 +51,7 @@ HOSTS = {
         ".codex/hooks.json",
         {"PreToolUse": "before", "PostToolUse": "succeeded"},
         {},
-        next_step="Codex runs no hook until you trust it: start Codex here, trust the folder, and then the hooks in /hooks.",
+        next_step="Codex runs no hook until you trust it: start it here, trust the folder, then open /hooks.",
     ),
     "cursor": Host(
         "Cursor",

@@ -59,9 +59,11 @@ def _fill_in_constants(text: str, simples: list[Simple]) -> None:
     named = Counter(re.findall(r"(?<![\w$])(?<!\$\{)\w++|(?<=\$\{)\w++(?!\})", text))
     constants: dict[str, Word] = {}
     for simple in simples if "IFS" not in named else ():
-        simple.words = [constants.get(word.text, word) if word.unknown else word for word in simple.words]
+        for at, word in enumerate(simple.words):
+            if word.unknown and (value := constants.get(word.text)):
+                simple.words[at] = word._replace(text=value.text) if value.unknown else value
         for name, value in simple.values if not (simple.words or simple.blocks) else ():
-            if named[name] == len(simple.values) == 1 and re.fullmatch(r"[\w./:@+-]+", value.text):
+            if named[name] == len(simple.values) == 1 and re.fullmatch(r"[\w./:@+-]+|\$\([\w -]+\)", value.text):
                 constants[f"${name}"] = constants[f"${{{name}}}"] = value
 
 

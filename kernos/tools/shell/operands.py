@@ -55,13 +55,31 @@ _VALUED = {
     **dict.fromkeys(("awk", "gawk"), "fvFi"),
     **dict.fromkeys(("sed", "gsed"), "ef"),
     **dict.fromkeys(("perl", "ruby"), "eEMI"),
-    **{"rg": "efABCmgtT", "curl": "oHXuAdFT", "git": "mSG", "gh": "tbq", "install": "tmog", "mkdir": "m"},
-    **{"patch": "odip", "rsync": "e", "scp": "iPoF", "tar": "fC", "touch": "dtr", "truncate": "sr", "unzip": "dx"},
-    **{"env": "CDu", "wget": "OPo", "tree": "ILP", "zip": "x"},
+    "rg": "efABCmgtT",
+    "curl": "oHXuAdFT",
+    "git": "mSG",
+    "gh": "tbq",
+    "install": "tmog",
+    "mkdir": "m",
+    "patch": "odip",
+    "rsync": "e",
+    "scp": "iPoF",
+    "tar": "fC",
+    "touch": "dtr",
+    "truncate": "sr",
+    "unzip": "dx",
+    "env": "CDu",
+    "eslint": "c",
+    "wget": "OPo",
+    "tree": "ILP",
+    "zip": "x",
 }
 """The short options that take a value."""
 _TEXT = re.compile(r"--(?:message|title|body|grep|regexp|expression|header|(?:exclude|ignore)[\w-]*|filter|format|jq)")
 _OUTPUT = re.compile(r"--(?:out(?:put)?(?:-?(?:file|dir|directory|document))?|target-dir(?:ectory)?|directory-prefix)")
+_LONG_VALUED = re.compile(
+    r"--(?:i?glob|include|type(?:-not)?|max-(?:count|depth)|(?:after-|before-)?context|directory|chdir|cwd|file|config)"
+)
 _SHORT_TEXT = {**dict.fromkeys(_SCRIPTED | {"perl", "ruby"}, "eF"), "git": "mSG", "gh": "tbq", "tree": "IP", "zip": "x"}
 _SHORT_OUTPUT = {**dict.fromkeys(_COMPILING, "o"), "wget": "Oo", "patch": "o"}
 _GIT_CHANGES = _names(
@@ -116,7 +134,7 @@ def arguments(program: str, words: list[str]) -> Arguments:
         elif word.startswith("--"):
             name, equals, value = word.partition("=")
             takes = _TEXT.fullmatch(name) and not name.startswith("--ignore-") and name != "--exclude-standard"
-            takes = takes or _OUTPUT.fullmatch(name) or name in ("--glob", "--directory", "--file")
+            takes = takes or _OUTPUT.fullmatch(name) or _LONG_VALUED.fullmatch(name)
             given.options.append((name, next(rest, "") if takes and not equals else value))
         elif word.startswith("-") and word != "-":
             letters = "".join(takewhile(lambda letter: letter not in valued and letter.isalnum(), word[1:]))
@@ -130,7 +148,7 @@ def arguments(program: str, words: list[str]) -> Arguments:
 
 
 def files_of(program: str, given: Arguments) -> list[str]:
-    operands = [operand for operand in given.operands if operand]
+    operands = [each for each in given.operands if each and (program not in ("curl", "wget") or "://" in each)]
     has_script = given.has("-f", "--regexp", "--expression", "--file", "--files") or bool(given.values("-e"))
     return operands[1:] if program in _SCRIPTED and not has_script else operands
 
@@ -244,6 +262,8 @@ def _of_git(verb: str, given: Arguments) -> Iterator[Touch]:
     if verb in _GIT_CHANGES and operands[:1] not in (["list"], ["show"]):
         yield Touch("write", f"./{UNKNOWN}")
     if verb in ("check-ignore", "ls-files", "status", "reset") or (verb == "rm" and given.has("--cached")):
+        return
+    if verb == "log" and not given.has("-p", "-u", "--patch"):
         return
     if verb == "config":
         if given.has("--global", "--system") and (operands[1:] or given.has("--unset")) and operands[:1] != ["get"]:

@@ -43,6 +43,7 @@ _COMPOUND = {
     *("program", "list", "pipeline", "subshell", "compound_statement", "redirected_statement", "negated_command"),
     *("if_statement", "elif_clause", "else_clause", "while_statement", "c_style_for_statement", "do_group"),
 }
+_OPENING = {"for", "while", "until", "if", "{", "(", "!"}
 _BLOCKS = {"subshell", "if_statement", "elif_clause", "else_clause", "do_group", "case_item", "function_definition"}
 _EVALUATE_NAMES = {"let", "declare", "typeset", "local", "export", "readonly", "read", "unset", "test", "[", "printf"}
 
@@ -73,7 +74,7 @@ class Simple:
     blocks: tuple[Block, ...] = ()
     """Those that it stands in, outermost first."""
     after: str = ""
-    """The operator or keyword in front of it."""
+    """The operator in front of it, or of the loop or group that it starts."""
 
 
 @cache
@@ -138,7 +139,7 @@ class _Script:
         """Here-documents that start at the next line, each with its delimiter as written."""
         self._root: Node | None = None
         self._loop = Simple()
-        self._last_token = ""
+        self._last_token = self._after = ""
         self._blocks: tuple[Block, ...] = ()
         self._last_document = self._document_before_semicolon = -1
 
@@ -259,18 +260,19 @@ class _Script:
         if words.at == start:
             raise Unreadable(start)
         self._last_token = node.type
+        self._after = self._after if node.type in _OPENING else node.type
 
     def _heading(self, node: "Node", parent: "Node") -> None:
         word, name = self._words.word(), parent.child_by_field_name("variable")
         if word and name and parent.type == "for_statement":
             if node.id == name.id:
-                self._loop = Simple(blocks=self._blocks, after=self._last_token)
+                self._loop = Simple(blocks=self._blocks, after=self._after)
                 self._found.append(self._loop)
             else:
                 self._loop.values.append((self._text[name.start_byte : name.end_byte], word))
 
     def _simple(self) -> Simple:
-        words, command, first = self._words, Simple(blocks=self._blocks, after=self._last_token), self._words.at
+        words, command, first = self._words, Simple(blocks=self._blocks, after=self._after), self._words.at
         self._allowance.spend("commands")
         self._found.append(command)
         while True:

@@ -24,7 +24,8 @@ _MOST = 256
 _EXPANSION = re.compile(r"\$(\w+|[-@*#?$!])|\$\{([^{}]*)\}|`([^`]*)`|[$<>]\(|\{\}")
 _PARAMETER = re.compile(r"(\w+)(?:\[[@*\d]\])?(?:(%%?|##?|:?-)([^$`]*))?")
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
-_FILTERS = {"sort", "uniq", "head", "tail", "tee", *GREPS}
+_PIPES = ("|", "|&")
+_FILTERS = {"sort", "uniq", "head", "tail", "cut", "awk", *GREPS}
 _DECLARING = {"export", "local", "declare", "readonly", "typeset"}
 _PLAIN_NAME = f"_{UNKNOWN}"
 """A number, a date or the like: it is no way out of a folder."""
@@ -69,6 +70,7 @@ class Trace:
             self._output = [UNKNOWN]
             return
         entered: list[tuple[Block, _Shell]] = []
+        traps = []
         for simple, following in pairwise([*simples, Simple(), Simple()]):
             while entered and entered[-1][0] not in simple.blocks:
                 block, outer = entered.pop()
@@ -76,21 +78,27 @@ class Trace:
                     shell.end_chain()
                     outer.merge(shell.variables)
                 shell = outer
-            if simple.after not in ("&&", "|", "|&", "(") and len(simple.blocks) == len(entered):
+            if simple.after not in ("&&", *_PIPES) and len(simple.blocks) == len(entered):
                 shell.end_chain()
             for block in simple.blocks[len(entered) :]:
                 entered.append((block, shell))
                 shell = _Shell(shell.variables)
-            is_piped = {simple.after, following.after} & {"|", "|&"} and simple.blocks == following.blocks
-            self._step(simple, _Shell(shell.variables) if is_piped else shell)
+            if simple.words[:1] == [Word("trap")]:
+                # It runs at the end, when its variables are set.
+                traps.append(simple)
+            else:
+                self._step(simple, _Shell(shell.variables) if following.after in _PIPES else shell)
+        for simple in traps:
+            self._step(simple, shell)
 
     def _step(self, simple: Simple, shell: _Shell) -> None:
-        # A loop that reads a pipe starts with `while`.
-        piped = self._output if simple.after in ("|", "|&", "while") else [UNKNOWN]
+        piped = self._output if simple.after in _PIPES else [UNKNOWN]
         stdin = ANYTHING
         for redirect in (*simple.outer, *simple.redirects):
             if redirect.operator.startswith("<<"):
                 stdin, piped = redirect.target, [UNKNOWN]
+            elif redirect.operator == "<" and redirect.target.unknown and redirect.target.text.startswith("<("):
+                piped = self._substituted(redirect.target.text[2:-1], shell)
             elif not ("&" in redirect.operator[1:] and re.fullmatch(r"\d*-?", redirect.target.text)):
                 writes = ">" in redirect.operator
                 piped = piped if writes else [UNKNOWN]
@@ -119,13 +127,9 @@ class Trace:
                     self._touch(touch, shell)
         self._set(program, given, shell, piped, surely)
         self._output = self._printed(program, given, shell, piped)
+        # What ssh starts is on another machine.
         for each in started if program != "ssh" else ():
-            inner = shell if program in ("eval", "builtin", "command", "time") else _Shell(shell.variables)
-            if program in ("env", "sudo", "uv", "poetry", "pnpm", "yarn"):
-                moves = ("-C", "-D", "--chdir", "--directory", "--cwd")
-                own = given[: len(given) - len(each) + 1] if isinstance(each, list) else []
-                for folder in arguments("env", own).values(*moves):
-                    inner.assign("PWD", _folders([folder], inner), True)
+            inner = _shell_for(program, given[: len(given) - len(each) + 1] if isinstance(each, list) else [], shell)
             if isinstance(each, list):
                 self._allowance.spend("commands")
                 if program == "find":
@@ -133,6 +137,8 @@ class Trace:
                     each = [w._replace(text="{}") if w.unknown and w.text.endswith("{}") else w for w in each]
                 self._command(each, inner, stdin, piped, surely)
             elif not each.unknown:
+                if program.endswith("sh") and each in words:
+                    inner.variables |= {str(at): values for at, values in enumerate(choices[words.index(each) :])}
                 self._script(each.text, inner)
 
     def _set(self, program: str, given: Values, shell: _Shell, piped: Values, surely: bool) -> None:
@@ -160,18 +166,19 @@ class Trace:
             folders = [word.rpartition("/")[0] for word in operands if "/" in word]
             folders += operands[:1] if read.has("-p") else read.values("--tmpdir")
             return [f"{[*folders, self._temporary][0]}/tmp.{UNKNOWN}"]
-        if program in GREPS or program in ("ls", "fd"):
+        if (program in GREPS and not read.has("-h", "-o")) or program in ("ls", "fd"):
             roots = operands[program == "fd" :] or ["."]
-            return [f"{root}/{UNKNOWN}" for root in roots] if program not in GREPS or "-h" not in given else [UNKNOWN]
+            names = [UNKNOWN, ".*"] if program == "ls" and read.has("-a", "-A") else [UNKNOWN]
+            return [f"{root}/{name}" for root in roots for name in names]
         if program == "git" and "--show-toplevel" in given:
             return [
                 self._repository if f"{at}/".startswith(f"{self._repository}/") else at for at in shell.variables["PWD"]
             ]
         if program == "git":
-            is_name = {"ls-files", "--name-only", "-l", "rev-parse", "describe", "branch"} & set(given)
+            is_name = {"ls-files", "--name-only", "-l", "status", "HEAD", "describe", "branch"} & set(given)
             return [_PLAIN_NAME if is_name and "-C" not in given else UNKNOWN]
         printed = {
-            **dict.fromkeys(("date", "seq", "basename", "nproc", "uname", "whoami"), [_PLAIN_NAME]),
+            **{name: [_PLAIN_NAME] for name in ("date", "seq", "basename", "nproc", "uname", "whoami")},
             **dict.fromkeys(("echo", "realpath", "readlink"), operands),
             "dirname": [os.path.dirname(word) or (UNKNOWN if word[0] == UNKNOWN else ".") for word in operands],  # noqa: PTH120
             "find": found_by(given),
@@ -216,6 +223,14 @@ class Trace:
         self._script(text, _Shell(shell.variables))
         printed, (self._output, self.touches) = self._output, before
         return printed
+
+
+def _shell_for(wrapper: str, options: Values, shell: _Shell) -> _Shell:
+    inner = shell if wrapper in ("eval", "builtin", "command", "time") else _Shell(shell.variables)
+    if wrapper in ("env", "sudo", "uv", "poetry", "pnpm", "yarn"):
+        for folder in arguments("env", options).values("-C", "-D", "--chdir", "--directory", "--cwd"):
+            inner.assign("PWD", _folders([folder], inner), True)
+    return inner
 
 
 def _folders(targets: Values, shell: _Shell) -> Values:

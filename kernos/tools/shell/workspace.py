@@ -109,9 +109,10 @@ def _reach(action: Action, path: str, root: str) -> Iterator[Reach]:
     scope = PATH_SCOPE + (folder or "/")
     if (action == "delete" and is_tree) or (action in ("search", "move") and found.is_folder):
         scope = f"{PATH_SCOPE}{found.path.rstrip('/')}/*"
-    # Kernos may be installed in the repository, which stays open as a whole.
-    if found.path == root and action in ("write", "fill"):
-        found, is_tree = Resolved(f"{root}/{_shown(UNKNOWN)}"), False
+    # Kernos may be installed in the repository, and has sockets in the temporary folder. Both stay open as a whole.
+    is_open = found.path in (root, *map(os.path.realpath, ("/tmp", tempfile.gettempdir())))
+    if is_open and action in ("search", "write", "fill"):
+        found, is_tree = Resolved(f"{found.path}/{_shown(UNKNOWN)}"), False
     places = [
         *with_aliases(Place(found.path, False, writes)),
         *(Place(name, False, writes) for name in found.spellings),

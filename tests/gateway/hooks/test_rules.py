@@ -115,6 +115,8 @@ def test_a_command_gets_its_answer(agent, reason, text):
         ("claude-code", "WebSearch", {"query": "rego"}, None),
         ("claude-code", "mcp__tracker__list", {}, None),
         ("claude-code", "ToolOfNextYear", {}, None),
+        ("claude-code", "ToolOfNextYear", {"file_path": ".env"}, "protected_target"),
+        ("codex", "Bash", {"command": "touch a", "workdir": "../other"}, "write_outside_repository"),
         ("codex", "apply_patch", {"command": PATCH.format("")}, None),
         ("codex", "apply_patch", {"command": PATCH.format("*** Move to: ../a.py")}, "write_outside_repository"),
         ("codex", "apply_patch", {"command": PATCH.format("*** Delete File: .codex/hooks.json\r")}, "protected_target"),
@@ -174,7 +176,8 @@ def test_a_session_keeps_its_remit_through_a_night_and_a_restart_until_it_is_rev
 
 class TestWithFacts:
     @pytest.fixture(scope="class")
-    def agent(self, tmp_path_factory):
+    @classmethod
+    def agent(cls, tmp_path_factory):
         def edit(text, repository):
             text = text.replace("    ttl: 1h", "    ttl: 1h\n    grants: [sales]")
             return text + "  tracker.close: {writes: true, scopes: none}\n" + FACTS.format(repository=repository)
