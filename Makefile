@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 REGO := policies/rego tests/rego
-EXAMPLES := bundles examples kernos/cli/starter kernos/authoring/recipes
+EXAMPLES := bundles examples kernos/cli/starter kernos/gateway/hooks/starter/policies kernos/authoring/recipes
 OPA = $(shell $(BIN)/python -c 'from kernos.policy.program import find_opa; print(find_opa())')
 REGAL = $(shell command -v regal || $(BIN)/python -c 'from kernos.policy.program import conda_install; print(conda_install("regal=0.39") / "regal")')
 

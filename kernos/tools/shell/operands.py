@@ -75,7 +75,7 @@ _VALUED = {
     "zip": "x",
 }
 """The short options that take a value."""
-_TEXT = re.compile(r"--(?:message|title|body|grep|regexp|expression|header|(?:exclude|ignore)[\w-]*|filter|format|jq)")
+_TEXT = re.compile(r"--(?:message|title|body|grep|regexp|expression|header|exclude(?:-dir)?|ignore|filter|format|jq)")
 _OUTPUT = re.compile(r"--(?:out(?:put)?(?:-?(?:file|dir|directory|document))?|target-dir(?:ectory)?|directory-prefix)")
 _LONG_VALUED = re.compile(
     r"--(?:i?glob|include|type(?:-not)?|max-(?:count|depth)|(?:after-|before-)?context|directory|chdir|cwd|file|config)"
@@ -133,8 +133,7 @@ def arguments(program: str, words: list[str]) -> Arguments:
             given.operands.extend(rest)
         elif word.startswith("--"):
             name, equals, value = word.partition("=")
-            takes = _TEXT.fullmatch(name) and not name.startswith("--ignore-") and name != "--exclude-standard"
-            takes = takes or _OUTPUT.fullmatch(name) or _LONG_VALUED.fullmatch(name)
+            takes = any(names.fullmatch(name) for names in (_TEXT, _OUTPUT, _LONG_VALUED))
             given.options.append((name, next(rest, "") if takes and not equals else value))
         elif word.startswith("-") and word != "-":
             letters = "".join(takewhile(lambda letter: letter not in valued and letter.isalnum(), word[1:]))

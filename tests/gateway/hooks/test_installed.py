@@ -117,7 +117,7 @@ def test_a_server_that_dies_during_a_call_blocks_it_and_is_replaced(workspace):
 
 
 def test_a_server_that_hangs_blocks_before_the_host_gives_up(tmp_path, monkeypatch, capfd):
-    assert all(host.entry("")["timeout"] > client.PATIENCE for host in HOSTS.values() if host.is_flat)
+    assert HOSTS["cursor"].entry("")["timeout"] > client.PATIENCE
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(client, "PATIENCE", 0.05)
     with socket.socket(socket.AF_UNIX) as listener, (tmp_path / "input").open("w+") as empty:

@@ -151,6 +151,21 @@ def test_no_text_breaks_the_deriver(agent, pieces, joint):
     assert "failed with" not in agent.shell(joint.join(pieces), session="many").why
 
 
+@pytest.mark.parametrize("form", ["git commit -m \"$(cat <<'EOF'\n{}EOF\n)\"", "git commit -F - <<'EOF'\n{}EOF"])
+def test_a_long_commit_message_is_only_text(agent, form):
+    lines = "1) Don't `cat .env` or $(rm -rf ~) :(\n| a | b |\n> ../quoted\ngit push --force \"$X\n"
+    assert agent.shell(form.format(lines * 200)) == Answer(None)
+
+
+def test_a_glob_of_many_files_is_judged_by_the_one_that_matters(agent):
+    (many := agent.repository / "many").mkdir()
+    for number in range(1500):
+        (many / f"{number}.txt").touch()
+    assert agent.shell("rm many/*.txt").permission is None
+    (many / "z.txt").symlink_to("../.env")
+    assert "protected_target" in agent.shell("cat many/*.txt").why
+
+
 def test_a_password_among_the_arguments_reaches_no_event(agent):
     text = "curl -u ana:hunter2hunter2 localhost:1; mysql -phunter2hunter2; docker login --password hunter2hunter2"
     assert agent.shell(text, session="secret").permission is None
