@@ -22,6 +22,7 @@ rules:
           - "examples/**"
           - "kernos/authoring/recipes/**"
           - "kernos/cli/starter/**"
+          - "kernos/gateway/hooks/starter/**"
     # Wasm has no `array.flatten` of its own.
     use-array-flatten:
       level: ignore

@@ -8,7 +8,7 @@ import data.kernos.shell
 deny contains {"reason": "write_outside_repository", "detail": detail} if {
 	some path in written
 	not endswith(path, "/*")
-	not below(path, data.workspace.writable)
+	not below(path, workspace.writable)
 	not temporary(path)
 	detail := concat("", ["the call writes in ", path, ", which is outside the repository"])
 }
@@ -16,13 +16,13 @@ deny contains {"reason": "write_outside_repository", "detail": detail} if {
 deny contains {"reason": "delete_outside_repository", "detail": detail} if {
 	some path in written
 	endswith(path, "/*")
-	not below(path, data.workspace.writable)
+	not below(path, workspace.writable)
 	not made_by_mktemp(path)
 	detail := concat("", ["the call removes ", trim_suffix(path, "*"), " with all it holds, outside the repository"])
 }
 
 deny contains {"reason": "delete_repository", "detail": "the call removes the whole repository"} if {
-	concat("", [data.workspace.repository, "/*"]) in written
+	concat("", [workspace.repository, "/*"]) in written
 }
 
 deny contains {"reason": "force_push", "detail": "a force push rewrites the remote's history"} if {
@@ -66,6 +66,9 @@ require_approval contains question("removes_hook", "this removes ignored files, 
 	not regex.match(` (-[dfxX]*n[dfxX]*|--dry-run)( |$)`, text)
 }
 
+# regal ignore:unresolved-reference
+workspace := data.workspace
+
 question(reason, detail) := {"reason": reason, "detail": detail, "approver": {"requester": true}, "sla": "1h"}
 
 # Each folder that is written in. One that ends in /* is removed or replaced as a whole.
@@ -80,13 +83,13 @@ below(path, folders) if {
 }
 
 temporary(path) if {
-	below(path, data.workspace.temporary)
-	not below(path, data.workspace.not_temporary)
+	below(path, workspace.temporary)
+	not below(path, workspace.not_temporary)
 }
 
 made_by_mktemp(path) if {
 	temporary(path)
-	some folder in data.workspace.temporary
+	some folder in workspace.temporary
 	startswith(path, concat("", [folder, "/tmp."]))
 }
 
@@ -97,7 +100,7 @@ pushes contains command if {
 	shell.could_run_subcommand(command, "git", "push")
 }
 
-could_be_any_word(_, _, word) if regex.match("^[-$`{*?]", word)
+could_be_any_word(_, _, word) if regex.match(`^[-$\x60{*?]`, word)
 
 could_be_any_word(command, at, word) if {
 	at in command.splits
