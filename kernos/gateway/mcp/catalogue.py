@@ -1,145 +1,166 @@
-"""Which configured tool each name stands for, and whether the server still defines it as it was pinned."""
+"""Which configured tool each name stands for, and whether a server still defines it as it was pinned.
 
-import asyncio
+This is all that the proxy knows of the registry of tools. It never changes the Kernel's.
+"""
+
 import re
 import time
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
+from pathlib import Path
 
-from kernos.api import Reach
-from kernos.errors import ConfigError, Refused
-from kernos.gateway.forwarding import closed_check, known_arguments, refuse_lookalikes, usual_names
+from kernos.errors import ConfigError
+from kernos.gateway.forwarding import usual_names
 from kernos.gateway.gate import tell
-from kernos.gateway.mcp.link import Definition, Link, NoAnswer
-from kernos.gateway.mcp.pins import first_seen, pin_of, told
-from kernos.kernel import Kernel
-from kernos.remit.claims import Claims
+from kernos.gateway.mcp.pins import first_seen, pin_of
+from kernos.gateway.mcp.schemas import Arguments, Offer, presentable
+from kernos.gateway.mcp.servers import FRESH, Instance, Servers
+from kernos.gateway.mcp.upstream import NoAnswer
+from kernos.gateway.mcp.wire import Json
 from kernos.tools.tool import Tool
 
-FRESH = 1.0
-"""For how many seconds a read relies on the last listing, since a server need not announce a change."""
+_LIST = "tools/list"
+_CHANGED = "the server has changed the tool's definition, so it is unavailable until a person has reviewed it"
+_REMEDY = "pass --connector, or rename one"
 
 
-class FrontedTool(Tool):
-    """A tool of the upstream server. What the proxy knows of it is a fact like any other, ranked and recorded."""
+def _names(tool: Tool) -> tuple[str, ...]:
+    """What its server may call it."""
+    return (tool.spec.mcp.name,) if tool.spec.mcp and tool.spec.mcp.name else usual_names(tool.id)
 
-    def __init__(self, tool: Tool) -> None:
-        super().__init__(tool.id, tool.spec)
-        stated = tool.spec.mcp
-        self.names = (stated.name,) if stated and stated.name else usual_names(tool.id)
-        self.name = self.names[0]
-        self.pin = stated.pin if stated else None
-        self.definition: Definition | None = None
-        self.fault: str | None = "this proxy's server has no such tool"
-        self._fits: Callable[[dict[str, Any]], None] = lambda _: None
 
-    def accept(self, definition: Definition) -> str | None:
-        """Take the server's present definition, or say why not."""
-        if pin_of(definition) != self.pin:
-            return "the server has changed the tool's definition, so it is unavailable until a person has reviewed it"
-        if self.definition is None:
-            try:
-                self._fits = closed_check(definition["inputSchema"], self.spec)
-            except ValueError as error:
-                return f"the server's schema for the tool is {error}"
-            known = known_arguments(definition["inputSchema"], self.spec)
-            needed = [name for deriver in self.spec.scopes for name in deriver.needs()]
-            # The server would ignore such an argument, so its scope would say nothing about the call.
-            if known is not None and (strangers := [name for name in needed if name not in known]):
-                return f"its scopes are read from the argument {strangers[0]!r}, which the server's tool does not have"
-            self.definition = told(definition)
-        return None
-
-    def reach(self, args: dict[str, Any], remit: Claims) -> Reach:
-        if self.fault:
-            raise Refused("tool_unknown", self.fault)
-        self._fits(args)
-        reach = super().reach(args, remit)
-        refuse_lookalikes(reach)
-        return reach
+def _qualified(tool: Tool) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", tool.id)
 
 
 class Catalogue:
-    """It replaces the Kernel's tools with fronted ones, so the Kernel must be the proxy's own."""
-
-    def __init__(self, kernel: Kernel, link: Link | None, connector: str | None) -> None:
-        self.kernel, self._link, self._connector = kernel, link, connector
-        kernel.tools = {id: tool if tool.spec.run else FrontedTool(tool) for id, tool in kernel.tools.items()}
+    def __init__(self, tools: Mapping[str, Tool], servers: Servers, state_folder: Path, connector: str | None) -> None:
+        self._tools, self._servers, self._state_folder = tools, servers, state_folder
+        self.executed = [tool for tool in tools.values() if tool.spec.run]
+        self.served: dict[str, list[Tool]] = {name: [] for name in servers.named}
+        """Each server's tools."""
+        self.content: dict[str, dict[str, Tool]] = {"resources": {}, "prompts": {}}
+        """By server, the entry that stands for all its resources, or for all its prompts."""
+        for tool in tools.values():
+            server = "" if "" in servers.named else tool.connector
+            if tool.spec.run or server not in servers.named or connector not in (None, tool.connector):
+                continue
+            if not (kind := tool.spec.mcp and tool.spec.mcp.serves):
+                self.served[server].append(tool)
+            elif (other := self.content[kind].setdefault(server, tool)) is not tool:
+                raise ConfigError(f"{other.id} and {tool.id} both serve a server's {kind}; pass --connector, or drop one")
+        self._accepted: dict[str, tuple[Json, Offer | str]] = {}
+        self._told: dict[str, str] = {}
         self._named: dict[str, Tool] = {}
-        self._listed_at = -FRESH
-        self._listing = asyncio.Lock()
-        if link:
-            link.on_change = self._distrust
+        self._server_of: dict[str, str] = {}
 
     async def open(self) -> None:
-        """Match the configuration with the server's tools. An entry without a pin is held to the first one seen."""
-        definitions = {found["name"]: found for found in await self._link.definitions()} if self._link else {}
-        for tool in self.kernel.tools.values():
-            if not isinstance(tool, FrontedTool):
-                self._name(re.sub(r"[^A-Za-z0-9_-]", "_", tool.id), tool)
-            elif self._connector in (None, tool.connector) and (offered := [n for n in tool.names if n in definitions]):
-                tool.name = offered[0]
-                self._name(tool.name, tool)
-                folder = self.kernel.config.state_folder
-                tool.pin = tool.pin or first_seen(folder, tool.id, pin_of(definitions[tool.name]))
-        if not self._named:
-            cause = "matches a tool of this server" if self._link else "has `run:`, and no server was named after --"
-            raise ConfigError(f"no entry under `tools` {cause}; `kernos mcp scan -- COMMAND` drafts entries")
-        await self.refresh(0)
+        """Start the servers. One that is named on the command line has the entries that fit its tools."""
+        if "" in self.served:
+            try:
+                offered = {each["name"] for each in await (await self._servers.instance("", None).link()).listed(_LIST)}
+            except NoAnswer as fault:
+                raise ConfigError(str(fault)) from None
+            self.served[""] = [tool for tool in self.served[""] if offered.intersection(_names(tool))]
+        for server, tools in self.served.items():
+            entries = [*tools, *(kind[server] for kind in self.content.values() if server in kind)]
+            self._server_of |= {tool.id: server for tool in tools}
+            self._servers.discreet |= {server for tool in entries if tool.spec.redact}
+            if entries:
+                self._servers.instance(server, None)
+            elif server:
+                tell(f"no entry under `tools` starts with `{server}.`; `kernos mcp scan` drafts them")
+        self._servers.kinds |= {kind for kind, entries in self.content.items() if entries}
+        self._name_tools()
+        if not self._named and self._servers.kinds == {"tools"}:
+            cause = "matches a tool of a server" if self.served else "has `run:`, and no server is named"
+            raise ConfigError(f"no entry under `tools` {cause}; `kernos mcp scan` drafts entries")
+        if "" in self.served:
+            await self.refresh(self._servers.instance("", None), 0)
 
-    def _name(self, name: str, tool: Tool) -> None:
-        if (other := self._named.setdefault(name, tool)) is not tool:
-            raise ConfigError(f"{other.id} and {tool.id} would both be called {name}; pass --connector, or rename one")
+    def _name_tools(self) -> None:
+        """A tool has its server's name for it, unless that could be another's. Then it has its id, with `_`."""
+        served = [tool for tools in self.served.values() for tool in tools]
+        taken: dict[tuple[str, str], Tool] = {}
+        for tool in (*self.executed, *served):
+            upstream = [(f"of {self._server_of[tool.id]}", _names(tool)[0])] if tool.id in self._server_of else []
+            for key in (*upstream, ("", _qualified(tool))):
+                if (other := taken.setdefault(key, tool)) is not tool:
+                    raise ConfigError(f"{other.id} and {tool.id} would both be called {key[1]}; {_REMEDY}")
+            self._named[_qualified(tool)] = tool
+        claims = Counter(name for tool in served for name in set(_names(tool)))
+        for tool in served:
+            self._named |= {name: tool for name in _names(tool) if claims[name] == 1 and name not in self._named}
 
-    def _distrust(self) -> None:
-        self._listed_at = -FRESH
+    def find(self, name: str) -> tuple[Tool | None, str | None]:
+        """By the name that it is listed under, or by its id. With it, the name of the server that has it."""
+        tool = self._named.get(name) or self._tools.get(name)
+        return tool, self._server_of.get(tool.id) if tool else None
 
-    async def refresh(self, age: float) -> None:
+    async def refresh(self, instance: Instance, age: float) -> None:
         """Compare the pins with a listing that was asked for at most `age` seconds ago."""
         since = time.monotonic() - age
-        if self._link is None or (self._listed_at > since and not self._listing.locked()):
+        if instance.listed_at > since and not instance.listing.locked():
             return
-        async with self._listing:
-            if self._listed_at > since:
+        async with instance.listing:
+            if instance.listed_at > since:
                 return
-            self._listed_at = time.monotonic()
             try:
-                self._compare(await self._link.definitions(), "the server no longer offers the tool")
-            except NoAnswer as fault:
-                self._compare([], str(fault))
-                self._distrust()
-            except BaseException:
-                self._distrust()
-                raise
-
-    def _compare(self, definitions: list[Definition], absent: str) -> None:
-        counts = Counter(found["name"] for found in definitions)
-        unique = {found["name"]: found for found in definitions if counts[found["name"]] == 1}
-        for name, tool in self._named.items():
-            if isinstance(tool, FrontedTool):
-                missing = "the server defines the tool twice" if counts[name] else absent
-                before, tool.fault = tool.fault, tool.accept(unique[name]) if name in unique else missing
-                if tool.fault and tool.fault != before:
-                    changed = name in unique and pin_of(unique[name]) != tool.pin
-                    tell(f"{tool.id}: {tool.fault}" + "; `kernos mcp scan` shows it with its new pin" * changed)
-
-    def find(self, name: str) -> Tool | None:
-        """By the name that it is listed under, or by its id."""
-        return self._named.get(name) or self.kernel.tools.get(name)
-
-    def available(self) -> list[tuple[Tool, Definition]]:
-        listed: list[tuple[Tool, Definition]] = []
-        for name, tool in self._named.items():
-            if not isinstance(tool, FrontedTool):
-                definition: Definition = {"name": name, "description": tool.id, "inputSchema": tool.certain_schema()}
-            elif tool.definition and not tool.fault:
-                definition = dict(tool.definition)
+                definitions = await self._definitions(instance)
+            except BaseException as fault:
+                instance.listed_at = -FRESH
+                if not isinstance(fault, NoAnswer):
+                    raise
+                instance.tools = {tool.id: str(fault) for tool in self.served[instance.server.name]}
             else:
-                continue
-            if tool.spec.description:
-                definition["description"] = tool.spec.description
-            # Clients skip their own confirmation on this hint, so it is the configuration's and not the server's.
-            definition["annotations"] = {**definition.get("annotations", {}), "readOnlyHint": not tool.spec.writes}
-            listed.append((tool, definition))
-        return listed
+                by_name: dict[str, list[Json]] = {}
+                for definition in definitions:
+                    by_name.setdefault(definition["name"], []).append(definition)
+                instance.tools = {tool.id: self._offer(tool, by_name) for tool in self.served[instance.server.name]}
+
+    async def _definitions(self, instance: Instance) -> list[Json]:
+        link = await instance.link()
+        instance.listed_at = time.monotonic()
+        try:
+            return await link.listed(_LIST)
+        except NoAnswer:
+            if not link.upstream.ended.done():
+                raise
+        # It had died or forgotten its session unnoticed, and listing is safe to repeat.
+        return await (await instance.link()).listed(_LIST)
+
+    def _offer(self, tool: Tool, by_name: Mapping[str, list[Json]]) -> Offer | str:
+        found = next((by_name[name] for name in _names(tool) if name in by_name), [])
+        if len(found) != 1:
+            offer: Offer | str = "the server defines the tool twice" if found else "the server does not offer the tool"
+        else:
+            if tool.id not in self._accepted or self._accepted[tool.id][0] != found[0]:
+                self._accepted[tool.id] = found[0], self._accept(tool, found[0])
+            offer = self._accepted[tool.id][1]
+        fault = offer if isinstance(offer, str) else ""
+        if fault and fault != self._told.get(tool.id):
+            tell(f"{tool.id}: {fault}" + "; `kernos mcp scan` shows it with its new pin" * (fault == _CHANGED))
+        self._told[tool.id] = fault
+        return offer
+
+    def _accept(self, tool: Tool, definition: Json) -> Offer | str:
+        """An entry without a pin is held to the first definition seen."""
+        pin = pin_of(definition)
+        if pin != ((tool.spec.mcp and tool.spec.mcp.pin) or first_seen(self._state_folder, tool.id, pin)):
+            return _CHANGED
+        arguments = Arguments(definition, tool)
+        # The server would ignore such an argument, so its scope would say nothing about the call.
+        if strangers := [name for each in tool.spec.scopes for name in each.needs() if name not in arguments.known]:
+            return f"its scopes are read from the argument {strangers[0]!r}, which the server's tool does not have"
+        return Offer(presentable(definition), arguments)
+
+    def shown(self, tool: Tool, offer: Offer | None = None) -> Json:
+        """As a client is told of it."""
+        shown = dict(offer.definition) if offer else {"description": tool.id, "inputSchema": tool.certain_schema()}
+        if self._named.get(shown.get("name", "")) is not tool:
+            shown["name"] = _qualified(tool)
+        if tool.spec.description:
+            shown["description"] = tool.spec.description
+        # Clients skip their own confirmation on this hint, so it is the configuration's and not the server's.
+        shown["annotations"] = {**shown.get("annotations", {}), "readOnlyHint": not tool.spec.writes}
+        return shown

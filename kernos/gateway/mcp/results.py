@@ -11,12 +11,18 @@ Screened = Result | list[Any]
 
 def screened(result: Result, masking: bool) -> Screened:
     """What may be passed on. For masking it is `[texts, structured content]`, where no key is the protocol's own."""
+    content = result["content"] if isinstance(result.get("content"), list) else []
     if not masking:
-        return {key: result[key] for key in ("content", "structuredContent") if key in result}
-    texts = [text if isinstance(text, str) else WITHHELD for text in maskable(result["content"])]
+        return {"content": content} | {key: result[key] for key in result.keys() & {"structuredContent"}}
+    kept = texts(content)
     # Structured content often wraps the very text that had to be withheld.
     structured = result.get("structuredContent")
-    return [texts, structured if isinstance(structured, dict) and WITHHELD not in texts else None]
+    return [kept, structured if isinstance(structured, dict) and WITHHELD not in kept else None]
+
+
+def texts(blocks: list[Any]) -> list[str]:
+    """Of each content block, the text in which fields can be masked."""
+    return [text if isinstance(text, str) else WITHHELD for text in maskable(blocks)]
 
 
 def as_data(result: Result) -> Any:
@@ -26,13 +32,15 @@ def as_data(result: Result) -> Any:
     return text_of(result.get("content"))
 
 
-def delivered(kept: Screened, failed: bool = False) -> Result:
+def delivered(kept: Screened, is_modern: bool = False, failed: bool = False) -> Result:
     if isinstance(kept, list):
-        texts, structured = kept
-        kept = {"content": [{"type": "text", "text": text} for text in texts]}
+        lines, structured = kept
+        kept = {"content": [{"type": "text", "text": text} for text in lines]}
         if structured is not None:
             kept["structuredContent"] = structured
-    return {**kept, "isError": failed, "resultType": "complete"}
+    if not is_modern and not isinstance(kept.get("structuredContent", {}), dict):
+        kept = {"content": kept["content"]}  # Older versions have only objects there.
+    return {**kept, "isError": failed}
 
 
 def of_executor(result: Any) -> Result:

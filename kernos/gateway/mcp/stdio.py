@@ -1,75 +1,28 @@
-"""Serving one client on stdin and stdout, under the remit in `KERNOS_REMIT`."""
+"""Serving one client on stdin and stdout."""
 
 import asyncio
-import ctypes
 import os
 import shutil
 import stat
 import threading
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO
 
-import mcp_types as types
-from mcp_types.methods import serialize_server_result
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from kernos.gateway.mcp.callers import Caller
+from kernos.gateway.mcp.credentials import wipe
+from kernos.gateway.mcp.proxy import Proxy
+from kernos.gateway.mcp.session import Session, read
+from kernos.gateway.mcp.wire import Wire
 
-from kernos.errors import ConfigError
-from kernos.gateway.gate import tell
-from kernos.gateway.mcp.proxy import IDEMPOTENCY_KEY, Context, Proxy
-from kernos.gateway.mcp.wire import LINGER, Message, Wire
+LINGER = 5.0
+"""Seconds for which requests are still answered after the input has ended."""
 
 
 def take_remit() -> str:
-    """Read the remit, and wipe it from where `ps` and /proc would show it to the server."""
-    token = os.environ.get("KERNOS_REMIT", "")
-    if not token.strip():
-        raise ConfigError("KERNOS_REMIT is not set; put a token from `kernos remit issue` in it, or pass --listen")
-    getenv = ctypes.CDLL(None).getenv
-    getenv.restype = ctypes.c_void_p
-    ctypes.memset(getenv(b"KERNOS_REMIT"), 0, len(os.fsencode(token)))
-    del os.environ["KERNOS_REMIT"]
-    return token.strip()
-
-
-class _Session:
-    """Once the SDK has accepted a request, plain calls in the same protocol version take the shortcut."""
-
-    def __init__(self, proxy: Proxy, remit_token: str) -> None:
-        self._proxy, self._remit_token = proxy, remit_token
-        self.server, self.wire = proxy.server(self._accepted), Wire()
-        self.calls: dict[int | str, asyncio.Task[None]] = {}
-        self._version = ""
-        self._stamp: dict[str, Any] = {}
-        self.wire.shortcut = self._take
-
-    def _accepted(self, context: Context) -> str:
-        self._version = context.protocol_version
-        if self._version in MODERN_PROTOCOL_VERSIONS:
-            self._stamp = {"_meta": {types.SERVER_INFO_META_KEY: self.server.server_info_stamp}}
-        return self._remit_token
-
-    def _take(self, message: Message) -> bool:
-        match message:
-            case {"method": "tools/call", "id": int(id) | str(id), "params": {"name": str(name)} as params}:
-                args, meta = params.get("arguments", {}), params.get("_meta", {})
-                plain = self._version and isinstance(args, dict) and isinstance(meta, dict) and id not in self.calls
-                if plain and meta.get(types.PROTOCOL_VERSION_META_KEY) == (self._version if self._stamp else None):
-                    self.calls[id] = asyncio.create_task(self._answer(id, name, args, meta.get(IDEMPOTENCY_KEY)))
-                    self.calls[id].add_done_callback(lambda _: self.calls.pop(id))
-                    return True
-            case {"method": "notifications/cancelled", "params": {"requestId": int(id) | str(id)}} if id in self.calls:
-                self.calls[id].cancel()
-                return True
-        return False
-
-    async def _answer(self, id: int | str, name: str, args: dict[str, Any], key: Any) -> None:
-        try:
-            result = await self._proxy.call_tool(self._remit_token, name, args, key)
-            answer = {"result": serialize_server_result("tools/call", self._version, result) | self._stamp}
-        except Exception as error:  # noqa: BLE001 - the client must get an answer
-            tell(f"a call ended in {type(error).__name__}")
-            answer = {"error": {"code": types.INTERNAL_ERROR, "message": "Internal server error"}}
-        self.wire.write({"jsonrpc": "2.0", "id": id, **answer})
+    """The token in `KERNOS_REMIT`, if any, which no server will see."""
+    if token := os.environ.get("KERNOS_REMIT", "").strip():
+        wipe("KERNOS_REMIT")
+    return token
 
 
 def _as_pipe(number: int) -> tuple[IO[bytes], threading.Thread | None]:
@@ -89,15 +42,31 @@ def _as_pipe(number: int) -> tuple[IO[bytes], threading.Thread | None]:
     return writing if number else reading, copier
 
 
-async def serve(proxy: Proxy, remit_token: str) -> None:
-    session = _Session(proxy, remit_token)
+async def serve(proxy: Proxy, caller: Caller) -> None:
+    def receive(line: bytes) -> None:
+        if isinstance(message := read(line), dict):
+            session.receive(message, caller, wire.write)
+        else:
+            for error in message:
+                wire.write(error)
+
+    wire = Wire(receive)
+    session = Session(proxy, caller, wire.write)
+    for name in proxy.servers.named:
+        if proxy.servers.running(name, None):
+            proxy.servers.instance(name, caller.requester)
     (source, _), (sink, copier) = _as_pipe(0), _as_pipe(1)
-    await session.wire.open(source, sink)
+    await wire.open(source, sink)
     os.dup2(2, 1)  # A stray print must not reach the client.
     try:
-        await session.server.run(session.wire.incoming, session.wire, session.server.create_initialization_options())
+        await wire.ended
+        for exchange in session.exchanges:
+            exchange.is_gone = True
+        if answering := [each.running for each in session.exchanges if each.method != "subscriptions/listen"]:
+            await asyncio.wait(answering, timeout=LINGER)
     finally:
-        for call in session.calls.values():
-            call.cancel()
+        await session.end()
+        wire.close()
+    await asyncio.wait([wire.flushed], timeout=LINGER)
     if copier:
         await asyncio.to_thread(copier.join, LINGER)

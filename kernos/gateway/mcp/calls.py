@@ -1,0 +1,170 @@
+"""The one way from a client's request to a server: decide, wait for approval, forward, redact, record."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import mcp_types as types
+import msgspec
+from mcp import MCPError
+
+from kernos.api import Decision, Done, Doubt, EffectFailed, Request
+from kernos.documents import to_json
+from kernos.effects.awaiting import decide_request, soon
+from kernos.errors import Refused
+from kernos.gateway.gate import Gate, is_held, tell
+from kernos.gateway.mcp.exchange import Exchange
+from kernos.gateway.mcp.link import Link
+from kernos.gateway.mcp.servers import Instance, Servers
+from kernos.gateway.mcp.upstream import NoAnswer
+from kernos.gateway.mcp.wire import Json
+from kernos.masking import mask_secrets
+from kernos.tools.tool import Tool
+from kernos.visible import visible
+
+IDEMPOTENCY_KEY = "kernos/idempotency_key"
+_POLL, _TICK, _LONGEST_QUESTION, _TO_CONFIRM = 0.1, 2.0, 4000, 300.0
+
+Look = Callable[[bool], Awaitable[Sequence[Doubt]]]
+"""What the proxy has against a call. It is told whether time has passed, so that it must look afresh."""
+
+
+async def no_doubts(_: bool) -> Sequence[Doubt]:
+    return ()
+
+
+@dataclass
+class Calls:
+    gate: Gate
+    servers: Servers
+    wait: float
+    """How long a call waits for its approval."""
+    run_id: str | None = None
+    unattended: bool = False
+    trusted_clients: Sequence[str] = ()
+
+    async def _request(self, call: Exchange, tool: str, args: Json, doubts: Sequence[Doubt]) -> Request:
+        """MCP has no place for a run id, so it is the operator's or else the one that the remit is bound to."""
+        token, run = await soon(call.caller.token), self.run_id or call.caller.run
+        return Request(token, tool, args, run, call.meta.get(IDEMPOTENCY_KEY), self.unattended, doubts=tuple(doubts))
+
+    async def offered(self, asking: Exchange) -> set[str]:
+        """The tools that the remit names now, or `Refused`."""
+        return set(await soon(lambda: self.gate.kernel.offer(asking.caller.token())))
+
+    async def to_list(self, asking: Exchange) -> set[str] | None:
+        """`offered`, or None for a remit that does not hold."""
+        try:
+            return await self.offered(asking)
+        except Refused as refusal:
+            # A client would keep an empty list long after the outage had passed.
+            if refusal.reason.startswith(("policy_", "store_", "service_")):
+                raise MCPError(types.INTERNAL_ERROR, f"Kernos cannot list anything: {refusal}") from None
+            tell(f"nothing is listed: {refusal}")
+            return None
+
+    async def instance(self, call: Exchange, tool: Tool, server: str) -> Instance:
+        """The caller's own. None is started for a remit that does not hold, or does not name the tool."""
+        if running := self.servers.running(server, call.caller.requester):
+            running.used_at = time.monotonic()
+            return running
+        try:
+            if tool.id in await self.offered(call) or self.gate.audit_only:
+                return self.servers.instance(server, call.caller.requester)
+        except Refused as refusal:
+            raise NoAnswer(refusal.detail) from None
+        raise NoAnswer("the remit does not name the tool")
+
+    async def decide(
+        self, call: Exchange, tool: str, args: Json, look: Look, waivable: bool = True
+    ) -> tuple[Request, Decision]:
+        """A decision on which the call may go ahead. Any other raises `Refused`."""
+        audit_only = self.gate.audit_only and waivable
+        request = await self._request(call, tool, args, await look(False))
+        decision = await decide_request(self.gate.kernel, request, audit_only=audit_only)
+        if is_held(decision) and decision.approval_id and await self._is_answered(call, request, decision):
+            request = await self._request(call, tool, args, await look(True))
+            decision = await decide_request(self.gate.kernel, request, audit_only=audit_only)
+        if not decision.waived:
+            (await self._with_comment(decision)).require()
+        return request, decision
+
+    async def _is_answered(self, call: Exchange, request: Request, decision: Decision) -> bool:
+        id, kernel = str(decision.approval_id), self.gate.kernel
+        tell(f"{request.tool} awaits approval: kernos approvals show {id}")
+        await self._confirm(call, request, id)
+        ends, ticked = time.monotonic() + self.wait, 0.0
+        while not call.is_gone:
+            if (await asyncio.to_thread(kernel.approval, id)).state != "pending":
+                return not call.is_gone
+            if (now := time.monotonic()) >= ends:
+                break
+            if now - ticked >= _TICK:
+                ticked = now
+                call.tick(f"waiting for approval {id}")
+            await asyncio.sleep(_POLL)
+        return False
+
+    async def _confirm(self, call: Exchange, request: Request, id: str) -> None:
+        """Ask the requester in their own client. Only a ticked box is a yes, and only `decline` is a no."""
+        if not (call.caller.is_person and call.name in self.trusted_clients):
+            return
+        held = await asyncio.to_thread(self.gate.kernel.approval, id)
+        reasons = [need.detail or need.reason for need in held.needs if "requester" in need.approver and not need.given]
+        shown = visible(to_json(mask_secrets(request.args)).decode())
+        # Nobody can confirm what they were not shown, so a longer call is left to the inbox.
+        if not reasons or len(shown) > _LONGEST_QUESTION:
+            return
+        box = {"type": "boolean", "title": "Let this call run", "default": False}
+        question = {
+            "message": f"Kernos asks you to confirm {request.tool} {shown} ({visible('; '.join(reasons))})",
+            "requestedSchema": {"type": "object", "properties": {"confirm": box}, "required": ["confirm"]},
+        }
+        with suppress(MCPError, Refused, TimeoutError):
+            async with asyncio.timeout(_TO_CONFIRM):
+                answer = await call.ask("elicitation/create", question)
+            match answer:
+                case {"action": "accept", "content": {"confirm": True}}:
+                    give, reason = self.gate.kernel.approve, "confirmed in the client"
+                case {"action": "decline"}:
+                    give, reason = self.gate.kernel.reject, "declined in the client"
+                case _:
+                    return
+            actor = {"id": held.requested_by.get("id")}
+            await asyncio.to_thread(give, id, actor=actor, reason=reason, via=f"mcp:{call.name}")
+
+    async def _with_comment(self, decision: Decision) -> Decision:
+        if decision.reason != "approval_rejected" or decision.approval_id is None:
+            return decision
+        replies = (await asyncio.to_thread(self.gate.kernel.approval, decision.approval_id)).replies
+        return msgspec.structs.replace(decision, detail=f"{decision.detail}: {replies[-1].reason}")
+
+    async def forward(
+        self,
+        call: Exchange,
+        request: Request,
+        decision: Decision,
+        instance: Instance,
+        action: Callable[[Link, Json], Awaitable[Done]],
+    ) -> Any:
+        """The redacted result of `action` on the arguments that were decided. However it ends, it has a receipt."""
+
+        async def act(args: Json) -> Done:
+            link = None
+            try:
+                link = await instance.prepare(call)
+                return await action(link, args)
+            except (NoAnswer, asyncio.CancelledError) as fault:
+                why = str(fault) if isinstance(fault, NoAnswer) else "the call was cancelled"
+                if decision.writes and link:
+                    raise EffectFailed(f"{why}; the call may have taken effect", "partial") from None
+                raise EffectFailed(why) from None
+
+        return await self.gate.carry_out_async(request, decision, act)
+
+    async def hidden(self, request: Request) -> frozenset[str]:
+        return await soon(partial(self.gate.hidden, request.remit_token, request.tool))

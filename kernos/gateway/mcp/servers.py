@@ -1,0 +1,231 @@
+"""Keeping servers running: one process or session for each requester, restarted when it dies and ended when idle."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
+from weakref import WeakSet
+
+from mcp import MCPError
+
+from kernos.gateway.gate import tell
+from kernos.gateway.mcp import wire
+from kernos.gateway.mcp.exchange import LEVELS, Client, Exchange
+from kernos.gateway.mcp.link import Link, connected
+from kernos.gateway.mcp.schemas import Offer
+from kernos.gateway.mcp.upstream import NoAnswer, Server
+from kernos.gateway.mcp.wire import Json
+
+FRESH = 1.0
+"""For how many seconds a read relies on the last listing, since a server need not announce a change."""
+Found = TypeVar("Found")
+_PAUSES, _STEADY, _TO_LIST = (0, 0, 1, 2, 5, 10, 30), 30.0, 25.0
+_CHANGES = tuple(f"notifications/{kind}/list_changed" for kind in ("tools", "resources", "prompts"))
+
+
+class Instance:
+    """A server as one requester has it, through all its restarts."""
+
+    def __init__(self, servers: "Servers", server: Server, requester: str | None) -> None:
+        self.server, self.requester, self._servers = server, requester, servers
+        self.used_at = time.monotonic()
+        self.tools: dict[str, Offer | str] = {}
+        """By tool id: its definition in the last listing, or why it cannot be called."""
+        self.listed_at, self.listing = -FRESH, asyncio.Lock()
+        self.resources: list[Json] | None = None
+        """Those of the last listing, with its templates."""
+        self.was_missed = False
+        """A listing has gone out without it, because it was slow to start."""
+        self.remits: set[str] = set()
+        """Up to two of those whose calls it has served."""
+        self._link: Link | None = None
+        self._fault, self._level = "", len(LEVELS)
+        self._settled = asyncio.Event()
+        self.keeping = asyncio.create_task(self._keep())
+
+    async def link(self) -> Link:
+        """Waits for a start that is under way, but not for a later one."""
+        self.used_at = time.monotonic()
+        if self._link and self._link.upstream.ended.done():
+            self._lose()
+        await self._settled.wait()
+        if self._link is None:
+            raise NoAnswer(self._fault)
+        return self._link
+
+    def _lose(self) -> None:
+        self._link, self.listed_at, self.resources, self._level = None, -FRESH, None, len(LEVELS)
+        self._settled.clear()
+
+    async def _keep(self) -> None:
+        failures, is_news = 0, False
+        try:
+            while not self._is_idle():
+                began, link = time.monotonic(), Link(self.server)
+                link.on_notification, link.bystander = self._hear, self._bystander
+                self._lose()
+                try:
+                    async with connected(link):
+                        self._serve(link, is_news)
+                        while not link.upstream.ended.done() and not self._is_idle():
+                            await asyncio.wait([link.upstream.ended], timeout=self.server.settings.idle / 4)
+                        if not link.upstream.ended.done():
+                            return self._servers.forget(self)
+                        self._lose()
+                    self._fault = f"{self.server!r} has stopped, and is being started again"
+                except (NoAnswer, OSError) as fault:
+                    way = "over HTTP" if self.server.settings.url else "on stdio"
+                    self._fault = f"{self.server!r} did not start as an MCP server {way}: {fault}"
+                failures, is_news = 1 if time.monotonic() - began > _STEADY else failures + 1, True
+                if pause := _PAUSES[min(failures, len(_PAUSES) - 1)]:
+                    tell(f"{self._fault}; the next try is in {pause} s")
+                    self._settled.set()
+                    await asyncio.sleep(pause)
+        finally:
+            self._servers.forget(self)
+            self._link, self._fault = None, self._fault or "the server has stopped"
+            self._settled.set()
+
+    def _serve(self, link: Link, is_news: bool) -> None:
+        self._link = link
+        self._settled.set()
+        for uri in self._watched():
+            link.meanwhile(link.watch(uri))
+        if is_news or self.was_missed:
+            for change in _CHANGES:
+                self._hear(change, {}, None)
+
+    def _is_idle(self) -> bool:
+        if (self._link and self._link.is_serving) or self._watched():
+            self.used_at = time.monotonic()
+        return self._servers.ends_idle and time.monotonic() - self.used_at > self.server.settings.idle
+
+    def _listeners(self) -> list[Client]:
+        is_shared = self.server.settings.shared
+        return [each for each in self._servers.listeners if is_shared or each.caller.requester == self.requester]
+
+    def _watched(self) -> set[str]:
+        return {uri for each in self._listeners() if each.send for at, uri in each.watching if at == self.server.name}
+
+    def _bystander(self) -> Client | None:
+        return next((each for each in self._listeners() if each.send and "roots" in each.capabilities), None)
+
+    def _hear(self, method: str, params: Json, call: Exchange | None) -> None:
+        name = self.server.name
+        if method in _CHANGES:
+            self.listed_at, self.resources = -FRESH, None
+            for listener in self._listeners() if method.split("/")[1] in self._servers.kinds else ():
+                listener.notify(method)
+        elif method == "notifications/resources/updated":
+            for listener in self._listeners():
+                if (name, str(params.get("uri"))) in listener.watching:
+                    listener.notify(method, {"uri": params["uri"]})
+        elif name in self._servers.discreet:
+            return
+        elif method == "notifications/message" and call:
+            (call if call.send or call.is_modern else call.session).log(params)
+        elif method == "notifications/message" and not self.server.settings.shared:
+            # It may be about any call so far, so it goes out only if all of them were one remit's.
+            hearers = [each for each in self._listeners() if name in each.called]
+            for listener in hearers if len(self.remits) == 1 else ():
+                listener.log(params)
+        elif method == "notifications/tasks/status" and call and call.task and "statusMessage" in params:
+            call.task["statusMessage"] = str(params["statusMessage"])
+
+    async def prepare(self, call: Exchange) -> Link:
+        """The link for a call that is allowed."""
+        link = await self.link()
+        call.session.called.add(self.server.name)
+        call.discreet = self.server.name in self._servers.discreet
+        if len(self.remits) < 2:
+            self.remits.add(call.caller.rid)
+        if call.level and LEVELS.index(call.level) < self._level and "logging" in link.capabilities:
+            self._level = LEVELS.index(call.level)
+            with suppress(MCPError):
+                await link.ask("logging/setLevel", {"level": call.level})
+        return link
+
+    def unwatch(self, uri: str) -> None:
+        if self._link and not any((self.server.name, uri) in each.watching for each in self._listeners()):
+            self._link.unwatch(uri)
+
+    def roots_changed(self) -> None:
+        if self._link and "roots" in self.server.settings.may_ask:
+            self._link.send(wire.notification("notifications/roots/list_changed"))
+
+
+async def in_time(instance: Instance) -> Link:
+    """The link, for a listing, which one slow start must not hold up. Clients are told when the server is there."""
+    try:
+        async with asyncio.timeout(_TO_LIST):
+            return await instance.link()
+    except TimeoutError:
+        instance.was_missed = True
+        raise NoAnswer("it is still starting") from None
+
+
+class Servers:
+    def __init__(self, servers: Sequence[Server], ends_idle: bool) -> None:
+        self.named, self.ends_idle = {server.name: server for server in servers}, ends_idle
+        self.listeners: WeakSet[Client] = WeakSet()
+        self.kinds = {"tools"}
+        """What the proxy offers."""
+        self.discreet: set[str] = set()
+        """The servers whose results may be redacted. Their logs cannot be, so nobody gets them."""
+        self._instances: dict[str, dict[str | None, Instance]] = {name: {} for name in self.named}
+        self._keeping: set[asyncio.Task[None]] = set()
+
+    def running(self, name: str, requester: str | None) -> Instance | None:
+        return self._instances[name].get(None if self.named[name].settings.shared else requester)
+
+    def instance(self, name: str, requester: str | None) -> Instance:
+        """The requester's own. With None, one that is started ahead, for whoever comes first."""
+        if found := self.running(name, requester):
+            return found
+        server, instances = self.named[name], self._instances[name]
+        requester = None if server.settings.shared else requester
+        if (found := instances.pop(None, None)) is None:
+            if len(instances) >= (most := server.settings.max_requesters):
+                raise NoAnswer(f"{server!r} serves {most} requesters, which is its limit; try again later")
+            found = Instance(self, server, requester)
+            self._keeping.add(found.keeping)
+            found.keeping.add_done_callback(self._keeping.discard)
+        found.requester, instances[requester] = requester, found
+        return found
+
+    def forget(self, instance: Instance) -> None:
+        if self.running(instance.server.name, instance.requester) is instance:
+            del self._instances[instance.server.name][instance.requester]
+
+    async def each(self, names: Sequence[str], look: Callable[[str], Awaitable[Sequence[Found]]]) -> list[Found]:
+        """What these servers have between them. One that does not answer takes nothing from the others."""
+
+        async def or_nothing(name: str) -> Sequence[Found]:
+            try:
+                return await look(name)
+            except NoAnswer as fault:
+                tell(f"{self.named[name]!r} is left out: {fault}")
+                return ()
+
+        return [item for found in await asyncio.gather(*map(or_nothing, names)) for item in found]
+
+    def unwatch(self, client: Client, only: str | None = None) -> None:
+        for name, uri in [each for each in client.watching if only in (None, each[1])]:
+            client.watching.remove((name, uri))
+            if instance := self.running(name, client.caller.requester):
+                instance.unwatch(uri)
+
+    def roots_changed(self, client: Client) -> None:
+        for name in self.named:
+            if instance := self.running(name, client.caller.requester):
+                instance.roots_changed()
+
+    @asynccontextmanager
+    async def kept(self) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            for keeping in self._keeping:
+                keeping.cancel()
+            await asyncio.gather(*self._keeping, return_exceptions=True)

@@ -1,0 +1,172 @@
+"""Listing and calling tools."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, cast
+
+from mcp import MCPError
+from mcp.shared.inbound import mcp_param_headers, x_mcp_header_map
+
+from kernos.api import Decision, Done, Doubt, EffectFailed, Request
+from kernos.effects.awaiting import soon
+from kernos.effects.redaction import redacted
+from kernos.errors import Refused
+from kernos.gateway.forwarding import anchored, refuse_lookalikes
+from kernos.gateway.gate import ToolFailed, tell, wording
+from kernos.gateway.mcp import results
+from kernos.gateway.mcp.calls import Calls, no_doubts
+from kernos.gateway.mcp.catalogue import Catalogue
+from kernos.gateway.mcp.exchange import Exchange
+from kernos.gateway.mcp.link import Link
+from kernos.gateway.mcp.schemas import Offer
+from kernos.gateway.mcp.servers import FRESH, Instance, Servers, in_time
+from kernos.gateway.mcp.tasks import LONGEST_TTL, Tasks
+from kernos.gateway.mcp.upstream import NoAnswer
+from kernos.gateway.mcp.wire import Json, member
+from kernos.tools.files.deriver import PathDeriver
+from kernos.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from kernos.kernel import Kernel
+
+
+class Tools:
+    def __init__(self, calls: Calls, catalogue: Catalogue, servers: Servers, tasks: Tasks) -> None:
+        self._calls, self._catalogue, self._servers, self._tasks = calls, catalogue, servers, tasks
+        self._gate = calls.gate
+        self._hinted: set[str] = set()
+
+    async def list(self, asking: Exchange) -> Json:
+        if (offered := await self._calls.to_list(asking)) is None:
+            return {"tools": []}
+
+        def is_listed(tool: Tool) -> bool:
+            return tool.id in offered or self._gate.audit_only
+
+        async def of_server(name: str) -> Sequence[tuple[Tool, Offer | None]]:
+            instance = self._servers.instance(name, asking.caller.requester)
+            await in_time(instance)
+            await self._catalogue.refresh(instance, 0)
+            found = [(tool, instance.tools[tool.id]) for tool in filter(is_listed, self._catalogue.served[name])]
+            return [(tool, offer) for tool, offer in found if isinstance(offer, Offer)]
+
+        names = [name for name, tools in self._catalogue.served.items() if any(map(is_listed, tools))]
+        found = await self._servers.each(names, of_server)
+        found += [(tool, None) for tool in self._catalogue.executed if tool.id in offered]
+        token, listed = await soon(asking.caller.token), []
+        for tool, offer in found:
+            shown = self._catalogue.shown(tool, offer)
+            if await soon(partial(self._gate.hidden, token, tool.id)):
+                shown.pop("outputSchema", None)  # A masked result need not fit it.
+            if asking.is_modern:
+                shown.pop("execution", None)
+            listed.append(shown)
+        await self._hint(token, [tool for tool, _ in found if not tool.spec.scopes])
+        return {"tools": listed}
+
+    async def _hint(self, token: str, unscoped: Sequence[Tool]) -> None:
+        wanted = {tool.id.replace(".", ":tool:", 1) for tool in unscoped} - self._hinted
+        self._hinted |= wanted
+        with suppress(Refused):
+            if wanted and (missing := wanted - set(await soon(partial(self._gate.kernel.covered, token, wanted)))):
+                tell(f"a tool with `scopes: none` needs its own scope, and the remit lacks {', '.join(sorted(missing))}")
+
+    async def call(self, call: Exchange) -> Json:
+        if "task" in call.params and not call.is_modern:
+            self._tasks.begin(call)
+        name, args = call.params["name"], member(call.params, "arguments")
+        tool, server = self._catalogue.find(name)
+        try:
+            if tool and server is not None:
+                return await self._of_server(call, tool, server, args)
+
+            async def unserved(_: bool) -> Sequence[Doubt]:
+                return [Doubt("tool_unknown", "no server of this proxy has such a tool")]
+
+            # An executor takes a capability and nothing less, so no refusal of one is waived.
+            look = unserved if tool and not tool.spec.run else no_doubts
+            request, decision = await self._calls.decide(call, tool.id if tool else name, args, look, waivable=False)
+            return await asyncio.to_thread(self._execute, request, decision)
+        except (Refused, EffectFailed) as error:
+            return results.error(wording(error))
+
+    async def _of_server(self, call: Exchange, tool: Tool, server: str, args: Json) -> Json:
+        args = await soon(partial(anchored, self._gate.kernel, tool.spec, args))
+        instance: Instance
+        offer: Offer
+
+        async def look(again: bool) -> Sequence[Doubt]:
+            nonlocal instance, offer
+            try:
+                instance = await self._calls.instance(call, tool, server)
+            except NoAnswer as fault:
+                return [Doubt("tool_unknown", str(fault))]
+            await self._catalogue.refresh(instance, 0 if again or tool.spec.writes else FRESH)
+            if isinstance(found := instance.tools[tool.id], str):
+                return [Doubt("tool_unknown", found)]
+            offer = found
+            return [*offer.arguments.doubts(args), *await self._lookalikes(call, tool, args)]
+
+        request, decision = await self._calls.decide(call, tool.id, args, look)
+        hidden = await self._calls.hidden(request)
+
+        async def action(link: Link, args: Json) -> Done:
+            result = await _call(link, call, offer.definition, args)
+            kept = results.screened(result, bool(hidden))
+            if result.get("isError"):
+                raise ToolFailed(kept)
+            return Done(kept, original=results.as_data(result))
+
+        try:
+            kept = await self._calls.forward(call, request, decision, instance, action)
+            return results.delivered(kept, call.is_modern)
+        except ToolFailed as failure:
+            return results.delivered(redacted(failure.answer, hidden), call.is_modern, failed=True)
+
+    async def _lookalikes(self, call: Exchange, tool: Tool, args: Json) -> Sequence[Doubt]:
+        def search() -> Sequence[Doubt]:
+            try:
+                reach = tool.reach(args, self._gate.kernel.verify(call.caller.token()).claims)
+            except Refused:
+                return ()  # The decision will say so.
+            try:
+                refuse_lookalikes(reach)
+            except Refused as refusal:
+                return [Doubt("scope_underivable", refusal.detail)]
+            return ()
+
+        paths = [args.get(deriver.arg) for deriver in tool.spec.scopes if isinstance(deriver, PathDeriver)]
+        return () if str(paths).isascii() and "\\" not in str(paths) else await asyncio.to_thread(search)
+
+    def _execute(self, request: Request, decision: Decision) -> Json:
+        from kernos.executors import Invocation, execute, follow_redirects
+
+        kernel = cast("Kernel", self._gate.kernel)
+        first = Invocation.of(kernel, decision, lambda it: execute(kernel, it, request.tool, request.args))
+        done = follow_redirects(kernel, request, first)
+        done.decision.require()
+        if done.error is not None:
+            raise done.refusal or EffectFailed(done.error)
+        return results.of_executor(done.result)
+
+
+async def _call(link: Link, call: Exchange, definition: Json, args: Json) -> Json:
+    """The result as the server sent it. An error of the protocol becomes an error of the tool."""
+    params, support = {"name": definition["name"], "arguments": args}, member(definition, "execution")
+    if support and (call.task or support["taskSupport"] == "required"):
+        params["task"] = {"ttl": call.task["ttl"]} if call.task else {}
+    headers = mcp_param_headers(x_mcp_header_map(definition["inputSchema"]), args) if link.server.settings.url else {}
+    try:
+        result = await link.ask("tools/call", params, call, headers)
+        if "task" not in params or "taskId" not in member(result, "task"):
+            return result
+        task = {"taskId": result["task"]["taskId"]}
+        try:
+            return await link.ask("tasks/result", task, call, patience=LONGEST_TTL / 1000 if call.task else None)
+        except (NoAnswer, asyncio.CancelledError):
+            link.meanwhile(link.ask("tasks/cancel", task))
+            raise
+    except MCPError as error:
+        return {"content": [{"type": "text", "text": error.message}], "isError": True}
