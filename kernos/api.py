@@ -4,7 +4,7 @@ Every value is the caller's own. Changing one changes nothing that Kernos keeps,
 This module loads no engine, store or parser.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
 from secrets import token_hex
@@ -24,6 +24,15 @@ Verdict = Literal["allow", "approval_required", "deny"]
 Ending = Literal["succeeded", "failed", "rolled_back", "partial"]
 
 
+class Doubt(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A gateway's reason to refuse a call, which is ranked and recorded like one that Kernos found."""
+
+    reason: Literal["tool_unknown", "args_invalid", "scope_underivable"]
+    detail: Annotated[str, msgspec.Meta(min_length=1, max_length=1000)]
+    argument: str | None = None
+    """With this, it counts only if a scope, limit, fact or rule depends on that argument."""
+
+
 class Request(msgspec.Struct, forbid_unknown_fields=True):
     remit_token: str
     tool: str
@@ -32,6 +41,8 @@ class Request(msgspec.Struct, forbid_unknown_fields=True):
     idempotency_key: str | None = None
     unattended: bool | None = False
     dry_run: bool | None = False
+    proof: str | None = None
+    doubts: tuple[Doubt, ...] = ()
 
     def __repr__(self) -> str:
         return f"Request(tool={self.tool!r}, run_id={self.run_id!r})"
@@ -312,6 +323,8 @@ class Usage(msgspec.Struct):
     """Its ceilings, if the store has seen the remit."""
     digested: int = 0
     """For the root of a tree: how many refusals and dry runs were past its quota, and so kept only as digests."""
+    limits: list[dict[str, Any]] = []
+    """Each `calls` and `total` of its `limits`, with `tools`, `name`, `ceiling` and `used`."""
 
 
 class Note(msgspec.Struct, omit_defaults=True):
@@ -350,6 +363,8 @@ class Api(Protocol):
 
     def offer(self, remit_token: str) -> list[str]: ...
 
+    def covered(self, remit_token: str, scopes: Collection[str]) -> list[str]: ...
+
     def floor(self) -> "Floor": ...
 
     def decide_request(self, raw: RawRequest, /, *, audit_only: bool = False) -> Decision: ...
@@ -371,6 +386,18 @@ class Api(Protocol):
     def reject(
         self, approval_id: str, *, actor: Mapping[str, Any], reason: str, via: str | None = None
     ) -> ApprovalRequest: ...
+
+    def obtain(
+        self,
+        template: str,
+        *,
+        person: Mapping[str, Any] | None = None,
+        run: str | None = None,
+        holder: str | None = None,
+        via: str | None = None,
+    ) -> str: ...
+
+    def renew(self, remit_token: str, *, ttl: Any = None, trusted: bool = True) -> str: ...
 
     def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note: ...
 

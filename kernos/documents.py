@@ -113,14 +113,16 @@ def read_yaml(path: Path, model: type[Model], *, environment: bool = False) -> M
     if not isinstance(document, dict):
         raise ConfigError(f"{path}: expected `key: value` lines at the top level")
     if environment:
-        document = _expand(document, f"{path}: ")
+        document = expand(document, f"{path}: ")
     try:
         return model.model_validate(document, context={"folder": path.parent.resolve()})
     except ValidationError as error:
         raise ConfigError(f"{path}: {describe(error)}") from None
 
 
-def _expand(value: Any, where: str) -> Any:
+def expand(value: Any, where: str) -> Any:
+    """Replace each `${VAR}`. Those in a server's credentials are left for whoever starts that server."""
+
     def variable(match: re.Match[str]) -> str:
         escaped, name, default = match.groups()
         if escaped:
@@ -131,8 +133,10 @@ def _expand(value: Any, where: str) -> Any:
             raise ConfigError(f"{where.rstrip('.')}: the environment variable {name} is empty or not set; set it")
         return os.environ[name]
 
+    if re.search(r": servers\.[\w-]+\.(env|headers)\.$", where):
+        return value
     if isinstance(value, dict):
-        return {key: _expand(item, f"{where}{key}.") for key, item in value.items()}
+        return {key: expand(item, f"{where}{key}.") for key, item in value.items()}
     if isinstance(value, list):
-        return [_expand(item, f"{where}{index}.") for index, item in enumerate(value)]
+        return [expand(item, f"{where}{index}.") for index, item in enumerate(value)]
     return re.sub(r"\$(\$?)\{(\w+)(:?[-=?+][^}]*)?\}", variable, value) if isinstance(value, str) else value

@@ -25,12 +25,16 @@ class Answer(msgspec.Struct, frozen=True):
     warnings: tuple[Caution, ...] = ()
     controls: tuple[str, ...] = ()
     """call: the `control` of every result that fired."""
+    enforces: tuple[str, ...] = ()
+    """Those of `LATER_CLAIMS` that the bundle's core rules know."""
     field: str | None = None
     """narrowing: the claim that widens."""
     satisfies: tuple[int, ...] = ()
     """approval: the positions of the needs that the actor can answer."""
     tools: tuple[str, ...] = ()
     """offer: the tools that the remit names."""
+    scopes: tuple[str, ...] = ()
+    """offer: the scopes that the remit covers."""
     protected: tuple[int, ...] = ()
     """floor_check: the positions of the places that no remit reaches."""
     names: tuple[str, ...] = ()

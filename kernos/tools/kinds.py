@@ -16,12 +16,14 @@ from kernos.tools.shell.settings import ShellRun
 from kernos.tools.sql.deriver import SqlDeriver
 from kernos.tools.sql.settings import SqlRun
 from kernos.tools.template import TemplateDeriver
+from kernos.tools.uri import UriDeriver
 
 _BUILT_IN: dict[str, type[Deriver]] = {
     "path": PathDeriver,
     "shell": ShellDeriver,
     "sql": SqlDeriver,
     "template": TemplateDeriver,
+    "uri": UriDeriver,
     "url": UrlDeriver,
 }
 _RUNS: dict[str, type[Run]] = {

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import mcp_types as types
-import msgspec
 from mcp import MCPError
 
 from kernos.api import Decision, Done, Doubt, EffectFailed, Request
@@ -90,7 +89,7 @@ class Calls:
             request = await self._request(call, tool, args, await look(True))
             decision = await decide_request(self.gate.kernel, request, audit_only=audit_only)
         if not decision.waived:
-            (await self._with_comment(decision)).require()
+            decision.require()
         return request, decision
 
     async def _is_answered(self, call: Exchange, request: Request, decision: Decision) -> bool:
@@ -136,12 +135,6 @@ class Calls:
                     return
             actor = {"id": held.requested_by.get("id")}
             await asyncio.to_thread(give, id, actor=actor, reason=reason, via=f"mcp:{call.name}")
-
-    async def _with_comment(self, decision: Decision) -> Decision:
-        if decision.reason != "approval_rejected" or decision.approval_id is None:
-            return decision
-        replies = (await asyncio.to_thread(self.gate.kernel.approval, decision.approval_id)).replies
-        return msgspec.structs.replace(decision, detail=f"{decision.detail}: {replies[-1].reason}")
 
     async def forward(
         self,

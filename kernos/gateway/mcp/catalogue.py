@@ -48,7 +48,9 @@ class Catalogue:
             if not (kind := tool.spec.mcp and tool.spec.mcp.serves):
                 self.served[server].append(tool)
             elif (other := self.content[kind].setdefault(server, tool)) is not tool:
-                raise ConfigError(f"{other.id} and {tool.id} both serve a server's {kind}; pass --connector, or drop one")
+                raise ConfigError(
+                    f"{other.id} and {tool.id} both serve a server's {kind}; pass --connector, or drop one"
+                )
         self._accepted: dict[str, tuple[Json, Offer | str]] = {}
         self._told: dict[str, str] = {}
         self._named: dict[str, Tool] = {}

@@ -189,7 +189,11 @@ class Content:
         return names[0], self._resources[names[0]]
 
     async def _perform(
-        self, call: Exchange, holder: tuple[str, Tool], args: Json, action: Callable[[Link, Json, bool], Awaitable[Done]]
+        self,
+        call: Exchange,
+        holder: tuple[str, Tool],
+        args: Json,
+        action: Callable[[Link, Json, bool], Awaitable[Done]],
     ) -> Any:
         (server, tool), instance = holder, list[Instance]()
 

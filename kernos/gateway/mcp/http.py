@@ -24,7 +24,6 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kernos.config.service import address
-from kernos.decision.request import MAX_REQUEST
 from kernos.documents import to_json
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.gate import tell
@@ -36,6 +35,7 @@ from kernos.gateway.mcp.proxy import Proxy
 from kernos.gateway.mcp.session import Session, read
 from kernos.gateway.mcp.wire import Message
 from kernos.network import is_loopback
+from kernos.request import MAX_REQUEST
 
 MAX_SESSIONS, MAX_QUEUED = 10_000, 10_000
 _KEEP_ALIVE = 15.0
@@ -112,7 +112,9 @@ class Endpoint:
         self._proxy, self._bearers = proxy, bearers
         hosts = [form for name in names for form in (name, f"{name}:*")]
         origins = [f"{scheme}://{host}" for scheme in ("http", "https") for host in hosts]
-        self._guard = TransportSecurityMiddleware(TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=origins))
+        self._guard = TransportSecurityMiddleware(
+            TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=origins)
+        )
         self._sessions: OrderedDict[tuple[str, str], Session | None] = OrderedDict()
         """By owner and id. None is one that its client has ended."""
         self._standing: set[Callable[[], None]] = set()

@@ -16,7 +16,9 @@ from kernos.gateway.mcp.wire import Json
 class Proxy:
     def __init__(self, calls: Calls, catalogue: Catalogue) -> None:
         self.gate, self.servers = calls.gate, calls.servers
-        self.about = {"name": "kernos", "version": version("kernos")} | ({"title": AUDIT_ONLY} if self.gate.audit_only else {})
+        self.about = {"name": "kernos", "version": version("kernos")} | (
+            {"title": AUDIT_ONLY} if self.gate.audit_only else {}
+        )
         self.questions: Questions = {}
         tasks = Tasks()
         tools, content = Tools(calls, catalogue, self.servers, tasks), Content(calls, catalogue, self.servers)

@@ -108,7 +108,9 @@ class _Walk:
         if self._steps < 0 or depth > _DEEPEST or not _is_of_kind(value, schema):
             return False
         depth += 1
-        if not all(self.fits(value, each, depth) for each in (_target(schema, self._root), *_listed(schema.get("allOf")))):
+        if not all(
+            self.fits(value, each, depth) for each in (_target(schema, self._root), *_listed(schema.get("allOf")))
+        ):
             return False
         for choices in (_listed(schema.get("anyOf")), _listed(schema.get("oneOf"))):
             if choices and not any(self.fits(value, each, depth) for each in choices):

@@ -75,8 +75,8 @@ class Instance:
                         self._lose()
                     self._fault = f"{self.server!r} has stopped, and is being started again"
                 except (NoAnswer, OSError) as fault:
-                    way = "over HTTP" if self.server.settings.url else "on stdio"
-                    self._fault = f"{self.server!r} did not start as an MCP server {way}: {fault}"
+                    self._fault = self.server.failed_start(fault)
+                    failures = max(failures, 1)
                 failures, is_news = 1 if time.monotonic() - began > _STEADY else failures + 1, True
                 if pause := _PAUSES[min(failures, len(_PAUSES) - 1)]:
                     tell(f"{self._fault}; the next try is in {pause} s")

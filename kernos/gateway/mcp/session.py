@@ -102,7 +102,10 @@ class Session(Client):
             if isinstance(route, InboundLadderRejection):
                 raise MCPError(route.code, route.message, route.data)
             exchange.version, exchange.capabilities = route.protocol_version, member(route.client_capabilities)
-            exchange.name, exchange.level = member(route.client_info).get("name", ""), meta.get(types.LOG_LEVEL_META_KEY)
+            exchange.name, exchange.level = (
+                member(route.client_info).get("name", ""),
+                meta.get(types.LOG_LEVEL_META_KEY),
+            )
         is_known = (method, exchange.version) in CLIENT_REQUESTS
         if not (method in self.proxy.handlers or method in _OWN) or not (is_known or method.startswith("tasks/")):
             raise MCPError(types.METHOD_NOT_FOUND, "Method not found")

@@ -71,7 +71,9 @@ class Tools:
         self._hinted |= wanted
         with suppress(Refused):
             if wanted and (missing := wanted - set(await soon(partial(self._gate.kernel.covered, token, wanted)))):
-                tell(f"a tool with `scopes: none` needs its own scope, and the remit lacks {', '.join(sorted(missing))}")
+                tell(
+                    f"a tool with `scopes: none` needs its own scope, and the remit lacks {', '.join(sorted(missing))}"
+                )
 
     async def call(self, call: Exchange) -> Json:
         if "task" in call.params and not call.is_modern:

@@ -39,6 +39,9 @@ class Server(NamedTuple):
     def __repr__(self) -> str:
         return self.name or self.settings.command[0]
 
+    def failed_start(self, fault: Exception) -> str:
+        return f"{self!r} did not start as an MCP server {'over HTTP' if self.settings.url else 'on stdio'}: {fault}"
+
 
 class Receiver(Protocol):
     def receive(self, raw: bytes, related: int | None = None) -> None:
