@@ -2,13 +2,17 @@
 
 import json
 import os
+import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import httpx2
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
 
+from tests.support.mcp_servers import node_script
 from tests.support.site import KERNOS
 
 NOTHING = {"writes": False, "scopes": "none"}
@@ -26,6 +30,9 @@ class Caller:
 
     def call(self, name, /, **args):
         return self.start(name, args).result()
+
+    def do(self, method, *args, **options):
+        return self.portal.call(lambda: getattr(self.client, method)(*args, **options))
 
     def ok(self, name, /, **args):
         result = self.call(name, **args)
@@ -55,6 +62,75 @@ def through_proxy(site, token, server, *flags, env=None, **options):
     )
     with (site.folder / "proxy.log").open("a") as log, connected(stdio_client(program, log), **options) as caller:
         yield caller
+
+
+@contextmanager
+def listening(*command, env=None):
+    """The URL that a program prints, for as long as it runs."""
+    environment = {**os.environ, **(env or {})}
+    with subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE, env=environment) as process:
+        try:
+            yield json.loads(process.stdout.readline())["url"]
+        finally:
+            process.terminate()
+
+
+def http_proxy(site, *flags, env=None):
+    return listening(KERNOS, "mcp", "-c", site.config, "--listen", "0", "--json", *flags, env=env)
+
+
+@contextmanager
+def bearer(url, token, **options):
+    http = httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=120)
+    with connected(streamable_http_client(url, http_client=http), **options) as caller:
+        yield caller
+        caller.portal.call(http.aclose)
+
+
+class TypeScriptCaller:
+    """Its methods are those of the TypeScript client. `heard` is what that has been told and asked."""
+
+    def __init__(self, process):
+        self.process, self.heard = process, []
+
+    def __getattr__(self, method):
+        def call(*args):
+            print(json.dumps([method, *args]), file=self.process.stdin, flush=True)
+            answer = json.loads(self.process.stdout.readline())
+            self.heard += answer["heard"]
+            return answer.get("result", answer)
+
+        return call
+
+    def text(self, name, /, **args):
+        return "\n".join(block.get("text", "") for block in self.callTool({"name": name, "arguments": args})["content"])
+
+    def of(self, method):
+        self.ping()
+        return [each.get("params") for each in self.heard if each["method"] == method]
+
+
+@contextmanager
+def typescript(*target, env):
+    command, pipe = [*node_script("client"), *map(str, target)], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env={**os.environ, **env}) as process:
+        yield TypeScriptCaller(process)
+
+
+def raw_server(site, name, tools=(), **settings):
+    """An entry for `servers`."""
+    file = site.files.parent / f"{name}.json"
+    file.write_text(json.dumps({"pages": {"first": {"tools": list(tools)}}} | settings))
+    return {"command": [sys.executable, "-S", str(Path(__file__).with_name("raw_server.py")), str(file)]}
+
+
+def scan_into(site, *flags, env=None, **changes):
+    """Take what `scan` drafts for the site's servers, with every tool marked as reviewed."""
+    done = site.run("mcp", "scan", "--json", *flags, env={**os.environ, **(env or {})})
+    assert done.returncode == 0, done.stderr
+    drafted = json.loads(done.stdout)
+    site.configure(tools={id: spec | {"writes": False} | changes.get(id, {}) for id, spec in drafted["tools"].items()})
+    return drafted
 
 
 def fickle_site(new_site):

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from tests.support.needs import need
 
 _CURRENT = ("mcp-server-git==2026.10.19", "mcp-server-fetch==2026.10.24", "mcp==2.4.1")
 _PYPI = {"git": _CURRENT, "fetch": _CURRENT, "sqlite": ("mcp-server-sqlite==2025.4.25", "mcp==1.30.0")}
-_FILESYSTEM = "@modelcontextprotocol/server-filesystem"
+_SERVERS = ("filesystem", "everything", "memory", "sequential-thinking")
+_NPM = ("conformance@0.1.16", "sdk@1.32.3", *(f"server-{name}@2026.8.31" for name in _SERVERS))
 
 
 def _installed(pins, install):
@@ -44,21 +46,33 @@ def _from_pypi(name):
     return [str(_installed((sys.base_prefix, sys.version, _PYPI[name]), install) / f"bin/mcp-server-{name}")]
 
 
+@cache
 def _from_npm():
-    programs = Path(shutil.which("node")).parent if shutil.which("node") and shutil.which("npm") else None
-    programs = programs or conda_install("nodejs")
-    path, pin = f"{programs}{os.pathsep}{os.environ['PATH']}", f"{_FILESYSTEM}@2026.8.31"
+    """Node, and the folder of packages. The conformance suite needs Node 22."""
+    programs = conda_install("nodejs=22")
+    environment = {**os.environ, "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
 
     def install(folder):
         options = ["--ignore-scripts", "--no-audit", "--no-fund", "--prefix", folder]
-        _run(shutil.which("npm", path=path), "install", *options, pin, env={**os.environ, "PATH": path})
+        _run(programs / "npm", "install", *options, *(f"@modelcontextprotocol/{pin}" for pin in _NPM), env=environment)
 
-    return [str(programs / "node"), str(_installed(pin, install) / "node_modules" / _FILESYSTEM / "dist/index.js")]
+    return str(programs / "node"), _installed(_NPM, install) / "node_modules"
+
+
+def npm_program(name):
+    node, modules = _from_npm()
+    return [node, str(modules / "@modelcontextprotocol" / name / "dist/index.js")]
+
+
+def node_script(name):
+    """The command for one of the scripts in `node`."""
+    node, modules = _from_npm()
+    return ["env", f"NODE_PATH={modules}", node, str(Path(__file__).with_name("node") / f"{name}.cjs")]
 
 
 def reference_server(name):
-    """The command that starts the filesystem, git, fetch or sqlite server."""
-    return _from_npm() if name == "filesystem" else _from_pypi(name)
+    """The command that starts it."""
+    return npm_program(f"server-{name}") if name in _SERVERS else _from_pypi(name)
 
 
 def git_program():

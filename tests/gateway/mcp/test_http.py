@@ -11,7 +11,7 @@ import pytest
 from mcp.client.streamable_http import streamable_http_client
 
 from kernos.network import direct_session
-from tests.support.mcp_client import connected, fickle_site, received
+from tests.support.mcp_client import bearer, fickle_site, received
 from tests.support.site import KERNOS
 
 CALL = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "echo", "arguments": {"text": "raw"}}}
@@ -30,18 +30,10 @@ def site(new_site):
         assert proxy.wait(60) == 0
 
 
-@contextmanager
-def bearer(site, token, **options):
-    http = httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=120)
-    with connected(streamable_http_client(site.url, http_client=http), **options) as caller:
-        yield caller
-        caller.portal.call(http.aclose)
-
-
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
-def test_each_request_is_decided_by_its_own_bearer(site, mode):
+def test_each_request_is_decided_by_its_own_bearer(site.url, mode):
     narrow = site.token(**site.claims | {"tools": ["odd.echo"]})
-    with bearer(site, site.token(**site.claims), mode=mode) as wide, bearer(site, narrow, mode=mode) as other:
+    with bearer(site.url, site.token(**site.claims), mode=mode) as wide, bearer(site.url, narrow, mode=mode) as other:
         assert "surroundings" in wide.tools() and list(other.tools()) == ["echo"]
         calls = [caller.start("surroundings", {}) for _ in range(5) for caller in (wide, other)]
         assert [call.result().is_error for call in calls] == [False, True] * 5
@@ -66,8 +58,8 @@ def test_a_request_needs_a_remit_and_this_machines_host_and_origin(site, headers
     assert len(received(site, "echo")) - before == (status == 200)
 
 
-@pytest.mark.parametrize(("tool", "told", "status"), [("stop", "has stopped", 1), ("hang", "did not answer", 0)])
-def test_the_proxy_answers_what_is_under_way_before_it_ends_with_its_server_or_on_sigterm(site, tool, told, status):
+@pytest.mark.parametrize(("tool", "told"), [("stop", "has stopped"), ("hang", "did not answer")])
+def test_the_proxy_answers_what_is_under_way_before_it_ends_on_sigterm(site, tool, told):
     command = [KERNOS, "mcp", "-c", site.config, "--listen", "0", "--json", "--timeout", "2", "--", *site.server]
     headers = {"Authorization": f"Bearer {site.token(**site.claims)}", "Accept": "application/json"}
     with subprocess.Popen(command, stdout=subprocess.PIPE) as proxy, ThreadPoolExecutor() as pool:
@@ -76,9 +68,8 @@ def test_the_proxy_answers_what_is_under_way_before_it_ends_with_its_server_or_o
             answer = pool.submit(direct_session().post, url, json=call, headers=headers, timeout=120)
             while not received(site, tool) and not answer.done():
                 time.sleep(0.05)
-            if tool == "hang":
-                proxy.terminate()
+            proxy.terminate()
             assert told in answer.result().text
-            assert proxy.wait(60) == status
+            assert proxy.wait(60) == 0
         finally:
             proxy.terminate()

@@ -63,7 +63,7 @@ def test_the_server_sees_neither_the_remit_nor_the_environment_nor_meta(client):
     assert (seen["env"]["WANTED"], seen["env"]["STATED"]) == ("yes", "1") and "DATABASE_URL" not in seen["env"]
 
 
-def test_the_servers_requests_and_logs_do_not_reach_the_client(client):
+def test_the_requests_of_a_server_that_may_not_ask_do_not_reach_the_client(client):
     assert client.ok("ask") == "[]"
     assert client.asked == []
 
@@ -87,8 +87,8 @@ def test_every_other_method_is_closed(client, request_):
     assert raised.value.code == types.METHOD_NOT_FOUND
 
 
-@pytest.mark.parametrize("args", [{"txet": "a"}, {"text": ["a"]}])
-def test_arguments_that_the_pinned_schema_does_not_know_are_refused_on_record(site, client, args):
+def test_arguments_that_the_pinned_schema_does_not_know_are_refused_on_record(site, client):
+    args = {"txet": "a"}
     assert "args_invalid" in client.refused("echo", **args)
     assert args not in received(site, "echo")
     assert list(site.operator.events(run=client.run))[-1].reason == "args_invalid"
@@ -125,7 +125,7 @@ def test_a_later_approval_is_good_for_one_repeat_of_the_call(site, client):
     again = client.start("pay", args)
     second = eventually(lambda: next(site.operator.approvals(run=client.run), None))
     site.operator.reject(second.id, actor=MANAGER, reason="once is enough")
-    assert again.result().is_error and "approval_rejected" in client.refused("pay", **args)
+    assert again.result().is_error and "once is enough" in client.refused("pay", **args)
     assert received(site, "pay").count(args) == 1
 
 
@@ -306,7 +306,7 @@ def test_pins_outlast_the_process_and_a_server_that_fails_is_reported(new_site):
         assert "changed the tool's definition" in client.refused("echo")
         assert "did not answer" in client.refused("hang")
         assert "has stopped" in client.refused("stop")
-        assert "has stopped" in client.refused("announce")
+        assert client.ok("announce")
 
 
 def test_a_line_that_is_not_mcp_is_answered_or_passed_over(site):

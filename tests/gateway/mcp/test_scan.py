@@ -53,3 +53,25 @@ def test_a_preset_is_not_applied_to_a_tool_that_has_gained_an_argument():
 def test_an_unknown_preset_lists_the_known_ones():
     with pytest.raises(ConfigError, match="fetch, filesystem, git, sqlite"):
         draft("x", [], "../x", None, None)
+
+
+@pytest.mark.parametrize(
+    ("argument", "description", "guess"),
+    [
+        ("sql", "", {"from": "sql", "dialect": "postgres"}),
+        ("sqlQuery", "For MySQL", {"from": "sql", "dialect": "mysql"}),
+        ("query", "Ask the SQLite file", {"from": "sql", "dialect": "sqlite"}),
+        ("filePath", "", {"from": "path", "as": "tree"}),
+        ("command", "", {"from": "shell"}),
+        ("query", "Search the web", None),
+    ],
+)
+def test_scopes_are_guessed_from_what_an_argument_is_called(argument, description, guess):
+    scopes = draft("x", [definition("a", argument, description=description)], None, None, None).tools()["x.a"]["scopes"]
+    assert scopes == ([guess | {"arg": argument}] if guess else "none")
+
+
+@pytest.mark.parametrize("odd", [{}, {"inputSchema": None}, {"inputSchema": {"properties": None, "anyOf": 1}}])
+def test_a_tool_without_a_schema_is_drafted_with_the_scope_that_it_needs(odd):
+    drafted = draft("x", [{"name": "a", **odd}], None, None, None, ["resources"])
+    assert drafted.scopes() == ["x:tool:a", "x:resource:*"] and "a remit needs x:tool:a" in text([drafted])
