@@ -153,7 +153,7 @@ def scan(
     as_json: bool,
     server: tuple[str, ...],
 ) -> None:
-    """Draft the `tools` section for the configuration's `servers`, or for COMMAND, to be reviewed. No tool is called."""
+    """Draft the `tools` section for the configuration's `servers`, or for COMMAND, to review. No tool is called."""
     _need_sdk()
     import asyncio
 

@@ -14,7 +14,7 @@ from mcp import MCPError
 from kernos.api import Decision, Done, Doubt, EffectFailed, Request
 from kernos.documents import to_json
 from kernos.effects.awaiting import decide_request, soon
-from kernos.errors import Refused
+from kernos.errors import OUTAGES, Refused
 from kernos.gateway.gate import Gate, is_held, tell
 from kernos.gateway.mcp.exchange import Exchange
 from kernos.gateway.mcp.link import Link
@@ -61,7 +61,7 @@ class Calls:
             return await self.offered(asking)
         except Refused as refusal:
             # A client would keep an empty list long after the outage had passed.
-            if refusal.reason.startswith(("policy_", "store_", "service_")):
+            if refusal.reason in OUTAGES:
                 raise MCPError(types.INTERNAL_ERROR, f"Kernos cannot list anything: {refusal}") from None
             tell(f"nothing is listed: {refusal}")
             return None
@@ -69,11 +69,10 @@ class Calls:
     async def instance(self, call: Exchange, tool: Tool, server: str) -> Instance:
         """The caller's own. None is started for a remit that does not hold, or does not name the tool."""
         if running := self.servers.running(server, call.caller.requester):
-            running.used_at = time.monotonic()
-            return running
+            return running.used_by(call)
         try:
             if tool.id in await self.offered(call) or self.gate.audit_only:
-                return self.servers.instance(server, call.caller.requester)
+                return self.servers.instance(server, call.caller.requester).used_by(call)
         except Refused as refusal:
             raise NoAnswer(refusal.detail) from None
         raise NoAnswer("the remit does not name the tool")

@@ -19,7 +19,7 @@ from kernos.gateway.mcp.calls import Calls
 from kernos.gateway.mcp.catalogue import Catalogue
 from kernos.gateway.mcp.exchange import Client, Exchange
 from kernos.gateway.mcp.link import LISTS, Link
-from kernos.gateway.mcp.servers import Instance, Servers, in_time
+from kernos.gateway.mcp.servers import Instance, Servers
 from kernos.gateway.mcp.upstream import NoAnswer
 from kernos.gateway.mcp.wire import Json, member
 from kernos.tools.tool import Tool
@@ -52,14 +52,14 @@ class Content:
         method, is_prompts = asking.method, asking.method == "prompts/list"
         entries, offered = self._prompts if is_prompts else self._resources, await self._calls.to_list(asking)
 
-        async def of_server(name: str) -> Sequence[Json]:
-            link = await in_time(self._servers.instance(name, asking.caller.requester))
+        async def of_server(instance: Instance) -> Sequence[Json]:
+            name, link = instance.server.name, await instance.link()
             items = await asyncio.to_thread(self._covered, asking, entries[name], await link.listed(method))
             prefix = f"{name}_" if is_prompts and len(entries) > 1 else ""
             return [{**item, "name": prefix + item["name"]} for item in items]
 
         names = [] if offered is None else self._named(entries, offered)
-        return {LISTS[method]: await self._servers.each(names, of_server)}
+        return {LISTS[method]: await self._servers.each(names, asking, of_server)}
 
     def _named(self, entries: dict[str, Tool], offered: set[str]) -> Sequence[str]:
         return [name for name, tool in entries.items() if tool.id in offered or self._calls.gate.audit_only]
@@ -171,9 +171,8 @@ class Content:
     async def _holder(self, call: Exchange, uri: str) -> tuple[str, Tool]:
         """The server that has this resource, with its entry. Among several, their listings tell."""
 
-        async def of_server(name: str) -> Sequence[tuple[int, str]]:
-            instance = self._servers.instance(name, call.caller.requester)
-            link = await in_time(instance)
+        async def of_server(instance: Instance) -> Sequence[tuple[int, str]]:
+            name, link = instance.server.name, await instance.link()
             if not any(_closeness(uri, item) > 1 for item in instance.resources or ()):
                 instance.resources = await link.listed("resources/list") + await link.listed("resources/templates/list")
             return [(max((_closeness(uri, item) for item in instance.resources or ()), default=0), name)]
@@ -182,7 +181,9 @@ class Content:
         if len(names) > 1:
             names = [*self._named(self._resources, await self._calls.to_list(call) or set())] or names[:1]
         if len(names) > 1:
-            closeness, name = max(await self._servers.each(names, of_server), key=lambda it: it[0], default=(0, ""))
+            closeness, name = max(
+                await self._servers.each(names, call, of_server), key=lambda it: it[0], default=(0, "")
+            )
             names = [name] if closeness else []
         if not names:
             raise MCPError(types.INVALID_PARAMS if call.is_modern else _NOT_FOUND, "no server has this resource")

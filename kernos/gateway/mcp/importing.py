@@ -153,7 +153,9 @@ class _Drafting:
 
 
 def _holds_secret(name: str, text: str) -> bool:
-    return bool(text) and not _VARIABLE.search(text) and is_secret(name, text)
+    """A default is a value too, and so is the rest of a text that has a variable in it."""
+    written = _VARIABLE.sub(lambda found: found[3] or "", text).strip()
+    return bool(written) and written.lower() not in ("bearer", "basic", "token") and is_secret(name, written)
 
 
 def _variable(name: str) -> str:

@@ -28,6 +28,8 @@ LISTS = {
     "resources/templates/list": "resourceTemplates",
 }
 _OFFERED: dict[str, Json] = {"sampling": {}, "elicitation": {}, "roots": {"listChanged": True}}
+_KEPT_BACK = ("_meta", "task", "includeContext")
+"""To the client all servers are one, so the context of this one would be that of all."""
 _CHANGES = {"toolsListChanged": True, "promptsListChanged": True, "resourcesListChanged": True}
 
 
@@ -116,7 +118,8 @@ class Link:
                 page = await self.ask(method, params)
             except MCPError as error:
                 # Some servers end a list with an empty cursor, which they do not take back.
-                if error.code == types.METHOD_NOT_FOUND or params.get("cursor") == "":
+                has_none = error.code == types.METHOD_NOT_FOUND or method.partition("/")[0] not in self.capabilities
+                if params.get("cursor") == "" or (has_none and not params):
                     return found
                 raise NoAnswer(f"the server answered {method} with an error") from None
             items = page.get(LISTS[method])
@@ -196,15 +199,17 @@ class Link:
         is_certain = len({call.caller.rid for call in calls}) == 1 and not self.server.settings.shared
         return calls[-1] if is_certain else None
 
-    @property
-    def is_serving(self) -> bool:
-        return bool(self._serving)
-
     async def _answer(self, id: int | str, asked: Message, exchange: Exchange | None) -> None:
+        if exchange:
+            exchange.running.add_done_callback(lambda _: self._drop_question(id))
         try:
             self.send(wire.response(id, {} if asked["method"] == "ping" else await self._put(asked, exchange)))
         except MCPError as error:
             self.send(wire.response(id, error))
+
+    def _drop_question(self, id: int | str) -> None:
+        if (asking := self._background.get(("asked", id))) and asking.cancel():
+            self.send(wire.response(id, MCPError(types.INVALID_REQUEST, "the call has ended")))
 
     async def _put(self, asked: Any, exchange: Exchange | None) -> Json:
         """Put the server's question to the client, if the server may ask it."""
@@ -215,7 +220,7 @@ class Link:
         client = exchange or (self.bystander() if method == "roots/list" else None)
         if client is None:
             raise MCPError(types.INVALID_REQUEST, "Kernos cannot tell which call this request belongs to")
-        params = {key: value for key, value in member(asked, "params").items() if key not in ("_meta", "task")}
+        params = {key: value for key, value in member(asked, "params").items() if key not in _KEPT_BACK}
         return {key: value for key, value in (await client.ask(method, params)).items() if key != "_meta"}
 
     # Beginning and end

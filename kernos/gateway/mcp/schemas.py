@@ -82,6 +82,8 @@ class Arguments:
                 takes = ", ".join(sorted(self.known))[:500] or "none"
                 yield Doubt("args_invalid", f"the tool has no argument {name[:80]!r}; it takes {takes}")
                 return
+            if name != name.casefold():
+                yield Doubt("args_invalid", f"spell the argument {name[:80]!r} in lower case", name.casefold())
         walk = _Walk(self._root)
         for name, schemas in self._schemas.items():
             if name in args and not any(walk.fits(args[name], schema) for schema in schemas):

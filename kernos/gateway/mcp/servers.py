@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import TypeVar
+from typing import Self, TypeVar
 from weakref import WeakSet
 
 from mcp import MCPError
@@ -29,7 +29,7 @@ class Instance:
 
     def __init__(self, servers: "Servers", server: Server, requester: str | None) -> None:
         self.server, self.requester, self._servers = server, requester, servers
-        self.used_at = time.monotonic()
+        self._users, self._used_at = 0, time.monotonic()
         self.tools: dict[str, Offer | str] = {}
         """By tool id: its definition in the last listing, or why it cannot be called."""
         self.listed_at, self.listing = -FRESH, asyncio.Lock()
@@ -44,9 +44,18 @@ class Instance:
         self._settled = asyncio.Event()
         self.keeping = asyncio.create_task(self._keep())
 
+    def used_by(self, exchange: Exchange) -> Self:
+        """It is not idle until that has ended."""
+
+        def release(_: object) -> None:
+            self._users, self._used_at = self._users - 1, time.monotonic()
+
+        self._users += 1
+        exchange.running.add_done_callback(release)
+        return self
+
     async def link(self) -> Link:
         """Waits for a start that is under way, but not for a later one."""
-        self.used_at = time.monotonic()
         if self._link and self._link.upstream.ended.done():
             self._lose()
         await self._settled.wait()
@@ -94,12 +103,11 @@ class Instance:
             link.meanwhile(link.watch(uri))
         if is_news or self.was_missed:
             for change in _CHANGES:
-                self._hear(change, {}, None)
+                self._announce(change)
 
     def _is_idle(self) -> bool:
-        if (self._link and self._link.is_serving) or self._watched():
-            self.used_at = time.monotonic()
-        return self._servers.ends_idle and time.monotonic() - self.used_at > self.server.settings.idle
+        is_old = self._servers.ends_idle and time.monotonic() - self._used_at > self.server.settings.idle
+        return is_old and not self._users and not self._watched()
 
     def _listeners(self) -> list[Client]:
         is_shared = self.server.settings.shared
@@ -111,12 +119,15 @@ class Instance:
     def _bystander(self) -> Client | None:
         return next((each for each in self._listeners() if each.send and "roots" in each.capabilities), None)
 
+    def _announce(self, change: str) -> None:
+        self.listed_at, self.resources = -FRESH, None
+        for listener in self._listeners() if change.split("/")[1] in self._servers.kinds else ():
+            listener.notify(change)
+
     def _hear(self, method: str, params: Json, call: Exchange | None) -> None:
         name = self.server.name
         if method in _CHANGES:
-            self.listed_at, self.resources = -FRESH, None
-            for listener in self._listeners() if method.split("/")[1] in self._servers.kinds else ():
-                listener.notify(method)
+            self._announce(method)
         elif method == "notifications/resources/updated":
             for listener in self._listeners():
                 if (name, str(params.get("uri"))) in listener.watching:
@@ -151,18 +162,8 @@ class Instance:
             self._link.unwatch(uri)
 
     def roots_changed(self) -> None:
-        if self._link and "roots" in self.server.settings.may_ask:
+        if self._link and "roots" in self.server.settings.may_ask and self._bystander():
             self._link.send(wire.notification("notifications/roots/list_changed"))
-
-
-async def in_time(instance: Instance) -> Link:
-    """The link, for a listing, which one slow start must not hold up. Clients are told when the server is there."""
-    try:
-        async with asyncio.timeout(_TO_LIST):
-            return await instance.link()
-    except TimeoutError:
-        instance.was_missed = True
-        raise NoAnswer("it is still starting") from None
 
 
 class Servers:
@@ -192,21 +193,29 @@ class Servers:
             self._keeping.add(found.keeping)
             found.keeping.add_done_callback(self._keeping.discard)
         found.requester, instances[requester] = requester, found
+        found.roots_changed()
         return found
 
     def forget(self, instance: Instance) -> None:
         if self.running(instance.server.name, instance.requester) is instance:
             del self._instances[instance.server.name][instance.requester]
 
-    async def each(self, names: Sequence[str], look: Callable[[str], Awaitable[Sequence[Found]]]) -> list[Found]:
-        """What these servers have between them. One that does not answer takes nothing from the others."""
+    async def each(
+        self, names: Sequence[str], asking: Exchange, look: Callable[[Instance], Awaitable[Sequence[Found]]]
+    ) -> list[Found]:
+        """What these servers have between them. One that is down or slow takes nothing from the others."""
 
         async def or_nothing(name: str) -> Sequence[Found]:
             try:
-                return await look(name)
+                instance = self.instance(name, asking.caller.requester).used_by(asking)
+                async with asyncio.timeout(_TO_LIST):
+                    return await look(instance)
             except NoAnswer as fault:
                 tell(f"{self.named[name]!r} is left out: {fault}")
-                return ()
+            except TimeoutError:
+                tell(f"{self.named[name]!r} is left out: it has not answered within {_TO_LIST:g} s")
+                instance.was_missed = True
+            return ()
 
         return [item for found in await asyncio.gather(*map(or_nothing, names)) for item in found]
 

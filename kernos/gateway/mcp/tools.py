@@ -21,7 +21,7 @@ from kernos.gateway.mcp.catalogue import Catalogue
 from kernos.gateway.mcp.exchange import Exchange
 from kernos.gateway.mcp.link import Link
 from kernos.gateway.mcp.schemas import Offer
-from kernos.gateway.mcp.servers import FRESH, Instance, Servers, in_time
+from kernos.gateway.mcp.servers import FRESH, Instance, Servers
 from kernos.gateway.mcp.tasks import LONGEST_TTL, Tasks
 from kernos.gateway.mcp.upstream import NoAnswer
 from kernos.gateway.mcp.wire import Json, member
@@ -45,15 +45,14 @@ class Tools:
         def is_listed(tool: Tool) -> bool:
             return tool.id in offered or self._gate.audit_only
 
-        async def of_server(name: str) -> Sequence[tuple[Tool, Offer | None]]:
-            instance = self._servers.instance(name, asking.caller.requester)
-            await in_time(instance)
+        async def of_server(instance: Instance) -> Sequence[tuple[Tool, Offer | None]]:
+            name = instance.server.name
             await self._catalogue.refresh(instance, 0)
             found = [(tool, instance.tools[tool.id]) for tool in filter(is_listed, self._catalogue.served[name])]
             return [(tool, offer) for tool, offer in found if isinstance(offer, Offer)]
 
         names = [name for name, tools in self._catalogue.served.items() if any(map(is_listed, tools))]
-        found = await self._servers.each(names, of_server)
+        found = await self._servers.each(names, asking, of_server)
         found += [(tool, None) for tool in self._catalogue.executed if tool.id in offered]
         token, listed = await soon(asking.caller.token), []
         for tool, offer in found:

@@ -18,7 +18,7 @@ from kernos.config.mcp import ServerSettings
 from kernos.documents import to_json
 from kernos.errors import KernosError
 from kernos.gateway.mcp.wire import MAX_MESSAGE, Message, Wire, member
-from kernos.network import Proxy, shown
+from kernos.network import Proxy
 
 _GRACE = 1.0
 
@@ -101,6 +101,7 @@ class _Remote:
     def __init__(self, url: str, client: httpx2.AsyncClient, receiver: Receiver) -> None:
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._url, self._client, self._receiver = url, client, receiver
+        self._host = urlsplit(url).hostname  # Some services put the credential in the path.
         self._session: dict[str, str] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._requests: dict[int, asyncio.Task[None]] = {}
@@ -140,11 +141,11 @@ class _Remote:
                 await asyncio.sleep(place.retry)
                 status = await self._exchange("GET", None, headers, id, place)
             if status >= 300:
-                why = f"{shown(self._url)} answered with HTTP {status}"
+                why = f"{self._host} answered with HTTP {status}"
                 why += "; check the server's `headers`" * (status in (401, 403))
             lost = status in (400, 404) and bool(self._session) and id is not None and self._receiver.awaits(id)
         except httpx2.HTTPError as error:
-            why = f"no answer came from {shown(self._url)} ({type(error).__name__})"
+            why = f"no answer came from {self._host} ({type(error).__name__})"
             lost = isinstance(error, httpx2.ConnectError)
         if lost and not self.ended.done():
             self.ended.set_result(None)

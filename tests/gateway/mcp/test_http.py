@@ -31,7 +31,7 @@ def site(new_site):
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
-def test_each_request_is_decided_by_its_own_bearer(site.url, mode):
+def test_each_request_is_decided_by_its_own_bearer(site, mode):
     narrow = site.token(**site.claims | {"tools": ["odd.echo"]})
     with bearer(site.url, site.token(**site.claims), mode=mode) as wide, bearer(site.url, narrow, mode=mode) as other:
         assert "surroundings" in wide.tools() and list(other.tools()) == ["echo"]
