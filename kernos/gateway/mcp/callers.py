@@ -8,10 +8,10 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from kernos.api import Api
 from kernos.config import Config
 from kernos.effects.awaiting import soon
 from kernos.errors import Refused
+from kernos.interface import Api
 from kernos.operations import Person
 from kernos.remit.lease import Lease
 

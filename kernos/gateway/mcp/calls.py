@@ -61,7 +61,7 @@ class Calls:
             return await self.offered(asking)
         except Refused as refusal:
             # A client would keep an empty list long after the outage had passed.
-            if refusal.reason in OUTAGES:
+            if refusal.reason in OUTAGES or refusal.reason.startswith("policy_"):
                 raise MCPError(types.INTERNAL_ERROR, f"Kernos cannot list anything: {refusal}") from None
             tell(f"nothing is listed: {refusal}")
             return None

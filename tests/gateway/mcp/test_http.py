@@ -4,11 +4,8 @@ import json
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
-import httpx2
 import pytest
-from mcp.client.streamable_http import streamable_http_client
 
 from kernos.network import direct_session
 from tests.support.mcp_client import bearer, fickle_site, received
