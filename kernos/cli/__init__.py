@@ -34,7 +34,7 @@ _COMMANDS = {
     "Gateways": {
         "serve": "Run the HTTP service and the approval console",
         "users": "Give people credentials for the service",
-        "mcp": "Stand between an MCP client and its server",
+        "mcp": "Stand between an MCP client and its servers",
         "sandbox": "Run a program confined to a remit",
     },
 }

@@ -101,6 +101,7 @@ def test_notes_offers_and_charges(api, token):
     context = Request(token, "", {})
     assert api.note(context, "c1", lambda _: Note(approval_id="a")) == api.note(context, "c1") == Note(approval_id="a")
     assert "orders.get" in api.offer(token)
+    assert api.covered(token, ["orders:order:1", "mail:address:a"]) == ["orders:order:1"]
     assert str(api.charge(token, tokens=3, usd="0.10").usd) == "0.10"
 
 

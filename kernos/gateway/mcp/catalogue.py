@@ -158,6 +158,7 @@ class Catalogue:
 
     def shown(self, tool: Tool, offer: Offer | None = None) -> Json:
         """As a client is told of it."""
+        shown: Json
         shown = dict(offer.definition) if offer else {"description": tool.id, "inputSchema": tool.certain_schema()}
         if self._named.get(shown.get("name", "")) is not tool:
             shown["name"] = _qualified(tool)

@@ -112,7 +112,7 @@ class Link:
         """Every page. What has no name is passed over."""
         found: list[Json] = []
         params: Json = {}
-        cursors = set()
+        cursors: set[str] = set()
         while len(found) <= MAX_LISTED and len(cursors) <= MAX_LISTED:
             try:
                 page = await self.ask(method, params)

@@ -7,12 +7,17 @@ _offer(claims, revoked) := decision if {
 	facts := {
 		"now": testing.now, "remit": object.union(testing.remit, claims), "revoked": revoked,
 		"tools": ["ledger.query", "fs.read", "http.get"],
+		"scopes": ["docs:resource:memo://a/1", "docs:resource:memo://b/1"],
 	}
 	decision := offer.decision with input as facts with data.kernos.bundle as testing.bundle([])
 }
 
 test_only_the_tools_that_the_remit_names_are_offered if {
 	_offer({"tools": ["http.get", "ledger.*", "clock.now"]}, false).tools == ["ledger.query", "http.get"]
+}
+
+test_only_the_scopes_that_the_remit_covers_are_offered if {
+	_offer({"scopes": ["docs:resource:memo://a/*"]}, false).scopes == ["docs:resource:memo://a/1"]
 }
 
 test_an_invalid_remit_is_offered_nothing[reason] if {
