@@ -79,6 +79,8 @@ def command(config: Path, server: tuple[str, ...], **options: Any) -> None:
     token, templates = stdio.take_remit(), options["remits"] or settings.mcp.remits
     for template in set(templates) - settings.remits.keys():
         raise ConfigError(f"no template under `remits` is named {template!r:.80}")
+    if templates and not (token or settings.signing_key):
+        raise ConfigError("signing_key: not set, so no remit can be made from a template; name the .key file")
     if options["listen"]:
         from kernos.gateway.http.people import People
         from kernos.gateway.mcp import http

@@ -95,6 +95,7 @@ class Calls:
         id, kernel = str(decision.approval_id), self.gate.kernel
         tell(f"{request.tool} awaits approval: kernos approvals show {id}")
         await self._confirm(call, request, id)
+        call.is_gone |= call.send is None and call.task is None  # It was asked, and has not come back.
         ends, ticked = time.monotonic() + self.wait, 0.0
         while not call.is_gone:
             if (await asyncio.to_thread(kernel.approval, id)).state != "pending":

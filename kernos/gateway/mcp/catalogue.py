@@ -21,7 +21,7 @@ from kernos.tools.tool import Tool
 
 _LIST = "tools/list"
 _CHANGED = "the server has changed the tool's definition, so it is unavailable until a person has reviewed it"
-_REMEDY = "pass --connector, or rename one"
+_REMEDY = "pass --connector, or change one"
 
 
 def _names(tool: Tool) -> tuple[str, ...]:
@@ -41,16 +41,12 @@ class Catalogue:
         """Each server's tools."""
         self.content: dict[str, dict[str, Tool]] = {"resources": {}, "prompts": {}}
         """By server, the entry that stands for all its resources, or for all its prompts."""
+        self._serving: list[Tool] = []
         for tool in tools.values():
             server = "" if "" in servers.named else tool.connector
             if tool.spec.run or server not in servers.named or connector not in (None, tool.connector):
                 continue
-            if not (kind := tool.spec.mcp and tool.spec.mcp.serves):
-                self.served[server].append(tool)
-            elif (other := self.content[kind].setdefault(server, tool)) is not tool:
-                raise ConfigError(
-                    f"{other.id} and {tool.id} both serve a server's {kind}; pass --connector, or drop one"
-                )
+            (self._serving if tool.spec.mcp and tool.spec.mcp.serves else self.served[server]).append(tool)
         self._accepted: dict[str, tuple[Json, Offer | str]] = {}
         self._told: dict[str, str] = {}
         self._named: dict[str, Tool] = {}
@@ -64,6 +60,7 @@ class Catalogue:
             except NoAnswer as fault:
                 raise ConfigError(str(fault)) from None
             self.served[""] = [tool for tool in self.served[""] if offered.intersection(_names(tool))]
+        self._assign_content()
         for server, tools in self.served.items():
             entries = [*tools, *(kind[server] for kind in self.content.values() if server in kind)]
             self._server_of |= {tool.id: server for tool in tools}
@@ -79,6 +76,15 @@ class Catalogue:
             raise ConfigError(f"no entry under `tools` {cause}; `kernos mcp scan` drafts entries")
         if "" in self.served:
             await self.refresh(self._servers.instance("", None), 0)
+
+    def _assign_content(self) -> None:
+        """For a server on the command line, its tools show which connector it is."""
+        its_own = {tool.connector for tool in self.served.get("", ())}
+        for tool in self._serving:
+            if tool.spec.mcp and (kind := tool.spec.mcp.serves) and (not its_own or tool.connector in its_own):
+                other = self.content[kind].setdefault("" if "" in self.served else tool.connector, tool)
+                if other is not tool:
+                    raise ConfigError(f"{other.id} and {tool.id} would both serve a server's {kind}; {_REMEDY}")
 
     def _name_tools(self) -> None:
         """A tool has its server's name for it, unless that could be another's. Then it has its id, with `_`."""

@@ -71,3 +71,4 @@ def wipe_sources(credentials: Sequence[Mapping[str, str]]) -> None:
     for name, value in list(os.environ.items()):
         if any(value in (secret, secret.partition(" ")[2] or secret) for secret in secrets):
             wipe(name)
+            os.environ[name] = value  # For this process's own use. A copy that is set now is not shown.

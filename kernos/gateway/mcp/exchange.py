@@ -115,7 +115,7 @@ class Exchange(Client):
 
     def _progress(self, params: Json) -> None:
         if self.progress_token is not None:
-            (self if self.send else self.session).notify(
+            (self.session if self.task and not self.send else self).notify(
                 "notifications/progress", {"progressToken": self.progress_token, **params}
             )
 

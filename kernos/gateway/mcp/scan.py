@@ -61,7 +61,9 @@ class Draft(NamedTuple):
         for entry in self.entries:
             said = told(entry.definition)
             lines += ["", *(line for key, value in said.items() for line in comment(_said(key, value), "  "))]
-            if not entry.from_preset:
+            if not entry.from_preset and not entry.definition:
+                lines += comment("REVIEW: taken only to read. A server may fetch whatever it is asked for here.", "  ")
+            elif not entry.from_preset:
                 lines += comment(
                     "REVIEW: taken to write. Say what it touches under `scopes`; any there are guesses.", "  "
                 )
@@ -113,12 +115,12 @@ def draft(
         upstream = {} if id == f"{connector}.{name}" else {"name": name}
         entries[id] = Entry(id, {**spec, "mcp": {**upstream, "pin": pin_of(definition)}}, definition, fits)
     for kind, deriver in _CONTENT.items():
-        if kind in capabilities:
+        if kind in capabilities and (not known or kind in known.get("serves", ())):
             id = f"{connector}.{kind}" + "/all" * (f"{connector}.{kind}" in entries)
             scope = (
                 deriver | {"template": deriver["template"].format(connector)} | (remote if kind == "resources" else {})
             )
-            entries[id] = Entry(id, {"writes": False, "scopes": [scope], "mcp": {"serves": kind}}, {}, True)
+            entries[id] = Entry(id, {"writes": False, "scopes": [scope], "mcp": {"serves": kind}}, {}, bool(known))
     return Draft(list(entries.values()), preset if known else None, known.get("notes", []))
 
 

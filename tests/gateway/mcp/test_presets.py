@@ -22,7 +22,7 @@ def scanned(site, server, scopes, *flags, env=None):
     done = site.run("mcp", "scan", *flags, "--", *server, env={**os.environ, **(env or {})})
     assert done.returncode == 0 and "REVIEW" not in done.stdout, done.stdout + done.stderr
     site.configure(**yaml.safe_load(done.stdout))
-    tools = list(site.settings["tools"])
+    tools = [id for id, spec in site.settings["tools"].items() if "serves" not in spec["mcp"]]
     with through_proxy(site, site.token(tools=tools, scopes=scopes), server, env=env) as client:
         assert len(client.tools()) == len(tools)
         yield client

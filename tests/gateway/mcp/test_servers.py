@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import mcp_types as types
 import pytest
 from mcp import MCPError
+from mcp.shared.subscriptions import ToolsListChanged
 
 from kernos import ConfigError
 from kernos.config import load
@@ -203,3 +204,26 @@ def test_only_the_proxy_needs_a_servers_variables(new_site):
 def test_a_wrong_entry_names_its_cause(new_site, server, message):
     with pytest.raises(ConfigError, match=message):
         load(new_site(servers={"a": server}).config)
+
+
+@pytest.mark.slow
+def test_a_server_on_the_command_line_has_the_resources_of_its_own_connector(site):
+    command, token = site.settings["servers"]["one"]["command"], site.token(tools=["*"], scopes=["*"])
+    config = site.folder / "single.yaml"
+    tools = {id: spec for id, spec in site.settings["tools"].items() if id != "two.store"}
+    config.write_text(json.dumps({**site.settings, "servers": {}, "tools": tools}))
+    with through_proxy(site, token, command, "--config", config) as client:
+        client.do("read_resource", "memo://a")
+    assert json.loads(list(site.operator.events(kinds=["effect.completed"]))[-1].body)["tool"] == "one.resources"
+
+
+def test_a_client_of_the_newest_protocol_hears_of_changes_and_watches_only_what_it_may(client):
+    async def listen():
+        async with client.client.listen(
+            tools_list_changed=True, resource_subscriptions=["file:///etc/hosts"]
+        ) as changes:
+            await client.client.call_tool("stop", {})
+            return changes.honored, await anext(changes)
+
+    honoured, change = client.portal.call(listen)
+    assert isinstance(change, ToolsListChanged) and not honoured.resource_subscriptions

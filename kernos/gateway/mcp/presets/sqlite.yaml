@@ -3,6 +3,7 @@ server: sqlite
 connector: sqlite
 notes:
   - "Not enforced: the tables that a view or a trigger reaches. Granting a view grants what it shows."
+serves: [resources, prompts]
 tools:
   read_query: {takes: [query], writes: false, scopes: &query [{from: sql, arg: query, dialect: sqlite}]}
   write_query: {takes: [query], writes: true, scopes: *query}
