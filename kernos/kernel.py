@@ -8,6 +8,7 @@
 block raises `WouldWait` before anything is written, and `kernos.effects.awaiting` starts again in a thread.
 """
 
+import inspect
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -27,6 +28,7 @@ from kernos.api import (
     Note,
     Performed,
     RawRequest,
+    Reach,
     Receipt,
     Reply,
     Request,
@@ -341,6 +343,11 @@ class Kernel(Api):
                     capabilities.with_labels(self.database, intent, classes, self.policy.evaluator, self.config)
                     labels.add_to_tree(self.database, intent.remit.lineage()[0].rid, classes)
 
+    def may_read(self, intent: Intent, reach: Reach) -> bool:
+        """For an executor that shows only what the remit's scopes and grants cover."""
+        with Deadline(time.monotonic() + self.config.decision_deadline):
+            return labels.may_read(self.policy.engine, intent, reach, int(self.clock()), self.config)
+
     def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note:
         remit = self.authenticate(context.remit_token, "kernos:note", {"call_id": call_id}, context.proof)
         return notes.revise(self.database, remit, context.run_id, call_id, change)
@@ -359,7 +366,15 @@ class Kernel(Api):
     def tool(self, tool: str, **description: Any) -> Callable[[Function], Function]:
         if not description and tool not in self.tools:
             self.register(tool)
-        return super().tool(tool, **description)
+        guarding = super().tool(tool, **description)
+
+        def decorate(function: Function) -> Function:
+            parameters = inspect.signature(function).parameters
+            if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
+                self.tools[tool].spec.check_optional_among(parameters, tool)
+            return guarding(function)
+
+        return decorate
 
     # Remits
 

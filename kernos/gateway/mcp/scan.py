@@ -11,20 +11,13 @@ import yaml
 
 from kernos.documents import load_yaml, to_json
 from kernos.errors import ConfigError
+from kernos.gateway.mcp.guesses import guessed
 from kernos.gateway.mcp.pins import pin_of, told
 from kernos.gateway.mcp.schemas import described
-from kernos.gateway.mcp.wire import Json, member
+from kernos.gateway.mcp.wire import Json
 from kernos.visible import visible
 
 _PRESETS = Path(__file__).with_name("presets")
-_GUESSES = {
-    "path": re.compile(r"(.*_)?((file|dir)?paths?|files?|filenames?|dirs?|director(y|ies)|folders?|cwd)"),
-    "url": re.compile(r"(.*_)?ur[li]s?"),
-    "sql": re.compile(r"(.*_)?(sql|ddl)(_?(query|queries|statements?|text))?"),
-    "shell": re.compile(r"(shell_)?(command|cmd)(_?line)?"),
-}
-_MAY_BE_SQL = re.compile(r"(.*_)?(query|queries|statements?|stmt)")
-_SPEAKS_OF_SQL = re.compile(r"(?i)sql|postgres|mariadb|(?-i:\bSELECT\b)")
 _CONTENT = {
     "resources": {"from": "uri", "template": "{}:resource:{{uri}}"},
     "prompts": {"from": "template", "template": "{}:prompt:{{name}}"},
@@ -109,7 +102,8 @@ def draft(
         stated = dict(known.get("tools", {}).get(name, {}))
         # An argument that the preset has not heard of might reach anything.
         fits = bool(stated) and set(arguments) <= set(stated.pop("takes"))
-        spec = stated if fits else _cautious(definition, server)
+        # A write to a system of record needs approval under every remit that is not autonomous.
+        spec = stated if fits else {"writes": True, "scopes": guessed(definition, server) or "none"}
         if spec["scopes"] != "none":
             spec["scopes"] = [deriver | start if deriver["from"] == "path" else deriver for deriver in spec["scopes"]]
         upstream = {} if id == f"{connector}.{name}" else {"name": name}
@@ -122,23 +116,6 @@ def draft(
             )
             entries[id] = Entry(id, {"writes": False, "scopes": [scope], "mcp": {"serves": kind}}, {}, bool(known))
     return Draft(list(entries.values()), preset if known else None, known.get("notes", []))
-
-
-def _cautious(definition: Json, server: str) -> dict[str, Any]:
-    """A write to a system of record, which needs approval under every remit that is not autonomous."""
-    about = f"{server} {to_json(told(definition)).decode()}"
-    dialect = next(
-        (name for name in ("sqlite", "mysql") if name in about.lower().replace("mariadb", "mysql")), "postgres"
-    )
-    more: dict[str, Json] = {"path": {"as": "tree"}, "sql": {"dialect": dialect}}
-    guesses = []
-    for name, schemas in described(definition).items():
-        words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|-", "_", name).lower()
-        kind = next((kind for kind, pattern in _GUESSES.items() if pattern.fullmatch(words)), None)
-        kind = kind or ("sql" if _MAY_BE_SQL.fullmatch(words) and _SPEAKS_OF_SQL.search(about) else None)
-        if kind and member(schemas[0]).get("type") not in ("boolean", "integer", "number", "object"):
-            guesses.append({"from": kind, "arg": name} | more.get(kind, {}))
-    return {"writes": True, "scopes": guesses or "none"}
 
 
 def plain(name: str, length: int) -> str:

@@ -75,3 +75,18 @@ def test_scopes_are_guessed_from_what_an_argument_is_called(argument, descriptio
 def test_a_tool_without_a_schema_is_drafted_with_the_scope_that_it_needs(odd):
     drafted = draft("x", [{"name": "a", **odd}], None, None, None, ["resources"])
     assert drafted.scopes() == ["x:tool:a", "x:resource:*"] and "a remit needs x:tool:a" in text([drafted])
+
+
+def test_a_draft_scopes_a_mails_recipients_and_urls_that_may_be_left_out():
+    urls = {"url": {}, "logo_url": {}, "base_url": {"default": "https://a.example"}}
+    fetch = {"name": "fetch", "inputSchema": {"properties": urls, "required": ["url"]}}
+    tools = [definition("send", "to", "ccRecipients", "bcc", "subject"), definition("log", "from", "to"), fetch]
+    assert [tool["scopes"] for tool in draft("x", tools, None, None, None).tools().values()] == [
+        [{"from": "email", "arg": ["to", "ccRecipients", "bcc"]}],
+        "none",
+        [
+            {"from": "url", "arg": "url"},
+            {"from": "url", "arg": "logo_url", "optional": True},
+            {"from": "url", "arg": "base_url", "default": "https://a.example"},
+        ],
+    ]
