@@ -39,6 +39,7 @@ class Link:
     def __init__(self, server: Server) -> None:
         self.server, self.name, self.version = server, "", ""
         self.capabilities: Json = {}
+        self.is_greeted = False
         self.on_notification: Callable[[str, Json, Exchange | None], None] = lambda *_: None
         self.bystander: Callable[[], Client | None] = lambda: None
         """Whom to put a question to that belongs to no call."""
@@ -268,6 +269,7 @@ async def connected(link: Link) -> AsyncIterator[Link]:
         link.upstream.ended.add_done_callback(link.end)
         try:
             await link.greet()
+            link.is_greeted = True
             yield link
         finally:
             if not link.upstream.ended.done():

@@ -103,7 +103,7 @@ def draft(
         # An argument that the preset has not heard of might reach anything.
         fits = bool(stated) and set(arguments) <= set(stated.pop("takes"))
         # A write to a system of record needs approval under every remit that is not autonomous.
-        spec = stated if fits else {"writes": True, "scopes": guessed(definition, server) or "none"}
+        spec: Json = stated if fits else {"writes": True, "scopes": guessed(definition, server) or "none"}
         if spec["scopes"] != "none":
             spec["scopes"] = [deriver | start if deriver["from"] == "path" else deriver for deriver in spec["scopes"]]
         upstream = {} if id == f"{connector}.{name}" else {"name": name}

@@ -20,7 +20,9 @@ from kernos.gateway.mcp.wire import Json
 FRESH = 1.0
 """For how many seconds a read relies on the last listing, since a server need not announce a change."""
 Found = TypeVar("Found")
-_PAUSES, _STEADY, _TO_LIST = (0, 0, 1, 2, 5, 10, 30), 30.0, 25.0
+_PAUSES = (0, 0, 1, 2, 5, 10, 30)
+"""Before a start, by the number of failures in a row."""
+_WORTH_WAITING, _STEADY, _TO_LIST = 2, 30.0, 25.0
 _CHANGES = tuple(f"notifications/{kind}/list_changed" for kind in ("tools", "resources", "prompts"))
 
 
@@ -40,7 +42,7 @@ class Instance:
         self.remits: set[str] = set()
         """Up to two of those whose calls it has served."""
         self._link: Link | None = None
-        self._fault, self._level = "", len(LEVELS)
+        self._fault, self._level = "the server has stopped", len(LEVELS)
         self._settled = asyncio.Event()
         self.keeping = asyncio.create_task(self._keep())
 
@@ -55,7 +57,7 @@ class Instance:
         return self
 
     async def link(self) -> Link:
-        """Waits for a start that is under way, but not for a later one."""
+        """Waits for a start that is under way or near, but not for a later one."""
         if self._link and self._link.upstream.ended.done():
             self._lose()
         await self._settled.wait()
@@ -82,18 +84,19 @@ class Instance:
                         if not link.upstream.ended.done():
                             return self._servers.forget(self)
                         self._lose()
-                    self._fault = f"{self.server!r} has stopped, and is being started again"
+                    self._fault = f"{self.server!r} has stopped; wait for it to be started again"
                 except (NoAnswer, OSError) as fault:
                     self._fault = self.server.failed_start(fault)
                     failures = max(failures, 1)
                 failures, is_news = 1 if time.monotonic() - began > _STEADY else failures + 1, True
                 if pause := _PAUSES[min(failures, len(_PAUSES) - 1)]:
                     tell(f"{self._fault}; the next try is in {pause} s")
-                    self._settled.set()
+                    if pause > _WORTH_WAITING or not link.is_greeted:
+                        self._settled.set()
                     await asyncio.sleep(pause)
         finally:
             self._servers.forget(self)
-            self._link, self._fault = None, self._fault or "the server has stopped"
+            self._link = None
             self._settled.set()
 
     def _serve(self, link: Link, is_news: bool) -> None:

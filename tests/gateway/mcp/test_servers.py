@@ -18,6 +18,7 @@ from tests.support.mcp_client import NOTHING, listening, raw_server, through_pro
 from tests.support.mcp_servers import node_script
 
 WORD, NUMBER = {"type": "string"}, {"type": "number"}
+MODERN = [sys.executable, str(Path(__file__).parents[2] / "support/modern_server.py")]
 RULE = """package kernos.policies.careful
 
 deny contains {"reason": "forced", "detail": "not by force"} if {
@@ -57,7 +58,7 @@ def site(new_site):
     servers = {
         "one": raw_server(site, "one", pages=pages, version="2024-11-05", resources=["memo://a", *files]),
         "two": raw_server(site, "two", [tool("store")], resources=["memo://b"], text='{"ssn": "078", "name": "Ana"}'),
-        "modern": {"command": [sys.executable, str(Path(__file__).parents[2] / "support/modern_server.py")]},
+        "modern": {"command": MODERN},
         "absent": {"command": ["no-such-program"]},
     }
     servers["modern"]["may_ask"] = ["elicitation"]
@@ -149,6 +150,15 @@ def test_a_server_that_dies_is_restarted_and_the_others_serve_on(client):
 
 def test_the_newest_protocol_passes_a_question_in_both_directions(client):
     assert json.loads(client.ok("greet")) == {"name": "Ana"}
+
+
+@pytest.mark.slow
+def test_a_client_of_an_older_protocol_is_asked_by_a_server_of_the_newest_over_http(new_site):
+    with listening(*MODERN, "http") as url:
+        site = new_site(servers={"new": {"url": url, "may_ask": ["elicitation"]}}, tools={"new.greet": NOTHING})
+        token = site.token(tools=["new.*"], scopes=["new:*"])
+        with through_proxy(site, token, [], mode="legacy", elicitation_callback=answer) as client:
+            assert json.loads(client.ok("greet")) == {"name": "Ana"}
 
 
 def test_a_resource_goes_to_the_server_that_lists_it_and_is_redacted(client):
