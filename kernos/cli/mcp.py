@@ -69,7 +69,7 @@ def command(config: Path, server: tuple[str, ...], **options: Any) -> None:
     from kernos.gateway.mcp import credentials, stdio
     from kernos.gateway.mcp.callers import Bearers, at_the_keyboard
     from kernos.gateway.mcp.calls import Calls
-    from kernos.gateway.mcp.catalogue import Catalogue
+    from kernos.gateway.mcp.catalogue import opened
     from kernos.gateway.mcp.proxy import Proxy
     from kernos.gateway.mcp.servers import Servers
     from kernos.remit.lease import Lease
@@ -96,8 +96,7 @@ def command(config: Path, server: tuple[str, ...], **options: Any) -> None:
     async def stand_between(gate: Gate) -> None:
         servers = Servers(named, ends_idle=listener is not None)
         async with servers.kept():
-            catalogue = Catalogue(kernel.tools, servers, settings.state_folder, options["connector"])
-            await catalogue.open()
+            catalogue = await opened(kernel.tools, servers, settings.state_folder, options["connector"])
             trusted = settings.mcp.trusted_clients
             proxy = Proxy(
                 Calls(gate, servers, options["wait"], options["run_id"], options["unattended"], trusted), catalogue
@@ -109,6 +108,8 @@ def command(config: Path, server: tuple[str, ...], **options: Any) -> None:
                 await stdio.serve(proxy, at_the_keyboard(kernel, lambda: lease.token if lease else token))
 
     with kernos.Kernel(settings) as kernel:
+        kernel.reloader.at_start_only += ["servers", "mcp"]
+        kernel.reloader.on_sighup()
         credentials.wipe_sources([each.credentials for each in named])
         _run(stand_between(Gate(kernel, options["audit_only"])))
 
@@ -130,7 +131,9 @@ def _servers(
     if config.servers and (env or shared):
         raise ConfigError("--env and --shared are for a server after --; one under `servers` has `env` and `shared`")
     return [
-        Server(name, settings, configured(name, settings), settings.timeout or timeout, config.proxy)
+        Server(
+            name, settings, configured(name, settings, config.file or Path()), settings.timeout or timeout, config.proxy
+        )
         for name, settings in config.servers.items()
         if only in (None, name)
     ]

@@ -13,7 +13,7 @@ from mcp import MCPError
 
 from kernos.api import Decision, Done, Doubt, EffectFailed, Request
 from kernos.documents import to_json
-from kernos.effects.awaiting import decide_request, soon
+from kernos.effects.awaiting import soon
 from kernos.errors import OUTAGES, Refused
 from kernos.gateway.gate import Gate, is_held, tell
 from kernos.gateway.mcp.exchange import Exchange
@@ -30,6 +30,8 @@ _POLL, _TICK, _LONGEST_QUESTION, _TO_CONFIRM = 0.1, 2.0, 4000, 300.0
 
 Look = Callable[[bool], Awaitable[Sequence[Doubt]]]
 """What the proxy has against a call. It is told whether time has passed, so that it must look afresh."""
+Check = Callable[[Json], tuple[Json, Sequence[Doubt]]]
+"""The arguments as they are to be decided, and what the proxy has against them. It may block."""
 
 
 async def no_doubts(_: bool) -> Sequence[Doubt]:
@@ -45,11 +47,6 @@ class Calls:
     run_id: str | None = None
     unattended: bool = False
     trusted_clients: Sequence[str] = ()
-
-    async def _request(self, call: Exchange, tool: str, args: Json, doubts: Sequence[Doubt]) -> Request:
-        """MCP has no place for a run id, so it is the operator's or else the one that the remit is bound to."""
-        token, run = await soon(call.caller.token), self.run_id or call.caller.run
-        return Request(token, tool, args, run, call.meta.get(IDEMPOTENCY_KEY), self.unattended, doubts=tuple(doubts))
 
     async def offered(self, asking: Exchange) -> set[str]:
         """The tools that the remit names now, or `Refused`."""
@@ -78,18 +75,38 @@ class Calls:
         raise NoAnswer("the remit does not name the tool")
 
     async def decide(
-        self, call: Exchange, tool: str, args: Json, look: Look, waivable: bool = True
+        self, call: Exchange, tool: Tool | str, args: Json, look: Look, check: Check = lambda args: (args, ())
     ) -> tuple[Request, Decision]:
-        """A decision on which the call may go ahead. Any other raises `Refused`."""
-        audit_only = self.gate.audit_only and waivable
-        request = await self._request(call, tool, args, await look(False))
-        decision = await decide_request(self.gate.kernel, request, audit_only=audit_only)
+        """A decision on which the call may go ahead. Any other raises `Refused`.
+
+        `tool` is a server's entry, or else an id. An executor takes a capability and nothing less, so no refusal of
+        an id is waived.
+        """
+        kernel, id = self.gate.kernel, tool.id if isinstance(tool, Tool) else tool
+
+        def step(args: Json, doubts: Sequence[Doubt]) -> tuple[Request, Decision]:
+            """One step, so that a call that has a path goes to a thread once."""
+            args, more = check(args)
+            request = self._request(call, id, args, (*doubts, *more))
+            return request, kernel.decide_request(request, audit_only=self.gate.audit_only and isinstance(tool, Tool))
+
+        def withdraw(decided: tuple[Request, Decision]) -> None:
+            kernel.withdraw(decided[1])
+
+        request, decision = await soon(partial(step, args, await look(False)), withdraw)
         if is_held(decision) and decision.approval_id and await self._is_answered(call, request, decision):
-            request = await self._request(call, tool, args, await look(True))
-            decision = await decide_request(self.gate.kernel, request, audit_only=audit_only)
+            request, decision = await soon(partial(step, request.args, await look(True)), withdraw)
         if not decision.waived:
             decision.require()
+        if isinstance(tool, Tool) and (now := kernel.tools.get(id)) is not tool and (now and now.spec) != tool.spec:
+            kernel.withdraw(decision)
+            raise Refused("capability_mismatch", "the tool's entry has changed since the call arrived")
         return request, decision
+
+    def _request(self, call: Exchange, tool: str, args: Json, doubts: tuple[Doubt, ...]) -> Request:
+        """MCP has no place for a run id, so it is the operator's or else the one that the remit is bound to."""
+        token, run = call.caller.token(), self.run_id or call.caller.run
+        return Request(token, tool, args, run, call.meta.get(IDEMPOTENCY_KEY), self.unattended, doubts=doubts)
 
     async def _is_answered(self, call: Exchange, request: Request, decision: Decision) -> bool:
         id, kernel = str(decision.approval_id), self.gate.kernel

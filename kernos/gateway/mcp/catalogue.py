@@ -7,6 +7,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from kernos.errors import ConfigError
@@ -33,9 +34,38 @@ def _qualified(tool: Tool) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", tool.id)
 
 
+async def opened(tools: Mapping[str, Tool], servers: Servers, state_folder: Path, connector: str | None) -> "Catalogue":
+    """Start the servers. One that is named on the command line has the entries that fit its tools."""
+    offered: set[str] = set()
+    if "" in servers.named:
+        try:
+            offered = {each["name"] for each in await (await servers.instance("", None).link()).listed(_LIST)}
+        except NoAnswer as fault:
+            raise ConfigError(str(fault)) from None
+    catalogue = Catalogue(tools, servers, state_folder, connector, offered)
+    if not catalogue.executed and not any(map(catalogue.entries, servers.named)):
+        cause = "matches a tool of a server" if servers.named else "has `run:`, and no server is named"
+        raise ConfigError(f"no entry under `tools` {cause}; `kernos mcp scan` drafts entries")
+    for name in servers.named:
+        if not name:
+            await catalogue.refresh(servers.instance("", None), 0)
+        elif catalogue.entries(name):
+            servers.instance(name, None)
+        else:
+            tell(f"no entry under `tools` starts with `{name}.`; `kernos mcp scan` drafts them")
+    return catalogue
+
+
 class Catalogue:
-    def __init__(self, tools: Mapping[str, Tool], servers: Servers, state_folder: Path, connector: str | None) -> None:
-        self._tools, self._servers, self._state_folder = tools, servers, state_folder
+    """For one version of the configuration."""
+
+    def __init__(
+        self, tools: Mapping[str, Tool], servers: Servers, state_folder: Path, connector: str | None, offered: set[str]
+    ) -> None:
+        self.tools, self._state_folder = tools, state_folder
+        self.with_tools = partial(
+            Catalogue, servers=servers, state_folder=state_folder, connector=connector, offered=offered
+        )
         self.executed = [tool for tool in tools.values() if tool.spec.run]
         self.served: dict[str, list[Tool]] = {name: [] for name in servers.named}
         """Each server's tools."""
@@ -46,36 +76,19 @@ class Catalogue:
             server = "" if "" in servers.named else tool.connector
             if tool.spec.run or server not in servers.named or connector not in (None, tool.connector):
                 continue
-            (self._serving if tool.spec.mcp and tool.spec.mcp.serves else self.served[server]).append(tool)
+            if tool.spec.mcp and tool.spec.mcp.serves:
+                self._serving.append(tool)
+            elif server or offered.intersection(_names(tool)):
+                self.served[server].append(tool)
         self._accepted: dict[str, tuple[Json, Offer | str]] = {}
         self._told: dict[str, str] = {}
         self._named: dict[str, Tool] = {}
-        self._server_of: dict[str, str] = {}
-
-    async def open(self) -> None:
-        """Start the servers. One that is named on the command line has the entries that fit its tools."""
-        if "" in self.served:
-            try:
-                offered = {each["name"] for each in await (await self._servers.instance("", None).link()).listed(_LIST)}
-            except NoAnswer as fault:
-                raise ConfigError(str(fault)) from None
-            self.served[""] = [tool for tool in self.served[""] if offered.intersection(_names(tool))]
+        self._server_of = {tool.id: server for server, own in self.served.items() for tool in own}
         self._assign_content()
-        for server, tools in self.served.items():
-            entries = [*tools, *(kind[server] for kind in self.content.values() if server in kind)]
-            self._server_of |= {tool.id: server for tool in tools}
-            self._servers.discreet |= {server for tool in entries if tool.spec.redact}
-            if entries:
-                self._servers.instance(server, None)
-            elif server:
-                tell(f"no entry under `tools` starts with `{server}.`; `kernos mcp scan` drafts them")
-        self._servers.kinds |= {kind for kind, entries in self.content.items() if entries}
         self._name_tools()
-        if not self._named and self._servers.kinds == {"tools"}:
-            cause = "matches a tool of a server" if self.served else "has `run:`, and no server is named"
-            raise ConfigError(f"no entry under `tools` {cause}; `kernos mcp scan` drafts entries")
-        if "" in self.served:
-            await self.refresh(self._servers.instance("", None), 0)
+
+    def entries(self, server: str) -> list[Tool]:
+        return [*self.served[server], *(kind[server] for kind in self.content.values() if server in kind)]
 
     def _assign_content(self) -> None:
         """For a server on the command line, its tools show which connector it is."""
@@ -102,16 +115,16 @@ class Catalogue:
 
     def find(self, name: str) -> tuple[Tool | None, str | None]:
         """By the name that it is listed under, or by its id. With it, the name of the server that has it."""
-        tool = self._named.get(name) or self._tools.get(name)
+        tool = self._named.get(name) or self.tools.get(name)
         return tool, self._server_of.get(tool.id) if tool else None
 
     async def refresh(self, instance: Instance, age: float) -> None:
         """Compare the pins with a listing that was asked for at most `age` seconds ago."""
         since = time.monotonic() - age
-        if instance.listed_at > since and not instance.listing.locked():
+        if instance.listed_at > since and instance.listed_for is self and not instance.listing.locked():
             return
         async with instance.listing:
-            if instance.listed_at > since:
+            if instance.listed_at > since and instance.listed_for is self:
                 return
             try:
                 definitions = await self._definitions(instance)
@@ -125,6 +138,7 @@ class Catalogue:
                 for definition in definitions:
                     by_name.setdefault(definition["name"], []).append(definition)
                 instance.tools = {tool.id: self._offer(tool, by_name) for tool in self.served[instance.server.name]}
+            instance.listed_for = self
 
     async def _definitions(self, instance: Instance) -> list[Json]:
         link = await instance.link()

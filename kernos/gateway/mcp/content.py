@@ -212,7 +212,7 @@ class Content:
             except MCPError as error:
                 raise ToolFailed(MCPError(error.code, WITHHELD) if masking else error) from None
 
-        request, decision = await self._calls.decide(call, tool.id, args, look)
+        request, decision = await self._calls.decide(call, tool, args, look)
         masking = bool(await self._calls.hidden(request))
         try:
             return await self._calls.forward(call, request, decision, instance[0], act)

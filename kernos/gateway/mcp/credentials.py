@@ -4,6 +4,7 @@ import ctypes
 import os
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from kernos.config.mcp import ServerSettings
 from kernos.documents import expand, to_json
@@ -25,11 +26,11 @@ def passed_environment(entries: Sequence[str]) -> dict[str, str]:
     return _without_remit(passed, "--env ")
 
 
-def configured(name: str, settings: ServerSettings) -> dict[str, str]:
+def configured(name: str, settings: ServerSettings, file: Path) -> dict[str, str]:
     """Variables are read only now, so that commands which start no server need none of them."""
     key, stated = ("headers", settings.headers) if settings.url else ("env", settings.env)
     where = f"servers.{name}.{key}."
-    values: dict[str, str] = expand({each: value.get_secret_value() for each, value in stated.items()}, where)
+    values = {each: expand(it.get_secret_value(), file, ("servers", name, key, each)) for each, it in stated.items()}
     if settings.url:
         values = {each: value.strip() for each, value in values.items()}
         for each, value in values.items():

@@ -1,9 +1,11 @@
 """The methods that the proxy answers. Every other is closed, since it has no handler."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 
-from kernos.gateway.gate import AUDIT_ONLY
+from kernos.errors import ConfigError
+from kernos.gateway.gate import AUDIT_ONLY, tell
 from kernos.gateway.mcp.calls import Calls
 from kernos.gateway.mcp.catalogue import Catalogue
 from kernos.gateway.mcp.content import Content
@@ -20,8 +22,32 @@ class Proxy:
             {"title": AUDIT_ONLY} if self.gate.audit_only else {}
         )
         self.questions: Questions = {}
-        tasks = Tasks()
-        tools, content = Tools(calls, catalogue, self.servers, tasks), Content(calls, catalogue, self.servers)
+        self._calls, self._tasks, self._followed = calls, Tasks(), catalogue.tools
+        self._serve(catalogue)
+        self._keep_following()
+
+    def follow(self) -> None:
+        """Take up a reloaded configuration. Requests that are under way keep the catalogue that they began with."""
+        if (tools := self.gate.kernel.tools) is self._followed:
+            return
+        self._followed = tools
+        try:
+            self._serve(self._catalogue.with_tools(tools))
+        except ConfigError as fault:
+            tell(f"after the reload, new and changed tools are refused: {fault}")
+        for listener in self.servers.listeners:
+            for kind in self.servers.kinds:
+                listener.notify(f"notifications/{kind}/list_changed")
+
+    def _keep_following(self) -> None:
+        self.follow()
+        asyncio.get_running_loop().call_later(1, self._keep_following)
+
+    def _serve(self, catalogue: Catalogue) -> None:
+        self._catalogue, calls, tasks, servers = catalogue, self._calls, self._tasks, self.servers
+        servers.kinds = {"tools", *(kind for kind, entries in catalogue.content.items() if entries)}
+        servers.discreet = {name for name in servers.named for tool in catalogue.entries(name) if tool.spec.redact}
+        tools, content = Tools(calls, catalogue, servers, tasks), Content(calls, catalogue, servers)
         self.handlers: dict[str, Callable[[Exchange], Awaitable[Json]]] = {
             "tools/list": tools.list,
             "tools/call": tools.call,

@@ -35,6 +35,8 @@ class Instance:
         self.tools: dict[str, Offer | str] = {}
         """By tool id: its definition in the last listing, or why it cannot be called."""
         self.listed_at, self.listing = -FRESH, asyncio.Lock()
+        self.listed_for: object = None
+        """The catalogue that `tools` was made for."""
         self.resources: list[Json] | None = None
         """Those of the last listing, with its templates."""
         self.was_missed = False

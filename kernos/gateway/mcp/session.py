@@ -50,6 +50,7 @@ class Session(Client):
         """For a request, the exchange that will answer through `send`. None if there is nothing to wait for."""
         match message:
             case {"method": str(), "id": id}:
+                self.proxy.follow()
                 exchange = Exchange(self, message, caller, send)
                 try:
                     self._admit(exchange, message, headers)

@@ -10,6 +10,7 @@ from mcp import MCPError
 from mcp.shared.inbound import mcp_param_headers, x_mcp_header_map
 
 from kernos.api import Decision, Done, Doubt, EffectFailed, Request
+from kernos.documents import to_json
 from kernos.effects.awaiting import soon
 from kernos.effects.redaction import redacted
 from kernos.errors import Refused
@@ -57,8 +58,11 @@ class Tools:
         token, listed = await soon(asking.caller.token), []
         for tool, offer in found:
             shown = self._catalogue.shown(tool, offer)
-            if await soon(partial(self._gate.hidden, token, tool.id)):
-                shown.pop("outputSchema", None)  # A masked result need not fit it.
+            try:
+                if await soon(partial(self._gate.hidden, token, tool.id)):
+                    shown.pop("outputSchema", None)  # A masked result need not fit it.
+            except Refused:
+                continue  # A reload has just removed it.
             if asking.is_modern:
                 shown.pop("execution", None)
             listed.append(shown)
@@ -86,17 +90,15 @@ class Tools:
             async def unserved(_: bool) -> Sequence[Doubt]:
                 return [Doubt("tool_unknown", "no server of this proxy has such a tool")]
 
-            # An executor takes a capability and nothing less, so no refusal of one is waived.
             look = unserved if tool and not tool.spec.run else no_doubts
-            request, decision = await self._calls.decide(call, tool.id if tool else name, args, look, waivable=False)
+            request, decision = await self._calls.decide(call, tool.id if tool else name, args, look)
             return await asyncio.to_thread(self._execute, request, decision)
         except (Refused, EffectFailed) as error:
             return results.error(wording(error))
 
     async def _of_server(self, call: Exchange, tool: Tool, server: str, args: Json) -> Json:
-        args = await soon(partial(anchored, self._gate.kernel, tool.spec, args))
         instance: Instance
-        offer: Offer
+        offer: Offer | None = None
 
         async def look(again: bool) -> Sequence[Doubt]:
             nonlocal instance, offer
@@ -108,12 +110,17 @@ class Tools:
             if isinstance(found := instance.tools[tool.id], str):
                 return [Doubt("tool_unknown", found)]
             offer = found
-            return [*offer.arguments.doubts(args), *await self._lookalikes(call, tool, args)]
+            return ()
 
-        request, decision = await self._calls.decide(call, tool.id, args, look)
+        def check(args: Json) -> tuple[Json, Sequence[Doubt]]:
+            args = anchored(self._gate.kernel, tool.spec, args)
+            return args, [*offer.arguments.doubts(args), *self._lookalikes(call, tool, args)] if offer else ()
+
+        request, decision = await self._calls.decide(call, tool, args, look, check)
         hidden = await self._calls.hidden(request)
 
         async def action(link: Link, args: Json) -> Done:
+            assert offer, "a call with a doubt about its tool is never allowed"
             result = await _call(link, call, offer.definition, args)
             kept = results.screened(result, bool(hidden))
             if result.get("isError"):
@@ -126,20 +133,19 @@ class Tools:
         except ToolFailed as failure:
             return results.delivered(redacted(failure.answer, hidden), call.is_modern, failed=True)
 
-    async def _lookalikes(self, call: Exchange, tool: Tool, args: Json) -> Sequence[Doubt]:
-        def search() -> Sequence[Doubt]:
-            try:
-                reach = tool.reach(args, self._gate.kernel.verify(call.caller.token()).claims)
-            except Refused:
-                return ()  # The decision will say so.
-            try:
-                refuse_lookalikes(reach)
-            except Refused as refusal:
-                return [Doubt("scope_underivable", refusal.detail)]
-            return ()
-
+    def _lookalikes(self, call: Exchange, tool: Tool, args: Json) -> Sequence[Doubt]:
         paths = [args.get(deriver.arg) for deriver in tool.spec.scopes if isinstance(deriver, PathDeriver)]
-        return () if str(paths).isascii() and "\\" not in str(paths) else await asyncio.to_thread(search)
+        if to_json(paths).isascii():
+            return ()
+        try:
+            reach = tool.reach(args, self._gate.kernel.verify(call.caller.token()).claims)
+        except Refused:
+            return ()  # The decision will say so.
+        try:
+            refuse_lookalikes(reach)
+        except Refused as refusal:
+            return [Doubt("scope_underivable", refusal.detail)]
+        return ()
 
     def _execute(self, request: Request, decision: Decision) -> Json:
         from kernos.executors import Invocation, execute, follow_redirects
