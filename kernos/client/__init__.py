@@ -4,7 +4,7 @@ It decides nothing. A service that is out of reach, or whose answer is not whole
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from decimal import Decimal
 from functools import cached_property, partial
 from secrets import token_hex
@@ -130,6 +130,10 @@ class Client(Api):
 
     def offer(self, remit_token: str) -> list[str]:
         return self.as_holder("/v1/tools/offer", remit_token, "kernos:offer", {}, list[str], repeatable=True)
+
+    def covered(self, remit_token: str, scopes: Collection[str]) -> list[str]:
+        args = {"scopes": sorted(scopes)}
+        return self.as_holder("/v1/scopes/covered", remit_token, "kernos:covered", args, list[str], repeatable=True)
 
     # Effects
 

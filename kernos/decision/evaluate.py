@@ -157,9 +157,18 @@ def with_trees_searched(call: CallFacts, engine: Engine) -> CallFacts:
     return msgspec.structs.replace(call, places=(*call.places, *found)) if found else call
 
 
-def standing(engine: Engine, claims: dict[str, Any], revoked: bool, now: int, tools: Sequence[str] = ()) -> Answer:
-    """Whether the remit holds, and which of these tools it names."""
-    answer = engine.ask("offer", to_json(OfferInput(now=now, remit=claims, revoked=revoked, tools=list(tools))))
+def standing(
+    engine: Engine,
+    claims: dict[str, Any],
+    revoked: bool,
+    now: int,
+    tools: Sequence[str] = (),
+    scopes: Sequence[str] = (),
+) -> Answer:
+    """Whether the remit holds, and which of these tools and scopes it has."""
+    answer = engine.ask(
+        "offer", to_json(OfferInput(now=now, remit=claims, revoked=revoked, tools=list(tools), scopes=list(scopes)))
+    )
     require_enforced(claims, answer)
     return answer
 

@@ -18,6 +18,7 @@ from kernos.tools.shell.workspace import WorkspaceDeriver
 from kernos.tools.sql.deriver import SqlDeriver
 from kernos.tools.sql.settings import SchemaRun, SqlRun
 from kernos.tools.template import TemplateDeriver
+from kernos.tools.uri import UriDeriver
 
 _BUILT_IN: dict[str, type[Deriver]] = {
     "email": EmailDeriver,
@@ -25,6 +26,7 @@ _BUILT_IN: dict[str, type[Deriver]] = {
     "shell": ShellDeriver,
     "sql": SqlDeriver,
     "template": TemplateDeriver,
+    "uri": UriDeriver,
     "url": UrlDeriver,
     "workspace": WorkspaceDeriver,
 }
