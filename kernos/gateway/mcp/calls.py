@@ -23,6 +23,7 @@ from kernos.gateway.mcp.upstream import NoAnswer
 from kernos.gateway.mcp.wire import Json
 from kernos.masking import mask_secrets
 from kernos.tools.tool import Tool
+from kernos.tracing import readable
 from kernos.visible import visible
 
 IDEMPOTENCY_KEY = "kernos/idempotency_key"
@@ -106,7 +107,8 @@ class Calls:
     def _request(self, call: Exchange, tool: str, args: Json, doubts: tuple[Doubt, ...]) -> Request:
         """MCP has no place for a run id, so it is the operator's or else the one that the remit is bound to."""
         token, run = call.caller.token(), self.run_id or call.caller.run
-        return Request(token, tool, args, run, call.meta.get(IDEMPOTENCY_KEY), self.unattended, doubts=doubts)
+        key, parent = call.meta.get(IDEMPOTENCY_KEY), readable(call.meta.get("traceparent"))
+        return Request(token, tool, args, run, key, self.unattended, doubts=doubts, traceparent=parent)
 
     async def _is_answered(self, call: Exchange, request: Request, decision: Decision) -> bool:
         id, kernel = str(decision.approval_id), self.gate.kernel
