@@ -4,7 +4,7 @@ Every value is the caller's own. Changing one changes nothing that Kernos keeps,
 This module loads no engine, store or parser.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
 from secrets import token_hex
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, NoReturn,
 
 import msgspec
 
-from kernos.errors import KernosError, Refused
+from kernos.errors import ConfigError, KernosError, Refused
 from kernos.remit.claims import Claims
 
 if TYPE_CHECKING:
@@ -322,6 +322,39 @@ class Usage(msgspec.Struct):
     """For the root of a tree: how many refusals and dry runs were past its quota, and so kept only as digests."""
     limits: list[dict[str, Any]] = []
     """Each `calls` and `total` of its `limits`, with `tools`, `name`, `ceiling` and `used`."""
+
+
+def usual_names(tool: str) -> tuple[str, str, str]:
+    """What a server or an SDK may call `payments.issue`: `issue`, `payments.issue` or `payments_issue`."""
+    return tool.partition(".")[2], tool, tool.replace(".", "_")
+
+
+def check_optional(tool: str, optional: Collection[str], arguments: Collection[str]) -> None:
+    """A misspelt argument that may be left out always is, and the real one would pass unscoped."""
+    for name in optional:
+        if name not in arguments:
+            raise ConfigError(f"tools.{tool}.scopes: {name!r} is none of its arguments: {', '.join(arguments)}")
+
+
+class ToolView(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What an adapter or a proxy must know of a tool."""
+
+    id: str
+    names: tuple[str, ...]
+    """Those of its usual names that no other tool has, whether or not the remit names that other."""
+    writes: bool
+    description: str | None = None
+    runs: bool = False
+    """Kernos itself carries it out."""
+    args: dict[str, Any] | None = None
+    """The JSON Schema in its description."""
+    redact: dict[str, list[str]] = {}
+    paths: tuple[str, ...] = ()
+    """The arguments that hold paths, and so are to be anchored."""
+    decisive: tuple[str, ...] = ()
+    """The arguments that its scopes or its amount depend on."""
+    optional: tuple[str, ...] = ()
+    """Those of them that a call may leave out, and then needs no scope for."""
 
 
 class Note(msgspec.Struct, omit_defaults=True):

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from math import inf
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from kernos.api import (
     ApprovalRequest,
@@ -17,16 +17,13 @@ from kernos.api import (
     RawRequest,
     Receipt,
     Request,
+    ToolView,
     Usage,
 )
 from kernos.effects.decorator import Function, guard
 from kernos.effects.underway import Underway
 from kernos.errors import OUTAGES, Refused
 from kernos.remit.token import Remit
-
-if TYPE_CHECKING:
-    from kernos.tools.files.floor import Floor
-    from kernos.tools.tool import Tool
 
 
 class Api(ABC):
@@ -35,8 +32,8 @@ class Api(ABC):
     For a remit that has a holder, a `proof` that is left out is made by the holder in `kernos.acting`.
     """
 
-    tools: Mapping[str, "Tool"]
-    floor: Callable[[], "Floor"]
+    is_remote = False
+    """A client, which learns of tools only through a remit."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -123,6 +120,18 @@ class Api(ABC):
         """Read or change what an adapter keeps about one tool call."""
 
     # Tools
+
+    @abstractmethod
+    def tool_views(self, remit_token: str, *, audit_only: bool = False) -> Mapping[str, ToolView]:
+        """The tools by id, to be read only. A Kernel gives them all, whatever the token.
+
+        A service gives those that the remit names, while it holds, and a client keeps them for some seconds. An
+        `audit_only` caller runs the others too, so a service that allows such callers gives it all of them.
+        """
+
+    @abstractmethod
+    def anchor(self, remit_token: str, tool: str, args: dict[str, Any], *, audit_only: bool = False) -> dict[str, Any]:
+        """The arguments with each path absolute and resolved, to be decided and handed to the tool in that form."""
 
     @abstractmethod
     def register(self, tool: str, **description: Any) -> None:

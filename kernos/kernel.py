@@ -33,6 +33,7 @@ from kernos.api import (
     Reply,
     Request,
     SqlColumns,
+    ToolView,
     Usage,
 )
 from kernos.approvals import answers
@@ -72,10 +73,12 @@ from kernos.request import Arguments, read_arguments, read_if_small, read_reques
 from kernos.store import approvals, counters, ledger, notes
 from kernos.store.database import Moved, StoreUnavailable, open_database
 from kernos.tools import locations, registry
+from kernos.tools.files.anchoring import anchor
 from kernos.tools.files.floor import Floor
 from kernos.tools.files.links import Links
 from kernos.tools.files.own import OwnFiles
 from kernos.tools.tool import Tool
+from kernos.tools.views import views_of
 
 MAX_LARGE_CALLS = 4
 """How many calls with large arguments are decided at a time."""
@@ -89,6 +92,7 @@ class Kernel(Api):
         self.keyring = Keyring(config.keys, config.proxy)
         self.signing_key = PrivateKey.read(config.signing_key) if config.signing_key else None
         self.tools = registry.configured_tools(config)
+        self._views: tuple[object, Mapping[str, ToolView]] = (None, {})
         self._verifier, self._large_calls = Verifier(self.keyring.get, self._admit), Lanes(MAX_LARGE_CALLS)
         self._consumed = Recent[Held](2048, lambda _: 1)
         self._announcer = Announcer(config.approvals.webhook, config.proxy) if config.approvals.webhook else None
@@ -346,6 +350,15 @@ class Kernel(Api):
         return notes.revise(self.database, remit, context.run_id, call_id, change)
 
     # Tools
+
+    def tool_views(self, remit_token: str, *, audit_only: bool = False) -> Mapping[str, ToolView]:
+        if self._views[0] is not (tools := self.tools):
+            self._views = tools, views_of(tools)
+        return self._views[1]
+
+    def anchor(self, remit_token: str, tool: str, args: dict[str, Any], *, audit_only: bool = False) -> dict[str, Any]:
+        found = self.tools.get(tool)
+        return anchor(self.floor, found.spec.scopes, found.spec.writes, args) if found else args
 
     def register(self, tool: str, **description: Any) -> None:
         if tool in self.tools:

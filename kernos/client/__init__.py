@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from functools import cached_property, partial
 from secrets import token_hex
+from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -29,6 +30,7 @@ from kernos.api import (
     RawRequest,
     Receipt,
     Request,
+    ToolView,
     Usage,
 )
 from kernos.client.effects import Receipts, RemoteEffect
@@ -36,6 +38,7 @@ from kernos.client.link import Link, Sent
 from kernos.errors import ConfigError, Refused
 from kernos.holder import Holder, acting_as, holding
 from kernos.interface import Api
+from kernos.recent import Recent
 from kernos.remit.drafting import plain
 from kernos.remit.token import Remit, verify
 from kernos.request import read_arguments, read_request
@@ -46,6 +49,7 @@ if TYPE_CHECKING:
 Shape = TypeVar("Shape")
 
 _LONGEST_TOOL = 3600.0
+_VIEWS_KEPT = 10.0
 
 
 class _Signed(msgspec.Struct):
@@ -78,9 +82,12 @@ def connect(
 
 
 class Client(Api):
+    is_remote = True
+
     def __init__(self, link: Link, holder: Holder | None, credential: str | None) -> None:
         self._link, self._holder, self._receipts = link, holder, Receipts(link)
         self._credential = credential and _header_text(credential, "the credential")
+        self._views = Recent[tuple[float, dict[str, ToolView]]](20_000, lambda kept: 20 + len(kept[1]))
 
     def close(self) -> None:
         self._receipts.close()
@@ -176,12 +183,40 @@ class Client(Api):
 
     def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note:
         ask = partial(self.as_holder, "/v1/notes", context.remit_token, "kernos:note", {"call_id": call_id}, Note)
-        note = ask(repeatable=True, more={"run_id": context.run_id})
+        # Most notes are new when they are changed. If this one is not, the answer says what it is.
+        note = Note() if change else ask(repeatable=True, more={"run_id": context.run_id})
         while change:
             wanted = change(note)
             found = ask(repeatable=True, more={"run_id": context.run_id, "was": note, "note": wanted})
             note, change = found, None if found == wanted else change
         return note
+
+    # Tools
+
+    def tool_views(self, remit_token: str, *, audit_only: bool = False) -> Mapping[str, ToolView]:
+        if (views := self._kept_views(remit_token, audit_only)) is None:
+            asked = {"audit_only": audit_only}
+            found = self.as_holder(
+                "/v1/tools/views", remit_token, "kernos:tools", asked, list[ToolView], repeatable=True
+            )
+            views = {view.id: view for view in found}
+            self._views.put(_views_key(remit_token, audit_only), (monotonic() + _VIEWS_KEPT, views))
+        return views
+
+    def _kept_views(self, remit_token: str, audit_only: bool) -> dict[str, ToolView] | None:
+        kept = self._views.get(_views_key(remit_token, audit_only))
+        return kept[1] if kept and monotonic() < kept[0] else None
+
+    def anchor(self, remit_token: str, tool: str, args: dict[str, Any], *, audit_only: bool = False) -> dict[str, Any]:
+        view = self.tool_views(remit_token, audit_only=audit_only).get(tool)
+        if view is None or not view.paths:
+            return args
+        asked = {
+            "tool": tool,
+            "args": {name: args[name] for name in view.paths if name in args},
+            "audit_only": audit_only,
+        }
+        return args | self.as_holder("/v1/tools/anchor", remit_token, "kernos:anchor", asked, dict, repeatable=True)
 
     def register(self, tool: str, **description: Any) -> None:
         raise ConfigError(
@@ -191,7 +226,9 @@ class Client(Api):
     # Remits
 
     def verify(self, remit_token: str) -> Remit:
-        self._post("/v1/remits/verify", {"remit_token": remit_token}, dict, repeatable=True)
+        # The service verified the token when it gave the views.
+        if self._kept_views(remit_token, False) is None:
+            self._post("/v1/remits/verify", {"remit_token": remit_token}, dict, repeatable=True)
         return verify(remit_token, None)[-1]
 
     def issue(self, /, *, via: str | None = None, **claims: Any) -> str:
@@ -375,6 +412,10 @@ class Client(Api):
             raise Refused(
                 "credential_invalid", f"the credential is {self._person['id']}'s, and can act for nobody else"
             )
+
+
+def _views_key(remit_token: str, audit_only: bool) -> bytes:
+    return ascii((remit_token, audit_only)).encode()
 
 
 def _header_text(text: str, what: str) -> str:

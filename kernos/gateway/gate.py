@@ -27,6 +27,8 @@ _ADVICE = {
         "policy_unavailable",
         "policy_stale",
         "store_unavailable",
+        "service_unavailable",
+        "gateway_busy",
         "deadline_exceeded",
         "capability_expired",
     ): "Try again in a moment.",
@@ -57,7 +59,9 @@ class Gate:
 
     def hidden(self, remit_token: str, tool: str) -> frozenset[str]:
         """The fields of this tool's results that the remit has no grant for."""
-        redact = self.kernel.tools[tool].spec.redact
+        if (view := self.kernel.tool_views(remit_token, audit_only=self.audit_only).get(tool)) is None:
+            raise Refused("tool_unknown", "the service does not describe this tool to this remit")
+        redact = view.redact
         return hidden_fields(redact, self.kernel.verify(remit_token).claims.grants) if redact else frozenset()
 
     def hidden_from(self, request: Request, decision: Decision) -> frozenset[str]:
@@ -69,9 +73,8 @@ class Gate:
     def carry_out(self, request: Request, decision: Decision, action: Callable[[dict[str, Any]], Any]) -> Any:
         """Run `action` on the arguments that were decided and give its result redacted, or raise `Refused`."""
         if decision.waived:
-            return redacted(
-                _result(action(self._waive(request, decision))), self.hidden(request.remit_token, request.tool)
-            )
+            hidden = self.hidden(request.remit_token, request.tool)
+            return redacted(_result(action(self._waive(request, decision))), hidden)
         with spending(self.kernel, decision) as capability:
             return self.kernel.carry_out(capability, request.tool, request.args, lambda it: action(it.args)).result
 
@@ -79,8 +82,8 @@ class Gate:
         self, request: Request, decision: Decision, action: Callable[[dict[str, Any]], Awaitable[Any]]
     ) -> Any:
         if decision.waived:
-            result = _result(await action(self._waive(request, decision)))
-            return redacted(result, await awaiting.soon(partial(self.hidden, request.remit_token, request.tool)))
+            hidden = await awaiting.soon(partial(self.hidden, request.remit_token, request.tool))
+            return redacted(_result(await action(self._waive(request, decision))), hidden)
         with spending(self.kernel, decision) as capability:
             done = await awaiting.carry_out(
                 self.kernel, capability, request.tool, request.args, lambda it: action(it.args)

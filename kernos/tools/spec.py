@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from kernos.errors import ConfigError
+from kernos.api import check_optional
 from kernos.settings import Settings
 from kernos.tools.deriver import Deriver
 from kernos.tools.kinds import deriver_from, run_from
@@ -67,11 +67,12 @@ class ToolSpec(Settings):
     run: InstanceOf[Run] | None = None
     """In the file, a word, with the executor's settings as further keys of the tool."""
 
+    @property
+    def optional_arguments(self) -> tuple[str, ...]:
+        return tuple(name for deriver in self.scopes if not deriver.needs_all for name in deriver.needs())
+
     def check_optional_among(self, arguments: Collection[str], tool: str) -> None:
-        """A misspelt argument that may be left out always is, and the real one would pass unscoped."""
-        for name in (name for deriver in self.scopes if not deriver.needs_all for name in deriver.needs()):
-            if name not in arguments:
-                raise ConfigError(f"tools.{tool}.scopes: {name!r} is none of its arguments: {', '.join(arguments)}")
+        check_optional(tool, self.optional_arguments, arguments)
 
     @model_validator(mode="before")
     @classmethod

@@ -13,9 +13,20 @@ from tests.support.agents import functions
 NAMES = {"pay": "payments.issue"}
 
 
-class OpenAIRun:
+class Run:
     """The model makes `calls` in one turn, and then says that it is done."""
 
+    people = None
+    """Where the agent has a client: by id, the client with which each person answers."""
+
+    def asking(self, actor):
+        return type(self.guard)(self.people[actor["id"]], NAMES) if self.people else self.guard
+
+    def pending(self, pause):
+        return self.guard.pending(pause)
+
+
+class OpenAIRun(Run):
     def __init__(self, kernel, folder, calls=(), **options):
         from agents import Agent, function_tool
         from agents.testing import ScriptedModel, assistant_message, function_call
@@ -46,7 +57,7 @@ class OpenAIRun:
         return self._go("go")
 
     def answer(self, verb, pause, **reply):
-        getattr(self.guard, verb)(self.state, pause, **reply)
+        getattr(self.asking(reply["actor"]), verb)(self.state, pause, **reply)
         self._save()
 
     def approve_in_sdk_alone(self):
@@ -62,7 +73,7 @@ class OpenAIRun:
         return self._go(state)
 
 
-class GraphRun:
+class GraphRun(Run):
     asynchronous = False
 
     def __init__(self, kernel, folder, calls=(), **options):
@@ -110,7 +121,7 @@ class GraphRun:
         return self._go({"messages": ["go"]}, self.config)
 
     def answer(self, verb, pause, **reply):
-        self.command = getattr(self.guard, verb)(pause, **reply)
+        self.command = getattr(self.asking(reply["actor"]), verb)(pause, **reply)
 
     def approve_in_sdk_alone(self):
         from langgraph.types import Command

@@ -1,20 +1,27 @@
 """Deciding a model's tool calls so that each has its effect once, however often its run is resumed."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from hashlib import sha256
+from time import monotonic
+from typing import Any, NamedTuple, cast
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
-from kernos.api import ApprovalRequest, Decision, Note, Request
+from kernos.api import ApprovalRequest, Decision, Note, Request, ToolView, check_optional, usual_names
 from kernos.async_kernel import AsyncKernel
 from kernos.documents import digest, to_json
-from kernos.errors import ConfigError, Refused
-from kernos.gateway.forwarding import anchored, closed_check, usual_names
+from kernos.errors import OUTAGES, ConfigError, Refused
+from kernos.gateway.forwarding import closed_check
 from kernos.gateway.gate import Gate, is_held
 from kernos.holder import acting_as
 from kernos.interface import Api
+from kernos.recent import Recent
 from kernos.request import read_arguments
+
+_FRESH = 2.0
+"""For how many seconds a decision waits for its call. Its capability lasts longer."""
 
 
 class Proposal(NamedTuple):
@@ -24,6 +31,8 @@ class Proposal(NamedTuple):
     schema: dict[str, Any]
     args: Any
     call_id: str
+    source: str | None = None
+    """The name of the server or toolset that it came from."""
 
 
 class Decided(NamedTuple):
@@ -41,41 +50,69 @@ class ToolCalls:
     def __init__(self, kernel: Api | AsyncKernel, tools: Mapping[str, str] | None, audit_only: bool) -> None:
         self.gate = Gate(kernel, audit_only)
         self.kernel, self._ids = self.gate.kernel, dict(tools or {})
+        self._ahead = Recent[list[tuple[float, Decided]]](256, lambda _: 1)
 
-    def tool_id(self, name: str) -> str:
+    def check(self, name: str, source: str | None = None) -> None:
+        """Raises `ConfigError` for a tool that cannot be decided. A client finds that out only under a remit."""
+        if not self.kernel.is_remote:
+            self._view(self.kernel.tool_views(""), name, source)
+
+    def _view(self, views: Mapping[str, ToolView], name: str, source: str | None) -> ToolView:
         """`payments.issue` is the SDK's `payments_issue` or `issue`, unless it was mapped."""
-        known = self.kernel.tools
-        if name in self._ids:
-            matches = [self._ids[name]] if self._ids[name] in known else []
+        full = f"{source}.{name}" if source else name
+        if mapped := self._ids.get(full) or self._ids.get(name):
+            view = views.get(mapped)
         else:
-            matches = [id for id in known if name in usual_names(id)]
-        if len(matches) != 1:
-            found = " and ".join(matches) or "no entry under `tools`"
-            raise ConfigError(f"the tool {name} matches {found}; describe it, and map it as tools={{{name!r}: <id>}}")
-        if known[matches[0]].spec.run:
-            raise ConfigError(f"{matches[0]} has `run:`, so Kernos carries it out; serve it with `kernos mcp`")
-        return matches[0]
+            # The `delete` of a server named `customers` is not `drafts.delete`.
+            view = views.get(full) or next(
+                (it for it in views.values() if name in it.names and not (source and name == usual_names(it.id)[0])),
+                None,
+            )
+        if view is None:
+            found = " and ".join(id for id in views if not mapped and full in usual_names(id))
+            raise ConfigError(
+                f"the tool {full} matches {found or 'no entry under `tools`'}; "
+                f"describe it, and map it as tools={{{full!r}: <id>}}"
+            )
+        if view.runs:
+            raise ConfigError(f"{view.id} has `run:`, so Kernos carries it out; serve it with `kernos mcp`")
+        return view
 
-    def decide(self, proposal: Proposal, *, dry_run: bool = False) -> Decided:
+    def decide_ahead(self, proposal: Proposal) -> Decided:
+        """For an SDK that asks whether a call is held just before it makes it. That `decide` gets this answer."""
+        if not is_held((decided := self._decide(proposal)).decision):
+            self._ahead.put(_identity(proposal), [(monotonic() + _FRESH, decided)])
+        return decided
+
+    def decide(self, proposal: Proposal) -> Decided:
         """Asking again gives the same capability, and so the stored result."""
-        context = _context()
-        try:
-            tool = self.tool_id(proposal.name)
-        except ConfigError:
-            unknown = replace(context, tool=f"unmapped:{proposal.name}"[:200], args=proposal.args)
-            return Decided(unknown, self.kernel.decide_request(unknown))
-        try:
-            self.kernel.verify(context.remit_token)
-            proposed = read_arguments(proposal.args)
-        except Refused:
-            # The Kernel will find the same fault, and record it.
-            faulty = replace(context, tool=tool, args=proposal.args)
-            return Decided(faulty, self.kernel.decide_request(faulty))
+        with suppress(IndexError):
+            until, decided = (self._ahead.get(_identity(proposal)) or []).pop()
+            if monotonic() < until:
+                return decided
+        return self._decide(proposal)
 
-        noted = partial(self.kernel.note, context, proposal.call_id)
-        note = noted()
+    def _decide(self, proposal: Proposal, *, dry_run: bool = False) -> Decided:
+        context, views = _context(), cast("Mapping[str, ToolView]", {})
+        try:
+            views = self.kernel.tool_views(context.remit_token, audit_only=self.gate.audit_only)
+            view = self._view(views, proposal.name, proposal.source)
+        except (ConfigError, Refused) as fault:
+            # A service does not describe a tool that the remit lacks. Its id gives the refusal the right reason.
+            likely = self._ids.get(proposal.name) or proposal.name.replace("_", ".", "." not in proposal.name)
+            tool = f"unmapped:{proposal.name}" if likely in views or "." not in likely else likely
+            refusal = fault if isinstance(fault, Refused) else Refused("tool_unknown", str(fault))
+            return self._turn_down(replace(context, tool=tool[:200], args=proposal.args), refusal)
+        tool = view.id
+        try:
+            proposed = read_arguments(proposal.args)
+            noted = partial(self.kernel.note, context, proposal.call_id)
+            note = noted()
+        except Refused as refusal:
+            return self._turn_down(replace(context, tool=tool, args=proposal.args), refusal)
+
         edit = note.edited if note.proposed == proposed.digest else None
-        args = self._complete(tool, proposal.schema, proposed.value if edit is None else edit)
+        args = self._complete(context, view, proposal.schema, proposed.value if edit is None else edit)
         version = digest(to_json((proposal.call_id, tool, read_arguments(args).digest)))
         request = replace(context, tool=tool, args=args, idempotency_key=note.allowed_as or version, dry_run=dry_run)
         decision = self.kernel.decide_request(request, audit_only=self.gate.audit_only)
@@ -89,23 +126,33 @@ class ToolCalls:
             noted(lambda now: replace(held, allowed_as=now.allowed_as))
         return Decided(request, decision, edit is not None)
 
+    def _turn_down(self, request: Request, fault: Refused) -> Decided:
+        """Have the Kernel find the same fault, and record it. If it finds none, the call still must not run."""
+        if fault.reason not in OUTAGES:
+            if (decision := self.kernel.decide_request(request)).verdict == "deny":
+                return Decided(request, decision)
+            self.kernel.withdraw(decision)
+        raise fault
+
     def holds(self, proposal: Proposal) -> bool:
         """Ask for approval if the call needs it, but take no capability, which would expire during a pause."""
-        return is_held(self.decide(proposal, dry_run=True).decision) and is_held(self.decide(proposal).decision)
+        return is_held(self._decide(proposal, dry_run=True).decision) and is_held(self._decide(proposal).decision)
 
-    def _complete(self, tool: str, schema: dict[str, Any], args: dict[str, Any]) -> dict[str, Any]:
+    def _complete(
+        self, context: Request, view: ToolView, schema: dict[str, Any], args: dict[str, Any]
+    ) -> dict[str, Any]:
         """What the function will get, defaults and all. An SDK would turn "false" into False after the decision."""
-        spec, properties = self.kernel.tools[tool].spec, schema.get("properties", {})
+        properties = schema.get("properties", {})
         if properties:
-            spec.check_optional_among(properties, tool)
+            check_optional(view.id, view.optional, properties)
         defaults = {
             name: its["default"] for name, its in properties.items() if isinstance(its, dict) and "default" in its
         }
         stated = {
             name: value for name, value in args.items() if value is not None or defaults.get(name, ...) is not None
         }
-        closed_check({**schema, "required": []}, spec)(stated)
-        return anchored(self.kernel, spec, defaults | args)
+        closed_check({**schema, "required": []}, view)(stated)
+        return self.kernel.anchor(context.remit_token, view.id, defaults | args, audit_only=self.gate.audit_only)
 
     def pending(self, call_id: str) -> ApprovalRequest:
         approval_id = self.kernel.note(_context(), call_id).approval_id
@@ -128,6 +175,10 @@ class ToolCalls:
 
     def reject(self, call_id: str, actor: Mapping[str, Any], reason: str, via: str | None) -> ApprovalRequest:
         return self.kernel.reject(self.pending(call_id).id, actor=actor, reason=reason, via=via)
+
+
+def _identity(proposal: Proposal) -> bytes:
+    return sha256(ascii((astuple(_context()), proposal)).encode()).digest()
 
 
 def _context() -> Request:

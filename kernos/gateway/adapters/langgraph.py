@@ -4,11 +4,13 @@ import asyncio
 import threading
 from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from kernos.api import ApprovalRequest, Done, EffectFailed
 from kernos.async_kernel import AsyncKernel
 from kernos.documents import to_json
+from kernos.effects.awaiting import soon
 from kernos.effects.redaction import redacted
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.adapters import installed_by
@@ -44,7 +46,7 @@ class GraphGuard:
         refuse_hosted(tools)
         node = ToolNode(tools, wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call, **options)
         for name in node.tools_by_name:
-            self._calls.tool_id(name)
+            self._calls.check(name)
         return node
 
     def pending(self, pause: Interrupt) -> ApprovalRequest:
@@ -91,7 +93,7 @@ class GraphGuard:
             proposal = _proposal(call)
             while is_held((decided := await asyncio.to_thread(self._calls.decide, proposal)).decision):
                 _pause(proposal, decided)
-            trip = _Trip(self._calls, call, decided)
+            trip = await soon(partial(_Trip, self._calls, call, decided))
             return trip.deliver(await self._calls.gate.carry_out_async(*decided[:2], run))
         except ToolFailed as failure:
             return trip.deliver(redacted(failure.answer, trip.hidden), failed=True)

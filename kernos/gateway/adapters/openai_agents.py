@@ -59,7 +59,7 @@ class AgentGuard:
         if not isinstance(tool, FunctionTool) or _delegate(tool):
             raise ConfigError(f"Kernos cannot decide the calls of {type(tool).__name__}; use a function tool instead")
         tool = getattr(getattr(tool.on_invoke_tool, "__self__", None), "unguarded", tool)
-        self._calls.tool_id(tool.name)
+        self._calls.check(tool.name)
         guarded, wrapper = copy(tool), _GuardedTool(self._calls, tool)
         guarded.on_invoke_tool, guarded.needs_approval = wrapper.invoke, wrapper.needs_approval
         return guarded
@@ -127,7 +127,7 @@ class _GuardedTool:
         try:
             if pauses:
                 await asyncio.to_thread(self._calls.holds, proposal)
-            return pauses or is_held((await asyncio.to_thread(self._calls.decide, proposal)).decision)
+            return pauses or is_held((await asyncio.to_thread(self._calls.decide_ahead, proposal)).decision)
         except Refused:
             return pauses
 

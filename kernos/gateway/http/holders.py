@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from kernos.api import ApprovalRequest, Note, Request
+from kernos.api import ApprovalRequest, Note, Request, ToolView
+from kernos.errors import Refused
 from kernos.gateway.http.endpoint import Endpoints, Incoming, Strict
 
 endpoints = Endpoints()
@@ -22,6 +23,15 @@ class Shown(Strict):
 class Verified(msgspec.Struct):
     rid: str
     claims: dict[str, Any]
+
+
+class Viewing(Proven):
+    audit_only: bool = False
+
+
+class Anchoring(Viewing, kw_only=True):
+    tool: str
+    args: dict[str, Any]
 
 
 class OwnRequest(Proven):
@@ -49,6 +59,28 @@ def offer(call: Incoming, body: Proven) -> list[str]:
     """The tools that a remit names, while it holds."""
     call.service.kernel.authenticate(body.remit_token, "kernos:offer", {}, body.proof)
     return call.service.kernel.offer(body.remit_token)
+
+
+@endpoints.add("POST", "/v1/tools/views")
+def tool_views(call: Incoming, body: Viewing) -> list[ToolView]:
+    """What an adapter must know of the tools that a remit names, while it holds."""
+    return list(_views(call, body, "kernos:tools").values())
+
+
+@endpoints.add("POST", "/v1/tools/anchor")
+def anchor(call: Incoming, body: Anchoring) -> dict[str, Any]:
+    """The arguments with each path absolute and resolved, to be decided and handed to the tool in that form."""
+    if body.tool not in _views(call, body, "kernos:anchor", tool=body.tool, args=body.args):
+        raise Refused("tool_not_in_remit", "the remit does not name this tool")
+    return call.service.kernel.anchor(body.remit_token, body.tool, body.args)
+
+
+def _views(call: Incoming, body: Viewing, action: str, **asked: Any) -> dict[str, ToolView]:
+    kernel = call.service.kernel
+    kernel.authenticate(body.remit_token, action, {**asked, "audit_only": body.audit_only}, body.proof)
+    views, named = kernel.tool_views(body.remit_token), kernel.offer(body.remit_token)
+    runs_any = body.audit_only and call.service.settings.audit_only
+    return {id: views[id] for id in (views if runs_any else named)}
 
 
 @endpoints.add("POST", "/v1/own-approval")

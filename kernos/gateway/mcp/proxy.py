@@ -17,7 +17,6 @@ from kernos.api import Decision, Done, EffectFailed, Request
 from kernos.effects.awaiting import decide_request, soon
 from kernos.effects.redaction import redacted
 from kernos.errors import Refused
-from kernos.gateway.forwarding import anchored
 from kernos.gateway.gate import AUDIT_ONLY, Gate, ToolFailed, is_held, tell, wording
 from kernos.gateway.mcp import results
 from kernos.gateway.mcp.catalogue import FRESH, Catalogue, FrontedTool
@@ -63,7 +62,7 @@ class Proxy:
         fronted = tool if isinstance(tool, FrontedTool) else None
         if fronted:
             await self.catalogue.refresh(0 if fronted.spec.writes else FRESH)
-            args = await soon(partial(anchored, self.gate.kernel, fronted.spec, args))
+            args = await soon(partial(self.gate.kernel.anchor, remit_token, fronted.id, args))
         run_id = await soon(partial(self._run, remit_token))
         request = Request(remit_token, tool.id if tool else name, args, run_id, key, self.unattended)
         try:

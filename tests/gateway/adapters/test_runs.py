@@ -1,14 +1,18 @@
 """What every adapter promises."""
 
+import asyncio
 import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from kernos import ConfigError, Refused, acting
+from kernos import ConfigError, Holder, Refused, acting
+from kernos.client.link import Link
+from kernos.deadline import about_to_block
 from tests.support.agent_runs import AgentRun, GraphRun, OpenAIRun
 from tests.support.agents import LARGE, SCOPES, SMALL, agent_site, paid
 from tests.support.site import FINANCE, MANAGER
@@ -17,17 +21,24 @@ YES = {"actor": FINANCE, "reason": "checked"}
 
 
 class Desk:
-    def __init__(self, kind, site, folder):
+    """Through a client, every remit has a holder."""
+
+    def __init__(self, kind, site, folder, remote):
         self.kind, self.site, self.kernel, self.folder = kind, site, site.open_kernel, folder
+        self.api, self.holder = (site.client, Holder.generate()) if remote else (self.kernel, None)
+        if remote:
+            self.holder.clock = site.clock
         self.run_id = folder.parent.name + folder.name
         self.token = self.remit()
 
     def remit(self, **claims):
-        scopes = [*SCOPES, f"fs:path:{self.site.files}/*"]
-        return self.site.token(tools=["payments.*", "crm.*", "fs.*"], scopes=scopes, **claims)
+        granted = {"tools": ["payments.*", "crm.*", "fs.*"], "scopes": [*SCOPES, f"fs:path:{self.site.files}/*"]}
+        return self.site.token(**granted | ({"holder": self.holder.public_key} if self.holder else {}) | claims)
 
     def start(self, *calls, **options):
-        return self.kind(self.kernel, self.folder, calls, **options).start()
+        run = self.kind(self.api, self.folder, calls, **options)
+        run.people = self.site.people if self.holder else None
+        return run.start()
 
     @property
     def paid(self):
@@ -37,11 +48,20 @@ class Desk:
         return [event.reason for event in self.kernel.events(run=self.run_id, kinds=["effect.completed"])]
 
 
+@pytest.fixture(params=["kernel", "client"])
+def way(request):
+    return request.param
+
+
 @pytest.fixture(params=[OpenAIRun, GraphRun, AgentRun])
-def desk(request, agents_site, tmp_path_factory):
-    desk = Desk(request.param, agents_site, tmp_path_factory.mktemp("desk"))
-    with acting(desk.token, run_id=desk.run_id):
+def desk(request, way, agents_site, tmp_path_factory):
+    desk = Desk(request.param, agents_site, tmp_path_factory.mktemp("desk"), way == "client")
+    with acting(desk.token, run_id=desk.run_id, holder=desk.holder):
         yield desk
+    agents_site.clock.skipped, agents_site.lost = 0, None
+
+
+through_a_client = pytest.mark.parametrize("way", ["client"])
 
 
 def test_an_allowed_call_runs_once_is_charged_once_and_leaves_a_receipt(desk):
@@ -70,7 +90,7 @@ def test_a_refusal_reaches_the_model_with_its_reason_and_nothing_runs(desk, args
 def test_a_held_call_pauses_and_runs_once_approved_however_often_it_is_resumed(desk):
     run = desk.start(("pay", LARGE))
     assert desk.paid == []
-    assert run.guard.pending(run.pauses[0]).args == {**LARGE, "rush": False}
+    assert run.pending(run.pauses[0]).args == {**LARGE, "rush": False}
     run.answer("approve", run.pauses[0], **YES)
     assert run.resume().told == ["paid 9000"]
     assert run.resume().told == ["paid 9000"]
@@ -90,20 +110,75 @@ def test_somebody_who_is_no_approver_can_neither_approve_nor_edit(desk, edit):
     run = desk.start(("pay", LARGE))
     with pytest.raises(Refused):
         run.answer("approve", run.pauses[0], actor=MANAGER, reason="looks fine", args=edit)
-    assert run.guard.pending(run.pauses[0]).state == "pending"
+    assert run.pending(run.pauses[0]).state == "pending"
 
 
 def test_an_approval_given_elsewhere_is_found_on_resuming(desk):
     run = desk.start(("pay", LARGE))
-    desk.kernel.approve(run.guard.pending(run.pauses[0]).id, **YES)
+    desk.kernel.approve(run.pending(run.pauses[0]).id, **YES)
     assert run.resume().told == ["paid 9000"]
 
 
-def test_a_rejection_reaches_the_model(desk):
-    run = desk.start(("pay", LARGE))
-    run.answer("reject", run.pauses[0], **YES)
-    assert "approval_rejected" in run.resume().told[0]
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_rejection_reaches_the_model_with_its_comment(desk, elsewhere):
+    run, no = desk.start(("pay", LARGE)), {"actor": FINANCE, "reason": "wrong supplier"}
+    desk.kernel.reject(run.pending(run.pauses[0]).id, **no) if elsewhere else run.answer("reject", run.pauses[0], **no)
+    [told] = run.resume().told
+    assert "approval_rejected" in told and "wrong supplier" in told
     assert desk.paid == []
+
+
+def test_a_run_resumes_under_a_renewed_token_after_the_first_has_expired(desk):
+    with acting(first := desk.remit(exp=int(time.time()) + 600)):
+        run = desk.start(("pay", SMALL), ("pay", LARGE))
+        desk.site.clock.skip(900)
+        run.answer("approve", run.pauses[0], **YES)
+    with acting(desk.kernel.renew(first, ttl="10m")):
+        assert run.resume().told == ["paid 10", "paid 9000"]
+    assert desk.paid == [SMALL, LARGE]
+
+
+@pytest.mark.parametrize(
+    ("claims", "reason"), [({"tools": ["crm.*"]}, "tool_not_in_remit"), ({"exp": 1}, "remit_expired")]
+)
+def test_a_call_that_the_remit_does_not_cover_is_refused_and_recorded_by_its_reason(desk, claims, reason):
+    with acting(desk.remit(**claims), run_id=desk.run_id):
+        run = desk.start(("pay", SMALL), ("fs_read", {"path": "README.md"}))
+    assert [reason in told for told in run.told] == [True, True]
+    assert list(desk.kernel.events(run=desk.run_id, reason=reason)) and desk.paid == []
+
+
+@through_a_client
+@pytest.mark.parametrize("lost", ["/v1/", "/v1/tools/views", "/v1/notes", "/v1/decide", "/v1/capabilities/begin"])
+def test_a_service_that_does_not_answer_is_a_refusal_that_the_model_is_told(desk, lost, monkeypatch):
+    monkeypatch.setattr("kernos.client.link._PAUSES", (None,))
+    desk.site.lost = lost
+    assert "service_unavailable" in desk.start(("pay", SMALL)).told[0]
+    assert desk.paid == []
+
+
+@through_a_client
+def test_a_call_takes_few_round_trips_and_none_on_an_event_loop(desk, monkeypatch):
+    asked, ask = [], Link.ask
+
+    def watched(link, method, path, *more, **options):
+        about_to_block()
+        with pytest.raises(RuntimeError):
+            asyncio.get_running_loop()
+        asked.append(path.removeprefix("/v1/"))
+        return ask(link, method, path, *more, **options)
+
+    monkeypatch.setattr(Link, "ask", watched)
+    assert "[redacted]" in desk.start(("lookup", {})).told[0]
+    assert asked == ["tools/views", "notes", "decide", "notes", "capabilities/begin", "receipts"]
+
+
+@through_a_client
+def test_an_agents_own_client_cannot_approve(desk):
+    run = desk.start(("pay", LARGE))
+    run.people = None
+    with pytest.raises(Refused, match="credential_missing"):
+        run.answer("approve", run.pauses[0], **YES)
 
 
 def test_edited_arguments_run_in_place_of_the_proposed_ones_and_the_model_is_told(desk):
@@ -132,7 +207,7 @@ def test_an_edit_that_needs_approval_pauses_again(desk):
     run, larger = desk.start(("pay", LARGE)), {**LARGE, "amount": 20000}
     run.answer("approve", run.pauses[0], args=larger, **YES)
     assert run.resume().pauses and desk.paid == []
-    assert run.guard.pending(run.pauses[0]).args["amount"] == 20000
+    assert run.pending(run.pauses[0]).args["amount"] == 20000
     run.answer("approve", run.pauses[0], **YES)
     run.resume()
     assert desk.paid == [larger]
