@@ -31,7 +31,7 @@ lowest: .venv/installed-dev
 	$(TEST_LOWEST) tests/cli tests/conformance tests/remit tests/executors/test_http.py tests/executors/test_sql.py \
 		tests/gateway/http/test_api.py tests/gateway/http/test_jwt.py tests/policy/test_signing.py \
 		tests/kernel/test_requests.py tests/tools/test_url.py tests/tools/test_commands.py tests/test_documents.py
-	$(OLDEST) --extra langgraph --extra mcp --extra openai-agents "langchain>=1.7" "langgraph-checkpoint-sqlite>=3"
+	$(OLDEST) --extra langgraph --extra mcp --extra openai-agents --extra pydantic-ai "langchain>=1.7" "langgraph-checkpoint-sqlite>=3"
 	$(TEST_LOWEST) tests/gateway/adapters/test_sdks.py tests/gateway/mcp/test_http.py
 
 lint: .venv/installed-dev

@@ -367,6 +367,10 @@ class Note(msgspec.Struct, omit_defaults=True):
     """What an approver put in their place."""
     allowed_as: str | None = None
     """The idempotency key of the one version of the call that may run."""
+    rejected: str | None = None
+    """An approver's comment, if they said no to this call after a yes to an identical one."""
+    first: str | None = None
+    """For something that several calls share: which of them came first."""
 
 
 class Begun(msgspec.Struct, omit_defaults=True):

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -79,8 +79,10 @@ class AsyncKernel:
     ) -> Performed:
         return await awaiting.carry_out(self.kernel, capability, tool, args, action)
 
-    def tool(self, tool: str, **description: Any) -> Callable[[Function], Function]:
-        return self.kernel.tool(tool, **description)
+    def tool(
+        self, tool: str, *, context: str | Collection[str] = (), **description: Any
+    ) -> Callable[[Function], Function]:
+        return self.kernel.tool(tool, context=context, **description)
 
     async def wait(self, remit_token: str, approval_id: str, *, timeout: float | None = None) -> ApprovalRequest:
         waiting = Waiting(self.kernel, remit_token, approval_id, timeout)

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from decimal import Decimal
 from math import inf
 from typing import Any, Self
@@ -20,7 +20,7 @@ from kernos.api import (
     ToolView,
     Usage,
 )
-from kernos.effects.decorator import Function, guard
+from kernos.effects.decorator import Function, guard, parameter_names
 from kernos.effects.underway import Underway
 from kernos.errors import OUTAGES, Refused
 from kernos.remit.token import Remit
@@ -137,11 +137,16 @@ class Api(ABC):
     def register(self, tool: str, **description: Any) -> None:
         """Add a tool. The keywords are the keys of an entry under `tools`."""
 
-    def tool(self, tool: str, **description: Any) -> Callable[[Function], Function]:
-        """A decorator that guards a sync or async function as this tool, described here or in the configuration."""
+    def tool(
+        self, tool: str, *, context: str | Collection[str] = (), **description: Any
+    ) -> Callable[[Function], Function]:
+        """A decorator that guards a sync or async function as this tool, described here or in the configuration.
+
+        `context` names the parameters that the agent's framework fills. They are not decided, copied or recorded.
+        """
         if description:
             self.register(tool, **description)
-        return lambda function: guard(self, tool, function)
+        return lambda function: guard(self, tool, function, parameter_names(context))
 
     # Remits
 

@@ -54,7 +54,7 @@ from kernos.decision.shadow import Shadow
 from kernos.decision.turns import Turn
 from kernos.effects import capabilities, carrying, receipts
 from kernos.effects.carrying import Effect
-from kernos.effects.decorator import Function
+from kernos.effects.decorator import Function, parameter_names
 from kernos.effects.receipts import Held
 from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError, Refused
@@ -369,10 +369,14 @@ class Kernel(Api):
         self.tools = tools
         self.protect()
 
-    def tool(self, tool: str, **description: Any) -> Callable[[Function], Function]:
+    def tool(
+        self, tool: str, *, context: str | Collection[str] = (), **description: Any
+    ) -> Callable[[Function], Function]:
         if not description and tool not in self.tools:
             self.register(tool)
-        guarding = super().tool(tool, **description)
+        guarding = super().tool(tool, context=context, **description)
+        if context and (unseen := parameter_names(context).intersection(self.tool_views("")[tool].decisive)):
+            raise ConfigError(f"{tool}: its scopes or amount depend on {min(unseen)!r}, so `context` cannot name it")
 
         def decorate(function: Function) -> Function:
             parameters = inspect.signature(function).parameters

@@ -2,7 +2,7 @@
 
 import inspect
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from copy import deepcopy
 from decimal import Decimal
 from functools import wraps
@@ -24,17 +24,24 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _BINARY = (bytes, bytearray, memoryview)
 
 
-def guard(kernel: "Api", tool: str, function: Function) -> Function:
+def parameter_names(names: str | Collection[str]) -> frozenset[str]:
+    return frozenset([names] if isinstance(names, str) else names)
+
+
+def guard(kernel: "Api", tool: str, function: Function, context: Collection[str] = ()) -> Function:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigError(f"{tool}: a generator would act after its receipt is written; return a list instead")
     signature = inspect.signature(function)
+    for name in context:
+        if name not in signature.parameters:
+            raise ConfigError(f"{tool}: `context` names {name!r}, which is no parameter of the function")
 
     def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Request, inspect.BoundArguments]:
-        if (context := acting_as.get()) is None:
+        if (acting := acting_as.get()) is None:
             raise Refused("request_invalid", f"{tool} was called outside `with kernos.acting(token):`")
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        return msgspec.structs.replace(context, tool=tool, args=_arguments(bound)), bound
+        return msgspec.structs.replace(acting, tool=tool, args=_arguments(bound, context)), bound
 
     @wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
@@ -56,12 +63,12 @@ def guard(kernel: "Api", tool: str, function: Function) -> Function:
     return cast(Function, guarded_async if awaited else guarded)
 
 
-def _arguments(bound: inspect.BoundArguments) -> dict[str, Any]:
+def _arguments(bound: inspect.BoundArguments, context: Collection[str]) -> dict[str, Any]:
     """The call's arguments as JSON. `bound` gets copies, so that they cannot change between decision and effect."""
     named: dict[str, Any] = {}
     try:
         for position, (name, parameter) in enumerate(bound.signature.parameters.items()):
-            if position == 0 and name in ("self", "cls"):
+            if name in context or (position == 0 and name in ("self", "cls")):
                 continue
             value = bound.arguments[name] = deepcopy(bound.arguments[name])
             more = value if parameter.kind is parameter.VAR_KEYWORD else {name: value}
@@ -71,7 +78,8 @@ def _arguments(bound: inspect.BoundArguments) -> dict[str, Any]:
         plain = msgspec.to_builtins(named, builtin_types=(Decimal, *_BINARY), enc_hook=_plain, order="deterministic")
         return dict(_labelled(plain))
     except (TypeError, RecursionError) as error:
-        raise Refused("request_invalid", f"the arguments cannot be decided as JSON: {error}") from None
+        advice = "if the agent's framework supplies it, name its parameter in `context=`"
+        raise Refused("request_invalid", f"the arguments cannot be decided as JSON: {error}; {advice}") from None
 
 
 def _labelled(value: Any) -> Any:

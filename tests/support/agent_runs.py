@@ -1,4 +1,4 @@
-"""One scripted run, through either real SDK. Run as a program, it resumes a saved run in a new process."""
+"""One scripted run, through a real SDK. Run as a program, it resumes a saved run in a new process."""
 
 import asyncio
 import json
@@ -27,15 +27,16 @@ class Run:
 
 
 class OpenAIRun(Run):
-    def __init__(self, kernel, folder, calls=(), **options):
-        from agents import Agent, function_tool
+    def __init__(self, kernel, folder, calls=(), tokens=0, **options):
+        from agents import Agent, Usage, function_tool
         from agents.testing import ScriptedModel, assistant_message, function_call
 
         from kernos.gateway.adapters.openai_agents import AgentGuard
 
         self.guard, self.saved = AgentGuard(kernel, NAMES, **options), folder / "state.json"
         turn = [function_call(name, args, call_id=f"call_{n}") for n, (name, args) in enumerate(calls)]
-        self.model = ScriptedModel([*([turn] if turn else []), *[[assistant_message("done")]] * 5])
+        steps = [*([turn] if turn else []), *[[assistant_message("done")]] * 5]
+        self.model = ScriptedModel(steps, default_usage=Usage(1, output_tokens=tokens, total_tokens=tokens))
         tools = [function_tool(function) for function in functions(folder / "book")]
         self.agent = self.guard.protect(Agent("clerk", model=self.model, tools=tools))
 
@@ -74,9 +75,9 @@ class OpenAIRun(Run):
 
 
 class GraphRun(Run):
-    asynchronous = False
+    asynchronous, metered = False, True
 
-    def __init__(self, kernel, folder, calls=(), **options):
+    def __init__(self, kernel, folder, calls=(), tokens=0, turns=1, **options):
         from langchain_core.language_models import GenericFakeChatModel
         from langchain_core.messages import AIMessage
 
@@ -85,7 +86,9 @@ class GraphRun(Run):
                 return self
 
         turn = [{"name": name, "args": args, "id": f"call_{n}"} for n, (name, args) in enumerate(calls)]
-        model = Scripted(messages=iter([*([AIMessage("", tool_calls=turn)] if turn else []), *["done"] * 5]))
+        usage = {"usage_metadata": {"input_tokens": 0, "output_tokens": tokens, "total_tokens": tokens}}
+        calling = [AIMessage("", tool_calls=turn, **usage) for _ in range(turns if turn else 0)]
+        model = Scripted(messages=iter([*calling, *(AIMessage("done", **usage) for _ in range(5))]))
         self.saved, self.paused_at = folder / "checkpoints.db", folder / "paused.json"
         self.config, self.command = {"configurable": {"thread_id": "t"}}, None
         self.graph = self.build(kernel, model, functions(folder / "book"), options)
@@ -105,7 +108,8 @@ class GraphRun(Run):
         graph.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
         graph.add_node("tools", self.guard.tool_node(tools, handle_tool_errors=True))
         graph.add_edge(START, "model").add_edge("tools", "model").add_conditional_edges("model", tools_condition)
-        return graph.compile(checkpointer=self.checkpointer())
+        graph = graph.compile(checkpointer=self.checkpointer())
+        return self.guard.metered(graph) if self.metered else graph
 
     def _go(self, start, config):
         state = (
@@ -147,6 +151,59 @@ class AgentRun(GraphRun):
 
         self.guard = GuardMiddleware(kernel, NAMES, **options)
         return create_agent(model, tools, middleware=[self.guard], checkpointer=InMemorySaver())
+
+
+class PydanticRun(Run):
+    def __init__(self, kernel, folder, calls=(), tokens=0, turns=1, **options):
+        from pydantic_ai import Agent, DeferredToolRequests, ModelResponse, RequestUsage, TextPart, ToolCallPart
+        from pydantic_ai.models.function import FunctionModel
+
+        from kernos.gateway.adapters.pydantic_ai import GuardCapability
+
+        def model(messages, _):
+            turn = [ToolCallPart(name, args, f"call_{n}") for n, (name, args) in enumerate(calls)]
+            is_done = not turn or sum(message.kind == "response" for message in messages) >= turns
+            # The SDK estimates a usage that is empty.
+            usage = RequestUsage(output_tokens=tokens, details={"scripted": 1})
+            return ModelResponse([TextPart("done")] if is_done else turn, usage=usage)
+
+        self.guard, self.saved = GuardCapability(kernel, NAMES, **options), folder / "run.json"
+        output, tools = [str, DeferredToolRequests], functions(folder / "book")
+        self.agent = Agent(FunctionModel(model), output_type=output, tools=tools, capabilities=[self.guard])
+
+    @staticmethod
+    def _saving():
+        from pydantic import TypeAdapter
+        from pydantic_ai import DeferredToolRequests, ModelMessage
+
+        return TypeAdapter(tuple[list[ModelMessage], DeferredToolRequests])
+
+    def _go(self, *prompt, **resumed):
+        result = asyncio.run(self.agent.run(*prompt, **resumed))
+        self.pauses = getattr(result.output, "approvals", [])
+        parts = [part for message in result.all_messages() for part in message.parts]
+        self.told = [str(part.content) for part in parts if part.part_kind in ("tool-return", "retry-prompt")]
+        if self.pauses:
+            self.paused = result.output
+            self.saved.write_bytes(self._saving().dump_json((result.all_messages(), self.paused)))
+        return self
+
+    def start(self):
+        return self._go("go")
+
+    def pending(self, pause):
+        return self.guard.pending(self.paused, pause)
+
+    def answer(self, verb, pause, **reply):
+        getattr(self.asking(reply["actor"]), verb)(self.paused, pause, **reply)
+
+    def approve_in_sdk_alone(self):
+        """`release` is the SDK's own approval of every held call."""
+        assert self.guard.release(self.paused).approvals == {call.tool_call_id: True for call in self.pauses}
+
+    def resume(self):
+        messages, paused = self._saving().validate_json(self.saved.read_bytes())
+        return self._go(message_history=messages, deferred_tool_results=self.guard.release(paused))
 
 
 if __name__ == "__main__":

@@ -32,6 +32,9 @@ def agent_site(new_site, **settings):
     tools = {
         "payments.issue": PAY,
         "crm.lookup": {"writes": False, "scopes": "none", "redact": {"pii": ["ssn"]}},
+        "drafts.delete": {"writes": False, "scopes": "none"},
+        "customers.erase": {"writes": False, "scopes": "none"},
+        "drafts.erase": {"writes": False, "scopes": "none"},
         "fs.read": {"writes": False, "scopes": [{"from": "path", "arg": "path", "root": str(site.files)}]},
     }
     site.configure(tools=tools)

@@ -1,6 +1,7 @@
 """Deciding and carrying out, the same way through a Kernel and through a client."""
 
 import asyncio
+import threading
 from hashlib import sha256
 
 import pytest
@@ -119,3 +120,21 @@ def test_an_async_agent_waits_for_its_approval(api, kernel, token):
         return (await waiting).state, await pay(**LARGE[1])
 
     assert asyncio.run(agent()) == ("approved", "paid")
+
+
+def test_a_context_parameter_reaches_the_function_as_it_is_and_is_not_decided(api, token):
+    @api.tool("orders.get", context="tool_context")
+    def get(order_id, tool_context):
+        return tool_context.locked()
+
+    with kernos.acting(token), (lock := threading.Lock()):
+        assert get("123", tool_context=lock) is True
+        with pytest.raises(kernos.Refused, match="context="):
+            api.tool("orders.get")(lambda order_id, tool_context: None)("123", lock)
+    with pytest.raises(kernos.ConfigError, match="no parameter"):
+        api.tool("orders.get", context=["ctx"])(lambda order_id: None)
+
+
+def test_an_argument_that_a_scope_depends_on_cannot_be_context(kernel):
+    with pytest.raises(kernos.ConfigError, match="account"):
+        kernel.tool("payments.issue", context="account")

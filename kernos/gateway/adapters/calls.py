@@ -1,6 +1,6 @@
 """Deciding a model's tool calls so that each has its effect once, however often its run is resumed."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
@@ -13,10 +13,12 @@ from kernos.api import ApprovalRequest, Decision, Note, Request, ToolView, check
 from kernos.async_kernel import AsyncKernel
 from kernos.documents import digest, to_json
 from kernos.errors import OUTAGES, ConfigError, Refused
+from kernos.gateway.adapters.meter import Meter
 from kernos.gateway.forwarding import closed_check
 from kernos.gateway.gate import Gate, is_held
 from kernos.holder import acting_as
 from kernos.interface import Api
+from kernos.masking import mask_text
 from kernos.recent import Recent
 from kernos.request import read_arguments
 
@@ -45,11 +47,18 @@ class Decided(NamedTuple):
         """Without it, the model would take the result for that of its own arguments."""
         return f"An approver changed the arguments to {to_json(self.request.args).decode()}.\n" if self.edited else ""
 
+    def shown(self, proposal: Proposal) -> dict[str, Any]:
+        """What a pause says of a held call. The SDK saves it, so it holds no token."""
+        decision = self.decision.to_dict()
+        shown = {key: decision[key] for key in ("approval_id", "reason", "detail", "approvals", "scopes")}
+        return {**shown, "tool": self.request.tool, "args": self.request.args, "call": proposal.call_id}
+
 
 class ToolCalls:
     def __init__(self, kernel: Api | AsyncKernel, tools: Mapping[str, str] | None, audit_only: bool) -> None:
         self.gate = Gate(kernel, audit_only)
         self.kernel, self._ids = self.gate.kernel, dict(tools or {})
+        self.meter = Meter(self.kernel)
         self._ahead = Recent[list[tuple[float, Decided]]](256, lambda _: 1)
 
     def check(self, name: str, source: str | None = None) -> None:
@@ -99,8 +108,9 @@ class ToolCalls:
             view = self._view(views, proposal.name, proposal.source)
         except (ConfigError, Refused) as fault:
             # A service does not describe a tool that the remit lacks. Its id gives the refusal the right reason.
-            likely = self._ids.get(proposal.name) or proposal.name.replace("_", ".", "." not in proposal.name)
-            tool = f"unmapped:{proposal.name}" if likely in views or "." not in likely else likely
+            name = f"{proposal.source}.{proposal.name}" if proposal.source else proposal.name
+            likely = self._ids.get(name) or self._ids.get(proposal.name) or name.replace("_", ".", "." not in name)
+            tool = f"unmapped:{name}" if likely in views or "." not in likely else likely
             refusal = fault if isinstance(fault, Refused) else Refused("tool_unknown", str(fault))
             return self._turn_down(replace(context, tool=tool[:200], args=proposal.args), refusal)
         tool = view.id
@@ -111,6 +121,9 @@ class ToolCalls:
         except Refused as refusal:
             return self._turn_down(replace(context, tool=tool, args=proposal.args), refusal)
 
+        if note.rejected is not None:
+            raise rejection(note.rejected)
+        self.meter.settle(context.remit_token)
         edit = note.edited if note.proposed == proposed.digest else None
         args = self._complete(context, view, proposal.schema, proposed.value if edit is None else edit)
         version = digest(to_json((proposal.call_id, tool, read_arguments(args).digest)))
@@ -160,6 +173,26 @@ class ToolCalls:
             raise Refused("approval_not_found", "Kernos has not held this call under this remit and run")
         return self.kernel.approval(approval_id)
 
+    def first_at(self, shared: str, who: str) -> str:
+        """Who was the first to ask this about `shared`, in any process."""
+        return self.kernel.note(_context(), shared, lambda now: replace(now, first=now.first or who)).first or who
+
+    def is_answered(self, proposal: Proposal, beside: Collection[str]) -> bool:
+        """Whether the call would not be held again, for an SDK that cannot pause it twice.
+
+        Identical calls share a request, whose approval lets one run. `beside` are the ids of the run's paused calls.
+        """
+        request, note = self.pending(proposal.call_id), self.kernel.note(_context(), proposal.call_id)
+        if note.allowed_as or note.rejected is not None:
+            return True
+        if request.state == "approved":
+            first = self.first_at(request.id, proposal.call_id)
+            if first == proposal.call_id or first not in beside:
+                return True
+            if note.edited is None:
+                return False
+        return request.state != "pending" and not self.holds(proposal)
+
     def approve(
         self, call_id: str, actor: Mapping[str, Any], reason: str, args: Mapping[str, Any] | None, via: str | None
     ) -> ApprovalRequest:
@@ -168,13 +201,38 @@ class ToolCalls:
         edit, note = read_arguments(request.args if args is None else args), noted()
         as_proposed = note.edited is None and edit.digest == note.proposed
         if args is None or as_proposed or edit.value in (request.args, note.edited):
-            return self.kernel.approve(request.id, actor=actor, reason=reason, via=via)
-        request = self.kernel.reject(request.id, actor=actor, reason=reason and f"Edited: {reason}", via=via)
+            return self._answer(True, call_id, request, actor, reason, via) or request
+        answered = self._answer(False, call_id, request, actor, reason and f"Edited: {reason}", via)
         noted(lambda now: replace(now, edited=edit.value))
-        return request
+        return answered or request
 
     def reject(self, call_id: str, actor: Mapping[str, Any], reason: str, via: str | None) -> ApprovalRequest:
-        return self.kernel.reject(self.pending(call_id).id, actor=actor, reason=reason, via=via)
+        request = self.pending(call_id)
+        if (answered := self._answer(False, call_id, request, actor, reason, via)) is None:
+            self.kernel.note(_context(), call_id, lambda now: replace(now, rejected=reason))
+        return answered or request
+
+    def _answer(
+        self, yes: bool, call_id: str, request: ApprovalRequest, actor: Mapping[str, Any], reason: str, via: str | None
+    ) -> ApprovalRequest | None:
+        """None if the actor has answered this request already, for an identical call. A yes cannot undo their no."""
+        try:
+            answered = (self.kernel.approve if yes else self.kernel.reject)(
+                request.id, actor=actor, reason=reason, via=via
+            )
+        except Refused as refusal:
+            has_replied = any(reply.actor == actor.get("id") for reply in request.replies)
+            if refusal.reason != "already_decided" or not has_replied or (yes and request.state == "rejected"):
+                raise
+            if self.first_at(request.id, call_id) == call_id:
+                raise
+            return None
+        self.first_at(request.id, call_id)
+        return answered
+
+
+def rejection(comment: str) -> Refused:
+    return Refused("approval_rejected", f"an approver rejected this call: {mask_text(comment)}")
 
 
 def _identity(proposal: Proposal) -> bytes:

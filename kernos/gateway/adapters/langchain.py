@@ -1,5 +1,6 @@
 """The LangGraph adapter as middleware for LangChain's `create_agent`."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -15,10 +16,15 @@ class GuardMiddleware(GraphGuard, AgentMiddleware[Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
         refuse_hosted(request.tools)
-        return handler(request)
+        return self._charged(handler(request))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
         refuse_hosted(request.tools)
-        return await handler(request)
+        return await asyncio.to_thread(self._charged, await handler(request))
+
+    def _charged(self, response: ModelResponse[Any]) -> ModelResponse[Any]:
+        for message in response.result:
+            self._charging.charge(message)
+        return response

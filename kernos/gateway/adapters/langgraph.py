@@ -5,7 +5,7 @@ import threading
 from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from kernos.api import ApprovalRequest, Done, EffectFailed
 from kernos.async_kernel import AsyncKernel
@@ -15,11 +15,13 @@ from kernos.effects.redaction import redacted
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.adapters import installed_by
 from kernos.gateway.adapters.calls import Decided, Proposal, ToolCalls
+from kernos.gateway.adapters.langchain_usage import Charging
 from kernos.gateway.gate import WITHHELD, ToolFailed, is_held, maskable, text_of, wording
 from kernos.interface import Api
 
 with installed_by("langgraph"):
-    from langchain_core.messages import ToolMessage
+    from langchain_core.messages import AIMessage, ToolMessage
+    from langchain_core.runnables import Runnable
     from langchain_core.tools import BaseTool
     from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
     from langgraph.prebuilt import ToolNode
@@ -27,6 +29,7 @@ with installed_by("langgraph"):
     from langgraph.types import Command, Interrupt, interrupt
 
 Output = ToolMessage | Command[Any]
+Graph = TypeVar("Graph", bound=Runnable[Any, Any])
 
 _serializer = JsonPlusSerializer()
 _pausing = threading.Lock()
@@ -40,6 +43,11 @@ class GraphGuard:
         self, kernel: Api | AsyncKernel, tools: Mapping[str, str] | None = None, *, audit_only: bool = False
     ) -> None:
         self._calls = ToolCalls(kernel, tools, audit_only)
+        self._charging = Charging(self._calls)
+
+    def metered(self, graph: Graph) -> Graph:
+        """The compiled graph, charging every answer of every model in it. A tool node sees only those that call it."""
+        return cast(Graph, graph.with_config(callbacks=[self._charging]))
 
     def tool_node(self, tools: Sequence[BaseTool | Callable[..., Any]], **options: Any) -> ToolNode:
         """A `ToolNode` whose every call is decided. `options` are its own."""
@@ -70,10 +78,15 @@ class GraphGuard:
     ) -> Command[Any]:
         return Command(resume={pause.id: self._calls.reject(_call_id(pause), actor, reason, via).id})
 
+    def _decide(self, call: ToolCallRequest, proposal: Proposal) -> Decided:
+        if turns := _turns(call):
+            self._charging.charge_once(turns[-1], _turn_id(call, turns))
+        return self._calls.decide(proposal)
+
     def wrap_tool_call(self, call: ToolCallRequest, execute: Callable[[ToolCallRequest], Output]) -> Output:
         try:
             proposal = _proposal(call)
-            while is_held((decided := self._calls.decide(proposal)).decision):
+            while is_held((decided := self._decide(call, proposal)).decision):
                 _pause(proposal, decided)
             trip = _Trip(self._calls, call, decided)
             kept = self._calls.gate.carry_out(*decided[:2], lambda args: trip.keep(execute(trip.call(args))))
@@ -91,7 +104,7 @@ class GraphGuard:
 
         try:
             proposal = _proposal(call)
-            while is_held((decided := await asyncio.to_thread(self._calls.decide, proposal)).decision):
+            while is_held((decided := await asyncio.to_thread(self._decide, call, proposal)).decision):
                 _pause(proposal, decided)
             trip = await soon(partial(_Trip, self._calls, call, decided))
             return trip.deliver(await self._calls.gate.carry_out_async(*decided[:2], run))
@@ -153,17 +166,35 @@ def _proposal(call: ToolCallRequest) -> Proposal:
         raise Refused("tool_unknown", "the agent has no tool of this name, or the call has no id")
     schema: Any = call.tool.tool_call_schema
     schema = schema if isinstance(schema, dict) else schema.model_json_schema()
-    thread = call.runtime.config.get("configurable", {}).get("thread_id", "")
-    call_id = to_json((str(thread), call.tool_call["id"])).decode()
+    call_id = to_json((_turn_id(call, _turns(call)), call.tool_call["id"])).decode()
     return Proposal(call.tool.name, schema, call.tool_call["args"], call_id)
+
+
+def _turns(call: ToolCallRequest) -> list[AIMessage]:
+    """The model's messages that have a call with this id. A model may use one again, so it is the last that counts."""
+    state = call.state
+    fields = state if isinstance(state, Mapping) else getattr(state, "__dict__", {})
+    channels = [state] if isinstance(state, list) else fields.values()
+    return [
+        message
+        for channel in channels
+        if isinstance(channel, list | tuple)
+        for message in channel
+        if isinstance(message, AIMessage) and any(made["id"] == call.tool_call["id"] for made in message.tool_calls)
+    ]
+
+
+def _turn_id(call: ToolCallRequest, turns: Sequence[AIMessage]) -> str:
+    thread = call.runtime.config.get("configurable", {}).get("thread_id", "")
+    if turns and not turns[-1].id:
+        return f"{thread} {len(turns)} {turns[-1].tool_calls[0]['id']}"
+    return f"{thread} {turns[-1].id if turns else ''}"
 
 
 def _pause(proposal: Proposal, decided: Decided) -> None:
     """Returns when the graph has been resumed. What it was resumed with proves nothing, and is not read."""
-    decision = decided.decision.to_dict()
-    shown = {key: decision[key] for key in ("approval_id", "reason", "detail", "approvals", "scopes")}
     with _pausing:
-        interrupt({**shown, "tool": decided.request.tool, "args": decided.request.args, "call": proposal.call_id})
+        interrupt(decided.shown(proposal))
 
 
 def _call_id(pause: Interrupt) -> str:

@@ -1,10 +1,12 @@
 """Kernos for the OpenAI Agents SDK. A held call is one of the run's own interruptions."""
 
 import asyncio
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from copy import copy
 from functools import partial
+from inspect import isawaitable, unwrap
 from typing import Any
 
 import pydantic_core
@@ -15,15 +17,29 @@ from kernos.documents import from_json, to_json
 from kernos.effects.awaiting import soon
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.adapters import installed_by
-from kernos.gateway.adapters.calls import Proposal, ToolCalls
+from kernos.gateway.adapters.calls import Proposal, ToolCalls, rejection
+from kernos.gateway.adapters.meter import Meter
 from kernos.gateway.gate import WITHHELD, is_held, maskable, text_of, wording
 from kernos.interface import Api
 
 with installed_by("openai-agents"):
-    from agents import Agent, FunctionTool, Handoff, ItemHelpers, RunContextWrapper, RunState, Tool, ToolApprovalItem
+    from agents import (
+        Agent,
+        AgentHooks,
+        FunctionTool,
+        Handoff,
+        ItemHelpers,
+        ModelResponse,
+        RunContextWrapper,
+        RunState,
+        Tool,
+        ToolApprovalItem,
+        ToolSearchTool,
+    )
     from agents.mcp import MCPServer
     from agents.tool import (
         _DEFAULT_FAILURE_HANDLED_ATTR,
+        get_function_tool_origin,
         maybe_invoke_function_tool_failure_error_function,
         set_function_tool_failure_error_function,
     )
@@ -43,30 +59,45 @@ class AgentGuard:
 
         `proxied` names the MCP servers that are `kernos mcp`.
         """
-        found: dict[int, tuple[Agent[Any], list[Tool]]] = {}
+        found: dict[int, Agent[Any]] = {}
         waiting = [agent]
         while waiting:
             if id(member := waiting.pop()) not in found:
                 _refuse_ungated(member, proxied)
-                found[id(member)] = member, [tool if _delegate(tool) else self.tool(tool) for tool in member.tools]
+                found[id(member)] = member
                 waiting += [*filter(None, map(_delegate, member.tools)), *map(_successor, member.handoffs)]
-        for member, tools in found.values():
-            member.tools = tools
+        shared = _shared_names(tool for member in found.values() for tool in member.tools)
+        guarded = [
+            [it if _has_no_effect(it) else self._guarded(it, member.name, shared) for it in member.tools]
+            for member in found.values()
+        ]
+        for member, tools in zip(found.values(), guarded, strict=True):
+            own = member.hooks.own if isinstance(member.hooks, _Charging) else member.hooks
+            member.tools, member.hooks = tools, _Charging(self._calls.meter, own or AgentHooks())
         return agent
 
     def tool(self, tool: Tool) -> FunctionTool:
-        """A guarded copy of one function tool."""
+        """A guarded copy of one function tool. Only `protect` charges the model's tokens."""
+        return self._guarded(tool, "", ())
+
+    def _guarded(self, tool: Tool, agent: str, shared: Collection[str]) -> FunctionTool:
         if not isinstance(tool, FunctionTool) or _delegate(tool):
             raise ConfigError(f"Kernos cannot decide the calls of {type(tool).__name__}; use a function tool instead")
-        tool = getattr(getattr(tool.on_invoke_tool, "__self__", None), "unguarded", tool)
-        self._calls.check(tool.name)
-        guarded, wrapper = copy(tool), _GuardedTool(self._calls, tool)
+        before, origin, tool = _wrapper(tool), get_function_tool_origin(tool), _unguarded(tool)
+        source = (origin and origin.mcp_server_name) or (before and before.source)
+        source = source or (agent if tool.qualified_name in shared else None)
+        self._calls.check(tool.qualified_name, source)
+        guarded, wrapper = copy(tool), _GuardedTool(self._calls, tool, source)
         guarded.on_invoke_tool, guarded.needs_approval = wrapper.invoke, wrapper.needs_approval
         return guarded
 
     def pending(self, item: ToolApprovalItem) -> ApprovalRequest:
         """The request for approval behind an interruption."""
-        return self._calls.pending(item.call_id or "")
+        request = self._calls.pending(item.call_id or "")
+        # An identical call has used the approval, and the SDK does not ask twice whether this one needs its own.
+        if request.state == "used" and self._calls.holds(_paused(item)):
+            return self._calls.pending(item.call_id or "")
+        return request
 
     def approve(
         self,
@@ -79,6 +110,7 @@ class AgentGuard:
         via: str | None = None,
     ) -> ApprovalRequest:
         """Answer as `actor`, or raise `Refused`. Edited `args` are decided again when the run resumes."""
+        self.pending(item)
         request = self._calls.approve(item.call_id or "", actor, reason, args, via)
         self._release(state, item)
         return request
@@ -90,14 +122,7 @@ class AgentGuard:
                 self._release(state, item)
 
     def _release(self, state: RunState[Any, Any], item: ToolApprovalItem) -> None:
-        """The SDK does not ask twice whether a call needs approval, so an edited one is looked at here."""
-        standing = self.pending(item).state
-        if standing in ("rejected", "expired"):
-            tools = [tool for tool in item.agent.tools if isinstance(tool, FunctionTool) and tool.name == item.name]
-            args = from_json((item.arguments or "{}").encode())
-            if tools and self._calls.holds(_proposal(tools[0], args, item.call_id or "")):
-                return
-        if standing != "pending":
+        if self._calls.is_answered(_paused(item), [other.call_id or "" for other in state.get_interruptions()]):
             state.approve(item)
 
     def reject(
@@ -109,21 +134,41 @@ class AgentGuard:
         reason: str,
         via: str | None = None,
     ) -> ApprovalRequest:
+        self.pending(item)
         request = self._calls.reject(item.call_id or "", actor, reason, via)
-        refusal = Refused("approval_rejected", f"an approver rejected this call: {request.replies[-1].reason}")
-        state.reject(item, rejection_message=wording(refusal))
+        state.reject(item, rejection_message=wording(rejection(reason)))
         return request
 
 
+class _Charging(AgentHooks[Any]):
+    """An agent's own hooks, and a charge for each answer of its model. The SDK reports each once, also on resuming."""
+
+    def __init__(self, meter: Meter, own: AgentHooks[Any]) -> None:
+        self.meter, self.own = meter, own
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("meter", "own", "on_llm_end") or name.startswith("__"):
+            return super().__getattribute__(name)
+        return getattr(self.own, name)
+
+    async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
+        await self.meter.charge_async(response.usage.total_tokens)
+        await self.own.on_llm_end(context, agent, response)
+
+
 class _GuardedTool:
-    def __init__(self, calls: ToolCalls, tool: FunctionTool) -> None:
-        self._calls, self.unguarded = calls, tool
+    def __init__(self, calls: ToolCalls, tool: FunctionTool, source: str | None) -> None:
+        self._calls, self.unguarded, self.source = calls, tool, source
         # The SDK turns an exception into text for the model, which would make its receipt say `succeeded`.
         self._raising = set_function_tool_failure_error_function(copy(tool), None)
 
+    def proposal(self, args: Any, call_id: str) -> Proposal:
+        return Proposal(self.unguarded.qualified_name, self.unguarded.params_json_schema, args, call_id, self.source)
+
     async def needs_approval(self, context: RunContextWrapper[Any], args: dict[str, Any], call_id: str) -> bool:
-        own, proposal = self.unguarded.needs_approval, _proposal(self.unguarded, args, call_id)
-        pauses = own if isinstance(own, bool) else await own(context, args, call_id)
+        own, proposal = self.unguarded.needs_approval, self.proposal(args, call_id)
+        asked: Any = own(context, args, call_id) if callable(own) else own
+        pauses = bool(await asked if isawaitable(asked) else asked)
         try:
             if pauses:
                 await asyncio.to_thread(self._calls.holds, proposal)
@@ -133,6 +178,11 @@ class _GuardedTool:
 
     async def invoke(self, context: ToolContext[Any], arguments: str) -> Any:
         """Decides for itself: the SDK gets here on its own `approve` too, which names nobody."""
+        if context.qualified_tool_name != self.unguarded.qualified_name:
+            raise ConfigError(
+                f"{context.qualified_tool_name} was guarded as {self.unguarded.qualified_name}; "
+                "guard a tool after giving it its name and namespace"
+            )
         try:
             args = from_json((arguments.strip() or "{}").encode())
         except ValueError:
@@ -147,7 +197,7 @@ class _GuardedTool:
 
         masking = False
         try:
-            decided = await asyncio.to_thread(self._calls.decide, _proposal(self.unguarded, args, context.tool_call_id))
+            decided = await asyncio.to_thread(self._calls.decide, self.proposal(args, context.tool_call_id))
             masking = bool(await soon(partial(gate.hidden_from, decided.request, decided.decision)))
             output = await gate.carry_out_async(decided.request, decided.decision, call)
         except (Refused, EffectFailed) as error:
@@ -179,8 +229,42 @@ def _prefaced(preface: str, output: Any) -> Any:
     return [{"type": "text", "text": preface}, *(output if isinstance(output, list | tuple) else [output])]
 
 
-def _proposal(tool: FunctionTool, args: Any, call_id: str) -> Proposal:
-    return Proposal(tool.name, tool.params_json_schema, args, call_id)
+def _wrapper(tool: Tool) -> _GuardedTool | None:
+    wrapper = getattr(getattr(tool, "on_invoke_tool", None), "__self__", None)
+    return wrapper if isinstance(wrapper, _GuardedTool) else None
+
+
+def _unguarded(tool: FunctionTool) -> FunctionTool:
+    """With whatever it was given after it was guarded, such as a namespace."""
+    if (wrapper := _wrapper(tool)) is None:
+        return tool
+    bare = copy(tool)
+    bare.on_invoke_tool = wrapper.unguarded.on_invoke_tool
+    if bare.needs_approval == wrapper.needs_approval:
+        bare.needs_approval = wrapper.unguarded.needs_approval
+    return copy(bare)
+
+
+def _shared_names(tools: Iterable[Tool]) -> set[str]:
+    """Those that stand for different functions in different agents, and so cannot say which tool is meant."""
+    functions = defaultdict[str, set[object]](set)
+    for tool in (_unguarded(tool) for tool in tools if isinstance(tool, FunctionTool)):
+        code = getattr(unwrap(getattr(tool, "__wrapped__", tool.on_invoke_tool)), "__code__", None)
+        functions[tool.qualified_name].add((code, tool.description))
+    return {name for name, meant in functions.items() if len(meant) > 1}
+
+
+def _paused(item: ToolApprovalItem) -> Proposal:
+    for wrapper in filter(None, map(_wrapper, item.agent.tools)):
+        if wrapper.unguarded.qualified_name == item.qualified_name:
+            with suppress(ValueError):
+                return wrapper.proposal(from_json((item.arguments or "{}").encode()), item.call_id or "")
+    raise Refused("approval_not_found", "Kernos has not held this call: it is not one of a guarded tool")
+
+
+def _has_no_effect(tool: Tool) -> bool:
+    """A tool search only shows the model more of the agent's tools."""
+    return isinstance(tool, ToolSearchTool) or _delegate(tool) is not None
 
 
 def _delegate(tool: Tool) -> Agent[Any] | None:

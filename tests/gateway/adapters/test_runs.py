@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ import pytest
 from kernos import ConfigError, Holder, Refused, acting
 from kernos.client.link import Link
 from kernos.deadline import about_to_block
-from tests.support.agent_runs import AgentRun, GraphRun, OpenAIRun
+from tests.support.agent_runs import AgentRun, GraphRun, OpenAIRun, PydanticRun
 from tests.support.agents import LARGE, SCOPES, SMALL, agent_site, paid
 from tests.support.site import FINANCE, MANAGER
 
@@ -48,20 +49,23 @@ class Desk:
         return [event.reason for event in self.kernel.events(run=self.run_id, kinds=["effect.completed"])]
 
 
-@pytest.fixture(params=["kernel", "client"])
-def way(request):
-    return request.param
+def desks(*pairs):
+    return pytest.mark.parametrize("desk", pairs, indirect=True, ids=lambda pair: f"{pair[0].__name__}-{pair[1]}")
 
 
-@pytest.fixture(params=[OpenAIRun, GraphRun, AgentRun])
-def desk(request, way, agents_site, tmp_path_factory):
-    desk = Desk(request.param, agents_site, tmp_path_factory.mktemp("desk"), way == "client")
+# `create_agent` shares its code with the tool node, so each of the two takes one way.
+ON_A_KERNEL = [(OpenAIRun, "kernel"), (GraphRun, "kernel"), (PydanticRun, "kernel")]
+ON_A_CLIENT = [(OpenAIRun, "client"), (AgentRun, "client"), (PydanticRun, "client")]
+through_a_client = desks(*ON_A_CLIENT, (GraphRun, "client"))
+
+
+@pytest.fixture(params=ON_A_KERNEL + ON_A_CLIENT, ids=lambda pair: f"{pair[0].__name__}-{pair[1]}")
+def desk(request, agents_site, tmp_path_factory):
+    kind, way = request.param
+    desk = Desk(kind, agents_site, tmp_path_factory.mktemp("desk"), way == "client")
     with acting(desk.token, run_id=desk.run_id, holder=desk.holder):
         yield desk
     agents_site.clock.skipped, agents_site.lost = 0, None
-
-
-through_a_client = pytest.mark.parametrize("way", ["client"])
 
 
 def test_an_allowed_call_runs_once_is_charged_once_and_leaves_a_receipt(desk):
@@ -83,7 +87,7 @@ def test_an_allowed_call_runs_once_is_charged_once_and_leaves_a_receipt(desk):
 )
 def test_a_refusal_reaches_the_model_with_its_reason_and_nothing_runs(desk, args, reason):
     run = desk.start(("pay", args))
-    assert reason in run.told[0]
+    assert reason in run.told[0] or (desk.kind is PydanticRun and "extra_forbidden" in run.told[0])
     assert not run.pauses and desk.paid == []
 
 
@@ -233,11 +237,72 @@ def test_calls_beside_held_ones_are_not_repeated(desk):
     assert sorted(desk.paid, key=str) == [SMALL, LARGE, other]
 
 
+@pytest.mark.parametrize(
+    ("answers", "runs"), [(["approve", "approve"], 2), (["reject", "reject"], 0), (["approve", "reject"], 1)]
+)
+def test_each_of_two_identical_held_calls_needs_its_own_yes(desk, answers, runs):
+    run = desk.start(("pay", LARGE), ("pay", LARGE))
+    # One tool node shows its pauses one at a time.
+    answers = chain(answers, ["approve"])
+    while run.pauses:
+        assert len(desk.paid) < 2
+        for pause in run.pauses:
+            run.answer(next(answers), pause, **YES)
+        run.resume()
+    assert desk.paid == [LARGE] * runs
+    assert sum("approval_rejected" in told for told in run.told) == 2 - runs
+
+
+def test_one_call_cannot_be_answered_twice(desk):
+    run = desk.start(("pay", LARGE))
+    run.answer("approve", run.pauses[0], **YES)
+    with pytest.raises(Refused, match="already_decided"):
+        run.answer("reject", run.pauses[0], **YES)
+
+
+@desks((OpenAIRun, "kernel"), (OpenAIRun, "client"))
 def test_one_call_id_never_has_two_effects(desk):
     desk.start(("pay", SMALL))
-    desk.kind = OpenAIRun if desk.kind is OpenAIRun else AgentRun
     assert "idempotency_conflict" in desk.start(("pay", {**SMALL, "amount": 11})).told[0]
     assert desk.paid == [SMALL]
+
+
+@desks((GraphRun, "kernel"), (AgentRun, "client"), (PydanticRun, "kernel"))
+def test_an_id_that_the_model_uses_again_in_a_later_turn_is_a_new_call(desk):
+    assert desk.start(("pay", SMALL), turns=2).told == ["paid 10", "paid 10"]
+    assert desk.paid == [SMALL, SMALL]
+
+
+def test_each_answer_of_the_model_is_charged_once_across_a_pause(desk):
+    run = desk.start(("pay", SMALL), ("pay", LARGE), tokens=100)
+    assert run.resume().pauses and desk.kernel.usage(desk.token).tokens == 100
+    run.answer("approve", run.pauses[0], **YES)
+    run.resume()
+    assert desk.kernel.usage(desk.token).tokens == 200
+
+
+@desks((GraphRun, "kernel"), (GraphRun, "client"))
+def test_a_tool_node_alone_charges_the_answer_that_called_it_once(desk, monkeypatch):
+    monkeypatch.setattr(GraphRun, "metered", False)
+    run = desk.start(("pay", SMALL), ("pay", LARGE), tokens=100)
+    run.answer("approve", run.pauses[0], **YES)
+    run.resume().resume()
+    assert desk.kernel.usage(desk.token).tokens == 100
+
+
+def test_an_answer_that_uses_up_the_budget_has_its_calls_refused(desk):
+    with acting(desk.remit(spend={"tokens": 50})):
+        assert "budget_exceeded" in desk.start(("pay", SMALL), tokens=100).told[0]
+
+
+@desks((OpenAIRun, "client"))
+def test_tokens_that_could_not_be_charged_are_charged_before_the_next_call(desk):
+    desk.site.lost = "/v1/usage"
+    run = desk.start(("pay", SMALL), tokens=100)
+    assert "service_unavailable" in run.told[0] and desk.paid == []
+    desk.site.lost = None
+    run.start()
+    assert desk.kernel.usage(desk.token).tokens == 300
 
 
 def test_an_unattended_run_is_refused_instead_of_paused(desk):
@@ -246,7 +311,7 @@ def test_an_unattended_run_is_refused_instead_of_paused(desk):
 
 
 def test_a_tool_that_raises_has_a_failed_receipt(desk):
-    if desk.kind is AgentRun:
+    if desk.kind in (AgentRun, PydanticRun):
         with pytest.raises(RuntimeError):
             desk.start(("pay", {**SMALL, "account": "broken"}))
     else:
@@ -295,7 +360,7 @@ def test_a_run_without_a_remit_says_what_is_missing(agents_site, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [OpenAIRun, GraphRun])
+@pytest.mark.parametrize("kind", [OpenAIRun, GraphRun, PydanticRun])
 def test_a_run_resumed_in_another_process_and_then_here_has_one_effect(kind, new_site, new_store, tmp_path):
     site = agent_site(new_site, store=new_store())
     token = site.token(scopes=SCOPES)

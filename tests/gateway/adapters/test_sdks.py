@@ -3,13 +3,19 @@
 import asyncio
 import subprocess
 import sys
+from functools import reduce
+from operator import add
 
 import pytest
-from agents import Agent, RunConfig, Runner, WebSearchTool, function_tool, handoff
+from agents import Agent, AgentHooks, RunConfig, Runner, Usage, WebSearchTool, function_tool, handoff
 from agents.mcp import MCPServerStdio
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessageChunk
+from langchain_core.outputs import ChatGenerationChunk
+from langgraph.graph import MessagesState, StateGraph
 from pydantic import BaseModel
 
 from kernos import ConfigError, acting
@@ -69,13 +75,34 @@ def test_the_agents_that_an_agent_reaches_are_guarded_too(guard, tmp_path, way):
     assert paid(tmp_path / "book") == [LARGE]
 
 
-def test_a_tools_own_need_for_approval_still_pauses(guard, tmp_path):
-    agent = guard.protect(payer(tmp_path / "book", SMALL, needs_approval=True))
+async def eventually_yes(*_):
+    return True
+
+
+@pytest.mark.parametrize("own", [True, lambda *_: True, eventually_yes])
+def test_a_tools_own_need_for_approval_still_pauses(guard, tmp_path, own):
+    agent = guard.protect(payer(tmp_path / "book", SMALL, needs_approval=own))
     result = run(agent)
     assert paid(tmp_path / "book") == []
     (state := result.to_state()).approve(result.interruptions[0])
     run(agent, state)
     assert paid(tmp_path / "book") == [SMALL]
+
+
+def test_an_agents_own_hooks_still_run_and_protecting_twice_charges_once(agents_site, guard):
+    class Hooks(AgentHooks):
+        seen = ()
+
+        async def on_start(self, *_):
+            self.seen += ("start",)
+
+        async def on_llm_end(self, *_):
+            self.seen += ("answer",)
+
+    agent = Agent("a", model=ScriptedModel([DONE], default_usage=Usage(1, total_tokens=7)), hooks=Hooks())
+    with acting(token := agents_site.token()):
+        run(guard.protect(guard.protect(agent)).clone())
+    assert agent.hooks.seen == ("start", "answer") and agents_site.open_kernel.usage(token).tokens == 7
 
 
 def test_a_providers_tool_is_refused_in_langgraph(agents_site):
@@ -96,6 +123,27 @@ def test_arguments_edited_in_a_graphs_state_are_decided_again(agents_site, tmp_p
         paused.graph.update_state(paused.config, {"messages": [message]}, as_node="model")
         assert paused.graph.invoke(None, paused.config)["__interrupt__"][0].value["args"]["amount"] == 20000
     assert paid(tmp_path / "book") == []
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_a_streamed_answer_is_charged_once_beside_the_callers_own_callbacks(agents_site, tmp_path, asynchronous):
+    class Streaming(GenericFakeChatModel):
+        def _stream(self, *_, **__):
+            usage = {"input_tokens": 0, "output_tokens": 100, "total_tokens": 100}
+            made = {"name": "lookup", "args": "{}", "id": "1", "index": 0}
+            yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=[made], usage_metadata=usage))
+
+    def ask(state):
+        return {"messages": [reduce(add, Streaming(messages=iter([])).stream(state["messages"]))]}
+
+    guard = GraphGuard(agents_site.open_kernel)
+    steps = [ask, ("tools", guard.tool_node([functions(tmp_path)[1]])), ("last", ask)]
+    graph = guard.metered(StateGraph(MessagesState).add_sequence(steps).set_entry_point("ask").compile())
+    asked = {"messages": ["go"]}, {"callbacks": [BaseCallbackHandler()]}
+    with acting(token := agents_site.token(tools=["crm.*"], scopes=SCOPES)):
+        asyncio.run(graph.ainvoke(*asked)) if asynchronous else graph.invoke(*asked)
+    usage = agents_site.open_kernel.usage(token)
+    assert (usage.calls, usage.tokens) == (1, 200)
 
 
 class Paid(BaseModel):
@@ -160,6 +208,7 @@ def test_a_result_in_blocks_tells_a_graphs_model_of_an_edit(agents_site, tmp_pat
     [
         ("agents", "import kernos.gateway.adapters.openai_agents", "openai-agents"),
         ("langchain_core", "import kernos.gateway.adapters.langgraph", "langgraph"),
+        ("pydantic_ai", "import kernos.gateway.adapters.pydantic_ai", "pydantic-ai"),
         ("mcp", "from kernos.cli import main; main(['mcp', '--', 'true'])", "mcp"),
     ],
 )
