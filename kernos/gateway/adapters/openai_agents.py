@@ -115,15 +115,23 @@ class AgentGuard:
         self._release(state, item)
         return request
 
-    def release(self, state: RunState[Any, Any]) -> None:
-        """Let the run go on with each call that has been answered elsewhere, such as in the console."""
+    def release(self, state: RunState[Any, Any]) -> list[ToolApprovalItem]:
+        """Let the run go on with each call that was answered elsewhere, such as in the console. Gives the others."""
+        waiting = []
         for item in state.get_interruptions():
             with suppress(Refused):
-                self._release(state, item)
+                if self._release(state, item):
+                    continue
+            waiting.append(item)
+        return waiting
 
-    def _release(self, state: RunState[Any, Any], item: ToolApprovalItem) -> None:
-        if self._calls.is_answered(_paused(item), [other.call_id or "" for other in state.get_interruptions()]):
+    def _release(self, state: RunState[Any, Any], item: ToolApprovalItem) -> bool:
+        proposal, beside = _paused(item), [other.call_id or "" for other in state.get_interruptions()]
+        # The SDK pauses by itself for arguments that it cannot read. `invoke` tells the model what is wrong.
+        is_unread = not isinstance(proposal.args, dict) and _wrapper_of(item).unguarded.needs_approval is False
+        if goes_on := is_unread or self._calls.is_answered(proposal, beside):
             state.approve(item)
+        return goes_on
 
     def reject(
         self,
@@ -254,12 +262,18 @@ def _shared_names(tools: Iterable[Tool]) -> set[str]:
     return {name for name, meant in functions.items() if len(meant) > 1}
 
 
-def _paused(item: ToolApprovalItem) -> Proposal:
+def _wrapper_of(item: ToolApprovalItem) -> _GuardedTool:
     for wrapper in filter(None, map(_wrapper, item.agent.tools)):
         if wrapper.unguarded.qualified_name == item.qualified_name:
-            with suppress(ValueError):
-                return wrapper.proposal(from_json((item.arguments or "{}").encode()), item.call_id or "")
+            return wrapper
     raise Refused("approval_not_found", "Kernos has not held this call: it is not one of a guarded tool")
+
+
+def _paused(item: ToolApprovalItem) -> Proposal:
+    args = None
+    with suppress(ValueError):
+        args = from_json((item.arguments or "").encode())
+    return _wrapper_of(item).proposal(args, item.call_id or "")
 
 
 def _has_no_effect(tool: Tool) -> bool:

@@ -75,6 +75,16 @@ def test_the_agents_that_an_agent_reaches_are_guarded_too(guard, tmp_path, way):
     assert paid(tmp_path / "book") == [LARGE]
 
 
+@pytest.mark.parametrize("arguments", ['{"account": ', "[1]", ""])
+def test_arguments_that_the_sdk_cannot_read_need_no_person_and_do_not_run(guard, tmp_path, arguments):
+    agent = guard.protect(payer(tmp_path / "book", arguments))
+    result = run(agent)
+    while result.interruptions:
+        assert guard.release(state := result.to_state()) == []
+        result = run(agent, state)
+    assert "Kernos refused" in told(result) and paid(tmp_path / "book") == []
+
+
 async def eventually_yes(*_):
     return True
 
