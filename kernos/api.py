@@ -4,7 +4,7 @@ Every value is the caller's own. Changing one changes nothing that Kernos keeps,
 This module loads no engine, store or parser.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from secrets import token_hex
@@ -229,9 +229,20 @@ class Reply(msgspec.Struct):
     """How the actor was identified: the OS user who had access to the store, or a gateway's credential."""
 
 
+class WrittenFile(msgspec.Struct):
+    """A file that a held call would write, as it was then."""
+
+    path: str
+    size: int | None
+    """None if there was no such file."""
+    version: str
+
+
 class ApprovalRequest(msgspec.Struct, kw_only=True):
     id: str
-    state: Literal["pending", "approved", "rejected", "used", "revoked", "expired"]
+    state: Literal["pending", "approved", "rejected", "used", "revoked", "expired", "replaced"]
+    replaced_by: str | None = None
+    """The request that the same call opened after one of its files had changed."""
     run: str
     rids: tuple[str, ...]
     """The remit's lineage, root first."""
@@ -239,8 +250,14 @@ class ApprovalRequest(msgspec.Struct, kw_only=True):
     requested_by: dict[str, Any]
     tool: str
     args: dict[str, Any] = {}
+    args_digest: str = ""
+    kind: str | None = None
+    amount: int | float | None = None
+    currency: str | None = None
     scopes: tuple[str, ...]
     targets: tuple[str, ...]
+    files: tuple[WrittenFile, ...] = ()
+    """Kept only while it is pending."""
     facts: dict[str, Any] = {}
     """The declared facts when it was opened, masked and cut as arguments are in an event."""
     needs: list[Need]
@@ -269,6 +286,8 @@ class Receipt(msgspec.Struct, kw_only=True):
     result_digest: str | None = None
     error: str | None = None
     rollback: str | None = None
+    blocked: list[str] = []
+    """What a sandbox kept the command from doing."""
 
 
 class Done(NamedTuple):
@@ -278,6 +297,8 @@ class Done(NamedTuple):
     rollback: str | None = None
     original: Any = None
     """What the tool itself gave, where `result` is already screened or packed. History keeps fields of that."""
+    blocked: Sequence[str] = ()
+    """What a sandbox kept the action from doing, for the receipt."""
 
 
 class EffectFailed(KernosError):
@@ -287,6 +308,7 @@ class EffectFailed(KernosError):
         super().__init__(message)
         self.outcome: Ending = outcome
         self.rollback = rollback
+        self.blocked: Sequence[str] = ()
         self.receipt: Receipt | None = None
 
     @classmethod

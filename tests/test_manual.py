@@ -59,6 +59,14 @@ def test_every_link_leads_somewhere_and_every_page_is_listed(page):
     assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
 
 
+def test_the_teams_example_runs(tmp_path):
+    for block in (*blocks("docs/teams.md", "yaml"), *blocks("docs/teams.md", "rego")):
+        (file := tmp_path / block.split()[1]).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(block)
+    run([KERNOS, "keys", "generate"], tmp_path)
+    run([sys.executable, "-c", *blocks("docs/teams.md", "python")], tmp_path)
+
+
 def test_the_fact_example_runs(tmp_path):
     (tmp_path / "policies").mkdir()
     (tmp_path / "kernos.yaml").write_text(blocks("docs/facts.md", "yaml")[0])

@@ -60,7 +60,9 @@ class Gate:
     def hidden(self, remit_token: str, tool: str) -> frozenset[str]:
         """The fields of this tool's results that the remit has no grant for."""
         if (view := self.kernel.tool_views(remit_token, audit_only=self.audit_only).get(tool)) is None:
-            raise Refused("tool_unknown", "the service does not describe this tool to this remit")
+            raise Refused(
+                "tool_unknown", f"{tool} has been removed from the configuration, or the remit does not name it"
+            )
         redact = view.redact
         return hidden_fields(redact, self.kernel.verify(remit_token).claims.grants) if redact else frozenset()
 
