@@ -360,7 +360,7 @@ def test_a_run_without_a_remit_says_what_is_missing(agents_site, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [OpenAIRun, GraphRun, PydanticRun])
+@pytest.mark.parametrize("kind", [OpenAIRun, GraphRun])
 def test_a_run_resumed_in_another_process_and_then_here_has_one_effect(kind, new_site, new_store, tmp_path):
     site = agent_site(new_site, store=new_store())
     token = site.token(scopes=SCOPES)

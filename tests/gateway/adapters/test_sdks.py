@@ -80,7 +80,8 @@ def test_arguments_that_the_sdk_cannot_read_need_no_person_and_do_not_run(guard,
     agent = guard.protect(payer(tmp_path / "book", arguments))
     result = run(agent)
     while result.interruptions:
-        assert guard.release(state := result.to_state()) == []
+        state = result.to_state()
+        assert guard.release(state) == []
         result = run(agent, state)
     assert "Kernos refused" in told(result) and paid(tmp_path / "book") == []
 
