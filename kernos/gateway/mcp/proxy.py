@@ -71,7 +71,7 @@ class Proxy:
         try:
             # An executor takes a capability and nothing less, so no refusal of one is waived.
             decision = await self._decide(request, self.gate.audit_only and fronted is not None)
-            if fronted and decision.allowed and self.gate.kernel.tools.get(fronted.id) is not fronted:
+            if fronted and decision.allowed and self.catalogue.kernel.tools.get(fronted.id) is not fronted:
                 self.gate.kernel.withdraw(decision)
                 raise Refused("capability_mismatch", "the tool's entry has changed since the call arrived")
             if fronted:
