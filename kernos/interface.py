@@ -75,6 +75,10 @@ class Api(ABC):
     def offer(self, remit_token: str) -> list[str]:
         """The registered tools that the remit names, or `Refused` if it does not hold now."""
 
+    @abstractmethod
+    def covered(self, remit_token: str, scopes: Collection[str]) -> list[str]:
+        """Those of these scopes that the remit's cover. It is for what to show: every call is still decided."""
+
     # Effects
 
     @abstractmethod

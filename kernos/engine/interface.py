@@ -33,6 +33,8 @@ class Answer(msgspec.Struct, frozen=True):
     """approval: the positions of the needs that the actor can answer."""
     tools: tuple[str, ...] = ()
     """offer: the tools that the remit names."""
+    scopes: tuple[str, ...] = ()
+    """offer: the scopes that the remit covers."""
     protected: tuple[int, ...] = ()
     """floor_check: the positions of the places that no remit reaches."""
     names: tuple[str, ...] = ()

@@ -31,7 +31,7 @@ class Projection:
     ) -> None:
         paths = by_core | by_policies
         self.usage = _read_below(paths, "usage")
-        self._claims, self._args = _read_below(paths, "remit"), _read_below(paths, "call", "args")
+        self._claims, self.args = _read_below(paths, "remit"), _read_below(paths, "call", "args")
         self._unread_of_call = [name for name in _OF_A_CALL if not _is_read(paths, "call", name)]
         self.reads_http = "http" not in self._unread_of_call
         self.facts = _read_below(paths, "facts")
@@ -56,7 +56,7 @@ class Projection:
         part: dict[str, Any] = {
             **whole,
             "remit": _only(whole["remit"], self._claims),
-            "call": {**call, "args": _only(call["args"], self._args)},
+            "call": {**call, "args": _only(call["args"], self.args)},
             "facts": self._facts(whole["facts"]) if whole["facts"] else {},
             "usage": _only(whole["usage"], self.usage),
         }

@@ -258,6 +258,7 @@ class OfferInput(TypedDict):
     remit: ClaimsDocument
     revoked: bool
     tools: list[str]
+    scopes: NotRequired[list[str]]
 
 
 class FloorInput(TypedDict):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from decimal import Decimal
 from difflib import get_close_matches
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -48,6 +48,8 @@ class Upstream(Settings):
     """What the server calls it. The default is the tool id: without its connector, whole, or with `_` for the dot."""
     pin: Annotated[str, StringConstraints(pattern=r"^sha256:[0-9a-f]{64}$")] | None = None
     """The digest of the definition that a person reviewed."""
+    serves: Literal["resources", "prompts"] | None = None
+    """It stands for all of these that the server has, and for no tool."""
 
 
 class ToolSpec(Settings):

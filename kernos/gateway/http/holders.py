@@ -34,6 +34,10 @@ class Anchoring(Viewing, kw_only=True):
     args: dict[str, Any]
 
 
+class Wanted(Proven):
+    scopes: list[str]
+
+
 class OwnRequest(Proven):
     approval_id: str
 
@@ -81,6 +85,13 @@ def _views(call: Incoming, body: Viewing, action: str, **asked: Any) -> dict[str
     views, named = kernel.tool_views(body.remit_token), kernel.offer(body.remit_token)
     runs_any = body.audit_only and call.service.settings.audit_only
     return {id: views[id] for id in (views if runs_any else named)}
+
+
+@endpoints.add("POST", "/v1/scopes/covered")
+def covered(call: Incoming, body: Wanted) -> list[str]:
+    """Those of these scopes that a remit covers."""
+    call.service.kernel.authenticate(body.remit_token, "kernos:covered", {"scopes": body.scopes}, body.proof)
+    return call.service.kernel.covered(body.remit_token, body.scopes)
 
 
 @endpoints.add("POST", "/v1/own-approval")
