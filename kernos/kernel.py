@@ -33,6 +33,7 @@ from kernos.api import (
     Reply,
     Request,
     SqlColumns,
+    ToolView,
     Usage,
 )
 from kernos.approvals import answers
@@ -54,7 +55,7 @@ from kernos.decision.shadow import Shadow
 from kernos.decision.turns import Turn
 from kernos.effects import capabilities, carrying, receipts
 from kernos.effects.carrying import Effect
-from kernos.effects.decorator import Function
+from kernos.effects.decorator import Function, parameter_names
 from kernos.effects.receipts import Held
 from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError, Refused
@@ -75,10 +76,12 @@ from kernos.spans import Spans
 from kernos.store import approvals, counters, ledger, notes
 from kernos.store.database import Moved, StoreUnavailable, open_database
 from kernos.tools import locations, registry
+from kernos.tools.files.anchoring import anchor
 from kernos.tools.files.floor import Floor
 from kernos.tools.files.links import Links
 from kernos.tools.files.own import OwnFiles
 from kernos.tools.tool import Tool
+from kernos.tools.views import views_of
 from kernos.tracing import traced
 
 MAX_LARGE_CALLS = 4
@@ -91,6 +94,7 @@ class Kernel(Api):
     def __init__(self, config: Config, *, clock: Callable[[], float] = time.time) -> None:
         self.clock, self.reloader = clock, Reloader(self, config)
         self._large_calls, self._consumed = Lanes(MAX_LARGE_CALLS), Recent[Held](2048, lambda _: 1)
+        self._views: tuple[object, Mapping[str, ToolView]] = (None, {})
         self._protected: tuple[Path, ...] = ()
         self.database = open_database(config.store_location(), config.state_folder)
         twin(self).configure(config, self.database.connect)
@@ -384,6 +388,15 @@ class Kernel(Api):
 
     # Tools
 
+    def tool_views(self, remit_token: str, *, audit_only: bool = False) -> Mapping[str, ToolView]:
+        if (kept := self._views)[0] is not (tools := self.tools):
+            kept = self._views = tools, views_of(tools)
+        return kept[1]
+
+    def anchor(self, remit_token: str, tool: str, args: dict[str, Any], *, audit_only: bool = False) -> dict[str, Any]:
+        found = self.tools.get(tool)
+        return anchor(self.floor, found.spec.scopes, found.spec.writes, args) if found else args
+
     def register(self, tool: str, **description: Any) -> None:
         with self.reloader.lock:
             tools = registry.with_tool(self.tools, tool, description, self.config)
@@ -391,10 +404,14 @@ class Kernel(Api):
             self.tools = tools
             self.protect()
 
-    def tool(self, tool: str, **description: Any) -> Callable[[Function], Function]:
+    def tool(
+        self, tool: str, *, context: str | Collection[str] = (), **description: Any
+    ) -> Callable[[Function], Function]:
         if not description and tool not in self.tools:
             self.register(tool)
-        guarding = super().tool(tool, **description)
+        guarding = super().tool(tool, context=context, **description)
+        if context and (unseen := parameter_names(context).intersection(self.tool_views("")[tool].decisive)):
+            raise ConfigError(f"{tool}: its scopes or amount depend on {min(unseen)!r}, so `context` cannot name it")
 
         def decorate(function: Function) -> Function:
             parameters = inspect.signature(function).parameters

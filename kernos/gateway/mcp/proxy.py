@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
+from typing import TYPE_CHECKING, cast
 
 from kernos.errors import ConfigError
 from kernos.gateway.gate import AUDIT_ONLY, tell
@@ -13,6 +14,9 @@ from kernos.gateway.mcp.exchange import Exchange, Questions
 from kernos.gateway.mcp.tasks import Tasks
 from kernos.gateway.mcp.tools import Tools
 from kernos.gateway.mcp.wire import Json
+
+if TYPE_CHECKING:
+    from kernos.kernel import Kernel
 
 
 class Proxy:
@@ -28,7 +32,7 @@ class Proxy:
 
     def follow(self) -> None:
         """Take up a reloaded configuration. Requests that are under way keep the catalogue that they began with."""
-        if (tools := self.gate.kernel.tools) is self._followed:
+        if (tools := cast("Kernel", self.gate.kernel).tools) is self._followed:
             return
         self._followed = tools
         try:

@@ -113,7 +113,7 @@ class Tools:
             return ()
 
         def check(args: Json) -> tuple[Json, Sequence[Doubt]]:
-            args = anchored(self._gate.kernel, tool.spec, args)
+            args = anchored(cast("Kernel", self._gate.kernel), tool.spec, args)
             return args, [*offer.arguments.doubts(args), *self._lookalikes(call, tool, args)] if offer else ()
 
         request, decision = await self._calls.decide(call, tool, args, look, check)
