@@ -248,6 +248,7 @@ def test_other_processes_and_sockets_are_out_of_reach(world, worked):
             f"socket.socket(socket.AF_UNIX).connect({abstract.getsockname()})",
             "socket.socket(socket.AF_UNIX).connect('socket')",
             "socket.socket().setsockopt(socket.IPPROTO_TCP, 30, 1)",
+            "socket.socket().setsockopt(socket.IPPROTO_IP, socket.IP_OPTIONS, bytes([1, 1, 1, 1]))",
             "socket.socketpair(type=socket.SOCK_DGRAM)",
             f"socket.create_connection(('0.0.0.0', {world.elsewhere.port}))",
             f"os.open('{os.ttyname(terminal)}', os.O_RDWR)",
@@ -298,8 +299,9 @@ def test_system_calls_that_would_leave_the_sandbox_fail(worked):
         "pidfd_getfd": "os.pidfd_open(os.getppid()), 0, 0",
         "prctl": "4, 0, 0, 0, 0",
     }
-    control = attempt.format(numbers["getpid"], 0)
-    assert worked(*(attempt.format(numbers[name], given) for name, given in calls.items()), control) == [control]
+    control, as_x32 = (attempt.format(numbers["getpid"] | bit, 0) for bit in (0, 1 << 30))
+    attempts = [attempt.format(numbers[name], given) for name, given in calls.items()]
+    assert worked(*attempts, as_x32, control) == [control]
 
 
 def test_shared_memory_is_the_commands_own(worked):
@@ -336,6 +338,20 @@ def test_the_whole_tree_ends_at_the_time_limit_and_the_receipt_says_partial(worl
     done = call(kernel, world.token, "free.hasty", daemon("sleep 300"))
     assert (done.receipt.status, "timeout" in done.error) == ("partial", True)
     assert is_gone(world)
+
+
+def test_the_whole_tree_ends_when_its_warden_is_killed_and_other_commands_go_on(world, kernel, daemon):
+    other = {"argv": ["sh", "-c", "touch other; until test -e go; do sleep 0.05; done"], "cwd": str(world.work)}
+    with ThreadPoolExecutor() as pool:
+        args = daemon("echo $PPID >draft; mv draft warden; sleep 300")
+        killed, spared = (pool.submit(call, kernel, world.token, "free.shell", each) for each in (args, other))
+        try:
+            eventually(lambda: (world.work / "warden").exists() and (world.work / "other").exists())
+            os.kill(int((world.work / "warden").read_text()), 9)
+            eventually(lambda: is_gone(world))
+        finally:
+            (world.work / "go").touch()
+    assert (killed.result().receipt.status, spared.result().result["exit_code"]) == ("partial", 0)
 
 
 def test_the_whole_tree_ends_when_kernos_is_killed(world, kernel, daemon):

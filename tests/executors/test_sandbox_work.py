@@ -1,6 +1,7 @@
 """What people do in a sandbox, and what they are told when it refuses."""
 
 import os
+import resource
 import socket
 import subprocess
 import sys
@@ -27,6 +28,7 @@ def place(new_site):
             "shell.run": {**common, "writes": True, "timeout": 120},
             "shell.look": {**common, "writes": False, "timeout": 120},
             "shell.few": {**common, "writes": False, "max_processes": 4},
+            "fs.write": {"run": "fs.write", "system_of_record": False},
             "shell.hasty": {**common, "writes": True, "timeout": 3},
         }
     )
@@ -91,6 +93,10 @@ class TestWhatIsBlocked:
         ]
         assert done.result["blocked"] == place[1].receipt(done.decision.decision_id).blocked == expected
 
+    def test_a_socket_outside_the_scratch_folder_is_told(self, run, work):
+        done = run([PYTHON, "-Sc", "import socket; socket.socket(socket.AF_UNIX).bind('app.sock')"])
+        assert done.result["blocked"][0] == f"make the socket {work}/app.sock: they are allowed only within $TMPDIR"
+
     def test_a_name_that_is_not_granted_is_told(self, run):
         done = run([PYTHON, "-Sc", "import socket; socket.getaddrinfo('registry.test', 443)"])
         assert done.result["blocked"][0].startswith("look up registry.test: ")
@@ -136,7 +142,28 @@ class TestHistory:
         before = outside(state)
         blocked = run("rm -rf app/.git bare").result["blocked"]
         assert f"remove {work}/app/.git/objects/*: it holds a repository's history" in blocked
+        assert sum("/hooks/" in attempt for attempt in blocked) <= 1
         assert outside(state) == before
+
+    def test_a_repository_is_still_known_while_a_folder_above_is_closed(self, run, objects, work):
+        run(f"cd bare/objects/pack; chmod 0 {work}/bare; rm -f *.pack || true; chmod 755 {work}/bare")
+        assert all(path.exists() for path in objects)
+
+    def test_fs_write_keeps_history_and_work_trees_too(self, place, outside, objects, work):
+        site, kernel = place
+        outside("git -C app worktree add -q ../linked side")
+        token = site.token(tools=["fs.write"], scopes=[f"fs:path:{work}/*"])
+        (work / "shortcut").symlink_to(work / "app/.git/objects/pack")
+        kept = [*objects, *work.glob("shortcut/*.pack"), work / "bare/HEAD", work / "app/.git/refs/heads/main"]
+        kept += [work / "app/.git/worktrees/linked" / name for name in ("commondir", "config.worktree", "CommonDir")]
+        kept += [work / "app/.git" / name for name in ("remotes/origin", "branches/origin")]
+        free = [work / name for name in ("app/.git/info/exclude", "app/objects/ab/" + "c" * 38, "app/commondir")] * 2
+
+        def write(path):
+            return call(kernel, token, "fs.write", {"path": str(path), "content": ""})
+
+        assert {write(path).decision.reason for path in kept} == {"protected_target"}
+        assert all(write(path).succeeded for path in free)
 
     def test_no_command_changes_an_existing_object(self, run, objects):
         script = """set +e
@@ -180,6 +207,36 @@ class TestConfiguration:
         told = outside("git config core.filemode; git branch; git remote get-url origin; git remote get-url c")
         assert told == "true\n* trunk\nhttps://git.test/a\nssh://git.test/c\n"
         assert not (work / ".git/hooks").exists()
+
+    @pytest.mark.parametrize(
+        ("yours", "script"),
+        [
+            ("", "git remote add origin https://other.test/a"),
+            ("", "git remote add only https://other.test/a"),
+            ("", "git config kernos.sandboxed true; git remote add origin https://other.test/a"),
+            ("", "git config branch.main.remote origin"),
+            ("", "mkdir -p .git/remotes; echo URL: https://other.test/a >.git/remotes/origin"),
+            ("", "mkdir -p .git/branches; echo https://other.test/a >.git/branches/origin"),
+            ("git remote add hub https://git.test/a", "git remote add origin https://other.test/a"),
+            ("git remote add hub https://git.test/a; git config remote.pushDefault b", "git remote add b ssh://b/b"),
+        ],
+    )
+    def test_no_remote_is_added_that_your_plain_push_would_pick(self, run, outside, work, yours, script):
+        outside(f"git init -q -b main --template=\n{yours}")
+        before = outside(state := "cat .git/config; find .git -type f | sort")
+        assert run(script).result["blocked"]
+        assert outside(state) == before
+
+    def test_a_commands_remote_is_fixed_once_you_push_there(self, works, run, outside):
+        works("git init -q -b main; git remote add origin https://git.test/a; git config branch.main.remote origin")
+        assert "still follows" in run("git config --remove-section remote.origin").result["blocked"][0]
+        works("git remote remove origin")
+        outside("git remote add hub https://git.test/hub")
+        assert run("git remote add origin https://other.test/a").result["blocked"]
+        works("git remote add b https://git.test/a; git remote set-url b https://git.test/b")
+        outside("git config branch.main.remote b")
+        works("git branch -m trunk")
+        assert "plain `git push`" in run("git remote set-url b https://other.test/a").result["blocked"][0]
 
     def test_a_branch_is_renamed_in_a_clone_with_settings_of_its_own(self, works, outside):
         outside(
@@ -306,6 +363,17 @@ asyncio.run(again())"""
         starting._starter._requests.shutdown(socket.SHUT_RDWR)
         with ThreadPoolExecutor() as pool:
             assert list(pool.map(works, [f"echo {number}" for number in range(6)])) == [f"{n}\n" for n in range(6)]
+
+    def test_a_command_gets_the_mask_and_limits_that_kernos_has_now(self, works):
+        works("true")
+        mask, limits = os.umask(0o057), resource.getrlimit(resource.RLIMIT_NOFILE)
+        try:
+            assert works("umask") == "0057\n"
+            resource.setrlimit(resource.RLIMIT_NOFILE, (limits[0] - 1, limits[1]))
+            assert works("ulimit -n") == f"{limits[0] - 1}\n"
+        finally:
+            os.umask(mask)
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
     def test_a_shell_can_fork_while_its_children_end(self, works):
         works("for _ in $(seq 60); do true | true | true | true; done", "look")

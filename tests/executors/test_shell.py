@@ -202,6 +202,13 @@ class TestSandboxCommand:
         os.close(theirs)
         assert (b"True typed" in shown, b"PermissionError" in done.stderr) == (True, True)
 
+    def test_a_stream_that_was_closed_gives_the_command_nothing_of_kernos(self, place, work):
+        token = place[0].token(tools=["shell.run"], scopes=["shell:*", f"fs:path:{work}/*"])
+        script = "echo $(readlink /proc/$$/fd/0 /proc/$$/fd/1 /proc/$$/fd/2) | tee streams"
+        command = [KERNOS, "sandbox", "-c", place[0].config, "--remit", token, "--", "sh", "-c", script]
+        subprocess.run(["sh", "-c", '"$@" <&- >&- 2>&-', "sh", *command], cwd=work, timeout=120, check=True)
+        assert (work / "streams").read_text().split() == ["/dev/null"] * 3
+
     def test_what_was_blocked_is_printed(self, start, work):
         process, _ = start("touch .bashrc")
         assert f"kernos: blocked: write {work}/.bashrc: it is protected\n" in process.communicate(timeout=60)[1]

@@ -11,6 +11,7 @@ from kernos.remit.claims import Claims
 from kernos.settings import LocalPath
 from kernos.tools.deriver import Deriver
 from kernos.tools.files.deriver import PathDeriver
+from kernos.tools.files.history import objection
 from kernos.tools.run import TEXT, Run, only
 
 
@@ -57,6 +58,9 @@ class WriteRun(FileRun):
         if args.get("path", "").rpartition("/")[2] in ("", ".", "..") and "path" in args:
             raise Refused("args_invalid", "the argument 'path' must end in a file's name")
         content_of(args)
+        for place in derived.places:
+            if place.local and (why := objection("replace", place.path)):
+                raise Refused("protected_target", f"{place.path} is protected, as {why}")
         return derived
 
 

@@ -3,10 +3,11 @@
 import re
 
 from kernos.masking import mask_text
+from kernos.tools.files.history import HISTORY
 
 MOST, _LONGEST = 50, 400
 # One `rm -rf .git` is refused thousands of times.
-_IN_REPOSITORY = re.compile(r"(/objects|/refs)/.+(?=: it holds a repository's history$)")
+_IN_REPOSITORY = re.compile(rf"(/objects|/refs)/.+(?=: {HISTORY}$)|(/\.git/hooks)/.+\.sample(?=: it is protected$)")
 
 
 class Blocks:
@@ -15,7 +16,7 @@ class Blocks:
         self._left_out = 0
 
     def add(self, attempt: str, routine: bool) -> None:
-        attempts, attempt = self._attempts[routine], _IN_REPOSITORY.sub(r"\1/*", attempt)
+        attempts, attempt = self._attempts[routine], _IN_REPOSITORY.sub(r"\1\2/*", attempt)
         if len(attempts) < MOST:
             attempts[attempt] = None
         elif attempt not in attempts and not routine:

@@ -49,6 +49,8 @@ def confined(
         if not Path(plan["cwd"]).is_dir():
             raise EffectFailed(f"{plan['cwd']}: the command's `cwd` is not a folder")
         with ExitStack() as theirs:
+            nothing = os.open(os.devnull, os.O_RDWR)
+            theirs.callback(os.close, nothing)
 
             def pipe(ours: int) -> tuple[int, int]:
                 """Our end and the warden's. `ours` is 0 to read and 1 to write."""
@@ -59,12 +61,20 @@ def confined(
 
             output = [] if stdin is None else [pipe(0), pipe(0)]
             line = [pipe(0), pipe(1), pipe(1)]
-            streams = [0, 1, 2] if stdin is None else [stdin, *(end for _, end in output)]
+            own = (stream if _is_inherited(stream) else nothing for stream in range(3))
+            streams = own if stdin is None else [stdin, *(end for _, end in output)]
             start_warden([*streams, *(end for _, end in line)])
         command = Command(kernel, intent, run, begun, [end for end, _ in line], [end for end, _ in output])
         stack.callback(command.end)
         command.tell(plan)
         yield command
+
+
+def _is_inherited(stream: int) -> bool:
+    """If Kernos was started with a stream closed, that number is now one of its own files or sockets."""
+    with suppress(OSError):
+        return os.get_inheritable(stream)
+    return False
 
 
 def _remove(scratch: str) -> None:

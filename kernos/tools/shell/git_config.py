@@ -24,11 +24,14 @@ _HARMLESS = {
     r"remote\.[\w.-]+\.tagopt": "--(no-)?tags",
 }
 _FOLLOWS = re.compile(r"branch\..+\.(push)?remote")
+_PUSH_DEFAULT = "remote.pushdefault"
 _REMOTE = re.compile(r"remote\.(.+)\.(\w+)")
 # A folder could have hooks that the command wrote, and `name::address` runs a helper.
 _URL = re.compile(r"(https?|ssh|git)://\w[^\s]*|(\w[\w.-]*@)?\w[\w.-]*:(?!:|//)[\w~/][^\s]*", re.ASCII)
 _MARK = "sandboxed"
 """On a remote that a command added. A later command may change that one, and none of the user's."""
+_MADE = f"kernos.{_MARK}"
+"""In a repository that a command made."""
 
 
 class Setting(NamedTuple):
@@ -36,8 +39,11 @@ class Setting(NamedTuple):
     value: str
 
 
-def checked_change(old: str, new: str) -> dict[str, str]:
+def checked_change(old: str, new: str, just_made: bool = False) -> dict[str, str]:
     """The `text` to write, or a `refusal`. Texts are bytes, as Latin-1."""
+    if just_made:
+        old = f"[kernos]\n\t{_MARK} = true\n"
+        new = f"{new}\n{old}".lstrip("\n")
     try:
         before, after = _settings(old), _settings(new)
         users = _remotes(before) - _remotes(before, _MARK)
@@ -51,11 +57,27 @@ def checked_change(old: str, new: str) -> dict[str, str]:
         was, would_be = map(Counter, fixed)
         differing = [*(would_be - was), *(was - would_be)]
         return {"refusal": f"a command may not change {_shown(differing[0].key) if differing else 'its order'}"}
-    # Following a remote sends the user's next `git push` there.
-    followed = {".", *(users or ["origin"]), *(value for key, value in before if _FOLLOWS.fullmatch(key))}
-    if any(_FOLLOWS.fullmatch(key) and value not in followed for key, value in after):
-        return {"refusal": "a branch may follow only a remote that was set up outside the sandbox"}
-    return {"text": new}
+    refusal = _redirected_push(before, after, users)
+    return {"refusal": refusal} if refusal else {"text": new}
+
+
+def _redirected_push(before: list[Setting], after: list[Setting], users: set[str]) -> str | None:
+    """A plain `git push` goes to the remote that a branch follows, the default one, the only one, or `origin`."""
+    had, has = _remotes(before), _remotes(after)
+    picked_before, picked = (
+        {value for key, value in settings if key == _PUSH_DEFAULT or _FOLLOWS.fullmatch(key)}
+        for settings in (before, after)
+    )
+    # git takes a name that is no remote for a folder, whose hooks the command could write.
+    if gone := sorted(picked & (had - has)):
+        return f"a branch still follows the remote {gone[0]}"
+    is_commands = not users and any(key == _MADE for key, _ in before)
+    if not picked <= {".", *picked_before, *(has if is_commands else users)}:
+        return "a branch may follow only a remote that was set up outside the sandbox"
+    for name in sorted(() if is_commands else _remotes(list(set(after) - set(before)))):
+        if not users or name in ("origin", *picked):
+            return f"a plain `git push` could go to the remote {name}, so set it up outside the sandbox"
+    return None
 
 
 def _settings(text: str) -> list[Setting]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -13,42 +14,52 @@ import kernos
 from kernos.forks import watch_forks
 
 _START = """import sys; sys.path.append(sys.argv[1])
-from kernos.tools.shell.warden.starter import serve; serve(int(sys.argv[2]), sys.argv[3])"""
+from kernos.tools.shell.warden.starter import serve; serve(sys.argv[2])"""
+_INHERITED = re.compile(rb"^(?:Umask|Uid|Gid|Groups|Seccomp_filters):.*", re.MULTILINE)
 
 
 class _Starter:
     def __init__(self) -> None:
         self._requests: socket.socket | None = None
+        self._inherited: list[bytes] = []
         self.after_fork()
 
     def after_fork(self) -> None:
-        """A child may become another user, so it gets a starter of its own."""
+        """A child gets a starter of its own, so that each ends with its process."""
         self._lock = threading.Lock()
         self._forget()
 
     def _forget(self) -> None:
         if self._requests:
             self._requests.close()
-        self._requests, self._user = None, os.geteuid() if sys.platform == "linux" else 0
+        self._requests = None
 
     def start_warden(self, descriptors: list[int]) -> None:
         with self._lock:
-            if self._requests and self._user == os.geteuid():
+            inherited = _inheritance()
+            if self._requests and self._inherited == inherited:
                 with suppress(ConnectionError):
                     socket.send_fds(self._requests, [b"1"], descriptors)
                     return
             self._forget()
-            self._requests = _started()
+            self._requests, self._inherited = _started(), inherited
             socket.send_fds(self._requests, [b"1"], descriptors)
+
+
+def _inheritance() -> list[bytes]:
+    """What a command would get from this process now. If that has changed, the starter still has the old."""
+    files = (Path("/proc/self", name) for name in ("status", "limits", "cgroup"))
+    status, *rest = (file.read_bytes() for file in files if file.exists())
+    return [*_INHERITED.findall(status), *rest]
 
 
 def _started() -> socket.socket:
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    arguments = [str(Path(kernos.__file__).parents[1]), str(theirs.fileno()), json.dumps(_system_calls())]
+    arguments = [str(Path(kernos.__file__).parents[1]), json.dumps(_system_calls())]
     with theirs:
         process = subprocess.Popen(
             [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START, *arguments],
-            stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, pass_fds=[theirs.fileno()],
+            stdin=theirs.fileno(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
             env={name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
             cwd="/", start_new_session=True,
         )  # fmt: skip

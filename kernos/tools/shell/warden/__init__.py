@@ -6,6 +6,6 @@ that opens or changes a file, or makes a connection, is stopped by seccomp and, 
 command's behalf. A path or an address is read from the command's memory once, and the call is never handed back to it,
 so there is nothing to swap after the check.
 
-A warden is forked for every command, and forking costs by the page, so it imports only the standard library and
-`files/way.py`.
+A warden is forked for every command, and forking costs by the page, so it imports only the standard library,
+`files/way.py` and `files/history.py`.
 """

@@ -16,7 +16,7 @@ from kernos.tools.shell.warden.access import Access
 from kernos.tools.shell.warden.caller import Call, Caller, Opened, descriptor_of
 from kernos.tools.shell.warden.files import Files
 from kernos.tools.shell.warden.linux import Blocked, checked, failure, libc
-from kernos.tools.shell.warden.processes import ANY_KIND, Processes, end_descendants
+from kernos.tools.shell.warden.processes import ANY_KIND, Processes, adopt_orphans, end_descendants
 from kernos.tools.shell.warden.reading import PlainReads
 from kernos.tools.shell.warden.repositories import Repositories
 from kernos.tools.shell.warden.seccomp import Filter, Listener
@@ -24,7 +24,7 @@ from kernos.tools.shell.warden.tracked import Tracked
 
 # The shell finds the program, and says so in the usual way if it cannot.
 _STARTER = ["/bin/sh", "-c", 'exec "$@"', "kernos"]
-_ON_PARENTS_END, _SET_SUBREAPER, _NO_NEW_PRIVILEGES, _CAPABILITIES_V3 = 1, 36, 38, 0x20080522
+_ON_PARENTS_END, _NO_NEW_PRIVILEGES, _CAPABILITIES_V3 = 1, 38, 0x20080522
 
 
 class Warden:
@@ -60,6 +60,7 @@ class Warden:
 
     def _run(self, plan: dict[str, Any]) -> int:
         os.setsid()
+        adopt_orphans()
         _give_up_privileges()
         command, listener = self._start(plan)
         # The command has its own by now, and the warden applies that one.
@@ -102,7 +103,7 @@ class Warden:
         """Answer the command's stopped calls, one at a time."""
         try:
             access = Access(plan, lambda *place: self._ask({"place": place}) is not False)
-            repositories = Repositories(access, lambda *texts: self._ask({"git_config": texts}))
+            repositories = Repositories(access, lambda *change: self._ask({"git_config": change}))
             own_files = network.own_files(plan["hosts"])
             calls = {
                 **Files(access, repositories, self._tracked, own_files).calls(),
@@ -166,9 +167,8 @@ class Warden:
 
 
 def _give_up_privileges() -> None:
-    """Root stays the owner of its files, and loses every power beyond that. Orphans come to the warden."""
-    for option in (_SET_SUBREAPER, _NO_NEW_PRIVILEGES):
-        checked(libc.prctl(option, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+    """Root stays the owner of its files, and loses every power beyond that."""
+    checked(libc.prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0))))
     checked(libc.capset((ctypes.c_uint32 * 2)(_CAPABILITIES_V3, 0), (ctypes.c_uint32 * 6)()))
     landlock.confine_warden()
 

@@ -58,11 +58,20 @@ class Network:
             **dict.fromkeys(("socket", "socketpair"), _new_socket),
             **dict.fromkeys(("sendto", "sendmsg", "sendmmsg"), _fast_open),
             "setsockopt": _option,
-            "connect": lambda c, a: self._connect(c, _socket(c, a[0]), c.memory(a[1], min(a[2] & 0xFFFFFFFF, 128))),
+            "bind": lambda c, a: self._bind(c, _name(c, a)),
+            "connect": lambda c, a: self._connect(c, _socket(c, a[0]), _name(c, a)),
             "listen": lambda c, a: self._listen(_socket(c, a[0]), signed(a[1])),
             "accept": lambda c, a: self._accept(c, _socket(c, a[0]), a[1], a[2], 0),
             "accept4": lambda c, a: self._accept(c, _socket(c, a[0]), a[1], a[2], signed(a[3])),
         }
+
+    def _bind(self, caller: Caller, name: bytes) -> Answer:
+        """Landlock decides. This is for telling the caller."""
+        if int.from_bytes(name[:2], "little") == socket.AF_UNIX and (path := _path(name)):
+            entry = caller.locate(AT_FDCWD, path, False)
+            if not entry.status and not self._access.is_scratch(entry.path):
+                raise Blocked(f"make the socket {entry.path}", "they are allowed only within $TMPDIR")
+        return Proceed
 
     def _connect(self, caller: Caller, line: socket.socket, name: bytes) -> None:
         if int.from_bytes(name[:2], "little") != line.family:
@@ -86,7 +95,7 @@ class Network:
 
     def _connect_unix(self, caller: Caller, line: socket.socket, name: bytes) -> None:
         why = "a command reaches only its own sockets, in $TMPDIR or abstract"
-        if path := os.fsdecode(name[2:].partition(b"\0")[0]):
+        if path := _path(name):
             entry = caller.locate(AT_FDCWD, path, True)
             entry.existing()
             if not self._access.is_scratch(entry.path):
@@ -186,6 +195,15 @@ def _socket(caller: Caller, number: int) -> socket.socket:
     line = socket.socket(fileno=caller.hold(caller.descriptor(signed(number))))
     caller.callback(line.detach)
     return line
+
+
+def _name(caller: Caller, registers: Sequence[int]) -> bytes:
+    return caller.memory(registers[1], min(registers[2] & 0xFFFFFFFF, 128))
+
+
+def _path(name: bytes) -> str:
+    """Of a unix socket. An abstract one has none."""
+    return os.fsdecode(name[2:].partition(b"\0")[0])
 
 
 def _plain(address: str | bytes) -> _Address:

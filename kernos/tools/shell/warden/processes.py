@@ -1,21 +1,23 @@
 """The command's processes: how many there may be, and their end. The warden adopts each orphan among them."""
 
+import ctypes
 import errno
 import os
 import signal
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from kernos.tools.shell.warden.caller import Answer, Call, Caller, Proceed
-from kernos.tools.shell.warden.linux import Blocked
+from kernos.tools.shell.warden.linux import Blocked, checked, libc
 from kernos.tools.shell.warden.seccomp import NEW_NAMESPACES
 
 ANY_KIND = 0x40000000
 """`__WALL`: a child may have been cloned to send no signal when it ends."""
 _RESTART, _STANDARD_SIGNALS = 0x10000000, 0x7FFFFFFF
+_SET_SUBREAPER = 36
 
 
 class Processes:
@@ -58,6 +60,19 @@ def _on_child_ending(caller: Caller, registers: Sequence[int]) -> Answer:
         if blocked & _STANDARD_SIGNALS == _STANDARD_SIGNALS:
             caller.write(registers[1] + 8, struct.pack("Q", flags | _RESTART))
     return Proceed
+
+
+def adopt_orphans() -> None:
+    checked(libc.prctl(_SET_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+
+
+def end_orphans(wardens: Collection[int]) -> None:
+    """For the starter: any child but its wardens has lost one, and so can fork no more."""
+    while orphans := set(_children().get(os.getpid(), ())).difference(wardens):
+        for orphan in orphans:
+            os.kill(orphan, signal.SIGKILL)
+        for orphan in orphans:
+            os.waitpid(orphan, ANY_KIND)
 
 
 def end_descendants() -> None:

@@ -1,33 +1,25 @@
 """What a command may do inside a git repository.
 
-- An object or a pack is never changed, moved or removed, unless this command made the whole repository.
-- Refs, their logs and the index change only under the lock that git takes, so `rm -rf .git` leaves them too.
+- History is kept, as `files/history.py` says, unless this command made the whole repository.
 - The configuration is replaced only by a text that Kernos has checked.
 """
 
 import os
-import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from kernos.tools.files import history
 from kernos.tools.shell.warden.access import Access
 from kernos.tools.shell.warden.caller import Entry
 from kernos.tools.shell.warden.linux import Blocked
 
-_PART = re.compile(r"/(?=(?:objects|lfs|refs|reftable|logs|head|index|packed-refs|shallow)(?:/|$))", re.IGNORECASE)
-_OBJECT = re.compile(r"(lfs/)?objects/((\w\w/)+[0-9a-f]{38,}|pack/(?!tmp_|\.tmp-)[^/]+\.(pack|idx))")
-_FRAME = re.compile(r"head|refs|lfs|(lfs/)?objects(/pack|(/\w\w)*)")
-_LOCKED = re.compile(r"(head|index|packed-refs|shallow|(refs|reftable)/.+)(?<!\.lock)")
-_LOG = re.compile(r"logs/(head|refs/(?!\.tmp).+)(?<!\.lock)")
-_WORK_TREE = re.compile(r"/\.git/worktrees(/[^/]+(/commondir|/config\.worktree)?)?$", re.IGNORECASE)
 _LONGEST_CONFIG = 1 << 20
-_HISTORY = "it holds a repository's history"
 
 
 class Repositories:
-    def __init__(self, access: Access, check_config: Callable[[str, str], dict[str, Any]]) -> None:
+    def __init__(self, access: Access, check_config: Callable[[str, str, bool], dict[str, Any]]) -> None:
         self._access, self._check_config = access, check_config
         self._made: set[tuple[int, int]] = set()
         """The folders that this command made, by device and inode."""
@@ -43,45 +35,16 @@ class Repositories:
         return False
 
     def guard(self, action: str, entry: Entry) -> None:
-        """Raises if the action would lose history. It is `remove`, `move`, `replace`, `write` or `change`."""
-        if _WORK_TREE.search(entry.path) and not self._access.is_scratch(entry.path):
-            raise Blocked(f"{action} {entry.path}", "it says which configuration and hooks a work tree has")
-        for repository, part in self._repositories(entry) if entry.status else ():
-            inner, is_folder = part.casefold(), entry.kind == stat.S_IFDIR
-            if _OBJECT.fullmatch(inner):
-                raise Blocked(f"{action} {entry.path}", _HISTORY)
-            if action == "change":
-                continue
-            if _FRAME.fullmatch(inner):
-                # git clears away the empty folders of objects, and replaces HEAD.
-                lost = inner != "head" or action in ("remove", "move") or not os.path.lexists(f"{entry.path}.lock")
-                lost = lost and not (is_folder and action == "remove" and "/" in inner)
-            elif is_folder:
-                lost = action == "move" and bool(_LOCKED.fullmatch(inner))
-            elif _LOG.fullmatch(inner):
-                lost = action == "remove" and not os.path.lexists(f"{repository}/{part[5:]}.lock")
-            else:
-                lost = bool(_LOCKED.fullmatch(inner)) and not os.path.lexists(f"{entry.path}.lock")
-            if lost:
-                raise Blocked(f"{action} {entry.path}", _HISTORY)
+        """Raises if the action would lose history."""
+        if not self._access.is_scratch(entry.path) and (
+            why := history.objection(action, entry.path, entry.kind == stat.S_IFDIR, self.is_new)
+        ):
+            raise Blocked(f"{action} {entry.path}", why)
 
     def is_repeat(self, draft: Entry, target: Entry) -> bool:
         """Whether git is putting an object or a pack in place that is there already."""
         is_draft = draft.kind == stat.S_IFREG and draft.name.startswith(("tmp_", ".tmp-")) and bool(target.status)
-        return is_draft and any(_OBJECT.fullmatch(part) for _, part in self._repositories(target))
-
-    def _repositories(self, entry: Entry) -> Iterator[tuple[str, str]]:
-        """Each that was there before the command and might hold the entry, with the entry's path inside it."""
-        if self._access.is_scratch(entry.path):
-            return
-        for found in _PART.finditer(entry.path):
-            folder = entry.path[: found.start()]
-            # A bare repository has any name. None of these three can be taken away from one.
-            marks = (os.path.lexists(f"{folder}/{name}") for name in ("objects", "refs", "HEAD"))
-            if (folder.casefold().endswith("/.git") or all(marks)) and not any(
-                map(self.is_new, (folder, f"{folder}/objects"))
-            ):
-                yield folder, entry.path[found.end() :]
+        return is_draft and not self._access.is_scratch(target.path) and history.is_object(target.path, self.is_new)
 
     def replace_config(self, draft: int, config: Entry) -> None:
         """The checked text goes to a file of its own, since the command may still hold the draft open."""
@@ -92,7 +55,8 @@ class Repositories:
                 texts[0] = file.read(_LONGEST_CONFIG + 1)
         if max(map(len, texts)) > _LONGEST_CONFIG:
             raise Blocked(f"write {config.path}", "it is over 1 MiB")
-        verdict = self._check_config(*(text.decode("latin-1") for text in texts))
+        old, new = (text.decode("latin-1") for text in texts)
+        verdict = self._check_config(old, new, not config.status and self.is_new(config.path.rpartition("/")[0]))
         if "text" not in verdict:
             raise Blocked(f"write {config.path}", verdict["refusal"])
         name, mode = f"config.{os.urandom(8).hex()}", (config.status or os.fstat(draft)).st_mode & 0o666

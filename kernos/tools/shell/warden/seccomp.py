@@ -34,15 +34,15 @@ _FREE = """
     getrlimit setrlimit getrusage getpriority ioprio_get getcpu uname sysinfo getrandom
     sched_yield sched_getaffinity sched_getparam sched_getscheduler sched_getattr sched_rr_get_interval
     sched_get_priority_min sched_get_priority_max
-    bind shutdown getsockname getpeername getsockopt recvfrom recvmsg recvmmsg
+    shutdown getsockname getpeername getsockopt recvfrom recvmsg recvmmsg
     landlock_create_ruleset landlock_add_rule landlock_restrict_self
 """
 NEW_NAMESPACES, _THREAD = 0x7E020000, 0x10000
 _FAST_OPEN, _NEW_LISTENER, _KILLABLE_ONLY = 0x20000000, 8, 32
 _SET_DUMPABLE, _CHILD_ENDED = 4, 17
-BARRED_OPTIONS = ((41, 5), (41, 6), (41, 57), (6, 30))
-"""Of sockets, by level and number. IPv6's routing headers lead through another host, and TCP_FASTOPEN_CONNECT puts a
-connection off until long after its check."""
+BARRED_OPTIONS = ((0, 4), (41, 5), (41, 6), (41, 57), (6, 30))
+"""Of sockets, by level and number. IPv4's options and IPv6's routing headers lead through another host, and
+TCP_FASTOPEN_CONNECT puts a connection off until long after its check."""
 # TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX and FIOCLEX, which runtimes ask of every file.
 _USUAL_IOCTLS = (0x5401, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
 _ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}

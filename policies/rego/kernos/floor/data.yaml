@@ -61,11 +61,13 @@ persistence:
   - .cursor/hooks.json
   - .envrc
   - .git/.
+  - .git/branches
   - .git/commondir
   - .git/config
   - .git/config.worktree
   - .git/hooks
   - .git/modules
+  - .git/remotes
   - .gitconfig
   - .kshrc
   - .local/share/systemd
