@@ -156,6 +156,7 @@ class TestHistory:
         (work / "shortcut").symlink_to(work / "app/.git/objects/pack")
         kept = [*objects, *work.glob("shortcut/*.pack"), work / "bare/HEAD", work / "app/.git/refs/heads/main"]
         kept += [work / "app/.git/worktrees/linked" / name for name in ("commondir", "config.worktree", "CommonDir")]
+        kept += [work / "app/.git/worktrees/linked" / name for name in ("gitdir", "modules/lib/config", "HEAD")]
         kept += [work / "app/.git" / name for name in ("remotes/origin", "branches/origin")]
         free = [work / name for name in ("app/.git/info/exclude", "app/objects/ab/" + "c" * 38, "app/commondir")] * 2
 
@@ -192,6 +193,13 @@ class TestHistory:
         make = "git init -q a; git init -q --bare b; cd a; touch f; git add f; git commit -qm1; git push -q ../b HEAD"
         works(f"{make}; cd ..; rm -r a b")
         assert list(work.iterdir()) == []
+
+    def test_a_linked_work_tree_is_worked_in_and_survives_too(self, works, run, outside, objects):
+        outside("git -C app worktree add -q ../linked side")
+        works("cd linked; echo 3 >f; git stash -q; git stash pop -q; git commit -qam3; git rebase -qf HEAD~")
+        before = outside(state := "git -C linked status -sb; git -C app worktree list")
+        run("rm -rf app/.git")
+        assert outside(state) == before
 
     def test_a_linked_work_tree_cannot_be_given_another_configuration(self, run, outside, objects, work):
         outside("git -C app worktree add -q ../linked side")

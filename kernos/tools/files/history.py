@@ -11,12 +11,14 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
-_PART = re.compile(r"/(?=(?:objects|lfs|refs|reftable|logs|head|index|packed-refs|shallow)(?:/|$))", re.IGNORECASE)
+_PART = re.compile(
+    r"/(?=(?:objects|lfs|refs|reftable|logs|head|index|packed-refs|shallow|worktrees)(?:/|$))", re.IGNORECASE
+)
 _OBJECT = re.compile(r"(lfs/)?objects/((\w\w/)+[0-9a-f]{38,}|pack/(?!tmp_|\.tmp-)[^/]+\.(pack|idx))")
 _FRAME = re.compile(r"head|refs|lfs|(lfs/)?objects(/pack|(/\w\w)*)")
-_LOCKED = re.compile(r"(head|index|packed-refs|shallow|(refs|reftable)/.+)(?<!\.lock)")
+_LOCKED = re.compile(r"((worktrees/[^/]+/)?(head|index)|packed-refs|shallow|(refs|reftable)/.+)(?<!\.lock)")
 _LOG = re.compile(r"logs/(head|refs/(?!\.tmp).+)(?<!\.lock)")
-_WORK_TREE = re.compile(r"/\.git/worktrees(/[^/]+(/commondir|/config\.worktree)?)?$")
+_WORK_TREE = re.compile(r"/\.git/worktrees(/[^/]+(/commondir|/config\.worktree|/gitdir|/modules(/.*)?)?)?$", re.DOTALL)
 HISTORY = "it holds a repository's history"
 
 IsNew = Callable[[str], bool]
@@ -25,7 +27,8 @@ IsNew = Callable[[str], bool]
 
 def objection(action: str, path: str, is_folder: bool = False, is_new: IsNew = lambda _: False) -> str | None:
     """Why one may not `make`, `remove`, `move`, `replace`, `write` or `change` this real path."""
-    if _WORK_TREE.search(path.casefold()):
+    # git tries to remove each folder above a file that it has removed, which succeeds only if that is empty.
+    if _WORK_TREE.search(path.casefold()) and not (is_folder and action == "remove"):
         return "it says which configuration and hooks a work tree has"
     for repository, part in _repositories(path, is_new):
         if _could_exist(path) and _loses_history(action, repository, part, is_folder):
