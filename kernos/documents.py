@@ -139,7 +139,9 @@ class Unset(ConfigError):
 
 
 def expand(value: Any, path: Path, place: Place, stand_in: StandIn | None = None) -> Any:
-    """Replace each `${VAR}`; `$${VAR}` is literal."""
+    """Replace each `${VAR}`; `$${VAR}` is literal. A server's credentials are left for whoever starts it."""
+    if place[:1] == ("servers",) and place[2:] in (("env",), ("headers",)):
+        return value
 
     def variable(match: re.Match[str]) -> str:
         (escaped, name, default), where = match.groups(), f"{path}: {'.'.join(place)}"

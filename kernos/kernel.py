@@ -43,6 +43,7 @@ from kernos.decision import labels, voiding
 from kernos.decision import state as states
 from kernos.decision.call import Call, CallFacts, derive, unread
 from kernos.decision.commit import commit
+from kernos.decision.doubts import doubted
 from kernos.decision.evaluate import evaluate, standing
 from kernos.decision.facts.lookups import NO_DECISION
 from kernos.decision.facts.shapes import tool_shapes
@@ -241,6 +242,8 @@ class Kernel(Api):
             return unread(request, remit, deadline.exceeded(), self.floor)
         except Refused as refusal:
             return unread(request, remit, refusal, self.floor)
+        if request.doubts and isinstance(tool, Tool):
+            tool = doubted(request, tool, remit, self.policy.evaluator, self.config) or tool
         call = derive(request, arguments, remit, tool, self.floor)
         call.proof = proof
         return call
@@ -258,6 +261,10 @@ class Kernel(Api):
     @pinned
     def offer(self, remit_token: str) -> list[str]:
         return self._offer(self.verify(remit_token), list(self.tools))
+
+    def covered(self, remit_token: str, scopes: Collection[str]) -> list[str]:
+        claims = self.verify(remit_token).document
+        return list(standing(self.policy.engine, claims, False, int(self.clock()), scopes=sorted(scopes)).scopes)
 
     def _offer(self, remit: Remit, tools: Sequence[str]) -> list[str]:
         revoked = counters.is_revoked(self.database.read, remit.rids)

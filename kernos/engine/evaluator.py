@@ -30,7 +30,7 @@ class Evaluator:
         self.engine = engine
         self.revision = bundle.revision if bundle else None
         self.expires_at = bundle.label.expires_at if bundle else None
-        self._projection = lru_cache(1024)(partial(_projection, bundle.reads if bundle else None))
+        self.projection_for = lru_cache(1024)(partial(_projection, bundle.reads if bundle else None))
         # Kept as text, so that no caller can change another's.
         self._answers = Recent[bytes](CACHE_BYTES, lambda text: len(text) + 200) if bundle and reuse else None
 
@@ -38,7 +38,7 @@ class Evaluator:
         """What the rules that are active for this call can read."""
         remit, call = whole["remit"], whole["call"]
         policies = (*remit["policy_set"], *whole["core"]["always"])
-        return self._projection(policies, call["tool"], call["kind"], call["writes"], remit["autonomy"])
+        return self.projection_for(policies, call["tool"], call["kind"], call["writes"], remit["autonomy"])
 
     def answer(self, whole: CallInput, projection: Projection) -> Answer:
         """Raises `Refused` if the engine fails."""

@@ -16,8 +16,9 @@ from kernos.tools.shell.deriver import ShellDeriver
 from kernos.tools.sql.deriver import SqlDeriver
 from kernos.tools.template import TemplateDeriver
 from kernos.tools.tool import Tool, tool_id
+from kernos.tools.uri import UriDeriver
 
-_BUILT_IN = (EmailDeriver, PathDeriver, ShellDeriver, SqlDeriver, TemplateDeriver, UrlDeriver)
+_BUILT_IN = (EmailDeriver, PathDeriver, ShellDeriver, SqlDeriver, TemplateDeriver, UriDeriver, UrlDeriver)
 
 
 def check_slip(name: str, known: Iterable[str], otherwise: str) -> None:
