@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from kernos import delegation
 from kernos.api import ApprovalRequest
 from kernos.approvals import answers
 from kernos.effects import capabilities
@@ -13,10 +12,11 @@ from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError, Refused
 from kernos.policy.input import Actor
 from kernos.remit.keyring import Keyring
-from kernos.store import approvals, ledger, notes, overview, remits, users
+from kernos.store import activity, approvals, ledger, notes, overview, sessions, timeline, users
+from kernos.store.activity import Period as Period
 from kernos.store.database import Change, Database
 from kernos.store.ledger import Event as Event
-from kernos.store.overview import COUNTED_REFUSALS as COUNTED_REFUSALS
+from kernos.store.overview import Branch as Branch
 from kernos.store.users import TOKEN_PREFIX as TOKEN_PREFIX
 from kernos.store.users import Person as Person
 from kernos.store.users import is_name as is_name
@@ -28,21 +28,26 @@ class Operations:
         read = database.read
 
         self.person_by_token = partial(users.by_token, read)
-        self.person_by_session = partial(users.by_session, read)
-        self.open_session = partial(users.open_session, database)
-        self.close_session = partial(users.close_session, database)
+        self.is_removed = partial(users.is_removed, read)
+        self.person_by_session = partial(sessions.person_in, read)
+        self.open_session = partial(sessions.begin, database)
+        self.close_sessions = partial(sessions.end, database)
+        self.keep_draft = partial(sessions.keep_draft, database)
+        self.draft = partial(sessions.draft, read)
 
         self.events = partial(ledger.events, database)
         self.event = partial(ledger.by_name, read)
         self.last_event = partial(ledger.head, read)
-        self.recent_runs = partial(overview.recent_runs, read)
-        self.refusals_by_reason = partial(overview.refusals_by_reason, read)
-        self.latest_refusals = partial(overview.latest_refusals, read)
+        self.runs = partial(activity.runs, read)
+        self.runs_starting = partial(activity.runs_starting, read)
+        self.refusals = partial(activity.refusals, read)
+        self.most_refused = partial(activity.most_refused, read)
+        self.timeline = partial(timeline.page, read)
+        self.events_named = partial(timeline.named, read)
         self.approvals_after = partial(overview.approvals_after, read)
         self.short_args = partial(overview.short_args, read)
-        self.remits_of_tree = partial(overview.some_remits, read)
-        self.claims = partial(remits.by_rid, read)
-        self.usage = partial(delegation.usage_of, read)
+        self.forest = partial(overview.forest, read)
+        self.remit_in_context = partial(overview.in_context, read)
 
     def require_capability(self, capability: str) -> None:
         capabilities.look_up(self._database, capability)

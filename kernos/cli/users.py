@@ -45,16 +45,19 @@ def add(id: str, roles: tuple[str, ...], operator: bool, ttl: float | None, conf
 
 
 @command.command("list")
+@click.option("--removed", is_flag=True, help="List those who were removed instead.")
 @common_options
-def list_(config: Path, as_json: bool) -> None:
+def list_(removed: bool, config: Path, as_json: bool) -> None:
     """List the people who have a token."""
     from kernos.store import users
 
     with opened_store(config) as (_, database):
-        people = users.listed(database.read)
+        people, gone = users.listed(database.read), users.removed(database.read)
     if as_json:
-        for person in people:
-            emit(_document(person))
+        for document in [{"id": id, "removed": True} for id in gone] if removed else map(_document, people):
+            emit(document)
+    elif removed:
+        table(["id"], ((id,) for id in gone), empty="Nobody is removed.")
     else:
         rows = ((p.id, "yes" if p.operator else "no", _end(p.expires_at), p.roles) for p in people)
         table(["id", "operator", "expires", "roles"], rows, empty="Nobody yet; `kernos users add ID` adds a person.")
@@ -68,13 +71,29 @@ def _end(at: float | None) -> str:
 @click.argument("id")
 @common_options
 def remove(id: str, config: Path, as_json: bool) -> None:
-    """End a person's token and console sessions, on every replica at once."""
+    """End a person's token and sign-ins on every replica, and refuse them if they come by the identity provider."""
     from kernos.approvals.answers import os_user
     from kernos.store import users
 
-    with opened_store(config) as (_, database):
-        users.remove(database, id, os_user())
+    with opened_store(config) as (settings, database):
+        users.remove(database, id, os_user(), bool(settings.service.jwt or settings.service.oidc))
     if as_json:
         emit({"id": id, "removed": True})
     else:
         say(f"Removed {id}.")
+
+
+@command.command("readmit")
+@click.argument("id")
+@common_options
+def readmit(id: str, config: Path, as_json: bool) -> None:
+    """Let a removed person come by the identity provider again."""
+    from kernos.approvals.answers import os_user
+    from kernos.store import users
+
+    with opened_store(config) as (_, database):
+        users.readmit(database, id, os_user())
+    if as_json:
+        emit({"id": id, "removed": False})
+    else:
+        say(f"Readmitted {id}.")

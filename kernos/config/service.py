@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, NamedTuple
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, PlainValidator
+from pydantic import AfterValidator, Field, PlainValidator, SecretStr
 
 from kernos.network import ProtectedUrl, check_url
 from kernos.settings import Duration, KeyFile, Settings
@@ -54,15 +54,29 @@ class Tls(Settings):
     key_file: KeyFile
 
 
-class IdentityProvider(Settings):
+class PersonClaims(Settings):
+    """Where an identity provider says who somebody is."""
+
+    id_claim: _Text = "sub"
+    roles_claim: _Text = "roles"
+    operator_role: _Text | None = None
+
+
+class IdentityProvider(PersonClaims):
     """Whose JWTs count as a person's credential."""
 
     jwks_url: ProtectedUrl
     issuer: _Text
     audience: _Text
-    id_claim: _Text = "sub"
-    roles_claim: _Text = "roles"
-    operator_role: _Text | None = None
+
+
+class OpenIdConnect(PersonClaims):
+    """Where people sign in to the console."""
+
+    issuer: Annotated[ProtectedUrl, AfterValidator(check_url)]
+    client_id: _Text
+    client_secret: SecretStr | None = None
+    scopes: tuple[_Text, ...] = ("profile", "email")
 
 
 class ServiceSettings(Settings):
@@ -73,6 +87,7 @@ class ServiceSettings(Settings):
     hosts: tuple[Annotated[str, AfterValidator(_host)], ...] = ()
     issuer: Annotated[ProtectedUrl, AfterValidator(_base_url)] | None = None
     jwt: IdentityProvider | None = None
+    oidc: OpenIdConnect | None = None
     session_ttl: Duration = 8 * 3600
     drain: Duration = 25
 

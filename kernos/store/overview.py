@@ -1,74 +1,116 @@
-"""What the service lists for people. Each query reads a bounded part of the store, however large that is."""
+"""Delegation trees as an operator sees them. Each query reads a bounded part of the store, however large that is."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, NamedTuple
 
-import msgspec
+from kernos.documents import to_json
+from kernos.remit.claims import Claims, Spend
+from kernos.store import counters, remits
+from kernos.store.database import Sql, marks
+from kernos.store.ledger import COLUMNS, SYSTEM_RUN, Event
 
-from kernos.api import ApprovalRequest
-from kernos.remit.claims import Claims
-from kernos.store import approvals, ledger
-from kernos.store.database import Sql
-from kernos.store.ledger import Event
-
-RECENT_EVENTS = 20_000
-COUNTED_REFUSALS = 100_000
-
-_REFUSED = "FROM events WHERE kind = 'tool.refused' AND at >= ?"
-"""Spelt as the partial index is."""
+MAX_REMITS, MAX_TREES, _RECENT_EVENTS = 100, 3, 50
 
 
-class RunSummary(NamedTuple):
-    run: str
-    events: int
-    refused: int
-    """Among the store's recent events."""
-    at: int
+@dataclass
+class Branch:
+    rid: str
+    spend: Spend | None
+    claims: Claims | None
+    """None for an ancestor that the store knows only by its descendants."""
+    used: counters.Counters
+    is_stopped: bool
+    """It is revoked, or an ancestor is."""
+    revocation: Event | None = None
+    children: dict[str, "Branch"] = field(default_factory=dict)
+
+    def budgets(self) -> list[tuple[str, counters.Number, Any]]:
+        """Name, use and ceiling."""
+        return [
+            (name, counters.value(self.used, self.rid, name), getattr(self.spend, name, None))
+            for name in ("calls", "tokens", "usd")
+        ]
+
+    def paid(self) -> list[tuple[str, str, Decimal]]:
+        """Kind, currency and total."""
+        sums = counters.amounts(self.used, self.rid)
+        return sorted((kind, currency, total) for kind in sums for currency, total in sums[kind].items())
+
+    def family(self) -> Iterator["Branch"]:
+        yield self
+        for child in self.children.values():
+            yield from child.family()
 
 
-def approvals_after(
-    sql: Sql, now: float, *, pending: bool, run: str | None, after: str | None, limit: int
-) -> list[ApprovalRequest]:
-    """Oldest first, without their arguments."""
-    filters = {
-        "state = 'pending' AND expires_at > ?": now if pending else None,
-        "run = ?": run,
-        "(opened_at, id) > (SELECT opened_at, id FROM approvals WHERE id = ?)": after,
-    }
-    stated = {condition: value for condition, value in filters.items() if value is not None}
-    if any("\0" in str(value) for value in stated.values()):
-        return []
-    query = f"SELECT body FROM approvals WHERE {' AND '.join(stated) or 'true'} ORDER BY opened_at, id LIMIT {limit}"
-    return [approvals.as_of(body, now) for (body,) in sql(query, list(stated.values()))]
+class Forest(NamedTuple):
+    roots: list[Branch]
+    whole: bool
+
+    def branches(self) -> list[Branch]:
+        return [branch for root in self.roots for branch in root.family()]
+
+    def runs_below(self, run: str) -> list[str]:
+        """Those of the remits that were derived from the run's own."""
+        found: dict[str | None, None] = {}
+        for root in self.roots:
+            known = [(branch, branch.claims.run) for branch in root.family() if branch.claims]
+            own = [branch for branch, of in known if of == run] or [branch for branch, of in known if of is None]
+            found |= {each.claims.run: None for branch in own for each in branch.family() if each.claims}
+        return [name for name in found if name and name != run]
 
 
-def short_args(sql: Sql, approval_id: str, longest: int) -> dict[str, Any] | None:
-    rows = sql("SELECT args FROM approvals WHERE id = ? AND length(args) <= ?", (approval_id, longest))
-    return msgspec.json.decode(rows[0][0], type=dict[str, Any]) if rows else None
+def forest(sql: Sql, run: str) -> Forest:
+    """The trees that acted in the run most recently."""
+    recent = f"SELECT id, tree FROM events WHERE run = ? ORDER BY seq DESC LIMIT {_RECENT_EVENTS}"
+    newest = f"SELECT max(id) FROM ({recent}) recent WHERE tree <> '' GROUP BY tree"
+    query = f"SELECT {COLUMNS} FROM events WHERE id IN ({newest} ORDER BY 1 DESC LIMIT {MAX_TREES + 1}) ORDER BY id DESC"
+    latest = [Event(*row) for row in sql(query, (run,))]
+    known = [claims for event in latest[:MAX_TREES] for claims in _some_remits(sql, event.tree)]
+    whole, known = len(latest) <= MAX_TREES and len(known) <= MAX_REMITS, known[:MAX_REMITS]
+    if not whole:
+        known += filter(None, (remits.by_rid(sql, event.details().get("rid", "")) for event in latest[:MAX_TREES]))
+    return Forest(_grown(sql, known), whole)
 
 
-def recent_runs(sql: Sql, limit: int) -> list[RunSummary]:
-    recent = f"SELECT run, seq, kind, at FROM events ORDER BY id DESC LIMIT {RECENT_EVENTS}"
-    columns = "run, max(seq), count(*) FILTER (WHERE kind = 'tool.refused'), max(at)"
-    query = f"SELECT {columns} FROM ({recent}) recent GROUP BY run ORDER BY 4 DESC LIMIT {limit}"
-    return [RunSummary(*row) for row in sql(query, ())]
+def in_context(sql: Sql, rid: str) -> Forest:
+    """A remit, with its ancestors and descendants. No roots, if the store does not know it."""
+    if "\0" in rid or (claims := remits.by_rid(sql, rid)) is None:
+        return Forest([], True)
+    below = _some_remits(sql, claims.lineage()[0].rid, to_json(rid).decode())
+    kin = [each for each in below[:MAX_REMITS] if rid in [link.rid for link in each.lineage()]]
+    return Forest(_grown(sql, [claims, *kin]), len(below) <= MAX_REMITS)
 
 
-def refusals_by_reason(sql: Sql, since: float) -> list[tuple[str, int]]:
-    """Most frequent first."""
-    newest = f"SELECT reason {_REFUSED} ORDER BY at DESC LIMIT {COUNTED_REFUSALS}"
-    return sql(
-        f"SELECT reason, count(*) FROM ({newest}) newest GROUP BY reason ORDER BY 2 DESC, 1", (int(since * 1e6),)
-    )
-
-
-def latest_refusals(sql: Sql, since: float, reason: str | None, limit: int) -> list[Event]:
-    if reason and "\0" in reason:
-        return []
-    query = f"SELECT id {_REFUSED} {'AND reason = ?' if reason else ''} ORDER BY at DESC LIMIT {limit}"
-    ids = sql(query, (int(since * 1e6), *filter(None, [reason])))
-    return [event for (id,) in ids if (event := ledger.by_id(sql, id))]
-
-
-def some_remits(sql: Sql, tree: str, limit: int) -> list[Claims]:
-    rows = sql(f"SELECT claims FROM remits WHERE tree = ? LIMIT {limit}", (tree,))
+def _some_remits(sql: Sql, tree: str, holding: str = "") -> list[Claims]:
+    some = "SELECT claims FROM remits WHERE tree = ? LIMIT 2000"
+    rows = sql(f"SELECT claims FROM ({some}) remit WHERE instr(claims, ?) > 0 LIMIT {MAX_REMITS + 1}", (tree, holding))
     return [Claims.model_validate_json(claims) for (claims,) in rows]
+
+
+def _grown(sql: Sql, known: Sequence[Claims]) -> list[Branch]:
+    # Of several with one rid, the one that lasts longest.
+    by_rid = {claims.rid: claims for claims in sorted(known, key=lambda claims: claims.exp)}
+    lines = [claims.lineage() for claims in sorted(by_rid.values(), key=lambda claims: claims.iat or 0)]
+    used: dict[str, counters.Counters] = {link.rid: {} for line in lines for link in line}
+    for key, value in counters.read(sql, list(used)).items() if used else ():
+        used[key[0]][key] = value
+    roots: dict[str, Branch] = {}
+    for line in lines:
+        level, is_stopped = roots, False
+        for link in line:
+            if (branch := level.get(rid := link.rid)) is None:
+                claims, is_revoked = by_rid.get(rid) or remits.by_rid(sql, rid), counters.any_revoked(used[rid])
+                branch = level[rid] = Branch(rid, link.spend, claims, used[rid], is_stopped or is_revoked)
+                if is_revoked:
+                    branch.revocation = _revocation(sql, rid, [(claims and claims.run) or line[0].rid, SYSTEM_RUN])
+            level, is_stopped = branch.children, branch.is_stopped
+    return list(roots.values())
+
+
+def _revocation(sql: Sql, rid: str, runs: Sequence[str]) -> Event | None:
+    """The first, which is the one that stopped it."""
+    where = f"run IN ({marks(len(runs))}) AND kind = 'remit.revoked' AND instr(body, ?) > 0"
+    query = f"SELECT {COLUMNS} FROM events WHERE {where} ORDER BY -id DESC LIMIT 1"
+    return next((Event(*row) for row in sql(query, (*runs, f'"rid":{to_json(rid).decode()}'))), None)

@@ -45,6 +45,11 @@ _DIALECT = {
     "clustered": "",
     "decision_id": 'substring(decision from \',"decision_id":"([^"]*)\')',
     "procedures": Path(__file__).with_name("procedures.sql").read_text(),
+    "bytewise": 'COLLATE "C"',
+    "lane": "pg_backend_pid() % 4",
+    "trigger": """
+        CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; RETURN NULL; END $$;
+        CREATE TRIGGER {name} AFTER INSERT ON events FOR EACH ROW WHEN ({when}) EXECUTE FUNCTION {name}()""",
 }
 _TYPES = {str: "($1->>%d)", int: "($1->>%d)::bigint", float: "($1->>%d)::float8"}
 

@@ -7,7 +7,7 @@ from itertools import islice
 import msgspec
 
 from kernos.remit.keys import PrivateKey
-from kernos.store import approvals, history, ledger
+from kernos.store import activity, approvals, history, ledger
 from kernos.store.checkpoint import Checkpoint
 from kernos.store.counters import REVOKED
 from kernos.store.database import Change, Database, Moved, Sql
@@ -39,6 +39,7 @@ def prune(database: Database, now: float, older_than: float, key: PrivateKey | N
                     dropped.append(head.seq)
         _forget_remits(database, before, now)
         approvals.close_expired(database, now)
+        activity.prune(database, before, now)
         history.prune(database, before, now)
     return _counted(dropped)
 
@@ -80,6 +81,8 @@ def _drop(database: Database, head: Event) -> None:
             change.write(f"DELETE FROM {table} WHERE run = ?", head.run)
         for deletion in (f"DELETE FROM effects WHERE decision IN (SELECT id {tail})", f"DELETE {tail}"):
             change.write(deletion, head.run, last - _EVENTS_A_CHANGE)
+        if last <= _EVENTS_A_CHANGE:
+            activity.forget(change, head.run)
         database.commit(change)
 
 

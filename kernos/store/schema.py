@@ -6,7 +6,7 @@ from decimal import Decimal
 import msgspec
 
 from kernos.errors import ConfigError
-from kernos.store import approvals
+from kernos.store import activity, approvals
 from kernos.store.database import Change, Sql
 
 
@@ -25,7 +25,7 @@ def _mask_answered(sql: Sql) -> None:
                 sql(*write)
 
 
-_STEPS: tuple[tuple[str | Callable[[Sql], None], ...], ...] = (
+_STEPS: tuple[tuple[str | activity.Trigger | Callable[[Sql], None], ...], ...] = (
     (
         """CREATE TABLE events (
             id {serial} PRIMARY KEY, run TEXT NOT NULL, seq BIGINT NOT NULL, at BIGINT NOT NULL, kind TEXT NOT NULL,
@@ -93,6 +93,13 @@ _STEPS: tuple[tuple[str | Callable[[Sql], None], ...], ...] = (
         "CREATE INDEX history_by_currency ON history (key, currency, at) WHERE currency <> ''",
         """CREATE TABLE series (
             id TEXT PRIMARY KEY, scanned BIGINT NOT NULL, complete_since BIGINT NOT NULL, seen_at BIGINT NOT NULL)""",
+        "ALTER TABLE sessions ADD browser TEXT NOT NULL DEFAULT ''",
+        "CREATE INDEX sessions_by_browser ON sessions (browser)",
+        "CREATE TABLE removed (folded TEXT PRIMARY KEY, id TEXT NOT NULL)",
+        """CREATE TABLE drafts (
+            browser TEXT NOT NULL, page TEXT NOT NULL, body TEXT NOT NULL, expires_at DOUBLE PRECISION NOT NULL,
+            PRIMARY KEY (browser, page))""",
+        *activity.SCHEMA,
         "{procedures}",
     ),
 )
@@ -114,6 +121,8 @@ def migrate(sql: Sql, **dialect: str) -> None:
         for statement in _STEPS[number]:
             if callable(statement):
                 statement(sql)
+            elif isinstance(statement, activity.Trigger):
+                sql(dialect["trigger"].format(**statement._asdict()).format(**dialect), ())
             else:
                 sql(statement.format(**dialect), ())
         sql("INSERT INTO kernos_schema VALUES (?)", (number + 1,))

@@ -32,6 +32,9 @@ _DIALECT = {
     "clustered": "WITHOUT ROWID",
     "decision_id": "json_extract(decision, '$.decision_id')",
     "procedures": "",
+    "bytewise": "",
+    "lane": "0",
+    "trigger": "CREATE TRIGGER {name} AFTER INSERT ON events WHEN {when} BEGIN {body}; END",
 }
 _HEAD = "SELECT seq, hash FROM events WHERE run = ? ORDER BY seq DESC LIMIT 1"
 _APPEND = "INSERT INTO events (run, seq, at, kind, reason, tree, body, hash) VALUES (?,?,?,?,?,?,?,?)"

@@ -1,4 +1,4 @@
-"""People's credentials, and their console sessions. Of each secret only a digest is kept."""
+"""People's tokens, of which only digests are kept, and the people who have been removed."""
 
 import re
 import secrets
@@ -11,15 +11,14 @@ import msgspec
 
 from kernos.documents import digest, to_json
 from kernos.errors import Refused
-from kernos.remit.claims import ID_PATTERN
+from kernos.remit.claims import ID_PATTERN, folded_id
 from kernos.store import ledger
 from kernos.store.database import Change, Database, Moved, Sql
 
 TOKEN_PREFIX = "kusr1."
-MAX_SESSIONS = 20
-"""For each person. A further sign-in ends the oldest."""
 
 _COLUMNS = "id, roles, operator, expires_at"
+_REMOVED = "FROM removed WHERE folded = ?"
 
 
 class Person(msgspec.Struct, frozen=True):
@@ -41,12 +40,13 @@ def add(database: Database, person: Person, now: float, via: str) -> str:
     if not all(is_name(name) and name == name.strip() for name in (person.id, *person.roles)):
         raise Refused("request_invalid", "an id or role is 1 to 256 printable characters, with no space at its ends")
     token = TOKEN_PREFIX + "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(43))
-    row = (person.id, to_json(person.roles).decode(), int(person.operator), person.expires_at, _digest(token), now)
+    row = (person.id, to_json(person.roles).decode(), int(person.operator), person.expires_at, secret_digest(token), now)
 
     change = Change()
     change.unless("SELECT 1 FROM users WHERE id = ?", person.id)
     change.append(ledger.SYSTEM_RUN, "user.added", msgspec.structs.replace(person, via=via))
     change.write(f"INSERT INTO users ({_COLUMNS}, token, added_at) VALUES (?,?,?,?,?,?)", *row)
+    change.write(f"DELETE {_REMOVED}", folded_id(person.id))
     try:
         database.commit(change)
     except Moved:
@@ -55,18 +55,55 @@ def add(database: Database, person: Person, now: float, via: str) -> str:
     return token
 
 
-def remove(database: Database, id: str, via: str) -> None:
-    """End the person's token and every session of theirs, however it was opened."""
+def remove(database: Database, id: str, via: str, has_provider: bool = False) -> None:
+    """End the person's token and sessions, and refuse whatever an identity provider says of them from now on.
+
+    With a provider, people have access whom the store has never seen, so any id can be removed.
+    """
     change, places = Change(), ("FROM users WHERE id = ?", "FROM sessions WHERE person = ?")
-    change.unless(f"SELECT 1 WHERE NOT EXISTS (SELECT 1 {places[0]} UNION ALL SELECT 1 {places[1]})", id, id)
+    if not has_provider:
+        change.unless(f"SELECT 1 WHERE NOT EXISTS (SELECT 1 {places[0]} UNION ALL SELECT 1 {places[1]})", id, id)
     change.append(ledger.SYSTEM_RUN, "user.removed", {"id": id, "via": via})
+    change.write("INSERT INTO removed VALUES (?,?) ON CONFLICT DO NOTHING", folded_id(id), id)
     for place in places:
         change.write(f"DELETE {place}", id)
+    for (spelling,) in database.read("SELECT DISTINCT person FROM sessions WHERE person NOT IN (SELECT id FROM users)"):
+        if folded_id(spelling) == folded_id(id):
+            change.write(f"DELETE {places[1]}", spelling)
+    _commit_for(database, id, change, "nobody has this id; `kernos users list` shows them all")
+
+
+def readmit(database: Database, id: str, via: str) -> None:
+    """Believe the identity provider about this person again."""
+    change = Change()
+    change.unless(f"SELECT 1 WHERE NOT EXISTS (SELECT 1 {_REMOVED})", folded_id(id))
+    change.append(ledger.SYSTEM_RUN, "user.readmitted", {"id": id, "via": via})
+    change.write(f"DELETE {_REMOVED}", folded_id(id))
+    _commit_for(database, id, change, "nobody with this id is removed; `kernos users list --removed` shows who is")
+
+
+def _commit_for(database: Database, id: str, change: Change, otherwise: str) -> None:
     with suppress(Moved):
         if is_name(id):
             database.commit(change)
             return
-    raise Refused("user_not_found", "nobody has this id; `kernos users list` shows them all")
+    raise Refused("user_not_found", otherwise)
+
+
+def removed(sql: Sql) -> list[str]:
+    return [id for (id,) in sql("SELECT id FROM removed ORDER BY id", ())]
+
+
+def is_removed(sql: Sql, id: str) -> bool:
+    return bool(sql(f"SELECT 1 {_REMOVED}", (folded_id(id),)))
+
+
+def require_present(change: Change, person: Person, token: str) -> None:
+    """Unless the person was removed after `token` had identified them."""
+    if token.startswith(TOKEN_PREFIX):
+        change.unless("SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM users WHERE token = ?)", secret_digest(token))
+    else:
+        change.unless(f"SELECT 1 {_REMOVED}", folded_id(person.id))
 
 
 def listed(sql: Sql) -> list[Person]:
@@ -75,36 +112,10 @@ def listed(sql: Sql) -> list[Person]:
 
 def by_token(sql: Sql, token: str, now: float) -> Person | None:
     query = f"SELECT {_COLUMNS} FROM users WHERE token = ? AND (expires_at IS NULL OR expires_at > ?)"
-    return next(map(_person, sql(query, (_digest(token), now))), None)
+    return next(map(_person, sql(query, (secret_digest(token), now))), None)
 
 
-def open_session(database: Database, person: Person, token: str, secret: str, now: float, lifetime: float) -> None:
-    """The session lasts no longer than `token`, the credential that identified the person."""
-    row = (_digest(secret), person.id, to_json(person).decode(), now, min(now + lifetime, person.expires_at or 2**53))
-    change = Change(ledger.SYSTEM_RUN)
-    if token.startswith(TOKEN_PREFIX):
-        # A removal may have come in between.
-        change.unless("SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM users WHERE token = ?)", _digest(token))
-    change.write("INSERT INTO sessions VALUES (?,?,?,?,?)", *row)
-    newest = f"SELECT digest FROM sessions WHERE person = ? ORDER BY opened_at DESC LIMIT {MAX_SESSIONS}"
-    change.write(f"DELETE FROM sessions WHERE person = ? AND digest NOT IN ({newest})", person.id, person.id)
-    change.write("DELETE FROM sessions WHERE expires_at <= ?", now)
-    with suppress(Moved):
-        database.commit(change)
-
-
-def by_session(sql: Sql, secret: str, now: float) -> Person | None:
-    rows = sql("SELECT body FROM sessions WHERE digest = ? AND expires_at > ?", (_digest(secret), now))
-    return msgspec.json.decode(rows[0][0], type=Person) if rows else None
-
-
-def close_session(database: Database, secret: str) -> None:
-    change = Change(ledger.SYSTEM_RUN)
-    change.write("DELETE FROM sessions WHERE digest = ?", _digest(secret))
-    database.commit(change)
-
-
-def _digest(secret: str) -> str:
+def secret_digest(secret: str) -> str:
     """The secrets are 256 random bits, so a slow hash would add nothing."""
     return digest(secret.encode(errors="replace"))
 

@@ -1,86 +1,91 @@
-"""A run as the console shows it: a line for each event, and the delegation trees that acted in it."""
+"""An operator's pages about runs, their remits and their events."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from decimal import Decimal
-from typing import Any, NamedTuple
+from urllib.parse import quote
 
-from kernos.api import Usage
-from kernos.documents import to_json
+import msgspec
+from starlette.responses import Response
+
 from kernos.errors import Refused
-from kernos.operations import Event, Operations
-from kernos.remit.claims import Claims, Spend
+from kernos.gateway.console import sessions
+from kernos.gateway.console.lines import lines_of
+from kernos.gateway.console.visits import Visit
+from kernos.gateway.http.people import require_operator
+from kernos.operations import Branch, Operations
 
-MAX_REMITS, MAX_TREES = 100, 3
+RUNS_A_PAGE, EVENTS_A_PAGE = 25, 50
+SEARCHED_FIRST, SEARCHED_LATER = 1_000, 50_000
+"""How many runs' ids a page of a search looks into."""
 
-_TONES = {
-    **dict.fromkeys(("allowed", "given", "succeeded"), "good"),
-    **dict.fromkeys(("held", "partial", "rolled_back"), "wait"),
-    **dict.fromkeys(("refused", "rejected", "revoked", "failed"), "bad"),
-}
-
-
-class Line(NamedTuple):
-    event: Event
-    tone: str
-    subject: str
-    detail: str
-    approval_id: str | None
+_END = 2**62
 
 
-def line_of(event: Event) -> Line:
-    body = event.details()
-    reply = body.get("reply")
-    subject = (body.get("call") or body).get("tool") or body.get("rid") or body.get("id") or ""
-    detail = f"{reply['actor']}: {reply['reason']}" if reply else body.get("detail") or body.get("error") or ""
-    if event.kind == "usage.charged":
-        detail = f"{body['tokens']} tokens, {body['usd']} USD"
-    tone = _TONES.get(event.kind.rpartition(".")[2]) or _TONES.get(event.reason, "")
-    return Line(event, tone, subject, detail, body.get("approval_id"))
+def store_for(visit: Visit) -> Operations:
+    require_operator(visit.session.person)
+    return visit.service.kernel.operations
 
 
-@dataclass
-class Branch:
-    usage: Usage
-    spend: Spend | None
-    claims: Claims | None
-    """None for an ancestor that the store knows only by its descendants."""
-    children: dict[str, "Branch"] = field(default_factory=dict)
-
-    def budgets(self) -> list[tuple[str, Any, Any]]:
-        """Name, use and ceiling."""
-        return [
-            (name, getattr(self.usage, name), getattr(self.spend, name, None)) for name in ("calls", "tokens", "usd")
-        ]
-
-    def requester(self) -> str:
-        person = self.claims and self.claims.requested_by
-        return (person.id or to_json(person.model_dump(exclude_none=True)).decode()) if person else ""
-
-
-class Forest(NamedTuple):
-    roots: list[Branch]
-    whole: bool
+def runs(visit: Visit) -> Response:
+    store, query = store_for(visit), visit.request.query_params
+    text, after = query.get("q", "").strip()[:300], (visit.number("at", _END), query.get("after", ""))
+    is_first = after[0] == _END
+    found, after_these = store.runs(text, after, RUNS_A_PAGE, SEARCHED_FIRST if is_first else SEARCHED_LATER)
+    is_cut_short = after_these is not None and len(found) < RUNS_A_PAGE
+    older = store.runs_starting(text, RUNS_A_PAGE) if is_first and is_cut_short else []
+    return visit.show(
+        "runs",
+        text=text,
+        runs=found + [run for run in older if run not in found],
+        after=after_these,
+        is_first=is_first,
+        is_cut_short=is_cut_short,
+        event=text and store.event(text),
+        is_remit=text and store.remit_in_context(text).roots,
+    )
 
 
-def forest_of(store: Operations, events: Iterable[Event]) -> Forest:
-    trees = list({event.tree: None for event in events if event.tree})
-    known = [claims for tree in trees[:MAX_TREES] for claims in store.remits_of_tree(tree, MAX_REMITS + 1)]
-    roots: dict[str, Branch] = {}
-    for claims in sorted(known[:MAX_REMITS], key=lambda claims: claims.iat or 0):
-        level = roots
-        for link in claims.lineage():
-            if link.rid not in level:
-                level[link.rid] = Branch(_usage(store, link.rid), link.spend, store.claims(link.rid))
-            level = level[link.rid].children
-    return Forest(list(roots.values()), len(trees) <= MAX_TREES and len(known) <= MAX_REMITS)
+def run(visit: Visit) -> Response:
+    store, query = store_for(visit), visit.request.query_params
+    if (head := store.last_event(name := query.get("id", ""))) is None:
+        raise Refused("not_found", "no run has this id")
+    forest, kind, alone = store.forest(name), query.get("kind") or None, bool(query.get("alone"))
+    below, forwards = forest.runs_below(name), "after" in query
+    edge = visit.number("after", 0) if forwards else visit.number("before", _END)
+    page = store.timeline([name] if alone else [name, *below], kind, edge, forwards, EVENTS_A_PAGE)
+    return visit.show(
+        "run",
+        head=head,
+        forest=forest,
+        below=below,
+        alone=alone,
+        kind=kind,
+        kinds=page.kinds,
+        lines=lines_of(store, page.events),
+        has_earlier=edge > 0 if forwards else page.has_more,
+        has_later=page.has_more if forwards else edge != _END,
+    )
 
 
-def _usage(store: Operations, rid: str) -> Usage:
-    try:
-        return store.usage(rid)
-    except Refused as refusal:
-        if refusal.reason == "store_unavailable":
-            raise
-        # An ancestor that was issued elsewhere, and that nothing has been charged to yet.
-        return Usage(rid, False, 0, 0, Decimal(0), {}, {})
+def remit(visit: Visit) -> Response:
+    forest = store_for(visit).remit_in_context(rid := visit.request.query_params.get("id", ""))
+    return visit.show("remit", forest=forest, remit=_branch(forest.branches(), rid), comment=visit.draft())
+
+
+def stop(visit: Visit) -> Response:
+    forest = store_for(visit).remit_in_context(rid := visit.request.query_params.get("id", ""))
+    person = visit.session.person
+    # After a second tap, or a colleague's, the page says who was first.
+    if not _branch(forest.branches(), rid).revocation:
+        visit.service.kernel.revoke(rid, reason=visit.form.get("reason", ""), via=f"{person.id} by {person.via}")
+    return sessions.see(f"{visit.session.base}/remit?id={quote(rid, safe='')}")
+
+
+def event(visit: Visit) -> Response:
+    if (found := (store := store_for(visit)).event(visit.request.path_params["id"])) is None:
+        raise Refused("not_found", "no event has this id")
+    return visit.show("event", line=lines_of(store, [found])[0], body=msgspec.json.format(found.body))
+
+
+def _branch(branches: list[Branch], rid: str) -> Branch:
+    if (found := next((branch for branch in branches if branch.rid == rid), None)) is None:
+        raise Refused("not_found", "the store has never seen a remit with this id")
+    return found

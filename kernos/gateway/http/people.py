@@ -1,5 +1,8 @@
 """Who is asking. Loopback proves nothing, since the agent lives there too."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from kernos.errors import Refused
 from kernos.gateway.http.provider import Provider
 from kernos.kernel import Kernel
@@ -16,8 +19,19 @@ class People:
     def identify(self, token: str) -> Person:
         if not token:
             raise Refused("credential_missing", "this needs a person's token; `kernos users add` makes one")
-        try:
+        with self.recording_refusals():
             return self._holder_of(token)
+
+    def admit(self, person: Person) -> Person:
+        """Somebody whom an identity provider vouches for."""
+        if self._kernel.operations.is_removed(person.id):
+            raise Refused("credential_invalid", "you have been removed; `kernos users readmit` lets you in again")
+        return person
+
+    @contextmanager
+    def recording_refusals(self) -> Iterator[None]:
+        try:
+            yield
         except Refused as refusal:
             if refusal.reason == "credential_invalid":
                 self._kernel.operations.refuse_credential(refusal)
@@ -30,7 +44,7 @@ class People:
             if person := self._kernel.operations.person_by_token(token, self._kernel.clock()):
                 return person
         elif self._provider and len(token) <= MAX_CREDENTIAL:
-            return self._provider.identify(token)
+            return self.admit(self._provider.identify(token))
         raise Refused("credential_invalid", "this token is unknown, has expired or has been removed")
 
 

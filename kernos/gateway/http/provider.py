@@ -8,7 +8,7 @@ from typing import Any
 
 import jwt
 
-from kernos.config.service import IdentityProvider
+from kernos.config.service import IdentityProvider, PersonClaims
 from kernos.errors import ConfigError, Refused
 from kernos.network import Proxy, session_to, shown
 from kernos.operations import Person, is_name
@@ -36,15 +36,11 @@ class Provider:
         self._fetching = threading.Lock()
 
     def identify(self, token: str) -> Person:
-        settings, claims = self._settings, self._verified(token)
-        id, stated = _claim(claims, settings.id_claim), _claim(claims, settings.roles_claim)
-        if not is_name(id):
-            raise _invalid(f"names nobody in its {settings.id_claim} claim")
-        roles = list(dict.fromkeys(filter(is_name, _roles(stated))))
+        claims = self.verified(token)
         ends = min(float(claims["exp"]) + CLOCK_SKEW, 2**53)
-        return Person(id, roles, settings.operator_role in roles, ends, f"jwt:{settings.issuer}")
+        return person_in(claims, self._settings, ends, f"jwt:{self._settings.issuer}")
 
-    def _verified(self, token: str) -> dict[str, Any]:
+    def verified(self, token: str) -> dict[str, Any]:
         # PyJWT's messages can quote the token, and it lets odd values escape as built-in errors.
         try:
             header = jwt.get_unverified_header(token)
@@ -91,17 +87,25 @@ class Provider:
             self._keys = [key for key in response.json()["keys"] if key.get("use", "sig") == "sig"]
             self._fetched_at = monotonic()
         except (OSError, ConfigError, KeyError, TypeError, AttributeError) as error:
-            log.warning("service.jwt.jwks_url: no key set came from %s (%s)", shown(url), type(error).__name__)
+            log.warning("no key set came from the identity provider at %s (%s)", shown(url), type(error).__name__)
 
 
-def _claim(claims: Any, name: str) -> Any:
+def person_in(claims: dict[str, Any], settings: PersonClaims, ends: float | None, via: str) -> Person:
+    id, stated = claim_at(claims, settings.id_claim), claim_at(claims, settings.roles_claim)
+    if not is_name(id):
+        raise _invalid(f"names nobody in its {settings.id_claim} claim")
+    roles = list(dict.fromkeys(filter(is_name, _roles(stated))))
+    return Person(id, roles, settings.operator_role in roles, ends, via)
+
+
+def claim_at(claims: Any, name: str) -> Any:
     """A claim's name, or a path such as `realm_access.roles`. Any key on it may hold dots, and the longest is meant."""
     if not isinstance(claims, dict):
         return None
     if name in claims:
         return claims[name]
     keys = sorted((key for key in claims if name.startswith(f"{key}.")), key=len, reverse=True)
-    return next((found for key in keys if (found := _claim(claims[key], name[len(key) + 1 :])) is not None), None)
+    return next((found for key in keys if (found := claim_at(claims[key], name[len(key) + 1 :])) is not None), None)
 
 
 def _roles(stated: Any) -> list[Any]:
