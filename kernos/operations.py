@@ -5,16 +5,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from kernos.api import ApprovalRequest
-from kernos.approvals import answers
+from kernos.approvals.lookup import Precedent as Precedent
+from kernos.approvals.lookup import Requests
 from kernos.effects import capabilities
 from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError, Refused
-from kernos.policy.input import Actor
 from kernos.remit.keyring import Keyring
 from kernos.store import activity, approvals, ledger, notes, overview, sessions, timeline, users
 from kernos.store.activity import Period as Period
 from kernos.store.database import Change, Database
+from kernos.store.inboxes import Filter as Filter
 from kernos.store.ledger import Event as Event
 from kernos.store.overview import Branch as Branch
 from kernos.store.users import TOKEN_PREFIX as TOKEN_PREFIX
@@ -26,6 +26,8 @@ class Operations:
     def __init__(self, database: Database, policy: ActivePolicy, keyring: Keyring, clock: Callable[[], float]) -> None:
         self._database, self._policy, self._keyring, self._clock = database, policy, keyring, clock
         read = database.read
+
+        self.requests = Requests(database, policy, clock)
 
         self.person_by_token = partial(users.by_token, read)
         self.is_removed = partial(users.is_removed, read)
@@ -44,8 +46,6 @@ class Operations:
         self.most_refused = partial(activity.most_refused, read)
         self.timeline = partial(timeline.page, read)
         self.events_named = partial(timeline.named, read)
-        self.approvals_after = partial(overview.approvals_after, read)
-        self.short_args = partial(overview.short_args, read)
         self.forest = partial(overview.forest, read)
         self.remit_in_context = partial(overview.in_context, read)
 
@@ -56,11 +56,6 @@ class Operations:
         """Recorded in the capped run, with nothing that the caller sent."""
         body = {"detail": refusal.detail}
         ledger.record(self._database, ledger.UNVERIFIED_RUN, "credential.refused", body, refusal.reason)
-
-    def obstacle(self, request: ApprovalRequest, person: Person) -> Refused | None:
-        """Why this person cannot answer the request now."""
-        ruling = answers.ruling(self._policy.engine, request, Actor(id=person.id, roles=person.roles), self._clock())
-        return ruling if isinstance(ruling, Refused) else None
 
     def examine(self, checks: dict[str, str]) -> tuple[dict[str, Any], int | None]:
         """Set each part to `ok` or a reason, as it is found. Returns the policy's status and the pending requests."""

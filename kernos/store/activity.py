@@ -28,7 +28,9 @@ def _end(span: int, at: str) -> str:
 
 def _counting(table: str, column: str, value: str) -> str:
     rows = ", ".join(f"({_end(span, 'NEW.at')}, {span}, NEW.reason, {value}, 1)" for span in SPANS)
-    return f"INSERT INTO {table} VALUES {rows} ON CONFLICT (ends, span, reason, {column}) DO UPDATE SET n = {table}.n + 1"
+    return (
+        f"INSERT INTO {table} VALUES {rows} ON CONFLICT (ends, span, reason, {column}) DO UPDATE SET n = {table}.n + 1"
+    )
 
 
 _SLOT = "ends BIGINT NOT NULL, span INTEGER NOT NULL, reason TEXT NOT NULL"
@@ -45,7 +47,9 @@ SCHEMA: tuple[str | Trigger, ...] = (
         "INSERT INTO runs VALUES (NEW.run, lower(NEW.run), NEW.at) ON CONFLICT (run) DO UPDATE SET at = excluded.at",
     ),
     Trigger(
-        "kernos_run_active", "NEW.seq > 1", f"UPDATE runs SET at = NEW.at WHERE run = NEW.run AND at < NEW.at - {_STALE}"
+        "kernos_run_active",
+        "NEW.seq > 1",
+        f"UPDATE runs SET at = NEW.at WHERE run = NEW.run AND at < NEW.at - {_STALE}",
     ),
     # Gateways write in different lanes, so that they seldom wait for each other's row.
     f"""CREATE TABLE refusals (

@@ -65,7 +65,9 @@ def forest(sql: Sql, run: str) -> Forest:
     """The trees that acted in the run most recently."""
     recent = f"SELECT id, tree FROM events WHERE run = ? ORDER BY seq DESC LIMIT {_RECENT_EVENTS}"
     newest = f"SELECT max(id) FROM ({recent}) recent WHERE tree <> '' GROUP BY tree"
-    query = f"SELECT {COLUMNS} FROM events WHERE id IN ({newest} ORDER BY 1 DESC LIMIT {MAX_TREES + 1}) ORDER BY id DESC"
+    query = (
+        f"SELECT {COLUMNS} FROM events WHERE id IN ({newest} ORDER BY 1 DESC LIMIT {MAX_TREES + 1}) ORDER BY id DESC"
+    )
     latest = [Event(*row) for row in sql(query, (run,))]
     known = [claims for event in latest[:MAX_TREES] for claims in _some_remits(sql, event.tree)]
     whole, known = len(latest) <= MAX_TREES and len(known) <= MAX_REMITS, known[:MAX_REMITS]

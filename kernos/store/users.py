@@ -40,7 +40,14 @@ def add(database: Database, person: Person, now: float, via: str) -> str:
     if not all(is_name(name) and name == name.strip() for name in (person.id, *person.roles)):
         raise Refused("request_invalid", "an id or role is 1 to 256 printable characters, with no space at its ends")
     token = TOKEN_PREFIX + "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(43))
-    row = (person.id, to_json(person.roles).decode(), int(person.operator), person.expires_at, secret_digest(token), now)
+    row = (
+        person.id,
+        to_json(person.roles).decode(),
+        int(person.operator),
+        person.expires_at,
+        secret_digest(token),
+        now,
+    )
 
     change = Change()
     change.unless("SELECT 1 FROM users WHERE id = ?", person.id)

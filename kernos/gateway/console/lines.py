@@ -29,7 +29,9 @@ def lines_of(store: Operations, events: Sequence[Event]) -> list[Line]:
     bodies = {event.name: event.details() for event in events}
     earlier = {name for body in bodies.values() if (name := body.get("decision_id")) and name not in bodies}
     bodies |= {event.name: event.details() for event in store.events_named(earlier)}
-    causes = bodies | {body["approval_id"]: body for body in bodies.values() if "call" in body and "approval_id" in body}
+    causes = bodies | {
+        body["approval_id"]: body for body in bodies.values() if "call" in body and "approval_id" in body
+    }
     return [_line(event, bodies[event.name], causes) for event in events]
 
 

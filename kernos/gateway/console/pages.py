@@ -1,65 +1,27 @@
 """The console's pages."""
 
-import json
 from importlib.resources import files
 
 from starlette.responses import Response
 from starlette.routing import Route
 
-from kernos.errors import Refused
-from kernos.gateway.console import refusals, runs, sessions
-from kernos.gateway.console.previews import EXCERPT, previews_of
+from kernos.gateway.console import cards, inbox, refusals, runs
 from kernos.gateway.console.rendering import HEADERS
 from kernos.gateway.console.sessions import BASES, ROOT
 from kernos.gateway.console.sign_in import sign_in_routes
-from kernos.gateway.console.visits import Page, Visit, page_route
+from kernos.gateway.console.visits import Page, page_route
 from kernos.gateway.http.service import Service
 
-_REQUESTS_A_PAGE = 20
 _ASSETS = {"style.css": "text/css", "operate.css": "text/css", "icon.svg": "image/svg+xml"}
-
-
-def approvals(visit: Visit) -> Response:
-    after = visit.request.query_params.get("after")
-    entries, after = visit.inbox.page(pending=True, run=None, after=after, limit=_REQUESTS_A_PAGE)
-    cards = [(entry, previews_of(entry.request, entry.args or {})) for entry in entries]
-    return visit.show("approvals", cards=cards, after=after, excerpt=EXCERPT)
-
-
-def approval(visit: Visit) -> Response:
-    entry = visit.inbox.open(visit.request.path_params["id"])
-    return visit.show("approval", entry=entry, previews=previews_of(entry.request, entry.request.args), excerpt=EXCERPT)
-
-
-def value(visit: Visit) -> Response:
-    request = visit.inbox.open(visit.request.path_params["id"]).request
-    previews, index, part = previews_of(request, request.args).all(), visit.number("index", 0), visit.number("part", 1)
-    if index >= len(previews) or not 1 <= part <= previews[index].parts:
-        raise Refused("not_found", "the request has no such part")
-    return visit.show("value", request=request, preview=previews[index], index=index, part=part)
-
-
-def download(visit: Visit) -> Response:
-    """In ASCII, so that nothing hides in an editor either."""
-    request = visit.inbox.open(visit.request.path_params["id"]).request
-    saved_as = {"content-disposition": f'attachment; filename="{request.id}.json"'}
-    return Response(json.dumps(request.args), 200, HEADERS | saved_as, "application/json")
-
-
-def answer(visit: Visit) -> Response:
-    if (choice := visit.form.get("answer")) not in ("approve", "reject"):
-        raise Refused("request_invalid", "choose Approve or Reject")
-    request = visit.inbox.answer(visit.request.path_params["id"], choice == "approve", visit.form.get("reason", ""))
-    return sessions.see(f"{visit.session.base}/approvals/{request.id}")
-
-
 _PAGES: list[tuple[str, str, Page]] = [
-    ("GET", "", approvals),
-    ("GET", "/", approvals),
-    ("GET", "/approvals/{id}", approval),
-    ("GET", "/approvals/{id}/value", value),
-    ("GET", "/approvals/{id}/arguments", download),
-    ("POST", "/approvals/{id}/answer", answer),
+    *(("GET", path, inbox.waiting) for path in ("", "/", "/approvals")),
+    ("GET", "/history", inbox.history),
+    ("GET", "/approvals/{id}", cards.card),
+    ("GET", "/approvals/{id}/value", cards.value),
+    ("GET", "/approvals/{id}/changes", cards.changes),
+    ("GET", "/approvals/{id}/arguments", cards.download),
+    ("GET", "/approvals/{id}/answer", cards.card),
+    ("POST", "/approvals/{id}/answer", cards.answer),
     ("GET", "/runs", runs.runs),
     ("GET", "/run", runs.run),
     ("GET", "/remit", runs.remit),

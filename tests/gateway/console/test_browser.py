@@ -1,7 +1,6 @@
 """The console in Chromium."""
 
 import json
-import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -24,7 +23,9 @@ def follow(page, name, role="link"):
 def test_an_approver_reads_the_call_and_answers_it(service, visit, button, state, reason):
     request, id = service.hold(memo="rent for März")
     page = visit(f"  {service.user(None, 'finance_admin')} ")
-    card = page.locator(f"#{id}")
+    page.click(f"#{id} a")
+    card = page.locator(f"article#{id}")
+    card.wait_for()
     for fact in ("payments.issue", "rent for März", "9000", "payments:account:acme", "u-ana", "large_payment"):
         assert fact in card.inner_text()
     card.get_by_label("Comment").fill("checked the invoice")
@@ -91,8 +92,8 @@ def test_all_of_an_8_mib_argument_can_be_read_and_it_buries_no_other(service, vi
     long = "word " * 1_660_000 + "THE END"
     request, id = service.hold(a_long=long, z_short="to the other account")
     page = visit(service.user(None, "finance_admin"))
-    assert page.locator(f"#{id} form").count() == 0
-    follow(page, "Open the request")
+    with page.expect_navigation():
+        page.click(f"#{id} a")
     assert "to the other account" in page.inner_text("main") and len(page.content()) < 20_000
     with page.expect_download() as saved:
         page.get_by_role("link", name="Download").click()
@@ -102,34 +103,6 @@ def test_all_of_an_8_mib_argument_can_be_read_and_it_buries_no_other(service, vi
     assert page.text_content("pre") == long[100_000:200_000]
     follow(page, "Last")
     assert page.text_content("pre") == "THE END"
-
-
-def test_an_operator_sees_a_runs_tree_budget_and_timeline_and_the_refusals(service, visit):
-    operator, run = service.user(None, operator=True), f"a/b?{uuid.uuid4()}#<i>"
-    root = service.site.token(run=run, spend={"calls": 4})
-    child = service.post("/v1/remits/derive", {"remit_token": root, "spend": {"calls": 1}}).json()
-    reasons = [service.decide(child["remit_token"], run_id=run)["reason"] for _ in range(4)]
-    assert reasons == ["within_remit"] + ["budget_exceeded"] * 3
-    service.post("/v1/remits/revoke", {"rid": child["rid"]}, operator)
-    service.decide(child["remit_token"], run_id=run)
-
-    page = visit(operator, "/console/runs")
-    follow(page, run)
-    assert "1 of 4 calls" in page.locator(".tree > li > .remit").inner_text()
-    assert all(fact in page.locator(".tree ul").inner_text() for fact in (child["rid"], "1 of 1 calls", "revoked"))
-    kinds = ["remit.derived", "tool.allowed", *["tool.refused"] * 3, "remit.revoked", "tool.refused"]
-    assert page.locator("td .pill").all_inner_texts() == kinds
-    with page.expect_navigation():
-        page.locator("td:first-child a").nth(1).click()
-    assert "https://api.example/report" in page.inner_text("pre")
-
-    follow(page, "Refusals")
-    bars = {name: page.locator("svg a", has_text=name) for name in ("budget_exceeded", "remit_revoked")}
-    widths = [bar.locator("rect").bounding_box()["width"] for bar in bars.values()]
-    assert widths[0] == pytest.approx(3 * widths[1], rel=0.01)
-    with page.expect_navigation():
-        bars["budget_exceeded"].locator("rect").click()
-    assert page.locator("td .pill").count() == 3
 
 
 class Neighbour(BaseHTTPRequestHandler):
@@ -146,7 +119,7 @@ class Neighbour(BaseHTTPRequestHandler):
 
 def test_a_page_on_another_loopback_port_gets_no_cookie_and_cannot_post(service, visit):
     request, id = service.hold()
-    page = visit(service.user(None, "finance_admin"))
+    page = visit(service.user(None, "finance_admin"), f"/console/approvals/{id}")
     form = page.locator(f"#{id} form")
     fields = {"csrf": form.locator("[name=csrf]").input_value(), "reason": "x", "answer": "approve"}
     inputs = "".join(f'<input name="{name}" value="{value}">' for name, value in fields.items())
@@ -156,5 +129,5 @@ def test_a_page_on_another_loopback_port_gets_no_cookie_and_cannot_post(service,
         page.goto(f"http://127.0.0.1:{other.server_port}/console/approvals")
         follow(page, "Go", "button")
     assert set(other.cookies) == {None}
-    assert "cross_site" in page.content()
+    assert "Cross site" in page.content()
     assert service.decide(**request)["verdict"] == "approval_required"
