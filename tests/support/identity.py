@@ -20,7 +20,8 @@ def identity_provider(clients, people):
     """Yields its issuer. `people` maps each login to its claims, which only the userinfo endpoint gives."""
     node, package = from_npm("oidc-provider", "9.16.1")
     key = RSAAlgorithm.to_jwk(signing_key("idp"), as_dict=True)
-    settings = json.dumps({"clients": clients, "people": people, "key": key | {"key_ops": ["sign", "verify"]}})
+    del key["key_ops"]
+    settings = json.dumps({"clients": clients, "people": people, "key": key})
     command = [node, Path(__file__).with_name("identity_provider.mjs"), package / "lib/index.js", settings]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:

@@ -44,21 +44,25 @@ def _from_pypi(name):
     return [str(_installed((sys.base_prefix, sys.version, _PYPI[name]), install) / f"bin/mcp-server-{name}")]
 
 
-def _from_npm():
+def from_npm(package, version):
+    """Node, and the folder of the package."""
     programs = Path(shutil.which("node")).parent if shutil.which("node") and shutil.which("npm") else None
     programs = programs or conda_install("nodejs")
-    path, pin = f"{programs}{os.pathsep}{os.environ['PATH']}", f"{_FILESYSTEM}@2026.8.31"
+    path, pin = f"{programs}{os.pathsep}{os.environ['PATH']}", f"{package}@{version}"
 
     def install(folder):
         options = ["--ignore-scripts", "--no-audit", "--no-fund", "--prefix", folder]
         _run(shutil.which("npm", path=path), "install", *options, pin, env={**os.environ, "PATH": path})
 
-    return [str(programs / "node"), str(_installed(pin, install) / "node_modules" / _FILESYSTEM / "dist/index.js")]
+    return str(programs / "node"), _installed(pin, install) / "node_modules" / package
 
 
 def reference_server(name):
     """The command that starts the filesystem, git, fetch or sqlite server."""
-    return _from_npm() if name == "filesystem" else _from_pypi(name)
+    if name != "filesystem":
+        return _from_pypi(name)
+    node, folder = from_npm(_FILESYSTEM, "2026.8.31")
+    return [node, str(folder / "dist/index.js")]
 
 
 def git_program():

@@ -8,6 +8,7 @@ from tests.support.needs import need
 from tests.support.service import GATED, Served
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
+NAMES = "--host-resolver-rules=MAP console.test 127.0.0.1"
 
 
 @pytest.fixture(scope="session")
@@ -24,7 +25,7 @@ def browser():
     program = next(filter(None, map(shutil.which, names)), None)
     need(program, "Chromium; install it, or name it in KERNOS_CHROMIUM")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+        yield playwright.chromium.launch(executable_path=program, args=[*QUIET, NAMES])
 
 
 @pytest.fixture

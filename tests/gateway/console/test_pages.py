@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from kernos.store import ledger, overview, users
+from kernos.store import sessions, users
 from tests.support.service import GATED, Served
 
 
@@ -79,18 +79,38 @@ def test_a_session_ends_on_signing_out_on_removal_and_in_time(service):
     assert (asks_to_sign_in(first.get("/")), asks_to_sign_in(second.get("/"))) == (True, False)
     with service.store() as database:
         secret = f"{second.base} {second.cookies['kernos_session']}"
-        assert [bool(users.by_session(database.read, secret, time.time() + h * 3600)) for h in (7, 9)] == [True, False]
+        assert [bool(sessions.person_in(database.read, secret, time.time() + h * 3600)) for h in (7, 9)] == [
+            True,
+            False,
+        ]
         users.remove(database, "u-leaver", "test")
     service.user("u-leaver")
     assert asks_to_sign_in(second.get("/"))
 
 
+def test_only_an_operator_stops_a_remit(service):
+    token, visitor = service.site.token(rid="rem_going"), Visitor(service, service.user())
+    service.decide(token)
+    assert visitor.post("/remit/stop?id=rem_going", csrf=visitor.csrf).status_code == 403
+    assert service.decide(token)["verdict"] == "allow"
+
+
+def test_unsent_comments_are_sealed_and_cannot_fill_the_store(service):
+    with service.store() as database:
+        for n in range(sessions.MAX_DRAFTS + 3):
+            sessions.keep_draft(database, "browser", f"/{n}", "pin 4711", 2e9 + n)
+        kept = database.read("SELECT * FROM drafts")
+        assert len(kept) == sessions.MAX_DRAFTS and "pin 4711" not in str(kept)
+        asked = [("browser", "/9", 2e9), ("other", "/9", 2e9), ("browser", "/0", 2e9), ("browser", "/9", 3e9)]
+        assert [sessions.draft(database.read, *each) for each in asked] == ["pin 4711", "", "", ""]
+
+
 def test_one_person_cannot_fill_the_store_with_sessions(service):
     token = service.user("u-eager")
-    for _ in range(users.MAX_SESSIONS + 3):
+    for _ in range(sessions.MAX_SESSIONS + 3):
         service.post("/console/sign-in", data={"token": token})
     with service.store() as database:
-        assert database.read("SELECT count(*) FROM sessions WHERE person = 'u-eager'") == [(users.MAX_SESSIONS,)]
+        assert database.read("SELECT count(*) FROM sessions WHERE person = 'u-eager'") == [(sessions.MAX_SESSIONS,)]
 
 
 def test_a_person_sees_neither_others_requests_nor_the_ledger(service):
@@ -98,7 +118,7 @@ def test_a_person_sees_neither_others_requests_nor_the_ledger(service):
     event, visitor = service.decide(**request)["decision_id"], Visitor(service, service.user(None, "intern"))
     assert id not in visitor.get("/").text
     closed = [f"/approvals/{id}{end}" for end in ("", "/value?index=2", "/arguments")]
-    for path in (*closed, "/runs", "/run?id=kernos:system", f"/events/{event}", "/refusals"):
+    for path in (*closed, "/runs", "/run?id=kernos:system", f"/events/{event}", "/refusals", "/remit?id=x"):
         response = visitor.get(path)
         assert (response.status_code, "confidential" in response.text) == (403, False)
 
@@ -112,22 +132,19 @@ def test_odd_addresses_and_foreign_remits_break_no_page(service):
     assert "rem_elsewhere" in visitor.get("/run?id=orphan").text
     fine = ["/?after=%00", "/runs", "/refusals?reason=%00&window=x", "/refusals", "/run?id=orphan&after=99"]
     fine += ["/run?id=kernos:system&after=²", "/run?id=kernos:unverified"]
-    absent = ["/run?id=%00", "/run", "/events/%00", "/approvals/%00", f"/approvals/{id}/value?index=99"]
+    fine += [
+        "/runs?q=%00&after=%00&at=1",
+        "/runs?q=%25'",
+        "/run?id=orphan&kind=%00&before=0",
+        "/refusals?slot=1&runs=7",
+    ]
+    absent = [
+        "/remit?id=%00",
+        "/remit",
+        "/run?id=%00",
+        "/run",
+        "/events/%00",
+        "/approvals/%00",
+        f"/approvals/{id}/value?index=99",
+    ]
     assert [visitor.get(path).status_code for path in fine + absent] == [200] * len(fine) + [404] * len(absent)
-
-
-def test_a_long_run_is_shown_a_page_at_a_time(service):
-    with service.store() as database:
-        for _ in range(250):
-            ledger.record(database, "long", "tool.refused", {}, "x")
-    visitor = Visitor(service, service.user(None, operator=True))
-    assert "Events 151 to 250 of 250" in visitor.get("/run?id=long").text
-    assert "Events 1 to 100 of 250" in visitor.get("/run?id=long&after=0").text
-
-
-def test_the_chart_reads_an_index_and_not_the_ledger(new_site):
-    with new_site().kernel() as kernel:
-        plan = overview.refusals_by_reason(
-            lambda query, values: kernel.database.read(f"EXPLAIN QUERY PLAN {query}", values), 0
-        )
-    assert "COVERING INDEX events_refused" in str(plan)

@@ -66,6 +66,25 @@ def test_a_jwt_gives_its_holder_an_id_and_roles(idp, new_site):
             assert database.read("SELECT expires_at FROM sessions") == [(ends + provider.CLOCK_SKEW,)]
 
 
+def test_a_removed_person_stays_out_with_any_jwt_until_they_are_readmitted(idp, new_site, new_store):
+    with Served(site := new_site(service={"jwt": idp.settings}, store=new_store())) as service:
+
+        def ways_in(id):
+            signed_in = service.post("/console/sign-in", data={"token": token(sub=id)})
+            return service.get("/v1/approvals", token(sub=id)).status_code, signed_in.status_code
+
+        assert ways_in("Fay@corp.example") == (200, 303)
+        for id in ("fay@corp.example", "never-seen"):
+            assert site.run("users", "remove", id).returncode == 0
+        with service.store() as database:
+            assert database.read("SELECT * FROM sessions") == []
+        assert [ways_in(id) for id in ("Fay@corp.example", "never-seen", "u-tom")] == [(401, 401)] * 2 + [(200, 303)]
+        assert "never-seen" in site.run("users", "list", "--removed").stdout
+        assert [site.run("users", "readmit", "FAY@corp.example").returncode for _ in range(2)] == [0, 1]
+        service.user("never-seen")
+        assert [ways_in(id) for id in ("Fay@corp.example", "never-seen")] == [(200, 303)] * 2
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
