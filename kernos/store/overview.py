@@ -10,8 +10,10 @@ from kernos.remit.claims import Claims, Spend
 from kernos.store import counters, remits
 from kernos.store.database import Sql, marks
 from kernos.store.ledger import COLUMNS, SYSTEM_RUN, Event
+from kernos.store.timeline import by_ids
 
-MAX_REMITS, MAX_TREES, _RECENT_EVENTS = 100, 3, 50
+MAX_REMITS, MAX_TREES = 100, 3
+_RECENT_EVENTS, _EXAMINED = 50, 2000
 
 
 @dataclass
@@ -37,6 +39,9 @@ class Branch:
         """Kind, currency and total."""
         sums = counters.amounts(self.used, self.rid)
         return sorted((kind, currency, total) for kind in sums for currency, total in sums[kind].items())
+
+    def limits(self) -> list[str]:
+        return [limit.model_dump_json(exclude_defaults=True) for limit in (self.claims and self.claims.limits) or ()]
 
     def family(self) -> Iterator["Branch"]:
         yield self
@@ -65,10 +70,7 @@ def forest(sql: Sql, run: str) -> Forest:
     """The trees that acted in the run most recently."""
     recent = f"SELECT id, tree FROM events WHERE run = ? ORDER BY seq DESC LIMIT {_RECENT_EVENTS}"
     newest = f"SELECT max(id) FROM ({recent}) recent WHERE tree <> '' GROUP BY tree"
-    query = (
-        f"SELECT {COLUMNS} FROM events WHERE id IN ({newest} ORDER BY 1 DESC LIMIT {MAX_TREES + 1}) ORDER BY id DESC"
-    )
-    latest = [Event(*row) for row in sql(query, (run,))]
+    latest = by_ids(sql, [id for (id,) in sql(f"{newest} ORDER BY 1 DESC LIMIT {MAX_TREES + 1}", (run,))])[::-1]
     known = [claims for event in latest[:MAX_TREES] for claims in _some_remits(sql, event.tree)]
     whole, known = len(latest) <= MAX_TREES and len(known) <= MAX_REMITS, known[:MAX_REMITS]
     if not whole:
@@ -86,14 +88,16 @@ def in_context(sql: Sql, rid: str) -> Forest:
 
 
 def _some_remits(sql: Sql, tree: str, holding: str = "") -> list[Claims]:
-    some = "SELECT claims FROM remits WHERE tree = ? LIMIT 2000"
-    rows = sql(f"SELECT claims FROM ({some}) remit WHERE instr(claims, ?) > 0 LIMIT {MAX_REMITS + 1}", (tree, holding))
+    """A renewed remit has a row for each token, of which the last one counts."""
+    some = f"SELECT rid, claims FROM remits WHERE tree = ? LIMIT {_EXAMINED}"
+    rids = f"SELECT DISTINCT rid FROM ({some}) remit WHERE instr(claims, ?) > 0 LIMIT {MAX_REMITS + 1}"
+    last = "SELECT claims FROM remits WHERE rid = found.rid ORDER BY exp DESC LIMIT 1"
+    rows = sql(f"SELECT ({last}) FROM ({rids}) found", (tree, holding))
     return [Claims.model_validate_json(claims) for (claims,) in rows]
 
 
 def _grown(sql: Sql, known: Sequence[Claims]) -> list[Branch]:
-    # Of several with one rid, the one that lasts longest.
-    by_rid = {claims.rid: claims for claims in sorted(known, key=lambda claims: claims.exp)}
+    by_rid = {claims.rid: claims for claims in known}
     lines = [claims.lineage() for claims in sorted(by_rid.values(), key=lambda claims: claims.iat or 0)]
     used: dict[str, counters.Counters] = {link.rid: {} for line in lines for link in line}
     for key, value in counters.read(sql, list(used)).items() if used else ():

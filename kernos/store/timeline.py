@@ -39,17 +39,17 @@ def page(sql: Sql, runs: Sequence[str], kind: str | None, edge: int, forwards: b
     # Nothing past the head of the last of these can be on the page.
     far = near[-1][0] if len(near) > limit else -(2**62) if forwards else 0
     low, high = (far, -edge - 1) if forwards else (-edge + 1, far)
-    stream = f"""SELECT * FROM (SELECT -id AS place FROM events
-        WHERE run = ? AND kind = ? AND -id BETWEEN {low:d} AND {high:d} ORDER BY -id {order} LIMIT {limit + 1}) stream"""
+    stream = f"""SELECT * FROM (SELECT -id AS place FROM events WHERE run = ? AND kind = ?
+        AND -id BETWEEN {low:d} AND {high:d} ORDER BY -id {order} LIMIT {limit + 1}) stream"""
     merged = f"{' UNION ALL '.join([stream] * len(near))} ORDER BY 1 {order} LIMIT {limit + 1}"
     ids = [-place for (place,) in sql(merged, [part for _, run, of in near for part in (run, of)])]
-    return Page(_by_ids(sql, ids[:limit]), kinds, len(ids) > limit)
+    return Page(by_ids(sql, ids[:limit]), kinds, len(ids) > limit)
 
 
 def named(sql: Sql, names: Collection[str]) -> list[Event]:
-    return [event for event in _by_ids(sql, [id_in(name) for name in names]) if event.name in names]
+    return [event for event in by_ids(sql, [id_in(name) for name in names]) if event.name in names]
 
 
-def _by_ids(sql: Sql, ids: Sequence[int]) -> list[Event]:
+def by_ids(sql: Sql, ids: Sequence[int]) -> list[Event]:
     rows = sql(f"SELECT {COLUMNS} FROM events WHERE id IN ({marks(len(ids))}) ORDER BY id", ids) if ids else []
     return [Event(*row) for row in rows]

@@ -20,9 +20,7 @@ def follow(page, name, role="link", **options):
 
 def record(service, runs, kind="tool.allowed", reason="", ago=0):
     change, at = Change("test", durable=False), int((time.time() - ago) * 1e6)
-    change.events = [
-        NewEvent(run, at + n, kind, reason, "", f'{{"detail":"number {n}"}}') for n, run in enumerate(runs)
-    ]
+    change.events = [NewEvent(run, at + n, kind, reason, "", f'{{"detail":"no. {n}"}}') for n, run in enumerate(runs)]
     with service.store() as database:
         database.commit(change)
 
@@ -110,12 +108,12 @@ def test_a_bar_leads_to_its_runs_with_counts_over_time(service, visit, operator)
         page.locator(".columns a").first.click()
     assert page.inner_text(".refused").split() == ["noisy", "250"]
     follow(page, "noisy")
-    assert kinds(page) == ["tool.refused"] * EVENTS_A_PAGE and "number 249" in page.inner_text(".timeline")
+    assert kinds(page) == ["tool.refused"] * EVENTS_A_PAGE and "no. 249" in page.inner_text(".timeline")
     follow(page, "Earlier")
-    assert page.locator(".timeline bdi").last.inner_text() == f"number {249 - EVENTS_A_PAGE}"
+    assert page.locator(".timeline bdi").last.inner_text() == f"no. {249 - EVENTS_A_PAGE}"
     follow(page, "First")
     follow(page, "Later", exact=True)
-    assert page.locator(".timeline bdi").first.inner_text() == f"number {EVENTS_A_PAGE}"
+    assert page.locator(".timeline bdi").first.inner_text() == f"no. {EVENTS_A_PAGE}"
 
 
 def test_runs_are_paged_and_searched_however_old(service, visit, operator, child):

@@ -17,7 +17,7 @@ from tests.support.service import GATED, Served
 
 pytestmark = pytest.mark.slow
 
-COMMENT = 'می\u200cخواهم <b>"checked"</b> ' + "é" * 4000
+COMMENT = 'می\u200cشود <b>"checked"</b> ' + "é" * 4000
 SECRET = "a secret: with + and %41"
 PEOPLE = {
     "fay": {"email": "fay@corp.example", "email_verified": True, "groups": ["finance_admin", "platform"]},
