@@ -10,7 +10,7 @@ from kernos.store.database import Change, Database, Sql, marks
 
 SPANS = FIVE_MINUTES, HOUR, DAY = 300, 3600, 86400
 """Refusals are counted in slots of these lengths. A slot is known by its end, so the open ones lie side by side."""
-_STALE = 5_000_000
+_STALE = 60_000_000
 """Microseconds by which a run's time may lag, so that a busy run is seldom written."""
 
 
@@ -73,6 +73,8 @@ SCHEMA: tuple[str | Trigger, ...] = (
 
 class Run(NamedTuple):
     run: str
+    listed_at: int
+    """By which the list is paged."""
     at: int
     events: int
     refused: int
@@ -81,7 +83,8 @@ class Run(NamedTuple):
 Place = tuple[int, str]
 """In the list of runs: the time and id of the last one that was looked at."""
 
-_SUMMARY = f"""SELECT run, at, (SELECT max(seq) FROM events WHERE run = found.run),
+_HEAD = "FROM events WHERE run = found.run ORDER BY seq DESC LIMIT 1"
+_SUMMARY = f"""SELECT run, at, coalesce((SELECT at {_HEAD}), at), coalesce((SELECT seq {_HEAD}), 0),
     (SELECT coalesce(sum(n), 0) FROM refused_runs WHERE run = found.run AND span = {DAY})"""
 
 
@@ -92,9 +95,9 @@ def runs(sql: Sql, text: str, after: Place, limit: int, examined: int) -> tuple[
     older, order = "FROM runs WHERE (at, run) < (?, ?)", "ORDER BY at DESC, run DESC"
     some = f"SELECT run, at, folded {older} {order} LIMIT {examined}"
     matching = f"SELECT run, at FROM ({some}) next WHERE instr(folded, lower(?)) > 0 {order} LIMIT {limit + 1}"
-    found = [Run(*row) for row in sql(f"{_SUMMARY} FROM ({matching}) found {order}", (*after, text))]
+    found = [Run(*row) for row in sql(f"{_SUMMARY} FROM ({matching}) found ORDER BY 2 DESC, 1 DESC", (*after, text))]
     if len(found) > limit:
-        return found[:limit], (found[limit - 1].at, found[limit - 1].run)
+        return found[:limit], (found[limit - 1].listed_at, found[limit - 1].run)
     edge = sql(f"SELECT at, run {older} {order} LIMIT 2 OFFSET {examined - 1}", after)
     return found, edge[0] if len(edge) == 2 else None
 
@@ -102,7 +105,7 @@ def runs(sql: Sql, text: str, after: Place, limit: int, examined: int) -> tuple[
 def runs_starting(sql: Sql, text: str, limit: int) -> list[Run]:
     """However old they are."""
     matching = f"SELECT run, at FROM runs WHERE folded >= lower(?) AND folded < lower(?) ORDER BY folded LIMIT {limit}"
-    query = f"{_SUMMARY} FROM ({matching}) found ORDER BY at DESC"
+    query = f"{_SUMMARY} FROM ({matching}) found"
     return [] if "\0" in text else [Run(*row) for row in sql(query, (text, f"{text}\U0010ffff"))]
 
 

@@ -71,7 +71,7 @@ def test_a_search_reaches_each_run_once(database, text, limit, examined):
     for run in seen:
         events = list(ledger.events(database, run=run.run))
         assert (run.events, run.refused) == (len(events), sum(event.kind == "tool.refused" for event in events))
-        assert 0 <= events[-1].at - run.at <= 5e6
+        assert run.at - 60e6 <= run.listed_at <= run.at == events[-1].at
 
 
 def test_pruning_leaves_nothing_of_a_run(new_site, new_store):

@@ -34,7 +34,7 @@ def runs(visit: Visit) -> Response:
     return visit.show(
         "runs",
         text=text,
-        runs=found + [run for run in older if run not in found],
+        runs=sorted({run.run: run for run in found + older}.values(), key=lambda run: -run.at),
         after=after_these,
         is_first=is_first,
         is_cut_short=is_cut_short,
