@@ -7,11 +7,24 @@ from typing import Any
 
 from kernos.approvals.lookup import Precedent as Precedent
 from kernos.approvals.lookup import Requests
+from kernos.decision import voiding
+from kernos.documents import to_json
 from kernos.effects import capabilities
 from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError, Refused
 from kernos.remit.keyring import Keyring
-from kernos.store import activity, approvals, ledger, notes, overview, sessions, timeline, users
+from kernos.store import (
+    activity,
+    approvals,
+    counters,
+    ledger,
+    notes,
+    overview,
+    quota,
+    sessions,
+    timeline,
+    users,
+)
 from kernos.store.activity import Period as Period
 from kernos.store.database import Change, Database
 from kernos.store.inboxes import Filter as Filter
@@ -51,6 +64,15 @@ class Operations:
 
     def require_capability(self, capability: str) -> None:
         capabilities.look_up(self._database, capability)
+
+    def give_back(self, capability: str) -> None:
+        """Within the tree's quota, since an allow that is given back costs its remit nothing."""
+        allow = capabilities.look_up(self._database, capability).allow
+        change, tree = Change(durable=False), allow.rids[0]
+        size = len(to_json(allow.record)) + 4 * quota.OVERHEAD
+        quota.take(change, counters.read(self._database.read, [tree]), tree, quota.REPORTS, size)
+        self._database.commit(change)
+        voiding.withdraw_unreceived(self._database, allow.name)
 
     def refuse_credential(self, refusal: Refused) -> None:
         """Recorded in the capped run, with nothing that the caller sent."""

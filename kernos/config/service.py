@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, NamedTuple
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, PlainValidator, SecretStr
+from pydantic import AfterValidator, Field, PlainValidator, SecretStr, StrictBool
 
 from kernos.network import ProtectedUrl, check_url
 from kernos.settings import Duration, KeyFile, Settings
@@ -88,6 +88,7 @@ class ServiceSettings(Settings):
     issuer: Annotated[ProtectedUrl, AfterValidator(_base_url)] | None = None
     jwt: IdentityProvider | None = None
     oidc: OpenIdConnect | None = None
+    audit_only: StrictBool = False
     session_ttl: Duration = 8 * 3600
     drain: Duration = 25
 
