@@ -174,7 +174,6 @@ class PostgresDatabase(Database):
     def reclaiming(self) -> Iterator[None]:
         yield
         with self._connection(monotonic() + 3600) as connection:
-            connection.sql("VACUUM runs, refusals, refused_runs")
             connection.sql("VACUUM events, effects, approvals, inboxes, retries, notes, remits, counters, history")
 
     def close(self) -> None:
