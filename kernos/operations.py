@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from kernos.approvals.lookup import Precedent as Precedent
 from kernos.approvals.lookup import Requests
 from kernos.decision import voiding
 from kernos.documents import to_json

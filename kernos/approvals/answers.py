@@ -48,14 +48,14 @@ def find(sql: Sql, approval_id: str, now: float) -> ApprovalRequest:
 
 
 def as_told_to(sql: Sql, rids: tuple[str, ...], approval_id: str, now: float) -> ApprovalRequest:
-    """For the agent whose remit has these rids. The facts were looked up for the rules and the approvers alone."""
+    """For the agent whose remit has these rids. Facts and files were looked at for the rules and approvers alone."""
     request = find(sql, approval_id, now)
     if request.rids[: len(rids)] != rids:
         raise _not_found()
     if request.state in ("pending", "approved") and counters.is_revoked(sql, request.rids):
         request.state = "revoked"
     replies = [msgspec.structs.replace(reply, roles=[], via="") for reply in request.replies]
-    return msgspec.structs.replace(approvals.as_kept(request), facts={}, replies=replies)
+    return msgspec.structs.replace(approvals.as_kept(request), facts={}, files=(), replies=replies)
 
 
 def _not_found() -> Refused:
