@@ -61,10 +61,11 @@ from kernos.interface import Api
 from kernos.lanes import Lanes
 from kernos.masking import mask_text
 from kernos.operations import Operations
+from kernos.pinning import pinned, twin
 from kernos.policy.input import ToolShape
 from kernos.recent import Recent
+from kernos.reloading import Reloader
 from kernos.remit.drafting import plain
-from kernos.remit.keyring import Keyring
 from kernos.remit.keys import PrivateKey
 from kernos.remit.templates import unobtainable
 from kernos.remit.token import Remit, Verifier
@@ -85,33 +86,36 @@ class Kernel(Api):
     """`Api` says what each method does."""
 
     def __init__(self, config: Config, *, clock: Callable[[], float] = time.time) -> None:
-        self.config, self.clock = config, clock
-        self.keyring = Keyring(config.keys, config.proxy)
-        self.signing_key = PrivateKey.read(config.signing_key) if config.signing_key else None
-        self.tools = registry.configured_tools(config)
-        self._verifier, self._large_calls = Verifier(self.keyring.get, self._admit), Lanes(MAX_LARGE_CALLS)
-        self._consumed = Recent[Held](2048, lambda _: 1)
-        self._announcer = Announcer(config.approvals.webhook, config.proxy) if config.approvals.webhook else None
+        self.clock, self.reloader = clock, Reloader(self, config)
+        self._large_calls, self._consumed = Lanes(MAX_LARGE_CALLS), Recent[Held](2048, lambda _: 1)
+        self._protected: tuple[Path, ...] = ()
         self.database = open_database(config.store_location())
+        twin(self).configure(config, self.database.connect)
+
+    def configure(self, config: Config, connect: Callable[[], None] = lambda: None) -> None:
+        """Make all that a reload replaces. `self` is a twin, which a part may keep: no later reload moves it."""
+        self.keyring, self.tools = self.reloader.keyring_for(config), self.reloader.tools_for(config)
+        self.config, self._verifier = config, Verifier(self.keyring.get, self._admit)
+        self.signing_key = PrivateKey.read(config.signing_key) if config.signing_key else None
+        self._announcer = Announcer(config.approvals.webhook, config.proxy) if config.approvals.webhook else None
         self.facts = Facts(config, self, self.database)
         shapes = tool_shapes(self.tools, config)
-        self.policy = self._admit_and_connect(shapes)
+        self.policy = self._admit_and_connect(shapes, connect)
         self.shadow = Shadow(config.shadow, config, shapes, self.database) if config.shadow else None
-        self.own_files = OwnFiles(
-            [*config.own_files(), *self.database.own_files, *self.facts.files], self.policy.own_files
-        )
+        files = [*config.own_files(), *self.database.own_files, *self.facts.files, *self._protected]
+        self.own_files = OwnFiles(files, self.policy.own_files, config.includes)
         self.protect()
-        self.operations = Operations(self.database, self.policy, self.keyring, clock)
+        self.operations = Operations(self.database, self.policy, self.keyring, self.clock)
         self.facts.start()
 
-    def _admit_and_connect(self, shapes: Mapping[str, ToolShape]) -> ActivePolicy:
+    def _admit_and_connect(self, shapes: Mapping[str, ToolShape], connect: Callable[[], None]) -> ActivePolicy:
         """In this order, since connecting may migrate the store: a start that fails leaves it to the older release."""
         early: list[tuple[str, object]] = []
         report: Callable[[str, object], None] = lambda *event: early.append(event)  # noqa: E731
         policy = ActivePolicy(self.config, shapes, self.config.state_folder, lambda *event: report(*event))
         with ExitStack() as failing:
             failing.callback(policy.close)
-            self.database.connect()
+            connect()
             report = partial(ledger.report, self.database)
             for event in early:
                 report(*event)
@@ -120,15 +124,28 @@ class Kernel(Api):
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str] = "kernos.yaml") -> Self:
-        return cls(load(path))
+        """A Kernel that follows this file: an edit is in force within seconds."""
+        kernel = cls(load(path))
+        kernel.reloader.follow()
+        return kernel
+
+    def reload(self) -> None:
+        """Put the configuration's files in force as they are now, or raise `ConfigError` and change nothing."""
+        self.reloader.reload()
+
+    def parts(self) -> list[Shadow | Announcer | ActivePolicy]:
+        """What `configure` has opened."""
+        return [part for part in (self.shadow, self._announcer, self.policy) if part]
 
     def close(self) -> None:
-        for part in (self.shadow, self._announcer, self.policy, self.database):
-            if part:
-                part.close()
+        self.reloader.close()
+        for part in self.parts():
+            part.close()
+        self.database.close()
 
     # Deciding
 
+    @pinned
     def decide_request(
         self,
         raw: RawRequest,
@@ -238,6 +255,7 @@ class Kernel(Api):
         if decision.capability:
             self.database.postpone(partial(voiding.withdraw_unreceived, self.database, decision.decision_id))
 
+    @pinned
     def offer(self, remit_token: str) -> list[str]:
         return self._offer(self.verify(remit_token), list(self.tools))
 
@@ -250,6 +268,7 @@ class Kernel(Api):
 
     # Effects
 
+    @pinned
     def consume(
         self, capability: str | None, tool: str, args: dict[str, Any], *, audience: str | None = None
     ) -> Intent:
@@ -271,6 +290,7 @@ class Kernel(Api):
             intent = capabilities.under_policy(self.database, held, intent, evaluator, self.config, self.clock())
         return capabilities.consume(self.database, held, intent, self.clock)
 
+    @pinned
     def complete(
         self,
         capability: str | None,
@@ -290,6 +310,7 @@ class Kernel(Api):
             report = receipts.report(held, Done(result, rollback, original), outcome, error, recording, result_digest)
             return receipts.complete(self.database, held, report)
 
+    @pinned
     def begin(
         self, capability: str, tool: str, args: dict[str, Any], *, audience: str | None = None
     ) -> Effect | Performed:
@@ -309,22 +330,25 @@ class Kernel(Api):
         event = ledger.by_name(self.database.read, str(decision_id))
         return receipts.receipt_of(self.database.read, event) if event else None
 
+    @pinned
     def floor(self) -> Floor:
         """The protected paths as they are now, for an executor to keep to."""
         return Floor(self.policy.engine, self.own_files, self._reserved, self._links, int(self.clock()))
 
     def protect(self, *files: Path) -> None:
         """Bring the floor up to date with the tools, and count these among Kernos's own files."""
-        self.own_files = self.own_files.plus(files)
+        self.own_files, self._protected = self.own_files.plus(files), (*self._protected, *files)
         self._reserved = self.own_files.plus(locations.sqlite_files(self.tools.values()))
         self._links = Links(locations.roots(self.tools.values()))
 
+    @pinned
     def classes_of(self, scopes: Collection[str], columns: tuple[SqlColumns, ...] = ()) -> tuple[str, ...]:
         """The data classes that these overlap."""
         call = CallFacts(int(self.clock()), "kernos.read", {}, scopes=tuple(sorted(scopes)), columns=columns)
         with Deadline(time.monotonic() + self.config.decision_deadline):
             return labels.classes_touched(self.policy.engine, call, self.config.data_classes, self.config)
 
+    @pinned
     def reaches(self, intent: Intent, scopes: Collection[str], columns: tuple[SqlColumns, ...] = ()) -> None:
         """For an executor whose call turns out to reach these too. `Refused` unless the remit has their classes."""
         if classes := self.classes_of(scopes, columns):
@@ -336,6 +360,7 @@ class Kernel(Api):
                     capabilities.with_labels(self.database, intent, classes, self.policy.evaluator, self.config)
                     labels.add_to_tree(self.database, intent.remit.lineage()[0].rid, classes)
 
+    @pinned
     def may_read(self, intent: Intent, reach: Reach) -> bool:
         """For an executor that shows only what the remit's scopes and grants cover."""
         with Deadline(time.monotonic() + self.config.decision_deadline):
@@ -348,13 +373,11 @@ class Kernel(Api):
     # Tools
 
     def register(self, tool: str, **description: Any) -> None:
-        if tool in self.tools:
-            raise ConfigError(f"tool {tool} is described already; describe it in one place")
-        tools = {**self.tools, tool: registry.described_tool(tool, description, self.config)}
-        registry.check_classes(tools, self.config)
-        self.policy.admit(tool_shapes(tools, self.config))
-        self.tools = tools
-        self.protect()
+        with self.reloader.lock:
+            tools = registry.with_tool(self.tools, tool, description, self.config)
+            self.policy.admit(tool_shapes(tools, self.config))
+            self.tools = tools
+            self.protect()
 
     def tool(self, tool: str, **description: Any) -> Callable[[Function], Function]:
         if not description and tool not in self.tools:
@@ -387,9 +410,11 @@ class Kernel(Api):
             spend(self.database, remit, request, read_arguments(args).digest, self.clock)
         return remit
 
+    @pinned
     def issue(self, /, *, via: str | None = None, **claims: Any) -> str:
         return delegation.issue(self.database, self._signer(), claims, int(self.clock()), via, self._known())
 
+    @pinned
     def obtain(
         self,
         template: str,
@@ -408,12 +433,14 @@ class Kernel(Api):
         claims = found.claims(int(self.clock()), person)
         return self.issue(via=via, **claims | {"run": run, "holder": claims.get("holder", holder)})
 
+    @pinned
     def derive(self, remit_token: str, /, *, proof: str | None = None, **claims: Any) -> str:
         key, parent = self._signer(), self.authenticate(remit_token, "kernos:derive", plain(claims), proof)
         return delegation.derive(
             self.database, self.policy.engine, key, parent, claims, int(self.clock()), self._known()
         )
 
+    @pinned
     def renew(
         self,
         remit_token: str,
@@ -488,6 +515,7 @@ class Kernel(Api):
     ) -> ApprovalRequest:
         return self._answer(approval_id, answers.read_reply(actor, False, reason, via, self.clock()))
 
+    @pinned
     def _answer(self, approval_id: str, reply: Reply) -> ApprovalRequest:
         unused_ttl = self.config.approvals.unused_ttl
         return answers.answer(self.database, self.policy.engine, approval_id, reply, unused_ttl, self.clock)

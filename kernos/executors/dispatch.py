@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from kernos.api import EffectFailed, Intent, Performed
 from kernos.errors import KernosError
+from kernos.pinning import pinned
 
 if TYPE_CHECKING:
     from kernos.kernel import Kernel
 
 
+@pinned
 def execute(kernel: "Kernel", capability: str, tool: str, args: dict[str, Any]) -> Performed:
     """Use up the capability and cause its effect. Raises `Refused`, or `EffectFailed` with the receipt."""
     from kernos.tools.registry import unknown

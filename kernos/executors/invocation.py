@@ -11,6 +11,7 @@ from kernos.api import Called, Decision, EffectFailed, Performed, RawRequest, Re
 from kernos.errors import KernosError, Refused
 from kernos.executors.dispatch import execute
 from kernos.interface import Api
+from kernos.pinning import pinned
 from kernos.request import read_request
 
 if TYPE_CHECKING:
@@ -80,6 +81,7 @@ def invoke(kernel: Api, raw: RawRequest, *, since: float | None = None) -> Invoc
     return _invoke_here(cast("Kernel", kernel), raw, since)
 
 
+@pinned
 def _invoke_here(kernel: "Kernel", raw: RawRequest, since: float | None) -> Invocation:
     try:
         request = read_request(raw)
@@ -97,7 +99,7 @@ def follow_redirects(kernel: "Kernel", request: Request, invocation: Invocation)
     from kernos.tools.http.redirects import next_request
     from kernos.tools.http.settings import HttpRun
 
-    run = kernel.tools[request.tool].spec.run
+    run = tool.spec.run if (tool := kernel.tools.get(request.tool)) else None
     while isinstance(run, HttpRun) and invocation.receipt and len(invocation.redirects) < run.max_redirects:
         if (hop := next_request(request, run, invocation.result)) is None:
             break
