@@ -24,6 +24,15 @@ Verdict = Literal["allow", "approval_required", "deny"]
 Ending = Literal["succeeded", "failed", "rolled_back", "partial"]
 
 
+class Doubt(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A gateway's reason to refuse a call, which is ranked and recorded like one that Kernos found."""
+
+    reason: Literal["tool_unknown", "args_invalid", "scope_underivable"]
+    detail: Annotated[str, msgspec.Meta(min_length=1, max_length=1000)]
+    argument: str | None = None
+    """With this, it counts only if a scope, limit, fact or rule depends on that argument."""
+
+
 class Request(msgspec.Struct, forbid_unknown_fields=True):
     remit_token: str
     tool: str
@@ -33,6 +42,7 @@ class Request(msgspec.Struct, forbid_unknown_fields=True):
     unattended: bool | None = False
     dry_run: bool | None = False
     proof: str | None = None
+    doubts: tuple[Doubt, ...] = ()
 
     def __repr__(self) -> str:
         return f"Request(tool={self.tool!r}, run_id={self.run_id!r})"

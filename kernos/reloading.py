@@ -13,7 +13,7 @@ import os
 import signal
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -60,8 +60,8 @@ class Reloader:
     def __init__(self, kernel: "Kernel", config: Config) -> None:
         self.state: State = "ok"
         self.loaded_at = time()
-        self.adapt: Callable[[Tool], Tool] = lambda tool: tool
-        """What becomes of each tool that a reload adds or changes."""
+        self.at_start_only = [*AT_START_ONLY]
+        """A program adds the sections that it reads only once itself."""
         self.lock = threading.RLock()
         """Held by whoever changes the Kernel's attributes."""
         self._kernel, self._current = kernel, twin(kernel)
@@ -91,9 +91,7 @@ class Reloader:
         old: dict[str, Tool] = vars(self._current).get("tools", {})
         for id in (id for id in old if id not in self._current.config.tools):
             tools = registry.with_tool(tools, id, old[id].spec, config)
-        return {
-            id: old[id] if id in old and old[id].spec == tool.spec else self.adapt(tool) for id, tool in tools.items()
-        }
+        return {id: old[id] if id in old and old[id].spec == tool.spec else tool for id, tool in tools.items()}
 
     # Reloading
 
@@ -139,7 +137,7 @@ class Reloader:
         finally:
             self._seen = _look([*places, *files.includes])
         stated = assemble(Files(file))
-        waiting = [name for name in AT_START_ONLY if getattr(stated, name) != getattr(running.config, name)]
+        waiting = [name for name in self.at_start_only if getattr(stated, name) != getattr(running.config, name)]
         fresh = twin(running, dict(vars(running)))
         try:
             fresh.configure(stated.with_sections({name: getattr(running.config, name) for name in waiting}))

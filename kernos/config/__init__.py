@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, SecretS
 
 from kernos.config.facts import Fact, FactName, in_order
 from kernos.config.includes import Files, Include, merged
+from kernos.config.mcp import McpSettings, ServerName, ServerSettings
 from kernos.config.service import ServiceSettings
 from kernos.config.unused import expand_used
 from kernos.documents import validated
@@ -53,6 +54,8 @@ class Sections(PolicySettings):
     tools: dict[Annotated[str, AfterValidator(tool_id)], ToolSpec] = Field(default_factory=dict)
     facts: dict[FactName, Fact] = Field(default_factory=dict)
     remits: dict[TemplateName, Template] = Field(default_factory=dict)
+    servers: dict[ServerName, ServerSettings] = Field(default_factory=dict)
+    mcp: McpSettings = Field(default_factory=McpSettings)
     approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
     proxy: Proxy | None = None
     shadow: PolicySettings | None = None

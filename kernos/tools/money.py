@@ -53,6 +53,9 @@ class Money:
             raise Refused("args_invalid", "an argument that the tool does not declare names another currency")
         return currency
 
+    def reads(self, name: str) -> bool:
+        return name == self._amount or self._is_currency(name)
+
     def _is_currency(self, name: str) -> bool:
         return name == self._currency if self._currency else bool(_CURRENCY_NAME.fullmatch(name))
 

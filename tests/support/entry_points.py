@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernos.executors import invoke
-from kernos.gateway.mcp.proxy import IDEMPOTENCY_KEY
+from kernos.gateway.mcp.calls import IDEMPOTENCY_KEY
 from tests.support.effects import LEDGER, need_sandbox, sqlite_rows, sqlite_run
 from tests.support.mcp_client import through_proxy
 from tests.support.service import Served

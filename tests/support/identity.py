@@ -18,11 +18,16 @@ from tests.support.needs import need
 @contextmanager
 def identity_provider(clients, people):
     """Yields its issuer. `people` maps each login to its claims, which only the userinfo endpoint gives."""
-    node, package = from_npm("oidc-provider", "9.16.1")
+    node, packages = from_npm(("oidc-provider@9.16.1",))
     key = RSAAlgorithm.to_jwk(signing_key("idp"), as_dict=True)
     del key["key_ops"]
     settings = json.dumps({"clients": clients, "people": people, "key": key})
-    command = [node, Path(__file__).with_name("identity_provider.mjs"), package / "lib/index.js", settings]
+    command = [
+        node,
+        Path(__file__).with_name("identity_provider.mjs"),
+        packages / "oidc-provider/lib/index.js",
+        settings,
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield next(line.strip() for line in process.stdout if line.startswith("http://"))
