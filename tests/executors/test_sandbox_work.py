@@ -219,9 +219,7 @@ class TestConfiguration:
     @pytest.mark.parametrize(
         ("yours", "script"),
         [
-            ("", "git remote add origin https://other.test/a"),
-            ("", "git remote add only https://other.test/a"),
-            ("", "git config kernos.sandboxed true; git remote add origin https://other.test/a"),
+            ("", "git config kernos.sandboxed true"),
             ("", "git config branch.main.remote origin"),
             ("", "mkdir -p .git/remotes; echo URL: https://other.test/a >.git/remotes/origin"),
             ("", "mkdir -p .git/branches; echo https://other.test/a >.git/branches/origin"),
@@ -234,6 +232,11 @@ class TestConfiguration:
         before = outside(state := "cat .git/config; find .git -type f | sort")
         assert run(script).result["blocked"]
         assert outside(state) == before
+
+    def test_your_repository_can_get_its_first_remote_but_no_branch_follows_it(self, works, run, outside):
+        outside("git init -q -b main")
+        works("git remote add origin https://git.test/a")
+        assert run("git config branch.main.remote origin").result["blocked"]
 
     def test_a_commands_remote_is_fixed_once_you_push_there(self, works, run, outside):
         works("git init -q -b main; git remote add origin https://git.test/a; git config branch.main.remote origin")

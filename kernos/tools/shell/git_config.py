@@ -75,7 +75,8 @@ def _redirected_push(before: list[Setting], after: list[Setting], users: set[str
     if not picked <= {".", *picked_before, *(has if is_commands else users)}:
         return "a branch may follow only a remote that was set up outside the sandbox"
     for name in sorted(() if is_commands else _remotes(list(set(after) - set(before)))):
-        if not users or name in ("origin", *picked):
+        # Where there is no remote, nobody is in the habit of pushing, and git asks where to until a branch follows one.
+        if name in picked or (users and name == "origin"):
             return f"a plain `git push` could go to the remote {name}, so set it up outside the sandbox"
     return None
 
