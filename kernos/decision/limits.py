@@ -48,7 +48,9 @@ def limited_arguments(claims: Mapping[str, Any], tool: str, args: Mapping[str, A
 
 
 def _look(value: Any, rest: str | None, into: Found) -> None:
-    """A list stands for each of its items. A key may hold dots itself, so every way to read the name counts."""
+    """A list stands for each of its items. Every way to read the name counts, since a key may hold dots itself, and
+    some tools take `Force` for `force`. Others do not, so only the exact name shows that the argument is there.
+    """
     if value is None or value == []:
         into["missing"] = True
     elif isinstance(value, list):
@@ -61,8 +63,9 @@ def _look(value: Any, rest: str | None, into: Found) -> None:
         # A tool might read the name out of a text.
         into["values"].append({})
     else:
-        ways = [(rest[:at], rest[at + 1 :]) for at, letter in enumerate(rest) if letter == "."]
-        taken = [(key, below) for key, below in [*ways, (rest, None)] if key in value]
-        into["missing"] |= not taken
-        for key, below in taken:
-            _look(value[key], below, into)
+        ways = {rest[:at]: rest[at + 1 :] for at, letter in enumerate(rest) if letter == "."} | {rest: None}
+        into["missing"] |= not any(key in value for key in ways)
+        folded = {key.casefold(): below for key, below in ways.items()}
+        for key, item in value.items():
+            if key.casefold() in folded:
+                _look(item, folded[key.casefold()], into)

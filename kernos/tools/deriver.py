@@ -74,11 +74,6 @@ class Deriver(Settings):
 
     def given(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """Those of `reads` that are not missing, null or an empty list."""
-        names = {name.casefold(): name for name in self.reads()}
-        # Some tools take `CC` for `cc`, as Go's JSON decoder does.
-        for key in args.keys() - self.reads():
-            if meant := names.get(key.casefold()):
-                raise Refused("args_invalid", f"the argument {key!r} must be spelt {meant!r}")
         return {name: args[name] for name in self.reads() if args.get(name) not in (None, [])}
 
 

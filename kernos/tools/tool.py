@@ -8,7 +8,7 @@ from kernos.api import Reach
 from kernos.deadline import about_to_block
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
-from kernos.tools.deriver import Underivable, check_count, combined
+from kernos.tools.deriver import ArgumentDeriver, Underivable, check_count, combined
 from kernos.tools.http.deriver import UrlDeriver
 from kernos.tools.kinds import ARGUMENTS_ONLY
 from kernos.tools.money import Money
@@ -45,11 +45,23 @@ class Tool:
         self.takes_url = any(isinstance(deriver, UrlDeriver) for deriver in spec.scopes)
         own_scope = () if run else (f"{self.connector}:tool:{name}",)
         self._own_reach = Reach(own_scope, own_scope if spec.writes else ())
+        read = {name for name in (spec.amount, spec.currency) if name}
+        read.update(name for deriver in spec.scopes for name in deriver.reads())
+        read.update(deriver.arg for deriver in spec.scopes if isinstance(deriver, ArgumentDeriver))
+        self._spellings = {name.casefold(): name for name in read}
+        self._declared = read.union((spec.args or {}).get("properties", ()))
+
+    def _check_spelling(self, args: Mapping[str, Any]) -> None:
+        """Some tools take `CC` for `cc`, as Go's JSON decoder does, and would act on a value that nobody has read."""
+        for key in args:
+            if key not in self._declared and (meant := self._spellings.get(key.casefold())):
+                raise Refused("args_invalid", f"the argument {key!r} must be spelt {meant!r}")
 
     def reach(self, args: dict[str, Any], remit: Claims) -> Reach:
         """What the call touches, or `Refused`: args_invalid, scope_underivable or request_too_large."""
         if self._may_block:
             about_to_block()
+        self._check_spelling(args)
         for check in self._checks:
             check(args)
         if self.money:

@@ -124,3 +124,24 @@ def test_a_total_is_not_waved_through_for_a_named_tool_that_has_no_amount(site, 
 def test_a_limit_that_would_not_do_what_was_meant_is_not_issued(kernel, limit, told):
     with refused("request_invalid", told):
         kernel.issue(tools=["orders.*"], limits=[limit])
+
+
+@pytest.mark.parametrize(
+    ("name", "bounds", "args", "allowed"),
+    [
+        ("force", {"absent": True}, {"Force": True}, False),
+        ("size", {"max": 5}, {"size": 5, "\u017fIZE": 9}, False),
+        ("size", {"max": 5}, {"Size": 5}, False),
+        ("size", {"max": 5, "optional": True}, {"Size": 5}, True),
+        ("a.b", {"max": 5}, {"a": {"b": 1}, "A": [{"B": 9}]}, False),
+    ],
+)
+def test_a_bound_holds_for_its_name_in_any_letter_case(fits, name, bounds, args, allowed):
+    assert fits(bounds, args, name) == allowed
+
+
+@pytest.mark.parametrize("twin", [{"Amount": 4000}, {"ORDER_ID": "9"}])
+def test_an_amount_or_a_target_cannot_be_given_again_in_another_letter_case(site, kernel, twin):
+    tool, args = refund(1)
+    decision = kernel.decide(site.token(tools=["*"], scopes=["*"]), tool, args | twin)
+    assert (decision.reason, "must be spelt" in decision.detail) == ("args_invalid", True)

@@ -91,10 +91,8 @@ def test_every_argument_counts_and_any_may_be_left_out():
     assert addresses(to="", cc=[], bcc=BOB) == [BOB]
 
 
-@pytest.mark.parametrize(
-    "args", [{}, {"to": " ", "cc": []}, {"to": "nobody:;"}, {"to": BOB, "cc": [{"email": ANA}]}, {"to": BOB, "CC": ANA}]
-)
-def test_a_mail_needs_a_recipient_in_texts_under_the_right_names(args):
+@pytest.mark.parametrize("args", [{}, {"to": " ", "cc": []}, {"to": "nobody:;"}, {"to": BOB, "cc": [{"email": ANA}]}])
+def test_a_mail_needs_a_recipient_in_texts(args):
     assert refusal(**args) == "args_invalid"
 
 
