@@ -56,15 +56,20 @@ class Known(NamedTuple):
         ):
             inherited = set(getattr(parent, claim, ()))
             _check_each(claim, [name for name in getattr(claims, claim) if name not in inherited], check)
-        for limit in claims.limits or ():
-            if limit.set_by is None:
-                self._check_limit(limit, names)
+        self.refuse_idle_limits(claims)
         if claims.requested_by and claims.requested_by != (parent and parent.requested_by):
             _check_requester(claims.requested_by)
 
-    def _check_limit(self, limit: Limit, names: Names) -> None:
-        """A limit on a tool or an argument that does not exist would limit nothing."""
-        _check_each("limits", limit.tools, names.check_tool)
+    def refuse_idle_limits(self, claims: Claims) -> None:
+        """A limit on a tool or an argument that does not exist would limit nothing. Other slips only grant less."""
+        for limit in claims.limits or ():
+            if limit.set_by is None:
+                self._check_limit(limit, claims.tools)
+
+    def _check_limit(self, limit: Limit, granted: list[str]) -> None:
+        names = Names(self.tools)
+        # A tool that the remit grants by this very name may be known only to another gateway.
+        _check_each("limits", [name for name in limit.tools if name not in granted], names.check_tool)
         _check_each("limits", limit.scopes or (), names.check_scope)
         tools = [tool for id, tool in self.tools.items() if covers(limit.tools, id)]
         described = {name for tool in tools for name in (tool.spec.args or {}).get("properties", ())}
@@ -117,29 +122,36 @@ def derive(
 ) -> str:
     inherited = parent.claims
     token, child = sign(claims := draft_child(inherited, asked, stamp(key.key_id, now), now), key)
-    _adopt(database, engine, parent, child, now, None, partial(known.refuse_mistakes, claims, inherited))
+    check = partial(known.refuse_mistakes, claims, inherited)
+    _adopt(database, engine, parent, parent.document, child, now, None, check)
     return token
 
 
-def admit(database: Database, engine: Engine, chain: Sequence[Remit], now: int) -> None:
+def admit(database: Database, engine: Engine, chain: Sequence[Remit], now: int, known: Known) -> None:
     """Take in the children that holders have made offline. One that the store has was admitted before."""
     stored = remits.stored(database.read, chain[1:])
     for parent, child in pairwise(chain):
         if child.digest not in stored:
-            _adopt(database, engine, parent, child, now, "offline")
+            inherited, claims = parent.document, child.claims
+            # A child that expired unused can do nothing until it is renewed, which a renewed parent must allow.
+            if claims.exp <= inherited["exp"] <= now and (renewed := remits.by_rid(database.read, parent.rids[-1])):
+                inherited["exp"] = renewed.exp
+            check = partial(known.refuse_idle_limits, claims)
+            _adopt(database, engine, parent, inherited, child, now, "offline", check)
 
 
 def _adopt(
     database: Database,
     engine: Engine,
     parent: Remit,
+    inherited: dict[str, Any],
     child: Remit,
     now: int,
     via: str | None,
-    check: Callable[[], None] = lambda: None,
+    check: Callable[[], None],
 ) -> None:
     """The one way into the store for a child, so that minting them without end runs into the tree's quota."""
-    inherited, claims, tree = parent.document, child.claims, parent.rids[0]
+    claims, tree = child.claims, parent.rids[0]
     new_run = claims.run if claims.run != inherited.get("run") else None
     while True:
         seen = counters.read(database.read, child.rids)

@@ -400,7 +400,7 @@ class Kernel(Api):
         return self._verifier.verify(remit_token)
 
     def _admit(self, chain: Sequence[Remit]) -> None:
-        delegation.admit(self.database, self.policy.engine, chain, int(self.clock()))
+        delegation.admit(self.database, self.policy.engine, chain, int(self.clock()), self._known())
 
     def authenticate(self, remit_token: str, action: str, args: Mapping[str, Any], proof: str | None = None) -> Remit:
         """`verify`, for anything but a call. If the remit has a holder, its proof of this action is used up."""

@@ -20,7 +20,9 @@ from kernos.store.database import Database, Moved, Sql
 
 def renew(database: Database, engine: Engine, key: PrivateKey, old: Remit, ttl: Any, now: int, via: str | None) -> str:
     """`via` names the issuer's operator. Without one it is the holder who asks."""
-    claims, usual = old.claims, int(old.origin.ttl) or DEFAULT_TTL
+    claims = old.claims
+    # A child that took its end from its parent goes on doing so, however little time was left when it was made.
+    usual = inf if len(old.rids) > 1 and claims.renewable_until else int(old.origin.ttl) or DEFAULT_TTL
     latest = min(_end_of_parent(database.read, claims, now), inf if via else _end_for_holder(claims, usual, now))
     ends = min(now + usual, latest) if ttl is None else now + lasting(ttl)
     token, fresh = sign(claims.model_copy(update={"exp": ends, "iss": key.key_id}), key, old.origin)
@@ -58,7 +60,7 @@ def _end_of_parent(sql: Sql, claims: Claims, now: int) -> float:
     return parent.exp
 
 
-def _end_for_holder(claims: Claims, usual: int, now: int) -> float:
+def _end_for_holder(claims: Claims, usual: float, now: int) -> float:
     if claims.renewable_until is None:
         raise Refused("remit_not_renewable", "only its issuer can renew this remit, since it has no `lifetime`")
     if now >= claims.renewable_until:

@@ -63,6 +63,25 @@ def test_a_link_that_widens_is_refused_however_deep_it_lies(api, root, holder, w
         api.verify(child)
 
 
+@pytest.mark.parametrize(
+    "slip",
+    [
+        {"tools": ["orders.refnud"], "calls": 0},
+        {"tools": ["Orders.Refund"], "calls": 0},
+        {"tools": ["orders.refund"], "args": {"amuont": {"max": 1, "optional": True}}},
+        {"tools": ["orders.get"], "total": 5},
+    ],
+)
+def test_a_link_whose_limit_would_limit_nothing_is_refused(api, root, holder, slip):
+    assert reason(api, holder.delegate(root, limits=[slip]), holder) == "request_invalid"
+
+
+def test_a_link_may_limit_a_tool_that_it_grants_and_only_another_gateway_knows(api, root, holder):
+    limits = [{"tools": ["orders.refunds"], "calls": 1}]
+    child = holder.delegate(root, tools=["orders.get", "orders.refunds"], limits=limits)
+    assert reason(api, child, holder) == "within_remit"
+
+
 def test_revoking_a_widened_child_does_not_admit_it(kernel, root, holder):
     child = holder.delegate(root, tools=["*"])
     assert not kernel.revoke(child)

@@ -1,9 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 
 import pytest
 
 import kernos
 from kernos.network import direct_session
+from kernos.remit.keys import encode
 from tests.support.site import FINANCE
 from tests.support.task import GET, LARGE, refund, refused
 
@@ -17,6 +19,16 @@ def test_a_proof_is_good_once(api, token, holder):
     proof = holder.prove(token, *GET)
     reasons = [api.decide(token, *GET, proof=given).reason for given in (None, proof, proof)]
     assert reasons == ["proof_missing", "within_remit", "proof_used"]
+
+
+def test_a_proof_made_from_the_manuals_formats_is_accepted(api, token, holder, clock):
+    args = {"order_id": "123", "é": '😀/\u2028"\n\x1f', "n": [5.0, -0.0, 19.99, 1e-5, 1e-6, 1.5e-7, 1e20, 1e21, 10**22]}
+    numbers = f"5,0,19.99,0.00001,1e-6,1.5e-7,1{'0' * 20},1e21,1{'0' * 22}"
+    written = f'{{"n":[{numbers}],"order_id":"123","é":"😀/\u2028\\"\\n\\u001f"}}'
+    at, nonce, digests = int(clock()), "n" * 16, [sha256(text.encode()).hexdigest() for text in (token, written)]
+    signed = f'kernos-proof-1\n[{at},"{nonce}","{digests[0]}","orders.get","{digests[1]}",null]'
+    proof = f"kprf1.{at}.{nonce}.{encode(holder._key.sign(signed.encode()))}"
+    assert api.decide(token, "orders.get", args, proof=proof).reason == "within_remit"
 
 
 def test_a_proof_serves_no_other_request(api, issue, token, holder, new_holder):

@@ -36,6 +36,29 @@ def test_an_approval_may_take_all_night(api, kernel, holder, clock):
         assert [api.decide(fresh, *LARGE).reason for _ in range(2)] == ["approved", "large_payment"]
 
 
+def test_a_child_that_expired_unused_is_renewed_or_revoked_after_its_parent(api, kernel, holder, clock):
+    root = kernel.obtain("clerk", holder=holder.public_key)
+    idle, unwanted = holder.delegate(root), holder.delegate(root)
+    wider, longer = holder.delegate(root, tools=["*"]), holder.delegate(root, ttl="65m")
+    clock.skip(HOUR)
+    with kernos.acting(root, holder=holder):
+        with refused("remit_expired"):
+            api.renew(idle, trusted=False)
+        api.revoke(unwanted, by=api.renew(root, trusted=False))
+        assert [api.decide(child, *LARGE).reason for child in (idle, longer)] == ["remit_expired"] * 2
+        assert api.decide(api.renew(idle, trusted=False), *LARGE).reason == "large_payment"
+        for child, reason in ((unwanted, "remit_revoked"), (wider, "remit_widens")):
+            with refused(reason):
+                api.renew(child, trusted=False)
+
+
+def test_a_child_derived_at_the_last_moment_is_renewed_to_its_parents_end(api, kernel, clock):
+    root = kernel.obtain("clerk")
+    clock.skip(590)
+    child, root = api.derive(root), api.renew(root, trusted=False)
+    assert api.verify(api.renew(child, trusted=False)).claims.exp == api.verify(root).claims.exp
+
+
 def test_a_no_and_its_comment_outlast_a_renewal(api, kernel, issue, clock):
     token = issue(policy_set=["gated"], ttl="1m")
     held = api.decide(token, *LARGE).approval_id
