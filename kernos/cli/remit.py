@@ -137,6 +137,8 @@ def show(token: str | None, config: Path, as_json: bool) -> None:
             kernel.offer(token)
         except Refused as refusal:
             status = refusal.reason
+    if status.startswith("proof_"):
+        say("The claims are genuine. Only the holder is told whether the remit holds now; use its --key.", err=True)
     if as_json:
         emit({"status": status, "claims": claims})
     else:
@@ -157,13 +159,13 @@ def revoke(token_or_rid: str | None, reason: str, config: Path, as_json: bool) -
 
     With --url and no operator's KERNOS_CREDENTIAL, the remit in KERNOS_REMIT revokes itself or a descendant.
     """
+    from kernos.holder import acting
     from kernos.remit.token import verify
 
     named = read_token(token_or_rid)
     if service_url():
-        by = None if "KERNOS_CREDENTIAL" in os.environ else os.environ.get("KERNOS_REMIT", "").strip() or None
-        with opened(config) as kernel:
-            known = kernel.revoke(named, reason=reason, by=by)
+        with opened(config) as kernel, acting(os.environ.get("KERNOS_REMIT", "").strip()):
+            known = kernel.revoke(named, reason=reason)
         rid = verify(named, None)[-1].rids[-1] if "krt1." in named else named
     else:
         from kernos import delegation

@@ -6,7 +6,7 @@ It decides nothing. A service that is out of reach, or whose answer is not whole
 import os
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import partial
 from secrets import token_hex
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -248,7 +248,8 @@ class Client(Api):
         """Without an operator's credential, `by` is the remit in `kernos.acting`, or else the token itself."""
         is_token = "krt1." in token_or_rid
         if by is None and not self._is_operator:
-            by = acting.remit_token if (acting := acting_as.get()) else token_or_rid if is_token else None
+            acting = acting_as.get()
+            by = acting.remit_token if acting and acting.remit_token else token_or_rid if is_token else None
         if by is None:
             body = {"remit_token" if is_token else "rid": token_or_rid, "reason": reason}
             return self._as_person("POST", "/v1/remits/revoke", body, _Revoked).known
@@ -362,19 +363,23 @@ class Client(Api):
         sent = Sent(body, {"authorization": f"Bearer {self._credential}"})
         return self._link.ask(method, path, lambda: sent, shape, repeatable=method == "GET")
 
-    @cached_property
+    @property
     def _person(self) -> dict[str, Any]:
         return self._as_person("GET", "/v1/me", None, dict[str, Any])
 
     @property
     def _is_operator(self) -> bool:
-        return bool(self._credential and self._person["operator"])
+        try:
+            return bool(self._credential and self._person["operator"])
+        except Refused as refusal:
+            # A remit may outlast the sign-in that obtained it, and its holder needs only its key.
+            if refusal.reason in ("credential_invalid", "identity_unavailable") and (holding.get() or self._holder):
+                return False
+            raise
 
     def _require_to_be(self, person: Mapping[str, Any] | None) -> None:
-        if person is not None and person.get("id") != self._person["id"]:
-            raise Refused(
-                "credential_invalid", f"the credential is {self._person['id']}'s, and can act for nobody else"
-            )
+        if person is not None and person.get("id") != (own := self._person["id"]):
+            raise Refused("credential_invalid", f"the credential is {own}'s, and can act for nobody else")
 
 
 def _header_text(text: str, what: str) -> str:

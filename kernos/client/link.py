@@ -86,9 +86,9 @@ class Link:
                     timeout=patience,
                 )
             except SSLError as error:
-                raise self._unavailable(
-                    f"TLS failed ({getattr(error.args[0], 'verify_message', None) or 'no handshake'})"
-                ) from None
+                # A service that restarts breaks a TLS connection in this way too.
+                untrusted = getattr(error.args[0], "verify_message", None)
+                cause, again = f"TLS failed ({untrusted or 'no handshake, or cut off'})", repeatable and not untrusted
             except ConnectTimeoutError:
                 cause, again = "it takes no connection", True
             except HTTPError as error:

@@ -95,7 +95,8 @@ def _plain(value: object) -> Any:
         return float(value)
     if isinstance(value, set | frozenset):
         return sorted(value)
-    raise TypeError(f"a {type(value).__name__} is not JSON")
+    hint = "; give its `public_key`" * hasattr(value, "public_key")
+    raise TypeError(f"a {type(value).__name__} is not JSON{hint}")
 
 
 def _without_nulls(mapping: Mapping[str, Any]) -> dict[str, Any]:

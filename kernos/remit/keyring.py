@@ -95,5 +95,8 @@ def _fetch(url: str, proxy: Proxy | None) -> list[PublicKey]:
         if response.status_code != 200:
             raise ConfigError(f"keys: {shown(url)} answered {response.status_code}; name an issuer's /v1/keys")
         return public_keys(response.json(), shown(url))
+    except requests.exceptions.SSLError:
+        hint = "name a private authority in SSL_CERT_FILE, or in REQUESTS_CA_BUNDLE if that is set"
+        raise ConfigError(f"keys: TLS failed with {shown(url)}; {hint}") from None
     except requests.RequestException as error:
         raise ConfigError(f"keys: no keys came from {shown(url)} ({type(error).__name__}); is the issuer up?") from None

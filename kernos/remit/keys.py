@@ -111,7 +111,7 @@ def _load(path: Path) -> Any:
 
 def _parse(document: Any, name: str, origin: str) -> tuple[str, bytes]:
     if not isinstance(document, dict) or not isinstance(document.get(name), str):
-        raise ConfigError(f"{origin}: holds no {name}; `keys` takes the .pub file and `signing_key` the .key file")
+        raise ConfigError(f"{origin}: holds no {name}; name the {'.pub' if name == 'public_key' else '.key'} file here")
     if str(document.get("algorithm")).lower() != "ed25519":
         raise ConfigError(f'{origin}: algorithm must be "ed25519"')
     key_id = document.get("key_id")

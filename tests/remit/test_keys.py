@@ -44,7 +44,7 @@ def test_our_own_group_may_read_a_private_key(tmp_path, key, monkeypatch, mode, 
 
 
 def test_mixing_up_the_two_files_is_named_without_showing_the_key(tmp_path, key):
-    with pytest.raises(ConfigError, match=r"takes the \.pub file") as caught:
+    with pytest.raises(ConfigError, match=r"name the \.(pub|key) file") as caught:
         read_public_keys(tmp_path / "issuer.key")
     seed = json.loads((tmp_path / "issuer.key").read_text())["private_key"]
     assert seed not in f"{caught.value} {key!r}"

@@ -81,6 +81,16 @@ def test_an_operator_issues_renews_reads_and_revokes_without_the_holders_key(url
         assert olga.usage(olga.verify(token).rids[0]).revoked
 
 
+def test_a_holder_renews_and_revokes_after_the_sign_in_that_obtained_its_remit_has_ended(kernel, url, holder):
+    credential = users.add(kernel.database, users.Person("u-brief", ["ap_clerk"], False, None), 0, "test")
+    with kernos.connect(url, holder=holder, credential=credential) as remote:
+        token = remote.obtain("clerk")
+        users.remove(kernel.database, "u-brief", "test")
+        assert remote.revoke(remote.renew(token))
+    with kernos.connect(url, credential=credential) as keyless, refused("credential_invalid"):
+        keyless.renew(token)
+
+
 def test_an_agent_can_neither_approve_nor_describe_a_tool(url, token):
     with kernos.connect(url) as remote:
         with refused("credential_missing"):
@@ -237,6 +247,9 @@ def test_the_command_line_works_through_a_service(site, url, people, tmp_path):
     kernos_("approvals", "reject", held, "--reason", "not today", KERNOS_CREDENTIAL=people["u-fay"])
     assert "not today" in kernos_("approvals", "wait", held, code=1)
     assert "calls of payments.issue: 0 of 1" in kernos_("remit", "usage")
+    kernos_("keys", "generate", "helper")
+    child = kernos_("remit", "delegate", "--holder", "helper.pub")
+    kernos_("remit", "revoke", child, KERNOS_CREDENTIAL=people["u-eva"])
     kernos_("remit", "revoke")
     assert "remit_revoked" in kernos_("remit", "show", code=1)
 

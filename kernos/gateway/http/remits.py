@@ -15,7 +15,6 @@ from kernos.gateway.http.endpoint import Endpoints, Incoming, Strict
 from kernos.gateway.http.holders import Proven
 from kernos.gateway.http.wire import Refusal, json_response
 from kernos.gateway.listening import bearer
-from kernos.kernel import Kernel
 from kernos.network import session_to
 from kernos.operations import Person
 from kernos.remit.claims import Claims
@@ -117,19 +116,16 @@ class Keys(Key):
 @endpoints.add("POST", "/v1/remits", "operator", status=201)
 def issue(call: Incoming, body: Root) -> Signed:
     """Issue a remit."""
-    return _signed(_issuer(call).issue(via=_via(call.person), **msgspec.structs.asdict(body)))
-
-
-@endpoints.add("POST", "/v1/remits/reissue", "operator", status=201)
-def reissue(call: Incoming, body: Reissue) -> Signed:
-    """Renew any remit that is not revoked, as its issuer."""
-    return _signed(_issuer(call).renew(body.remit_token, ttl=body.ttl, via=_via(call.person)))
-
-
-def _issuer(call: Incoming) -> Kernel:
     if call.service.kernel.signing_key is None:
         raise Refused("not_an_issuer", "this gateway holds no signing key; ask the issuer")
-    return call.service.kernel
+    return _signed(call.service.kernel.issue(via=_via(call.person), **msgspec.structs.asdict(body)))
+
+
+@endpoints.add("POST", "/v1/remits/reissue", "operator", replies={201: Signed}, threads=16)
+def reissue(call: Incoming, body: Reissue) -> Response:
+    """Renew any remit that is not revoked, as its issuer."""
+    sign = partial(call.service.kernel.renew, body.remit_token, ttl=body.ttl, via=_via(call.person))
+    return _by_the_issuer(call, None, sign)
 
 
 @endpoints.add("POST", "/v1/remits/obtain", "person", replies={201: Signed}, threads=16)

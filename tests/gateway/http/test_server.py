@@ -188,6 +188,14 @@ def test_a_gateway_forwards_derive_and_cannot_issue(pair):
     assert refusal(looped) == (403, "not_an_issuer")
 
 
+def test_a_gateway_forwards_an_operators_renewal(pair):
+    issuer, gateway = pair
+    asked = {"remit_token": issuer.site.token()}
+    renewed = gateway.post("/v1/remits/reissue", asked, issuer.user(operator=True))
+    assert gateway.decide(renewed.json()["remit_token"])["verdict"] == "allow"
+    assert refusal(gateway.post("/v1/remits/reissue", asked, issuer.user())) == (403, "operator_required")
+
+
 def test_a_console_session_works_on_every_replica(pair):
     issuer, gateway = pair
     signed_in = issuer.post("/console/sign-in", data={"token": issuer.user("u-roamer")})
