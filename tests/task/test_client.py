@@ -5,9 +5,11 @@ import json
 import os
 import re
 import socket
+import socketserver
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
 import pytest
@@ -15,6 +17,7 @@ import pytest
 import kernos
 from kernos import ConfigError, NotAllowed
 from kernos.executors import invoke, invoke_async
+from kernos.remit.keyring import Keyring
 from kernos.store import users
 from tests.support.effects import WebServer, certificate
 from tests.support.engines import eventually
@@ -158,9 +161,26 @@ def test_tls_is_verified_and_one_connection_serves_many_calls(kernel, token, tmp
     with serving(kernel, noting, ssl_certfile=pem) as url:
         with kernos.connect(url) as remote:
             assert "TLS failed" in remote.decide(token, *GET).detail
+        with pytest.raises(ConfigError, match="SSL_CERT_FILE"):
+            Keyring([f"{url}/v1/keys"])
         with kernos.connect(url, ca_file=pem) as remote:
             assert [remote.tool("orders.get")(lambda order_id: 1)("123") for _ in range(5)] == [1] * 5
     assert len(ports) == 1
+
+
+@pytest.mark.parametrize(("key", "tries"), [(None, 1), ("k", 3)])
+def test_after_tls_is_cut_off_only_what_is_safe_is_sent_again(token, key, tries):
+    class Cutting(socketserver.BaseRequestHandler):
+        def handle(self):
+            heard.append(self.request.recv(65536))
+
+    heard = []
+    with socketserver.TCPServer(("127.0.0.1", 0), Cutting) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        with kernos.connect(f"https://127.0.0.1:{server.server_address[1]}") as remote:
+            decision = remote.decide(token, *GET, idempotency_key=key)
+        server.shutdown()
+    assert ("TLS failed" in decision.detail, len(heard)) == (True, tries)
 
 
 @pytest.mark.parametrize("key", [None, "k"])

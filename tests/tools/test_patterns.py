@@ -168,6 +168,11 @@ def test_an_optional_entry_applies_when_its_argument_is_given(kernel, args, reas
     assert kernel.decide(kernel.site.token(tools=["*"], scopes=[]), "any.thing", args).reason == reason
 
 
+def test_a_recipient_under_a_name_in_another_letter_case_is_refused(kernel):
+    token, mail = kernel.site.token(tools=["*"], scopes=["*"]), {"to": "bob@corp.example", "CC": "eve@x.example"}
+    assert kernel.decide(token, "mail.send", mail).detail == "the argument 'CC' must be spelt 'cc'"
+
+
 def test_an_argument_that_may_be_left_out_is_not_asked_of_the_model(kernel):
     assert [kernel.tools[tool].certain_schema()["required"] for tool in ("any.thing", "mail.send")] == [[], []]
 
