@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from decimal import Decimal
 from math import inf
 from typing import TYPE_CHECKING, Any, Self
@@ -77,6 +77,10 @@ class Api(ABC):
     @abstractmethod
     def offer(self, remit_token: str) -> list[str]:
         """The registered tools that the remit names, or `Refused` if it does not hold now."""
+
+    @abstractmethod
+    def covered(self, remit_token: str, scopes: Collection[str]) -> list[str]:
+        """Those of these scopes that the remit's cover. It is for what to show: every call is still decided."""
 
     # Effects
 
