@@ -33,7 +33,7 @@ class Doubt(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """With this, it counts only if a scope, limit, fact or rule depends on that argument."""
 
 
-class Request(msgspec.Struct, forbid_unknown_fields=True):
+class Request(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     remit_token: str
     tool: str
     args: dict[str, Any]

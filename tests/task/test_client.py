@@ -94,6 +94,10 @@ def test_a_holder_renews_and_revokes_after_the_sign_in_that_obtained_its_remit_h
         keyless.renew(token)
 
 
+def test_a_request_leaves_out_the_fields_it_does_not_use_which_an_older_service_would_refuse():
+    assert json.loads(to_json(Request("token", *GET))).keys() == {"remit_token", "tool", "args"}
+
+
 def test_an_agent_can_neither_approve_nor_describe_a_tool(url, token):
     with kernos.connect(url) as remote:
         with refused("credential_missing"):
