@@ -43,6 +43,7 @@ class Request(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     dry_run: bool | None = False
     proof: str | None = None
     doubts: tuple[Doubt, ...] = ()
+    traceparent: str | None = None
 
     def __repr__(self) -> str:
         return f"Request(tool={self.tool!r}, run_id={self.run_id!r})"

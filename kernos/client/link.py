@@ -18,6 +18,7 @@ from kernos.errors import ConfigError, Refused
 from kernos.forks import watch_forks
 from kernos.masking import file_name
 from kernos.network import check_url, protected_url, shown
+from kernos.tracing import trace_headers
 
 Shape = TypeVar("Shape")
 
@@ -81,7 +82,7 @@ class Link:
                     method,
                     self._prefix + path,
                     body if body is None or isinstance(body, bytes) else to_json(body),
-                    {"content-type": "application/json", **headers},
+                    {"content-type": "application/json", **trace_headers(), **headers},
                     retries=False,
                     timeout=patience,
                 )

@@ -14,7 +14,7 @@ from kernos.config.service import ServiceSettings
 from kernos.config.unused import expand_used
 from kernos.documents import validated
 from kernos.errors import ConfigError
-from kernos.network import ProtectedUrl, Proxy, protected_url
+from kernos.network import ProtectedUrl, Proxy, check_url, protected_url
 from kernos.policy.settings import PolicySettings
 from kernos.remit.patterns import checked_pattern
 from kernos.remit.templates import Template, TemplateName
@@ -58,6 +58,7 @@ class Sections(PolicySettings):
     mcp: McpSettings = Field(default_factory=McpSettings)
     approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
     proxy: Proxy | None = None
+    traces: Annotated[str, AfterValidator(check_url)] | None = None
     shadow: PolicySettings | None = None
     service: ServiceSettings = Field(default_factory=ServiceSettings)
 
