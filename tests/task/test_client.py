@@ -16,6 +16,8 @@ import pytest
 
 import kernos
 from kernos import ConfigError, NotAllowed
+from kernos.api import Request
+from kernos.documents import to_json
 from kernos.executors import invoke, invoke_async
 from kernos.remit.keyring import Keyring
 from kernos.store import users
