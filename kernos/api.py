@@ -388,6 +388,16 @@ class ToolView(msgspec.Struct, frozen=True, omit_defaults=True):
     """The arguments that its scopes or its amount depend on."""
     optional: tuple[str, ...] = ()
     """Those of them that a call may leave out, and then needs no scope for."""
+    needs: tuple[str, ...] | None = None
+    """Those of them that the tool must have, since a scope is read from them. None for `scopes: none`."""
+    schema: dict[str, Any] = {}
+    """`args`, with what its executor, its scopes and its amount insist on."""
+    mcp: dict[str, str] = {}
+    """The `mcp` of its description."""
+
+    @property
+    def connector(self) -> str:
+        return self.id.partition(".")[0]
 
 
 class Note(msgspec.Struct, omit_defaults=True):

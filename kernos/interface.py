@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from decimal import Decimal
 from math import inf
 from typing import Any, Self
@@ -79,6 +79,10 @@ class Api(ABC):
     def covered(self, remit_token: str, scopes: Collection[str]) -> list[str]:
         """Those of these scopes that the remit's cover. It is for what to show: every call is still decided."""
 
+    @abstractmethod
+    def reachable(self, remit_token: str, tool: str, calls: Sequence[dict[str, Any]]) -> list[bool]:
+        """For each of these sets of arguments, whether the remit has its scopes. This too is only for what to show."""
+
     # Effects
 
     @abstractmethod
@@ -135,7 +139,10 @@ class Api(ABC):
 
     @abstractmethod
     def anchor(self, remit_token: str, tool: str, args: dict[str, Any], *, audit_only: bool = False) -> dict[str, Any]:
-        """The arguments with each path absolute and resolved, to be decided and handed to the tool in that form."""
+        """The arguments with each path absolute and resolved, to be decided and handed to the tool in that form.
+
+        A path that leads outside the remit's scopes is not resolved, and is left for the decision to refuse.
+        """
 
     @abstractmethod
     def register(self, tool: str, **description: Any) -> None:

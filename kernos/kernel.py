@@ -12,7 +12,7 @@ import inspect
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
@@ -80,7 +80,7 @@ from kernos.tools.files.anchoring import anchor
 from kernos.tools.files.floor import Floor
 from kernos.tools.files.links import Links
 from kernos.tools.files.own import OwnFiles
-from kernos.tools.tool import Tool
+from kernos.tools.tool import Tool, covers
 from kernos.tools.views import views_of
 from kernos.tracing import traced
 
@@ -275,6 +275,25 @@ class Kernel(Api):
         claims = self.verify(remit_token).document
         return list(standing(self.policy.engine, claims, False, int(self.clock()), scopes=sorted(scopes)).scopes)
 
+    @pinned
+    def reachable(self, remit_token: str, tool: str, calls: Sequence[dict[str, Any]]) -> list[bool]:
+        remit, found, wanted = self.verify(remit_token), self.tools.get(tool), dict[int, tuple[str, ...]]()
+        claims = remit.claims
+        for at, args in enumerate(calls):
+            with suppress(Refused):
+                wanted |= {at: found.reach(args, claims).scopes} if found else {}
+        held = self._within(remit, tool, {scope for scopes in wanted.values() for scope in scopes})
+        return [at in wanted and held.issuperset(wanted[at]) for at in range(len(calls))]
+
+    def _within(self, remit: Remit, tool: str, scopes: Collection[str]) -> set[str]:
+        """Those of these scopes that the remit covers, and each of its limits on this tool too."""
+        claims, now = remit.document, int(self.clock())
+        for each in (claims, *(limit for limit in claims.get("limits", ()) if covers(limit["tools"], tool))):
+            if "scopes" in each:
+                narrowed = claims | {"scopes": each["scopes"]}
+                scopes = standing(self.policy.engine, narrowed, False, now, scopes=sorted(scopes)).scopes
+        return set(scopes)
+
     def _offer(self, remit: Remit, tools: Sequence[str]) -> list[str]:
         revoked = counters.is_revoked(self.database.read, remit.rids, remit.issued_at)
         answer = standing(self.policy.engine, remit.document, revoked, int(self.clock()), tools)
@@ -394,8 +413,11 @@ class Kernel(Api):
         return kept[1]
 
     def anchor(self, remit_token: str, tool: str, args: dict[str, Any], *, audit_only: bool = False) -> dict[str, Any]:
+        def has(scopes: Collection[str]) -> bool:
+            return self._within(self.verify(remit_token), tool, scopes).issuperset(scopes)
+
         found = self.tools.get(tool)
-        return anchor(self.floor, found.spec.scopes, found.spec.writes, args) if found else args
+        return anchor(self.floor, has, found.spec.scopes, found.spec.writes, args) if found else args
 
     def register(self, tool: str, **description: Any) -> None:
         with self.reloader.lock:
@@ -431,11 +453,18 @@ class Kernel(Api):
     def _admit(self, chain: Sequence[Remit]) -> None:
         delegation.admit(self.database, self.policy.engine, chain, int(self.clock()), self._known())
 
-    def authenticate(self, remit_token: str, action: str, args: Mapping[str, Any], proof: str | None = None) -> Remit:
-        """`verify`, for anything but a call. If the remit has a holder, its proof of this action is used up."""
+    def authenticate(
+        self,
+        remit_token: str,
+        action: str,
+        args: Mapping[str, Any],
+        proof: str | None = None,
+        run_id: str | None = None,
+    ) -> Remit:
+        """`verify`, for anything but a decision. If the remit has a holder, its proof of this action is used up."""
         remit = self.verify(remit_token)
         if remit.holder:
-            request = Request(remit_token, action, {}, proof=proof)
+            request = Request(remit_token, action, {}, run_id, proof=proof)
             spend(self.database, remit, request, read_arguments(args).digest, self.clock)
         return remit
 
@@ -461,6 +490,22 @@ class Kernel(Api):
             )
         claims = found.claims(int(self.clock()), person)
         return self.issue(via=via, **claims | {"run": run, "holder": claims.get("holder", holder)})
+
+    @pinned
+    def resume(self, template: str, person: Mapping[str, Any], via: str) -> str:
+        """`obtain`, but a person who has a remit from this template gets that one again, with what it has used."""
+        if (found := self.config.remits.get(template)) is None:
+            raise unobtainable()
+        return renewal.resume(
+            self.database,
+            self.policy.engine,
+            self._signer(),
+            (template, found),
+            person,
+            int(self.clock()),
+            via,
+            self.issue,
+        )
 
     @pinned
     def derive(self, remit_token: str, /, *, proof: str | None = None, **claims: Any) -> str:

@@ -3,16 +3,20 @@
 Rego judges a renewal as it does a child. The parent is the same remit, with the latest end that it may have.
 """
 
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from itertools import count
 from math import inf
 from typing import Any
 
 from kernos.delegation import announcing, require_narrower
+from kernos.documents import digest, to_json
 from kernos.engine.interface import Engine
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
-from kernos.remit.drafting import DEFAULT_TTL, lasting
+from kernos.remit.drafting import DEFAULT_TTL, draft_root, lasting
 from kernos.remit.keys import PrivateKey
+from kernos.remit.templates import Template
 from kernos.remit.token import Remit, sign
 from kernos.store import counters, quota, remits
 from kernos.store.database import Database, Moved, Sql
@@ -50,6 +54,37 @@ def renew(database: Database, engine: Engine, key: PrivateKey, old: Remit, ttl: 
         with suppress(Moved):
             database.commit(change)
             return token
+
+
+def resume(
+    database: Database,
+    engine: Engine,
+    key: PrivateKey,
+    named: tuple[str, Template],
+    person: Mapping[str, Any],
+    now: int,
+    via: str,
+    issue: Callable[..., str],
+) -> str:
+    """The remit that this person has from this template, on whichever gateway they got it, or else their next one.
+
+    No token is stored. A person's rids are numbered under one stem, and the same claims, signed again as of the same
+    time, give the same first token.
+    """
+    name, template = named
+    claims, stem = template.claims(now, person), f"rem_{digest(to_json((via, person['id'], name)))[:24]}-"
+    last = remits.last_under(database.read, stem)
+    if last and last.iat and now < (ends := template.claims(last.iat).get("renewable_until", inf)):
+        token, first = sign(
+            draft_root(template.claims(last.iat, person) | {"rid": last.rid}, key.key_id, last.iat), key
+        )
+        if not counters.is_revoked(database.read, first.rids, first.issued_at):
+            return renew(database, engine, key, first, min(claims["ttl"], ends - now), now, via)
+        if now < last.exp:
+            return token
+    # `prune` forgets an expired remit, but not that it was revoked.
+    rids = (f"{stem}{number:08}" for number in count(int(last.rid.removeprefix(stem)) + 1 if last else 0))
+    return issue(via=via, rid=next(rid for rid in rids if not counters.is_revoked(database.read, [rid], now)), **claims)
 
 
 def _end_of_parent(sql: Sql, claims: Claims, now: int) -> float:

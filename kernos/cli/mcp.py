@@ -1,18 +1,22 @@
 """`kernos mcp`, with `scan` and `import`."""
 
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 import kernos
+from kernos.cli.opening import holder, key_option, url_option
 from kernos.cli.shell import PATH, NamedPath, config_option, emit, json_option
 from kernos.errors import ConfigError, missing_extra
 
 if TYPE_CHECKING:
     from kernos.config import Config
+    from kernos.gateway.mcp.requesters import Requesters
     from kernos.gateway.mcp.upstream import Server
+    from kernos.interface import Api
 
 T = TypeVar("T")
 
@@ -36,6 +40,8 @@ class _ProxyOrOther(click.Command):
 
 @click.command("mcp", cls=_ProxyOrOther, context_settings=_SERVER_FOLLOWS)
 @config_option
+@url_option
+@key_option
 @click.option("--connector", help="Serve only this connector's entries, or this one of `servers`.")
 @click.option("--remit", "remits", multiple=True, metavar="TEMPLATE",
               help="Take remits from this template.  [default: mcp.remits]")  # fmt: skip
@@ -59,33 +65,33 @@ def command(config: Path, server: tuple[str, ...], **options: Any) -> None:
     """Stand between an MCP client and the `servers` of the configuration, or the one that COMMAND starts.
 
     Tools that have `run:` are served too. On stdio the remit comes from a template or KERNOS_REMIT; with --listen,
-    from each request's bearer token.
+    from each request's bearer token. With --url a service decides, and only `servers` and `mcp` are read here.
 
     `kernos mcp import FILE` drafts `servers` from a client's configuration, and `kernos mcp scan` drafts `tools`.
     """
     _need_sdk()
-    from kernos.config import load
-    from kernos.gateway.gate import Gate
+    from kernos.gateway.gate import Gate, tell
     from kernos.gateway.mcp import credentials, stdio
-    from kernos.gateway.mcp.callers import Bearers, at_the_keyboard
+    from kernos.gateway.mcp.callers import Bearers, Caller, at_the_keyboard
     from kernos.gateway.mcp.calls import Calls
     from kernos.gateway.mcp.catalogue import opened
-    from kernos.gateway.mcp.proxy import Proxy
+    from kernos.gateway.mcp.proxy import Proxy, known_tools
     from kernos.gateway.mcp.servers import Servers
-    from kernos.remit.lease import Lease
 
-    settings, listener = load(config), None
+    (url, settings), listener = _settings(config), None
     named = _servers(settings, server, options["env"], options["connector"], options["timeout"], options["shared"])
-    token, templates = stdio.take_remit(), options["remits"] or settings.mcp.remits
-    for template in set(templates) - settings.remits.keys():
-        raise ConfigError(f"no template under `remits` is named {template!r:.80}")
-    if templates and not (token or settings.signing_key):
-        raise ConfigError("signing_key: not set, so no remit can be made from a template; name the .key file")
+    key, templates = holder(), options["remits"] or settings.mcp.remits
+    token, credential, _ = map(credentials.take, ("KERNOS_REMIT", "KERNOS_CREDENTIAL", "KERNOS_KEY"))
+    if url:
+        _check_for_service(settings, bool(options["listen"]), bool(templates), token, credential)
+    else:
+        _check_templates(settings, templates, token)
     if options["listen"]:
-        from kernos.gateway.http.people import People
         from kernos.gateway.mcp import http
 
         listener = http.Listener(options["listen"], options["allow_host"], options["tls_cert"], options["tls_key"])
+        if key:
+            tell("the key is not used: with --listen, each client makes its own proofs")
         if options["as_json"]:
             emit({"url": listener.url, "audit_only": options["audit_only"]})
     elif not token and not templates:
@@ -93,25 +99,79 @@ def command(config: Path, server: tuple[str, ...], **options: Any) -> None:
     elif token and options["remits"]:
         raise ConfigError("both KERNOS_REMIT and --remit name a remit; drop one")
 
-    async def stand_between(gate: Gate) -> None:
-        servers = Servers(named, ends_idle=listener is not None)
+    async def stand_between(gate: Gate, only: Caller | None) -> None:
+        servers, trusted = Servers(named, ends_idle=listener is not None), settings.mcp.trusted_clients
+        calls = Calls(gate, servers, options["wait"], options["run_id"], options["unattended"], trusted)
         async with servers.kept():
-            catalogue = await opened(kernel.tools, servers, settings.state_folder, options["connector"])
-            trusted = settings.mcp.trusted_clients
-            proxy = Proxy(
-                Calls(gate, servers, options["wait"], options["run_id"], options["unattended"], trusted), catalogue
+            catalogue = await opened(
+                await known_tools(calls, only), servers, settings.state_folder, options["connector"]
             )
+            proxy = Proxy(calls, catalogue, only)
             if listener:
-                await http.serve(proxy, Bearers(kernel, settings, templates, People(kernel).identify), listener)
-            else:
-                lease = None if token else Lease(kernel, templates[0], run=options["run_id"])
-                await stdio.serve(proxy, at_the_keyboard(kernel, lambda: lease.token if lease else token))
+                await http.serve(proxy, Bearers(kernel, _requesters(kernel, templates)), listener)
+            elif only:
+                await stdio.serve(proxy, only)
 
-    with kernos.Kernel(settings) as kernel:
-        kernel.reloader.at_start_only += ["servers", "mcp"]
-        kernel.reloader.on_sighup()
+    with kernos.connect(url, credential=None if listener else credential) if url else _kernel(settings) as kernel:
         credentials.wipe_sources([each.credentials for each in named])
-        _run(stand_between(Gate(kernel, options["audit_only"])))
+        # A Kernel shows its tools to anybody, and a service only to a remit.
+        only = None if url else Caller(lambda: "")
+        if not listener:
+            only = at_the_keyboard(kernel, token, next(iter(templates), ""), key, options["run_id"])
+        _run(stand_between(Gate(kernel, options["audit_only"]), only))
+
+
+def _kernel(settings: "Config") -> "Api":
+    kernel = kernos.Kernel(settings)
+    kernel.reloader.at_start_only += ["servers", "mcp"]
+    kernel.reloader.on_sighup()
+    if key_file := click.get_current_context().meta.get("kernos.key"):
+        kernel.protect(key_file.absolute())
+    return kernel
+
+
+def _requesters(kernel: "Api", templates: Sequence[str]) -> "Requesters | None":
+    if not (templates and isinstance(kernel, kernos.Kernel)):
+        return None
+    from kernos.gateway.mcp.requesters import Requesters
+
+    return Requesters(kernel, templates)
+
+
+def _check_templates(settings: "Config", templates: Sequence[str], token: str) -> None:
+    for template in set(templates) - settings.remits.keys():
+        raise ConfigError(f"no template under `remits` is named {template!r:.80}")
+    if templates and not (token or settings.signing_key):
+        raise ConfigError("signing_key: not set, so no remit can be made from a template; name the .key file")
+
+
+def _settings(config: Path) -> tuple[str | None, "Config"]:
+    """The service to ask, if any. Beside one, the file is needed only for `servers` and `mcp`."""
+    from kernos.config import Config, load
+    from kernos.documents import digest
+
+    context = click.get_current_context()
+    if not (url := context.meta.get("kernos.url")):
+        return None, load(config)
+    url_source, config_source = map(context.get_parameter_source, ("url", "config"))
+    if config_source is ParameterSource.DEFAULT and not config.exists():
+        # The folder that a desktop client starts the proxy in may be any.
+        return url, Config(state_folder=Path(click.get_app_dir(f"kernos-{digest(url.encode())[:12]}")))
+    settings = load(config, unused=["keys", "store"])
+    if settings.keys and config_source is ParameterSource.COMMANDLINE and url_source is not ParameterSource.COMMANDLINE:
+        return None, load(config)
+    return url, settings
+
+
+def _check_for_service(settings: "Config", listens: bool, has_templates: bool, token: str, credential: str) -> None:
+    if listens and has_templates:
+        raise ConfigError("with --url and --listen, each client must bring a remit; drop --remit and mcp.remits")
+    if listens or credential:
+        return
+    if has_templates and not token:
+        raise ConfigError("KERNOS_CREDENTIAL is not set; a service gives a template's remit only to a person")
+    if settings.mcp.trusted_clients:
+        raise ConfigError("KERNOS_CREDENTIAL is not set; mcp.trusted_clients needs it, to give a person's answer")
 
 
 def _servers(

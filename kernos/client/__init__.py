@@ -4,7 +4,7 @@ It decides nothing. A service that is out of reach, or whose answer is not whole
 """
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from secrets import token_hex
@@ -141,6 +141,10 @@ class Client(Api):
     def covered(self, remit_token: str, scopes: Collection[str]) -> list[str]:
         args = {"scopes": sorted(scopes)}
         return self.as_holder("/v1/scopes/covered", remit_token, "kernos:covered", args, list[str], repeatable=True)
+
+    def reachable(self, remit_token: str, tool: str, calls: Sequence[dict[str, Any]]) -> list[bool]:
+        args = {"tool": tool, "calls": calls}
+        return self.as_holder("/v1/tools/reachable", remit_token, "kernos:reachable", args, list[bool], repeatable=True)
 
     # Effects
 

@@ -68,6 +68,7 @@ class IdentityProvider(PersonClaims):
     jwks_url: ProtectedUrl
     issuer: _Text
     audience: _Text
+    manager_claim: _Text | None = None
 
 
 class OpenIdConnect(PersonClaims):

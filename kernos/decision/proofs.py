@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from kernos.api import Request
 from kernos.errors import Refused
-from kernos.holder import holding
+from kernos.holder import holding, vouched
 from kernos.remit import proof as proving
 from kernos.remit.proof import Proof
 from kernos.remit.token import Remit
@@ -14,7 +14,7 @@ from kernos.store.database import Change, Database, Moved
 
 def presented(remit: Remit, request: Request, args_digest: str, clock: Callable[[], float]) -> Proof | None:
     """The request's proof, else one by the holder that is acting in this process. None if the remit needs none."""
-    if remit.holder is None:
+    if remit.holder is None or vouched.get() == request.remit_token:
         return None
     what, proof = (request.remit_token, request.tool, args_digest, request.run_id), request.proof
     if proof is None and (holder := holding.get()):

@@ -91,10 +91,10 @@ def _invoke_here(kernel: "Kernel", raw: RawRequest, since: float | None) -> Invo
     if tool is None or tool.spec.run is None:
         # A key would bring back an allow that `decide` gave earlier.
         return _once(kernel, msgspec.structs.replace(request, idempotency_key=None), since)
-    return follow_redirects(kernel, request, _once(kernel, request, since))
+    return _follow_redirects(kernel, request, _once(kernel, request, since))
 
 
-def follow_redirects(kernel: "Kernel", request: Request, invocation: Invocation) -> Invocation:
+def _follow_redirects(kernel: "Kernel", request: Request, invocation: Invocation) -> Invocation:
     """Decide and send what an HTTP tool's answer redirects to. Any other invocation comes back as it is."""
     from kernos.tools.http.redirects import next_request
     from kernos.tools.http.settings import HttpRun

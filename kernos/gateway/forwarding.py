@@ -1,35 +1,28 @@
 """Arguments for a tool that Kernos does not run itself: the tool must read them as they were decided."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unicodedata import normalize
 
-from kernos.api import Reach, ToolView
+from kernos.api import ToolView
 from kernos.api import usual_names as usual_names
 from kernos.errors import Refused
 from kernos.tools.deriver import Underivable
-from kernos.tools.files.anchoring import anchor
 from kernos.tools.schema import compile_schema
 
 if TYPE_CHECKING:
-    from kernos.kernel import Kernel
     from kernos.tools.spec import ToolSpec
 
 
-def anchored(kernel: "Kernel", spec: "ToolSpec", args: dict[str, Any]) -> dict[str, Any]:
-    """`Api.anchor`, for a caller that has the Kernel and the tool's description."""
-    return anchor(kernel.floor, spec.scopes, spec.writes, args)
-
-
-def refuse_lookalikes(reach: Reach) -> None:
+def refuse_lookalikes(paths: Iterable[str]) -> None:
     """Some tools, missing a name, open one that differs only in how its accents are encoded."""
-    for place in reach.places:
-        if place.path.isascii() or not place.local or os.path.lexists(place.path):
+    for path in map(os.path.realpath, paths):
+        if path.isascii() or os.path.lexists(path):
             continue
-        missing = Path(place.path)
+        missing = Path(path)
         while not os.path.lexists(missing.parent):
             missing = missing.parent
         with suppress(OSError):

@@ -29,15 +29,19 @@ class Lease:
         run: str | None = None,
         holder: str | None = None,
         via: str | None = None,
+        token: str | None = None,
     ) -> None:
+        """`token` is one of the template's that has been obtained already."""
         self._kernel, self._renewing = kernel, threading.Lock()
-        self._take(kernel.obtain(template, person=person, run=run, holder=holder, via=via))
+        self._take(token or kernel.obtain(template, person=person, run=run, holder=holder, via=via))
         self._ttl = verify(self._token, None)[-1].origin.ttl
 
     def _take(self, token: str) -> None:
         claims, now = verify(token, None)[-1].claims, self._now()
         self._token, self._due = token, now + (claims.exp - now) / 2
         self._ends = claims.renewable_until or inf
+        # A person's credential may end long before the remit does, so a client leaves it out where it can.
+        self._as_issuer = not (self._kernel.is_remote and claims.renewable_until and claims.holder)
 
     def _now(self) -> float:
         return float(getattr(self._kernel, "clock", time.time)())
@@ -50,7 +54,8 @@ class Lease:
             with self._renewing:
                 try:
                     if self._due <= self._now() < self._ends:
-                        self._take(self._kernel.renew(self._token, ttl=min(self._ttl, self._ends - self._now())))
+                        ttl = min(self._ttl, self._ends - self._now())
+                        self._take(self._kernel.renew(self._token, ttl=ttl, trusted=self._as_issuer))
                 except Refused:
                     self._due = self._now() + _PAUSE
         return self._token

@@ -30,6 +30,13 @@ def by_rid(sql: Sql, rid: str) -> Claims | None:
     return _where(sql, "rid", rid)
 
 
+def last_under(sql: Sql, stem: str) -> Claims | None:
+    """Of the rids that are this stem and eight digits, the highest."""
+    query = "SELECT claims FROM remits WHERE rid BETWEEN ? AND ? ORDER BY rid DESC, exp DESC LIMIT 1"
+    rows = sql(query, (stem + "0" * 8, stem + "9" * 8))
+    return Claims.model_validate_json(rows[0][0]) if rows else None
+
+
 def _where(sql: Sql, column: str, value: str) -> Claims | None:
     """Of several with one rid, the one that lasts longest."""
     rows = sql(f"SELECT claims FROM remits WHERE {column} = ? ORDER BY exp DESC LIMIT 1", (value,))

@@ -29,6 +29,12 @@ class Person(msgspec.Struct, frozen=True):
     expires_at: float | None
     via: str = "token"
     """How they were identified, for the ledger."""
+    manager: str | None = None
+
+    @property
+    def as_requester(self) -> dict[str, object]:
+        """As a template takes them."""
+        return {"id": self.id, "roles": self.roles, "manager": self.manager}
 
 
 def is_name(name: object) -> bool:

@@ -33,4 +33,7 @@ def _view(tool: Tool, names: tuple[str, ...]) -> ToolView:
         paths=tuple(deriver.arg for deriver in spec.scopes if isinstance(deriver, PathDeriver)),
         decisive=tuple(dict.fromkeys(filter(None, [*read, *defaulted, spec.amount, spec.currency]))),
         optional=spec.optional_arguments,
+        needs=tuple(name for deriver in spec.scopes for name in deriver.needs()) if spec.scopes else None,
+        schema=deepcopy(tool.certain_schema()),
+        mcp=spec.mcp.model_dump(exclude_none=True) if spec.mcp else {},
     )

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from kernos.gateway.forwarding import anchored
 from kernos.policy.program import cache_folder
 from kernos.tools.files import links, way
 from tests.support.effects import LEDGER, call, need_sandbox, sqlite_run
@@ -139,9 +138,11 @@ def test_a_confined_command_cannot_move_a_target_or_redirect_a_link_on_the_way_t
 
 
 def test_a_path_is_not_resolved_for_another_program_if_that_would_lose_a_protected_name(world):
-    spec = world.kernel.tools["fs.read"].spec
+    token = world.kernel.issue(tools=["fs.read"], scopes=["fs:*"])
     paths = [f"{world.files}/apart/hop/admin", f"{world.files}/shortcut/vimrc"]
-    assert anchored(world.kernel, spec, {"path": paths}) == {"path": [paths[0], f"{world.files}/dotfiles/vimrc"]}
+    assert world.kernel.anchor(token, "fs.read", {"path": paths}) == {
+        "path": [paths[0], f"{world.files}/dotfiles/vimrc"]
+    }
 
 
 def test_links_are_seen_to_come_and_go(world, monkeypatch):

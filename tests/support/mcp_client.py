@@ -54,11 +54,14 @@ def connected(transport, **options):
 
 @contextmanager
 def through_proxy(site, token, server, *flags, env=None, **options):
-    """The proxy's stderr is added to `proxy.log` beside the configuration."""
+    """The proxy's stderr is added to `proxy.log` beside the configuration. It asks the site's `service`, if any."""
+    source = ("--url", site.service) if hasattr(site, "service") else ("--config", site.config)
+    # So that the pins of a proxy without a configuration go there.
+    env = {"XDG_CONFIG_HOME": str(site.files.parent / "agent"), **(env or {})}
     program = StdioServerParameters(
         command=str(KERNOS),
-        args=[str(part) for part in ("mcp", "--config", site.config, *flags, "--", *server)],
-        env={**os.environ, **(env or {}), "KERNOS_REMIT": token},
+        args=[str(part) for part in ("mcp", *source, *flags, "--", *server)],
+        env={**os.environ, **env, "KERNOS_REMIT": token},
     )
     with (site.folder / "proxy.log").open("a") as log, connected(stdio_client(program, log), **options) as caller:
         yield caller

@@ -176,3 +176,20 @@ def test_a_lease_stays_current_until_the_lifetime_is_over(kernel, clock):
     assert (reasons, kernel.usage(lease.token).calls) == ({"within_remit"}, 11)
     clock.skip(HOUR)
     assert kernel.decide(lease.token, "clock.now", {}).reason == "remit_expired"
+
+
+def test_a_person_resumes_the_same_remit_until_its_lifetime_ends_or_it_is_revoked_and_has_expired(kernel, clock):
+    def resumed(person=ANA):
+        return kernel.verify(kernel.resume("clerk", person, "jwt:test"))
+
+    first = resumed()
+    clock.skip(3600)
+    again = resumed()
+    assert (again.rids, again.origin) == (first.rids, first.origin) and again.claims.exp > clock()
+    assert resumed(ANA | {"id": "u-bob"}).rids != first.rids
+    kernel.revoke(first.rids[0])
+    assert resumed().rids == first.rids
+    clock.skip(601)
+    assert (second := resumed()).rids != first.rids and resumed().rids == second.rids
+    clock.skip(12 * 3600)
+    assert resumed().rids not in (first.rids, second.rids)

@@ -32,9 +32,21 @@ def test_a_service_shows_only_what_a_proven_remit_names_and_no_name_that_another
 
 def test_paths_are_anchored_and_other_arguments_are_left(api, site, issue, holder, tmp_path):
     (link := tmp_path / "link").symlink_to(site.files)
-    with kernos.acting(token := issue(holder=holder.public_key), holder=holder):
+    with kernos.acting(token := issue(holder=holder.public_key, scopes=[f"fs:path:{site.files}/*"]), holder=holder):
         anchored = api.anchor(token, "fs.read", {"path": [f"{link}/a", 7], "lines": 3})
     assert anchored == {"path": [f"{site.files}/a", 7], "lines": 3}
+
+
+@pytest.mark.parametrize("by", ["scopes", "limits"])
+def test_a_link_that_leads_out_of_reach_is_not_resolved(api, site, issue, tmp_path, by):
+    (link := site.files / tmp_path.name).symlink_to(tmp_path)
+    own = [f"fs:path:{site.files}/*"]
+    token = issue(**{"scopes": ["fs:*"]} | {by: own if by == "scopes" else [{"tools": ["fs.read"], "scopes": own}]})
+    inside, outside = {"path": f"{site.files}/./a"}, {"path": f"{link}/a"}
+    assert api.anchor(token, "fs.read", outside) == outside
+    assert api.anchor(token, "fs.read", inside) == {"path": f"{site.files}/a"}
+    assert api.decide(token, "fs.read", outside).reason == "scope_not_granted"
+    assert api.reachable(token, "fs.read", [inside, outside, {}]) == [True, False, False]
 
 
 def test_an_adapter_through_a_client_loads_no_engine_store_or_parser(url, issue):

@@ -1,12 +1,13 @@
 """Endpoints for an agent that has only its remit, and its key if the remit names a holder."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from kernos.api import ApprovalRequest, Note, Request, ToolView
 from kernos.errors import Refused
 from kernos.gateway.http.endpoint import Endpoints, Incoming, Strict
+from kernos.tools.deriver import MAX_VALUES
 
 endpoints = Endpoints()
 
@@ -36,6 +37,11 @@ class Anchoring(Viewing, kw_only=True):
 
 class Wanted(Proven):
     scopes: list[str]
+
+
+class Candidates(Proven):
+    tool: str
+    calls: Annotated[list[dict[str, Any]], msgspec.Meta(max_length=MAX_VALUES)]
 
 
 class OwnRequest(Proven):
@@ -92,6 +98,16 @@ def covered(call: Incoming, body: Wanted) -> list[str]:
     """Those of these scopes that a remit covers."""
     call.service.kernel.authenticate(body.remit_token, "kernos:covered", {"scopes": body.scopes}, body.proof)
     return call.service.kernel.covered(body.remit_token, body.scopes)
+
+
+@endpoints.add("POST", "/v1/tools/reachable")
+def reachable(call: Incoming, body: Candidates) -> list[bool]:
+    """For each set of arguments, whether the remit has the scopes of that call."""
+    kernel = call.service.kernel
+    kernel.authenticate(body.remit_token, "kernos:reachable", {"tool": body.tool, "calls": body.calls}, body.proof)
+    if body.tool not in kernel.offer(body.remit_token):
+        raise Refused("tool_not_in_remit", "the remit does not name this tool")
+    return kernel.reachable(body.remit_token, body.tool, body.calls)
 
 
 @endpoints.add("POST", "/v1/own-approval")

@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Any
 
 import jwt
+from msgspec.structs import replace
 
 from kernos.config.service import IdentityProvider, PersonClaims
 from kernos.errors import ConfigError, Refused
@@ -38,7 +39,11 @@ class Provider:
     def identify(self, token: str) -> Person:
         claims = self.verified(token)
         ends = min(float(claims["exp"]) + CLOCK_SKEW, 2**53)
-        return person_in(claims, self._settings, ends, f"jwt:{self._settings.issuer}")
+        person, name = (
+            person_in(claims, self._settings, ends, f"jwt:{self._settings.issuer}"),
+            self._settings.manager_claim,
+        )
+        return replace(person, manager=manager) if name and is_name(manager := claim_at(claims, name)) else person
 
     def verified(self, token: str) -> dict[str, Any]:
         # PyJWT's messages can quote the token, and it lets odd values escape as built-in errors.

@@ -132,7 +132,7 @@ def reissue(call: Incoming, body: Reissue) -> Response:
 @endpoints.add("POST", "/v1/remits/obtain", "person", replies={201: Signed}, threads=16)
 def obtain(call: Incoming, body: Exchange) -> Response:
     """Exchange a person's credential for a remit from a template, which then acts for that person."""
-    person = {"id": call.person.id, "roles": call.person.roles}
+    person = call.person.as_requester
     asked: dict[str, Any] = {"person": person, "run": body.run, "holder": body.holder, "via": _via(call.person)}
     return _by_the_issuer(call, None, partial(call.service.kernel.obtain, body.template, **asked))
 

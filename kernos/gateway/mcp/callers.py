@@ -1,19 +1,19 @@
 """Whose remit a request is decided by."""
 
 import asyncio
-import threading
-import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from kernos.config import Config
 from kernos.effects.awaiting import soon
-from kernos.errors import Refused
+from kernos.errors import ConfigError, Refused
+from kernos.holder import Holder
 from kernos.interface import Api
-from kernos.operations import Person
 from kernos.remit.lease import Lease
+from kernos.remit.token import Remit, verify
+
+if TYPE_CHECKING:
+    from kernos.gateway.mcp.requesters import Requesters
 
 
 class Caller(NamedTuple):
@@ -25,59 +25,51 @@ class Caller(NamedTuple):
     run: str | None = None
     is_person: bool = False
     """The client is the person's own: on their machine, or signed in as them. A remit alone shows no such thing."""
+    key: Holder | None = None
+    """Signs for this caller. It belongs to a caller and not to the proxy, so that it never signs for a bearer."""
+    needs_proof: bool = False
+    """The remit has a holder, and it is the client that has the key."""
 
     def __repr__(self) -> str:
         return f"Caller({self.rid})"
 
 
-def holder_of(kernel: Api, token: Callable[[], str], is_person: bool = False) -> Caller:
-    """Raises `Refused` for a token that is not genuine."""
-    remit = kernel.verify(token())
+def _caller(remit: Remit, token: Callable[[], str], is_person: bool = False, key: Holder | None = None) -> Caller:
     person = (remit.document.get("requested_by") or {}).get("id")
     requester = f"person:{person}" if person else f"tree:{remit.rids[0]}"
-    return Caller(token, remit.rids[-1], requester, remit.document.get("run"), is_person)
+    needs_proof = remit.holder is not None and key is None
+    return Caller(token, remit.rids[-1], requester, remit.document.get("run"), is_person, key, needs_proof)
 
 
-def at_the_keyboard(kernel: Api, token: Callable[[], str]) -> Caller:
-    """On stdio a bad remit is refused call by call, where the person will see why."""
-    with suppress(Refused):
-        return holder_of(kernel, token, is_person=True)
-    return Caller(token)
+def at_the_keyboard(kernel: Api, token: str, template: str, key: Holder | None, run: str | None) -> Caller:
+    """On stdio a bad remit is refused call by call, where the person will see why. So it is not verified here."""
+    if not token:
+        # A service renews an expired token only for its holder, so a remit that may lie idle needs one.
+        key = key or (Holder.generate() if kernel.is_remote else None)
+        lease = Lease(kernel, template, run=run, holder=key.public_key if key else None)
+    current = (lambda: token) if token else (lambda: lease.token)
+    try:
+        remit = verify(current(), None)[-1]
+    except Refused:
+        return Caller(current)
+    if key and remit.holder and remit.claims.holder != key.public_key:
+        raise ConfigError("--key: the remit names another holder than this key")
+    if kernel.is_remote and remit.holder and not key:
+        raise ConfigError("the remit has a holder, and with --url the proxy must make the proofs; pass --key")
+    return _caller(remit, current, True, key)
 
 
 class Bearers:
-    """Over HTTP: the holder of a remit, or a person, who is given one from a template and never sees it."""
+    """Over HTTP: the holder of a remit, or a person."""
 
-    def __init__(
-        self, kernel: Api, config: Config, templates: Sequence[str], identify: Callable[[str], Person]
-    ) -> None:
-        self._kernel, self._templates, self._identify = kernel, templates, identify
-        self.issuer = config.service.jwt.issuer if config.service.jwt and templates else None
-        """Where a client can sign its person in."""
-        self._leases: dict[tuple[str, str, frozenset[str]], Lease] = {}
-        self._leasing = threading.Lock()
+    def __init__(self, kernel: Api, people: "Requesters | None") -> None:
+        self._kernel, self._people = kernel, people
+        self.issuer = people.issuer if people else None
 
     async def identify(self, token: str) -> Caller:
-        if self._templates and not token.startswith("krt1."):
-            return await asyncio.to_thread(self._person, token)
+        if self._people and not token.startswith("krt1."):
+            lease = await asyncio.to_thread(self._people.lease_of, token)
+            return _caller(await soon(lambda: self._kernel.verify(lease.token)), lambda: lease.token, is_person=True)
         if not token:
             raise Refused("token_malformed", "send the remit in one header, as `Authorization: Bearer krt1.…`")
-        return await soon(partial(holder_of, self._kernel, lambda: token))
-
-    def _person(self, token: str) -> Caller:
-        """A new token or connection is no way to a new budget. Other roles are another remit."""
-        person = self._identify(token)
-        with self._leasing:
-            lease = self._leases.get(key := (person.via, person.id, frozenset(person.roles)))
-            if lease is None or self._kernel.verify(lease.token).document["exp"] <= time.time():
-                lease = self._leases[key] = self._lease(person)
-        return holder_of(self._kernel, lambda: lease.token, is_person=True)
-
-    def _lease(self, person: Person) -> Lease:
-        for template in self._templates:
-            try:
-                return Lease(self._kernel, template, person={"id": person.id, "roles": person.roles}, via=person.via)
-            except Refused as refusal:
-                if refusal.reason != "template_not_granted":
-                    raise
-        raise Refused("template_not_granted", f"none of this proxy's remits is open to the roles of {person.id}")
+        return _caller(await soon(partial(self._kernel.verify, token)), lambda: token)

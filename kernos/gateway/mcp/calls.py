@@ -2,32 +2,30 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import mcp_types as types
 from mcp import MCPError
 
-from kernos.api import Decision, Done, Doubt, EffectFailed, Request
+from kernos.api import ApprovalRequest, Decision, Done, Doubt, EffectFailed, NotAllowed, Request, ToolView
 from kernos.documents import to_json
 from kernos.effects.awaiting import soon
 from kernos.errors import OUTAGES, Refused
+from kernos.executors import invoke
 from kernos.gateway.gate import Gate, is_held, tell
 from kernos.gateway.mcp.exchange import Exchange
 from kernos.gateway.mcp.link import Link
 from kernos.gateway.mcp.servers import Instance, Servers
 from kernos.gateway.mcp.upstream import NoAnswer
 from kernos.gateway.mcp.wire import Json
+from kernos.interface import Waiting
 from kernos.masking import mask_secrets
-from kernos.tools.tool import Tool
 from kernos.tracing import readable
 from kernos.visible import visible
-
-if TYPE_CHECKING:
-    from kernos.kernel import Kernel
 
 IDEMPOTENCY_KEY = "kernos/idempotency_key"
 _POLL, _TICK, _LONGEST_QUESTION, _TO_CONFIRM = 0.1, 2.0, 4000, 300.0
@@ -38,8 +36,8 @@ Check = Callable[[Json], tuple[Json, Sequence[Doubt]]]
 """The arguments as they are to be decided, and what the proxy has against them. It may block."""
 
 
-async def no_doubts(_: bool) -> Sequence[Doubt]:
-    return ()
+def is_outage(refusal: Refused) -> bool:
+    return refusal.reason in OUTAGES or refusal.reason.startswith("policy_")
 
 
 @dataclass
@@ -62,12 +60,12 @@ class Calls:
             return await self.offered(asking)
         except Refused as refusal:
             # A client would keep an empty list long after the outage had passed.
-            if refusal.reason in OUTAGES or refusal.reason.startswith("policy_"):
+            if is_outage(refusal):
                 raise MCPError(types.INTERNAL_ERROR, f"Kernos cannot list anything: {refusal}") from None
             tell(f"nothing is listed: {refusal}")
             return None
 
-    async def instance(self, call: Exchange, tool: Tool, server: str) -> Instance:
+    async def instance(self, call: Exchange, tool: ToolView, server: str) -> Instance:
         """The caller's own. None is started for a remit that does not hold, or does not name the tool."""
         if running := self.servers.running(server, call.caller.requester):
             return running.used_by(call)
@@ -79,53 +77,71 @@ class Calls:
         raise NoAnswer("the remit does not name the tool")
 
     async def decide(
-        self, call: Exchange, tool: Tool | str, args: Json, look: Look, check: Check = lambda args: (args, ())
+        self, call: Exchange, tool: ToolView, args: Json, look: Look, check: Check = lambda args: (args, ())
     ) -> tuple[Request, Decision]:
-        """A decision on which the call may go ahead. Any other raises `Refused`.
-
-        `tool` is a server's entry, or else an id. An executor takes a capability and nothing less, so no refusal of
-        an id is waived.
-        """
-        kernel, id = self.gate.kernel, tool.id if isinstance(tool, Tool) else tool
+        """A decision on which the call may go ahead. Any other raises `Refused`."""
+        kernel, id, audit_only = self.gate.kernel, tool.id, self.gate.audit_only
 
         def step(args: Json, doubts: Sequence[Doubt]) -> tuple[Request, Decision]:
             """One step, so that a call that has a path goes to a thread once."""
             args, more = check(args)
             request = self._request(call, id, args, (*doubts, *more))
-            return request, kernel.decide_request(request, audit_only=self.gate.audit_only and isinstance(tool, Tool))
+            return request, kernel.decide_request(request, audit_only=audit_only)
 
         def withdraw(decided: tuple[Request, Decision]) -> None:
             kernel.withdraw(decided[1])
 
         request, decision = await soon(partial(step, args, await look(False)), withdraw)
-        if is_held(decision) and decision.approval_id and await self._is_answered(call, request, decision):
+        if is_held(decision) and await self._is_answered(call, request, decision):
             request, decision = await soon(partial(step, request.args, await look(True)), withdraw)
         if not decision.waived:
             decision.require()
-        if (
-            isinstance(tool, Tool)
-            and (now := cast("Kernel", kernel).tools.get(id)) is not tool
-            and (now and now.spec) != tool.spec
-        ):
+        try:
+            if (await self.views(request.remit_token)).get(id) != tool:
+                raise Refused("capability_mismatch", "the tool's entry has changed since the call arrived")
+        except BaseException:
             kernel.withdraw(decision)
-            raise Refused("capability_mismatch", "the tool's entry has changed since the call arrived")
+            raise
         return request, decision
 
-    def _request(self, call: Exchange, tool: str, args: Json, doubts: tuple[Doubt, ...]) -> Request:
+    async def views(self, token: str) -> Mapping[str, ToolView]:
+        return await soon(partial(self.gate.kernel.tool_views, token, audit_only=self.gate.audit_only))
+
+    async def invoke(self, call: Exchange, tool: str, args: Json) -> Any:
+        """The result of a tool that Kernos carries out. That takes a capability, so no refusal is waived."""
+        request = await soon(partial(self._request, call, tool, args, ()))
+        done = await asyncio.to_thread(invoke, self.gate.kernel, request)
+        if is_held(done.decision) and not done.redirects and await self._is_answered(call, request, done.decision):
+            done = await asyncio.to_thread(lambda: invoke(self.gate.kernel, self._request(call, tool, args, ())))
+        if not done.decision.allowed:
+            raise NotAllowed(done.decision)
+        if done.error is not None:
+            raise done.refusal or EffectFailed(done.error)
+        return done.result
+
+    def run_of(self, call: Exchange) -> str | None:
         """MCP has no place for a run id, so it is the operator's or else the one that the remit is bound to."""
-        token, run = call.caller.token(), self.run_id or call.caller.run
+        return self.run_id or call.caller.run
+
+    def _request(self, call: Exchange, tool: str, args: Json, doubts: tuple[Doubt, ...]) -> Request:
+        token, run = call.caller.token(), self.run_of(call)
         key, parent = call.meta.get(IDEMPOTENCY_KEY), readable(call.meta.get("traceparent"))
         return Request(token, tool, args, run, key, self.unattended, doubts=doubts, traceparent=parent)
 
     async def _is_answered(self, call: Exchange, request: Request, decision: Decision) -> bool:
-        id, kernel = str(decision.approval_id), self.gate.kernel
+        if (id := decision.approval_id) is None:
+            return False
         tell(f"{request.tool} awaits approval: kernos approvals show {id}")
         await self._confirm(call, request, id)
         call.is_gone |= call.send is None and call.task is None  # It was asked, and has not come back.
         ends, ticked = time.monotonic() + self.wait, 0.0
+        waiting = Waiting(self.gate.kernel, request.remit_token, id, None)
         while not call.is_gone:
-            if (await asyncio.to_thread(kernel.approval, id)).state != "pending":
-                return not call.is_gone
+            try:
+                if isinstance(await asyncio.to_thread(waiting.look), ApprovalRequest):
+                    return not call.is_gone
+            except Refused:
+                return not call.is_gone  # The next decision will say why, and record it.
             if (now := time.monotonic()) >= ends:
                 break
             if now - ticked >= _TICK:
@@ -138,7 +154,7 @@ class Calls:
         """Ask the requester in their own client. Only a ticked box is a yes, and only `decline` is a no."""
         if not (call.caller.is_person and call.name in self.trusted_clients):
             return
-        held = await asyncio.to_thread(self.gate.kernel.approval, id)
+        held = await asyncio.to_thread(self.gate.kernel.own_approval, request.remit_token, id)
         reasons = [need.detail or need.reason for need in held.needs if "requester" in need.approver and not need.given]
         shown = visible(to_json(mask_secrets(request.args)).decode())
         # Nobody can confirm what they were not shown, so a longer call is left to the inbox.

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 import mcp_types as types
@@ -11,7 +12,7 @@ from mcp_types.methods import serialize_server_result
 from mcp_types.version import LATEST_HANDSHAKE_VERSION
 from pydantic import ValidationError
 
-from kernos.api import Done, Doubt, EffectFailed
+from kernos.api import Done, Doubt, EffectFailed, ToolView
 from kernos.errors import Refused
 from kernos.gateway.gate import WITHHELD, ToolFailed, text_of, wording
 from kernos.gateway.mcp import results
@@ -22,7 +23,6 @@ from kernos.gateway.mcp.link import LISTS, Link
 from kernos.gateway.mcp.servers import Instance, Servers
 from kernos.gateway.mcp.upstream import NoAnswer
 from kernos.gateway.mcp.wire import Json, member
-from kernos.tools.tool import Tool
 
 MAX_WATCHED = 1000
 _NOT_FOUND = -32002
@@ -61,20 +61,22 @@ class Content:
         names = [] if offered is None else self._named(entries, offered)
         return {LISTS[method]: await self._servers.each(names, asking, of_server)}
 
-    def _named(self, entries: dict[str, Tool], offered: set[str]) -> Sequence[str]:
+    def _named(self, entries: dict[str, ToolView], offered: set[str]) -> Sequence[str]:
         return [name for name, tool in entries.items() if tool.id in offered or self._calls.gate.audit_only]
 
-    def _covered(self, asking: Exchange, tool: Tool, items: Sequence[Json]) -> Sequence[Json]:
+    def _covered(self, asking: Exchange, tool: ToolView, items: Sequence[Json]) -> Sequence[Json]:
         kernel, token, method = self._calls.gate.kernel, asking.caller.token(), asking.method
-        claims, wanting = kernel.verify(token).claims, []
+        valid, calls = [], []
         for item in items:
-            with suppress(Refused, ValidationError):
+            with suppress(ValidationError):
                 page = serialize_server_result(method, LATEST_HANDSHAKE_VERSION, {LISTS[method]: [item]})
                 args = {"name": item["name"]} if method == "prompts/list" else {"uri": _uri(item)}
                 shown = {key: value for key, value in page[LISTS[method]][0].items() if key not in ("_meta", "icons")}
-                wanting.append((shown, tool.reach(args, claims).scopes))
-        covered = set(kernel.covered(token, {scope for _, scopes in wanting for scope in scopes}))
-        return [item for item, scopes in wanting if covered.issuperset(scopes) or self._calls.gate.audit_only]
+                valid.append(shown)
+                calls.append(args)
+        if self._calls.gate.audit_only:
+            return valid
+        return [*compress(valid, kernel.reachable(token, tool.id, calls))]
 
     async def read(self, call: Exchange) -> Json:
         uri = call.params["uri"]
@@ -160,7 +162,7 @@ class Content:
             self._servers.listeners.discard(call)
             self._servers.unwatch(call)
 
-    def _author(self, name: str) -> tuple[tuple[str, Tool], str]:
+    def _author(self, name: str) -> tuple[tuple[str, ToolView], str]:
         """The server that has this prompt, with its entry, and its own name for the prompt."""
         for server in sorted(self._prompts, key=len, reverse=True):
             prefix = f"{server}_" if len(self._prompts) > 1 else ""
@@ -168,7 +170,7 @@ class Content:
                 return (server, self._prompts[server]), name.removeprefix(prefix)
         raise MCPError(types.INVALID_PARAMS, "no server has this prompt")
 
-    async def _holder(self, call: Exchange, uri: str) -> tuple[str, Tool]:
+    async def _holder(self, call: Exchange, uri: str) -> tuple[str, ToolView]:
         """The server that has this resource, with its entry. Among several, their listings tell."""
 
         async def of_server(instance: Instance) -> Sequence[tuple[int, str]]:
@@ -192,7 +194,7 @@ class Content:
     async def _perform(
         self,
         call: Exchange,
-        holder: tuple[str, Tool],
+        holder: tuple[str, ToolView],
         args: Json,
         action: Callable[[Link, Json, bool], Awaitable[Done]],
     ) -> Any:

@@ -11,6 +11,7 @@ from kernos.documents import expand, to_json
 from kernos.errors import ConfigError
 from kernos.masking import mask_text, names_secret
 
+_OWN = ("KERNOS_REMIT", "KERNOS_KEY", "KERNOS_CREDENTIAL")
 _SHORTEST = 12
 """A shorter one may be an ordinary word, whose masking would spoil results."""
 
@@ -41,8 +42,8 @@ def configured(name: str, settings: ServerSettings, file: Path) -> dict[str, str
 
 def _without_remit(values: dict[str, str], where: str) -> dict[str, str]:
     for name, value in values.items():
-        if name == "KERNOS_REMIT" or "krt1." in value:
-            raise ConfigError(f"{where}{name}: a remit is never given to the server")
+        if name in _OWN or "krt1." in value or (value and value in map(os.environ.get, _OWN)):
+            raise ConfigError(f"{where}{name}: the proxy's remit, key or credential is never given to the server")
     return values
 
 
@@ -64,6 +65,13 @@ def wipe(name: str) -> None:
     getenv.restype = ctypes.c_void_p
     ctypes.memset(getenv(os.fsencode(name)), 0, len(os.fsencode(os.environ[name])))
     del os.environ[name]
+
+
+def take(name: str) -> str:
+    """A variable of the proxy's own, if it is set, which no server will see."""
+    if value := os.environ.get(name, "").strip():
+        wipe(name)
+    return value
 
 
 def wipe_sources(credentials: Sequence[Mapping[str, str]]) -> None:

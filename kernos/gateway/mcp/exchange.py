@@ -30,6 +30,8 @@ class Client:
     def __init__(self, caller: Caller, questions: Questions, send: Send | None = None) -> None:
         self.caller, self.questions, self.send = caller, questions, send
         self.version, self.name = "", ""
+        self.is_unproven = caller.needs_proof
+        """It has shown a token but no proof. Nothing passes between it and a server."""
         self.capabilities: Json = {}
         self.level: str | None = None
         """The least severe log that it has asked for."""

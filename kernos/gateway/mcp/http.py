@@ -26,10 +26,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from kernos.config.service import address
 from kernos.documents import to_json
 from kernos.errors import ConfigError, Refused
-from kernos.gateway.gate import tell
+from kernos.gateway.gate import tell, wording
 from kernos.gateway.listening import bearer, bind, check_certificate
-from kernos.gateway.mcp import wire
+from kernos.gateway.mcp import results, wire
 from kernos.gateway.mcp.callers import Bearers, Caller
+from kernos.gateway.mcp.calls import is_outage
 from kernos.gateway.mcp.exchange import Exchange
 from kernos.gateway.mcp.proxy import Proxy
 from kernos.gateway.mcp.session import Session, read
@@ -137,6 +138,10 @@ class Endpoint:
         try:
             caller = await self._bearers.identify(token := bearer(request.headers))
         except Refused as refusal:
+            if is_outage(refusal) and request.method == "POST":
+                match read(await request.body()):
+                    case {"method": "tools/call", "id": id}:  # A status would reach the client, but not its model.
+                        return _json(wire.response(id, results.error(wording(refusal)) | {"resultType": "complete"}))
             body = {"reason": refusal.reason, "detail": refusal.detail}
             if not refusal.reason.startswith(("token_", "signature_", "credential_", "key_")):
                 return JSONResponse(body, 503 if refusal.reason.endswith("_unavailable") else 403)
@@ -190,6 +195,9 @@ class Endpoint:
         stated = request.headers.get("mcp-protocol-version", KNOWN_PROTOCOL_VERSIONS[0])
         if stated not in KNOWN_PROTOCOL_VERSIONS and not wire.member(message, "params", "_meta"):
             return _invalid(f"the versions of the protocol are {', '.join(KNOWN_PROTOCOL_VERSIONS)}")
+        if caller.needs_proof and "id" not in message and not request.headers.get("mcp-session-id"):
+            # A notification has no proof, and without a session's id it could cancel a call of the real holder.
+            return Response(status_code=202)
         id, stream = token_hex(16) if message.get("method") == "initialize" else None, _Stream()
         session = (self._session(caller, id) if id else None) or session
         streams = "text/event-stream" in request.headers.get("accept", "")

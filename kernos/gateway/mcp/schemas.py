@@ -6,10 +6,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from kernos.api import Doubt
+from kernos.api import Doubt, ToolView
 from kernos.gateway.mcp.wire import Json, member
 from kernos.tools.schema import compile_schema
-from kernos.tools.tool import Tool
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "null": (type(None),),
@@ -61,18 +60,19 @@ def _folded(name: str) -> str:
 class Arguments:
     """What a tool takes."""
 
-    def __init__(self, definition: Json, tool: Tool) -> None:
+    def __init__(self, definition: Json, tool: ToolView) -> None:
         self._root, self._schemas = member(definition, "inputSchema"), described(definition)
         parts = list(_parts(self._root))
-        self.known = {*self._schemas, *member(tool.spec.args, "properties")}
+        self.known = {*self._schemas, *member(tool.args, "properties")}
         is_described = bool(self.known) or any(isinstance(part.get("properties"), dict) for part in parts)
         self.is_open = not is_described or any(
             part.get(key, False) is not False
             for part in parts
             for key in ("additionalProperties", "patternProperties", "unevaluatedProperties")
         )
-        self._spelt = {_folded(name): name for name in (*self.known, *tool.named_arguments())}
-        self.known |= tool.named_arguments() if self.is_open else set()
+        named = {*member(tool.schema, "properties"), *tool.decisive}
+        self._spelt = {_folded(name): name for name in (*self.known, *named)}
+        self.known |= named if self.is_open else set()
 
     def doubts(self, args: Json) -> Iterator[Doubt]:
         """Where the server might read the arguments otherwise than a decision does."""

@@ -116,7 +116,8 @@ class Instance:
 
     def _listeners(self) -> list[Client]:
         is_shared = self.server.settings.shared
-        return [each for each in self._servers.listeners if is_shared or each.caller.requester == self.requester]
+        proven = (each for each in self._servers.listeners if not each.is_unproven)
+        return [each for each in proven if is_shared or each.caller.requester == self.requester]
 
     def _watched(self) -> set[str]:
         return {uri for each in self._listeners() if each.send for at, uri in each.watching if at == self.server.name}
@@ -231,7 +232,7 @@ class Servers:
                 instance.unwatch(uri)
 
     def roots_changed(self, client: Client) -> None:
-        for name in self.named:
+        for name in () if client.is_unproven else self.named:
             if instance := self.running(name, client.caller.requester):
                 instance.roots_changed()
 

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from kernos.errors import Refused
 from kernos.gateway.gate import tell, wording
-from kernos.gateway.mcp import wire
+from kernos.gateway.mcp import results, wire
 from kernos.gateway.mcp.callers import Caller
 from kernos.gateway.mcp.exchange import Client, Exchange, Send
 from kernos.gateway.mcp.wire import Json, Message, member
@@ -50,7 +50,6 @@ class Session(Client):
         """For a request, the exchange that will answer through `send`. None if there is nothing to wait for."""
         match message:
             case {"method": str(), "id": id}:
-                self.proxy.follow()
                 exchange = Exchange(self, message, caller, send)
                 try:
                     self._admit(exchange, message, headers)
@@ -108,7 +107,7 @@ class Session(Client):
                 meta.get(types.LOG_LEVEL_META_KEY),
             )
         is_known = (method, exchange.version) in CLIENT_REQUESTS
-        if not (method in self.proxy.handlers or method in _OWN) or not (is_known or method.startswith("tasks/")):
+        if not (method in self.proxy.methods or method in _OWN) or not (is_known or method.startswith("tasks/")):
             raise MCPError(types.METHOD_NOT_FOUND, "Method not found")
         try:
             if is_known:
@@ -130,12 +129,19 @@ class Session(Client):
     async def _answer(self, exchange: Exchange) -> None:
         outcome: Json | MCPError
         try:
-            own = _OWN.get(exchange.method)
-            outcome = own(self, exchange) if own else await self.proxy.handlers[exchange.method](exchange)
+            handlers = {} if exchange.method in _GREETINGS else await self.proxy.admit(exchange)
+            if own := _OWN.get(exchange.method):
+                outcome = own(self, exchange)
+            elif handler := handlers.get(exchange.method):
+                outcome = await handler(exchange)
+            else:
+                outcome = MCPError(types.METHOD_NOT_FOUND, "Method not found")
         except MCPError as error:
             outcome = error
         except Refused as refusal:
             outcome = MCPError(REFUSED, wording(refusal), {"reason": refusal.reason})
+            if exchange.method == "tools/call" and "task" not in exchange.params:
+                outcome = results.error(wording(refusal))
         except Exception as error:  # noqa: BLE001 - the client must get an answer
             tell(f"{exchange.method} ended in {type(error).__name__}")
             outcome = MCPError(types.INTERNAL_ERROR, "Internal server error")
@@ -157,6 +163,8 @@ class Session(Client):
         return {}
 
 
+_GREETINGS = ("initialize", "server/discover", "ping")
+"""They tell nothing about a remit or a server, so they need no proof."""
 _OWN: dict[str, Any] = {
     "initialize": Session._initialize,
     "server/discover": Session._discover,

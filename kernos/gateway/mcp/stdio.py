@@ -9,20 +9,12 @@ from contextlib import suppress
 from typing import IO
 
 from kernos.gateway.mcp.callers import Caller
-from kernos.gateway.mcp.credentials import wipe
 from kernos.gateway.mcp.proxy import Proxy
 from kernos.gateway.mcp.session import Session, read
 from kernos.gateway.mcp.wire import Wire
 
 LINGER = 5.0
 """Seconds for which requests are still answered after the input has ended."""
-
-
-def take_remit() -> str:
-    """The token in `KERNOS_REMIT`, if any, which no server will see."""
-    if token := os.environ.get("KERNOS_REMIT", "").strip():
-        wipe("KERNOS_REMIT")
-    return token
 
 
 def _as_pipe(number: int) -> tuple[IO[bytes], threading.Thread | None]:

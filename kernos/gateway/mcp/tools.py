@@ -4,20 +4,19 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, cast
 
 from mcp import MCPError
 from mcp.shared.inbound import mcp_param_headers, x_mcp_header_map
 
-from kernos.api import Decision, Done, Doubt, EffectFailed, Request
-from kernos.documents import to_json
+from kernos.api import Done, Doubt, EffectFailed, ToolView
+from kernos.deadline import about_to_block
 from kernos.effects.awaiting import soon
 from kernos.effects.redaction import redacted
 from kernos.errors import Refused
-from kernos.gateway.forwarding import anchored, refuse_lookalikes
+from kernos.gateway.forwarding import refuse_lookalikes
 from kernos.gateway.gate import ToolFailed, tell, wording
 from kernos.gateway.mcp import results
-from kernos.gateway.mcp.calls import Calls, no_doubts
+from kernos.gateway.mcp.calls import Calls
 from kernos.gateway.mcp.catalogue import Catalogue
 from kernos.gateway.mcp.exchange import Exchange
 from kernos.gateway.mcp.link import Link
@@ -26,11 +25,9 @@ from kernos.gateway.mcp.servers import FRESH, Instance, Servers
 from kernos.gateway.mcp.tasks import LONGEST_TTL, Tasks
 from kernos.gateway.mcp.upstream import NoAnswer
 from kernos.gateway.mcp.wire import Json, member
-from kernos.tools.files.deriver import PathDeriver
-from kernos.tools.tool import Tool
+from kernos.tools.deriver import MAX_VALUES
 
-if TYPE_CHECKING:
-    from kernos.kernel import Kernel
+RUN_ID = "kernos/run_id"
 
 
 class Tools:
@@ -43,10 +40,10 @@ class Tools:
         if (offered := await self._calls.to_list(asking)) is None:
             return {"tools": []}
 
-        def is_listed(tool: Tool) -> bool:
+        def is_listed(tool: ToolView) -> bool:
             return tool.id in offered or self._gate.audit_only
 
-        async def of_server(instance: Instance) -> Sequence[tuple[Tool, Offer | None]]:
+        async def of_server(instance: Instance) -> Sequence[tuple[ToolView, Offer | None]]:
             name = instance.server.name
             await self._catalogue.refresh(instance, 0)
             found = [(tool, instance.tools[tool.id]) for tool in filter(is_listed, self._catalogue.served[name])]
@@ -65,11 +62,13 @@ class Tools:
                 continue  # A reload has just removed it.
             if asking.is_modern:
                 shown.pop("execution", None)
+            if run := self._calls.run_of(asking):
+                shown["_meta"][RUN_ID] = run
             listed.append(shown)
-        await self._hint(token, [tool for tool, _ in found if not tool.spec.scopes])
+        await self._hint(token, [tool for tool, _ in found if tool.needs is None])
         return {"tools": listed}
 
-    async def _hint(self, token: str, unscoped: Sequence[Tool]) -> None:
+    async def _hint(self, token: str, unscoped: Sequence[ToolView]) -> None:
         wanted = {tool.id.replace(".", ":tool:", 1) for tool in unscoped} - self._hinted
         self._hinted |= wanted
         with suppress(Refused):
@@ -86,17 +85,11 @@ class Tools:
         try:
             if tool and server is not None:
                 return await self._of_server(call, tool, server, args)
-
-            async def unserved(_: bool) -> Sequence[Doubt]:
-                return [Doubt("tool_unknown", "no server of this proxy has such a tool")]
-
-            look = unserved if tool and not tool.spec.run else no_doubts
-            request, decision = await self._calls.decide(call, tool.id if tool else name, args, look)
-            return await asyncio.to_thread(self._execute, request, decision)
+            return results.of_executor(await self._calls.invoke(call, tool.id if tool else name, args))
         except (Refused, EffectFailed) as error:
             return results.error(wording(error))
 
-    async def _of_server(self, call: Exchange, tool: Tool, server: str, args: Json) -> Json:
+    async def _of_server(self, call: Exchange, tool: ToolView, server: str, args: Json) -> Json:
         instance: Instance
         offer: Offer | None = None
 
@@ -106,15 +99,16 @@ class Tools:
                 instance = await self._calls.instance(call, tool, server)
             except NoAnswer as fault:
                 return [Doubt("tool_unknown", str(fault))]
-            await self._catalogue.refresh(instance, 0 if again or tool.spec.writes else FRESH)
+            await self._catalogue.refresh(instance, 0 if again or tool.writes else FRESH)
             if isinstance(found := instance.tools[tool.id], str):
                 return [Doubt("tool_unknown", found)]
             offer = found
             return ()
 
         def check(args: Json) -> tuple[Json, Sequence[Doubt]]:
-            args = anchored(cast("Kernel", self._gate.kernel), tool.spec, args)
-            return args, [*offer.arguments.doubts(args), *self._lookalikes(call, tool, args)] if offer else ()
+            if tool.paths:
+                args = self._gate.kernel.anchor(call.caller.token(), tool.id, args, audit_only=self._gate.audit_only)
+            return args, [*offer.arguments.doubts(args), *_lookalikes(tool, args)] if offer else ()
 
         request, decision = await self._calls.decide(call, tool, args, look, check)
         hidden = await self._calls.hidden(request)
@@ -133,30 +127,17 @@ class Tools:
         except ToolFailed as failure:
             return results.delivered(redacted(failure.answer, hidden), call.is_modern, failed=True)
 
-    def _lookalikes(self, call: Exchange, tool: Tool, args: Json) -> Sequence[Doubt]:
-        paths = [args.get(deriver.arg) for deriver in tool.spec.scopes if isinstance(deriver, PathDeriver)]
-        if to_json(paths).isascii():
-            return ()
-        try:
-            reach = tool.reach(args, self._gate.kernel.verify(call.caller.token()).claims)
-        except Refused:
-            return ()  # The decision will say so.
-        try:
-            refuse_lookalikes(reach)
-        except Refused as refusal:
-            return [Doubt("scope_underivable", refusal.detail)]
-        return ()
 
-    def _execute(self, request: Request, decision: Decision) -> Json:
-        from kernos.executors import Invocation, execute, follow_redirects
-
-        kernel = cast("Kernel", self._gate.kernel)
-        first = Invocation.of(kernel, decision, lambda it: execute(kernel, it, request.tool, request.args))
-        done = follow_redirects(kernel, request, first)
-        done.decision.require()
-        if done.error is not None:
-            raise done.refusal or EffectFailed(done.error)
-        return results.of_executor(done.result)
+def _lookalikes(tool: ToolView, args: Json) -> Sequence[Doubt]:
+    values = [args.get(name) for name in tool.paths]
+    texts = [each for value in values for each in (value if isinstance(value, list) else [value]) if type(each) is str]
+    try:
+        if paths := [text for text in texts[:MAX_VALUES] if not text.isascii() and text[0] == "/" and "\0" not in text]:
+            about_to_block()
+            refuse_lookalikes(paths)
+    except Refused as refusal:
+        return [Doubt("scope_underivable", refusal.detail)]
+    return ()
 
 
 async def _call(link: Link, call: Exchange, definition: Json, args: Json) -> Json:

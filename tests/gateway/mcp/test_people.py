@@ -11,10 +11,13 @@ import pytest
 from jwt.algorithms import RSAAlgorithm
 from mcp import StdioServerParameters
 
+import kernos
 from kernos.network import direct_session
+from kernos.store import remits
 from tests.support.effects import WebServer
 from tests.support.engines import eventually, signing_key
 from tests.support.mcp_client import NOTHING, bearer, connected, fickle_site, http_proxy, raw_server, received
+from tests.support.service import serving
 from tests.support.site import KERNOS, MANAGER
 
 CONFIRM = """package kernos.policies.confirm
@@ -50,7 +53,14 @@ def site(new_site):
                 "short": staff | {"ttl": "3s"},
             },
             mcp={"remits": ["trial", "staff"], "trusted_clients": ["desk"]},
-            service={"jwt": {"jwks_url": f"{provider.url}/keys", "issuer": ISSUER, "audience": "kernos"}},
+            service={
+                "jwt": {
+                    "jwks_url": f"{provider.url}/keys",
+                    "issuer": ISSUER,
+                    "audience": "kernos",
+                    "manager_claim": "org.boss",
+                }
+            },
         )
         with site.kernel() as site.operator, http_proxy(site, "--wait", "60") as site.url:
             yield site
@@ -182,6 +192,23 @@ def test_a_jwt_needs_a_role_of_a_template(site, claims, status):
 def test_a_new_jwt_does_not_bring_a_new_budget(site):
     first, second = (Script(site, token(sub="u-kim", roles=["trial"], jti=jti)).call("own_store") for jti in "12")
     assert "stored" in first and "budget_exceeded" in second
+
+
+def test_nor_does_another_gateway(site):
+    person = token(sub="u-lee", roles=["trial"])
+    assert "stored" in Script(site, person).call("own_store")
+    with http_proxy(site, "--connector", "own") as url:
+        (second := Script(site, person)).url = url
+        assert "budget_exceeded" in second.call("own_store")
+
+
+def test_a_persons_remit_names_their_manager(site):
+    person = token(sub="u-max", roles=["trial"], org={"boss": "u-tom"})
+    Script(site, person).call("own_store")
+    rid = json.loads(list(site.operator.events(kinds=["remit.issued"]))[-1].body)["rid"]
+    assert remits.by_rid(site.operator.database.read, rid).requested_by.manager == "u-tom"
+    with serving(site.operator) as url, kernos.connect(url, credential=person) as client:
+        assert client.verify(client.obtain("trial")).document["requested_by"]["manager"] == "u-tom"
 
 
 def elicited(action, confirm=None):

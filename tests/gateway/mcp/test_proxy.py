@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import time
 from contextlib import closing, suppress
+from copy import copy
 
 import mcp_types as types
 import pytest
@@ -15,18 +16,40 @@ from kernos.config import load
 from tests.support.effects import WebServer
 from tests.support.engines import eventually
 from tests.support.mcp_client import NOTHING, fickle_site, received, redefine, through_proxy
+from tests.support.service import serving
 from tests.support.site import KERNOS, MANAGER
 
 
 @pytest.fixture(scope="module")
-def site(new_site):
+def local(new_site):
     site = fickle_site(new_site)
+    site.configure(service={"audit_only": True})
     with site.kernel() as site.operator:
         yield site
 
 
-@pytest.fixture(scope="module", params=["auto", "legacy"])
+@pytest.fixture(scope="module")
+def remote(local):
+    """The same site, for a proxy that has only the service's URL."""
+    site = copy(local)
+    with serving(site.operator) as site.service:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def site(local):
+    return local
+
+
+@pytest.fixture(params=["local", "remote"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="module", params=["auto", "legacy", "service"])
 def client(request, site):
+    site = request.getfixturevalue("remote") if request.param == "service" else site
+    mode = "legacy" if request.param == "legacy" else "auto"
     asked = []
 
     async def answer(*given):
@@ -36,7 +59,7 @@ def client(request, site):
     callbacks = {f"{name}_callback": answer for name in ("list_roots", "sampling", "elicitation", "logging")}
     token = site.token(**site.claims, run=f"run-{request.param}")
     flags, env = ["--wait", "2", "--env", "WANTED", "-e", "STATED=1"], {"WANTED": "yes", "DATABASE_URL": "secret"}
-    with through_proxy(site, token, site.server, *flags, env=env, mode=request.param, **callbacks) as caller:
+    with through_proxy(site, token, site.server, *flags, env=env, mode=mode, **callbacks) as caller:
         caller.asked, caller.run = asked, f"run-{request.param}"
         caller.tools()
         yield caller
@@ -200,7 +223,8 @@ def test_an_executor_is_served_beside_the_servers_tools(site, client):
     assert "scope_not_granted" in client.refused("notes.read", path=f"{site.files.parent}/calls")
 
 
-def test_executors_are_served_without_a_server_until_the_remit_is_revoked(site):
+def test_executors_are_served_without_a_server_until_the_remit_is_revoked(either):
+    site = either
     (site.files / "note").write_text("hello")
     with through_proxy(site, token := site.token(**site.claims), []) as client:
         assert list(client.tools()) == ["notes_read"]
@@ -271,19 +295,21 @@ def test_requests_before_the_end_of_input_are_answered_and_a_batch_is_refused(si
     assert answers[3]["result"]["content"] == [{"type": "text", "text": '{"text": "hi"}'}]
 
 
-def test_audit_only_lets_refusals_through_but_not_the_floor_redaction_or_an_executor(site):
-    token = site.token(tools=[], scopes=[], autonomy="observe", run="audit")
+def test_audit_only_lets_refusals_through_but_not_the_floor_redaction_or_an_executor(either):
+    site, run = either, f"audit-{id(either)}"
+    token = site.token(tools=[], scopes=[], autonomy="observe", run=run)
     with through_proxy(site, token, site.server, "--audit-only") as client:
         assert "pay" in client.tools() and "notes_read" not in client.tools()
         assert client.ok("pay", account="anybody", amount=1.0) == '{"account": "anybody", "amount": 1}'
         assert "Kernos refused" in client.refused("remove", path=".bashrc")
         assert "tool_not_in_remit" in client.refused("notes_read", path=f"{site.files}/note")
         assert "078" not in client.ok("reply", result={"content": [{"type": "text", "text": json.dumps(ROW)}]})
-    assert json.loads(next(site.operator.events(run="audit", reason="tool_not_in_remit")).body)["waived"]
+    assert json.loads(next(site.operator.events(run=run, reason="tool_not_in_remit")).body)["waived"]
     assert "NOT enforcing" in (site.folder / "proxy.log").read_text()
 
 
-def test_a_bad_token_gets_nothing_even_in_audit_only(site):
+def test_a_bad_token_gets_nothing_even_in_audit_only(either):
+    site = either
     with through_proxy(site, "krt1.not.a.token", site.server, "--audit-only") as client:
         assert client.tools() == {}
         assert "Kernos refused" in client.refused("echo", text="forged")
@@ -330,6 +356,7 @@ def test_a_line_that_is_not_mcp_is_answered_or_passed_over(site):
         ("krt1.x", ["--", "no-such-program"], "did not start as an MCP server"),
         ("krt1.x", ["--", "true"], "did not start as an MCP server"),
         ("krt1.x", ["--env", "KERNOS_REMIT", "--", "true"], "never given to the server"),
+        ("krt1.x", ["--env", "KERNOS_KEY=agent.key", "--", "true"], "never given to the server"),
         ("", ["--listen", "0.0.0.0:0"], "--tls-cert"),
         ("", ["--listen", "0", "--tls-cert", "issuer.pub", "--tls-key", "issuer.pub"], "unencrypted key"),
     ],
