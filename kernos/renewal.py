@@ -39,7 +39,9 @@ def renew(database: Database, engine: Engine, key: PrivateKey, old: Remit, ttl: 
             ) from None
         change = announcing("remit.renewed", fresh, claims, via)
         if via is None:
-            quota.take(change, seen, old.rids[0], quota.REMITS, len(fresh.text) + quota.OVERHEAD)
+            # The root has an account of its own, which a runaway child cannot use up.
+            account = quota.RENEWALS if len(old.rids) == 1 else quota.REMITS
+            quota.take(change, seen, old.rids[0], account, len(fresh.text) + quota.OVERHEAD)
         counters.require_room(change, old.rids)
         change.issued_at = old.issued_at
         if now >= claims.exp:

@@ -13,9 +13,10 @@ from kernos.store.database import Change
 
 DIGESTED = "digested"
 REFUSALS, DRY_RUNS, REQUESTS = "stored:refusals", "stored:dry_runs", "stored:requests"
-REPORTS, REMITS = "stored:reports", "stored:remits"
+REPORTS, REMITS, RENEWALS = "stored:reports", "stored:remits", "stored:renewals"
 """Counters of a tree's root. Each has a quota of its own, so that refusals cannot use up the room for approvals."""
-BYTES = {REFUSALS: 16 * 2**20, DRY_RUNS: 16 * 2**20, REQUESTS: 32 * 2**20, REPORTS: 64 * 2**20, REMITS: 256 * 2**20}
+_MEBIBYTES = {REFUSALS: 16, DRY_RUNS: 16, REQUESTS: 32, REPORTS: 64, REMITS: 256, RENEWALS: 16}
+BYTES = {account: size * 2**20 for account, size in _MEBIBYTES.items()}
 OVERHEAD = 512
 """About what the rest of an event's row, its indexes and its idempotency key take."""
 

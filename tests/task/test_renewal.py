@@ -3,6 +3,7 @@ import pytest
 import kernos
 from kernos import ConfigError
 from kernos.remit.lease import Lease
+from kernos.store import quota
 from kernos.store.prune import prune
 from tests.support.site import FINANCE
 from tests.support.task import GET, LARGE, refund, refused
@@ -105,6 +106,14 @@ def test_an_expired_token_without_a_holder_is_dead_to_all_but_the_issuer(api, ke
     with refused("remit_expired"):
         api.renew(token, trusted=False)
     assert api.decide(kernel.renew(token), "clock.now", {}).allowed
+
+
+def test_a_runaway_child_cannot_keep_the_root_from_renewing(kernel, monkeypatch):
+    root = kernel.obtain("clerk")
+    monkeypatch.setitem(quota.BYTES, quota.REMITS, 0)
+    with refused("request_too_large"):
+        kernel.derive(root)
+    assert kernel.verify(kernel.renew(root, trusted=False)).rids == kernel.verify(root).rids
 
 
 def test_a_revoked_remit_is_never_renewed(kernel, issue):
