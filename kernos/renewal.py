@@ -76,10 +76,8 @@ def resume(
     name, template = named
     claims, stem = template.claims(now, person), f"rem_{digest(to_json((via, person['id'], name)))[:24]}-"
     last = remits.last_under(database.read, stem)
-    if last and last.iat and now < (ends := template.claims(last.iat).get("renewable_until", inf)):
-        token, first = sign(
-            draft_root(template.claims(last.iat, person) | {"rid": last.rid}, key.key_id, last.iat), key
-        )
+    if last and last.iat and now < (ends := template.claims(began := int(last.iat)).get("renewable_until", inf)):
+        token, first = sign(draft_root(template.claims(began, person) | {"rid": last.rid}, key.key_id, began), key)
         if not counters.is_revoked(database.read, first.rids, first.issued_at):
             return renew(database, engine, key, first, min(claims["ttl"], ends - now), now, via)
         if now < last.exp:

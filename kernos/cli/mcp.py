@@ -102,6 +102,7 @@ def command(config: Path, server: tuple[str, ...], **options: Any) -> None:
     async def stand_between(gate: Gate, only: Caller | None) -> None:
         servers, trusted = Servers(named, ends_idle=listener is not None), settings.mcp.trusted_clients
         calls = Calls(gate, servers, options["wait"], options["run_id"], options["unattended"], trusted)
+        calls.unchecked_key = _key_file() if url and not listener else None
         async with servers.kept():
             catalogue = await opened(
                 await known_tools(calls, only), servers, settings.state_folder, options["connector"]
@@ -125,9 +126,14 @@ def _kernel(settings: "Config") -> "Api":
     kernel = kernos.Kernel(settings)
     kernel.reloader.at_start_only += ["servers", "mcp"]
     kernel.reloader.on_sighup()
-    if key_file := click.get_current_context().meta.get("kernos.key"):
-        kernel.protect(key_file.absolute())
+    if key_file := _key_file():
+        kernel.protect(key_file)
     return kernel
+
+
+def _key_file() -> Path | None:
+    file: Path | None = click.get_current_context().meta.get("kernos.key")
+    return file and file.absolute()
 
 
 def _requesters(kernel: "Api", templates: Sequence[str]) -> "Requesters | None":

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import mcp_types as types
@@ -17,6 +18,7 @@ from kernos.effects.awaiting import soon
 from kernos.errors import OUTAGES, Refused
 from kernos.executors import invoke
 from kernos.gateway.gate import Gate, is_held, tell
+from kernos.gateway.mcp.callers import Caller
 from kernos.gateway.mcp.exchange import Exchange
 from kernos.gateway.mcp.link import Link
 from kernos.gateway.mcp.servers import Instance, Servers
@@ -49,6 +51,18 @@ class Calls:
     run_id: str | None = None
     unattended: bool = False
     trusted_clients: Sequence[str] = ()
+    unchecked_key: Path | None = None
+    """The proxy's key file, which a service does not know to protect, until the remit is known not to reach it."""
+
+    async def check_key(self, caller: Caller) -> None:
+        if file := self.unchecked_key:
+            token, scopes = await soon(caller.token), [f"fs:path:{each.parent}" for each in (file, file.resolve())]
+            has_paths = any(tool.paths for tool in (await self.views(token)).values())
+            if has_paths and await soon(partial(self.gate.kernel.covered, token, scopes)):
+                raise Refused(
+                    "protected_target", "the remit's scopes reach the file of --key; keep it in another folder"
+                )
+            self.unchecked_key = None
 
     async def offered(self, asking: Exchange) -> set[str]:
         """The tools that the remit names now, or `Refused`."""

@@ -37,8 +37,11 @@ async def known_tools(calls: Calls, only: Caller | None) -> Mapping[str, ToolVie
         return None
     holding.set(only.key)
     try:
+        await calls.check_key(only)
         tools = await calls.views(only.token())
     except Refused as refusal:
+        if refusal.reason == "protected_target":
+            raise ConfigError(refusal.detail) from None
         tell(f"the tools are not known yet: {refusal}")
         return None
     return None if calls.gate.kernel.is_remote and not tools else tools
@@ -65,6 +68,7 @@ class Proxy:
     async def admit(self, request: Exchange) -> Handlers:
         """Every request comes through here before it reaches a tool or a server. Raises `Refused` if it may not."""
         holding.set(request.caller.key)
+        await self._calls.check_key(request.caller)
         serving = await (self._follow(request.caller) if self._only else self._for_remit(request.caller))
         if request.is_unproven:
             await proofs.accept(self._calls, serving.catalogue, request)

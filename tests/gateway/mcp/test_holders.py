@@ -25,8 +25,8 @@ PROOF = "kernos/proof"
 @pytest.fixture(scope="module")
 def site(new_site):
     site = fickle_site(new_site)
-    site.key_file = site.files / "agent.key"
-    PrivateKey.generate().write(site.files / "agent")
+    site.key_file = site.files.parent / "agent.key"
+    PrivateKey.generate().write(site.files.parent / "agent")
     site.holder = kernos.Holder.read(site.key_file)
     resources = {"scopes": [{"from": "uri", "template": "odd:resource:{uri}"}], "mcp": {"serves": "resources"}}
     site.configure(
@@ -147,11 +147,18 @@ def test_a_proxy_with_the_key_signs_for_its_client_and_keeps_the_key_from_the_se
     with through_proxy(site, bound(site, run=where), site.server, env={"KERNOS_KEY": str(site.key_file)}) as client:
         assert "echo" in client.tools() and "agent.key" not in client.ok("surroundings")
         assert json.loads(client.ok("remove", path="a")) == {"path": f"{site.files}/a"}
-        assert "protected_target" in client.refused("notes_read", path=str(site.key_file))
         call = client.start("pay", {"account": where, "amount": 1})
         held = eventually(lambda: next(site.operator.approvals(run=where), None))
         site.operator.approve(held.id, actor=MANAGER, reason="checked")
         assert where in text(call)
+
+
+def test_a_remit_whose_scopes_cover_the_key_file_does_not_get_to_read_it(site, remote):
+    token, key = bound(site, scopes=["fs:*"]), ("--key", site.key_file)
+    with through_proxy(site, token, [], *key, "--connector", "notes") as client:
+        assert "protected_target" in client.refused("notes_read", path=str(site.key_file))
+    done = remote.run("mcp", "--url", remote.service, *key, env={**os.environ, "KERNOS_REMIT": token})
+    assert done.returncode == 2 and "keep it in another folder" in done.stderr
 
 
 @pytest.mark.parametrize(
