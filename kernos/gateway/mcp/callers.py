@@ -47,7 +47,10 @@ def at_the_keyboard(kernel: Api, token: str, template: str, key: Holder | None, 
         # A service renews an expired token only for its holder, so a remit that may lie idle needs one.
         key = key or (Holder.generate() if kernel.is_remote else None)
         lease = Lease(kernel, template, run=run, holder=key.public_key if key else None)
-    current = (lambda: token) if token else (lambda: lease.token)
+
+    def current() -> str:
+        return token or lease.token
+
     try:
         remit = verify(current(), None)[-1]
     except Refused:

@@ -58,7 +58,8 @@ class Calls:
         if file := self.unchecked_key:
             token, scopes = await soon(caller.token), [f"fs:path:{each.parent}" for each in (file, file.resolve())]
             has_paths = any(tool.paths for tool in (await self.views(token)).values())
-            if has_paths and await soon(partial(self.gate.kernel.covered, token, scopes)):
+            reached = await soon(partial(self.gate.kernel.covered, token, scopes))
+            if has_paths and reached:
                 raise Refused(
                     "protected_target", "the remit's scopes reach the file of --key; keep it in another folder"
                 )
