@@ -139,8 +139,8 @@ class Unset(ConfigError):
 
 
 def expand(value: Any, path: Path, place: Place, stand_in: StandIn | None = None) -> Any:
-    """Replace each `${VAR}`; `$${VAR}` is literal. A server's credentials are left for whoever starts it."""
-    if place[:1] == ("servers",) and place[2:] in (("env",), ("headers",)):
+    """Replace each `${VAR}`; `$${VAR}` is literal. What may hold a server's secret is left for whoever starts it."""
+    if place[:1] == ("servers",) and place[2:] in (("command",), ("env",), ("url",), ("headers",)):
         return value
 
     def variable(match: re.Match[str]) -> str:

@@ -114,7 +114,7 @@ def command(config: Path, server: tuple[str, ...], **options: Any) -> None:
                 await stdio.serve(proxy, only)
 
     with kernos.connect(url, credential=None if listener else credential) if url else _kernel(settings) as kernel:
-        credentials.wipe_sources([each.credentials for each in named])
+        credentials.wipe_sources({secret for each in named for secret in each.secrets})
         # A Kernel shows its tools to anybody, and a service only to a remit.
         only = None if url else Caller(lambda: "")
         if not listener:
@@ -189,17 +189,14 @@ def _servers(
     shared: bool = False,
 ) -> list["Server"]:
     from kernos.config.mcp import ServerSettings
-    from kernos.gateway.mcp.credentials import configured, passed_environment
-    from kernos.gateway.mcp.upstream import Server
+    from kernos.gateway.mcp.credentials import configured, on_command_line
 
     if command or config is None:
-        return [Server("", ServerSettings(command=command, shared=shared), passed_environment(env), timeout)]
+        return [on_command_line(ServerSettings(command=command, shared=shared), env, timeout)]
     if config.servers and (env or shared):
         raise ConfigError("--env and --shared are for a server after --; one under `servers` has `env` and `shared`")
     return [
-        Server(
-            name, settings, configured(name, settings, config.file or Path()), settings.timeout or timeout, config.proxy
-        )
+        configured(name, settings, config.file or Path(), timeout, config.proxy)
         for name, settings in config.servers.items()
         if only in (None, name)
     ]

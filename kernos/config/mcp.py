@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
-from kernos.network import ProtectedUrl
+from kernos.network import protected_url
 from kernos.settings import Duration, LocalPath, Settings
 
 
@@ -26,6 +26,11 @@ def _words(command: Any) -> Any:
     return command
 
 
+def _address(url: str) -> str:
+    """One with a variable in it is checked by whoever reads that."""
+    return url if "${" in url else protected_url(url)
+
+
 ServerName = Annotated[str, AfterValidator(_server_name)]
 _Word = Annotated[str, BeforeValidator(_as_text)]
 _Secrets = dict[str, Annotated[SecretStr, BeforeValidator(_as_text)]]
@@ -35,7 +40,7 @@ class ServerSettings(Settings):
     command: Annotated[tuple[_Word, ...], BeforeValidator(_words)] = Field((), repr=False)
     cwd: LocalPath | None = None
     env: _Secrets = Field(default_factory=dict)
-    url: ProtectedUrl | None = Field(None, repr=False)
+    url: Annotated[str, AfterValidator(_address)] | None = Field(None, repr=False)
     headers: _Secrets = Field(default_factory=dict)
     may_ask: tuple[Literal["sampling", "elicitation", "roots"], ...] = ()
     shared: bool = False

@@ -59,7 +59,10 @@ class Content:
             return [{**item, "name": prefix + item["name"]} for item in items]
 
         names = [] if offered is None else self._named(entries, offered)
-        return {LISTS[method]: await self._servers.each(names, asking, of_server)}
+        listed: dict[str, Json] = {}
+        for item in await self._servers.each(names, asking, of_server):
+            listed.setdefault(item["name"] if is_prompts else _uri(item), item)  # A read goes to the first, too.
+        return {LISTS[method]: [*listed.values()]}
 
     def _named(self, entries: dict[str, ToolView], offered: set[str]) -> Sequence[str]:
         return [name for name, tool in entries.items() if tool.id in offered or self._calls.gate.audit_only]

@@ -3,41 +3,64 @@
 import ctypes
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from kernos.config.mcp import ServerSettings
-from kernos.documents import expand, to_json
+from kernos.documents import expand
 from kernos.errors import ConfigError
-from kernos.masking import mask_text, names_secret
+from kernos.gateway.mcp.secrets import among, is_secret, may_be_secret
+from kernos.gateway.mcp.upstream import Server
+from kernos.masking import mask_text
+from kernos.network import Proxy, protected_url
 
 _OWN = ("KERNOS_REMIT", "KERNOS_KEY", "KERNOS_CREDENTIAL")
-_SHORTEST = 12
-"""A shorter one may be an ordinary word, whose masking would spoil results."""
 
 
-def passed_environment(entries: Sequence[str]) -> dict[str, str]:
-    """Read `NAME=VALUE`, or `NAME` for this process's value."""
+def on_command_line(settings: ServerSettings, entries: Sequence[str], timeout: float) -> Server:
+    """Each entry is `NAME=VALUE`, or `NAME` for this process's value."""
     passed = {}
     for entry in entries:
         name, stated, value = entry.partition("=")
         if not name or (not stated and name not in os.environ):
             raise ConfigError(f"--env {mask_text(name)}: no such variable is set; set it, or write NAME=VALUE")
         passed[name] = value if stated else os.environ[name]
-    return _without_remit(passed, "--env ")
+    return Server("", settings, _without_remit(passed, "--env "), _secrets(settings, passed), timeout)
 
 
-def configured(name: str, settings: ServerSettings, file: Path) -> dict[str, str]:
+def configured(name: str, settings: ServerSettings, file: Path, timeout: float, proxy: Proxy | None) -> Server:
     """Variables are read only now, so that commands which start no server need none of them."""
+    variables: set[str] = set()
+
+    def read(text: str, key: str, member: object = "") -> str:
+        variables.update(re.findall(r"\$\{(\w+)\}", text))
+        return str(expand(text, file, (f"servers.{name}.{key}.{member}".rstrip("."),)))
+
     key, stated = ("headers", settings.headers) if settings.url else ("env", settings.env)
     where = f"servers.{name}.{key}."
-    values = {each: expand(it.get_secret_value(), file, ("servers", name, key, each)) for each, it in stated.items()}
+    values = {each: read(it.get_secret_value(), key, each) for each, it in stated.items()}
     if settings.url:
-        values = {each: value.strip() for each, value in values.items()}
+        url, values = read(settings.url, "url").strip(), {each: value.strip() for each, value in values.items()}
         for each, value in values.items():
             if not re.fullmatch(r"[\w-]+", each, re.ASCII) or not (value.isascii() and value.isprintable()):
                 raise ConfigError(f"{where}{each}: a header is one line of ASCII")
-    return _without_remit(values, where)
+        try:
+            settings = settings.model_copy(update={"url": protected_url(url)})
+        except ValueError as error:
+            raise ConfigError(f"servers.{name}.url: {error}") from None
+    else:
+        command = tuple(read(word, "command", at) for at, word in enumerate(settings.command))
+        # A desktop client starts the proxy in any folder.
+        settings = settings.model_copy(update={"command": command, "cwd": settings.cwd or file.absolute().parent})
+    sources = {value for each in variables if may_be_secret(each, value := os.environ.get(each, "").strip())}
+    secrets = _secrets(settings, values) | sources
+    return Server(name, settings, _without_remit(values, where), secrets, settings.timeout or timeout, proxy)
+
+
+def _secrets(settings: ServerSettings, values: dict[str, str]) -> set[str]:
+    found = {value for name, value in values.items() if is_secret(name, value)}
+    found |= {*among([*settings.command, settings.url or "", *values.values()])}
+    return found | {re.sub(r"(?i)^(bearer|basic|token) +", "", value) for value in found}
 
 
 def _without_remit(values: dict[str, str], where: str) -> dict[str, str]:
@@ -45,18 +68,6 @@ def _without_remit(values: dict[str, str], where: str) -> dict[str, str]:
         if name in _OWN or "krt1." in value or (value and value in map(os.environ.get, _OWN)):
             raise ConfigError(f"{where}{name}: the proxy's remit, key or credential is never given to the server")
     return values
-
-
-def is_secret(name: str, value: str) -> bool:
-    return names_secret(name) or bool(re.search(r"(?i)[_-](key|pat)$", name)) or mask_text(value) != value
-
-
-def spellings(credentials: Mapping[str, str]) -> list[bytes]:
-    """How the secrets among them stand in a message, as a text or inside JSON in a text. The longest is first."""
-    secrets = {value for name, value in credentials.items() if is_secret(name, value)}
-    secrets |= {re.sub(r"(?i)^(bearer|basic|token) +", "", value) for value in secrets}
-    once = {to_json(secret)[1:-1] for secret in secrets if len(secret) >= _SHORTEST}
-    return sorted(once | {to_json(each.decode())[1:-1] for each in once}, key=len, reverse=True)
 
 
 def wipe(name: str) -> None:
@@ -74,10 +85,9 @@ def take(name: str) -> str:
     return value
 
 
-def wipe_sources(credentials: Sequence[Mapping[str, str]]) -> None:
+def wipe_sources(secrets: Collection[str]) -> None:
     """One server's secrets are no business of another's."""
-    secrets = [value for each in credentials for name, value in each.items() if is_secret(name, value)]
     for name, value in list(os.environ.items()):
-        if any(value in (secret, secret.partition(" ")[2] or secret) for secret in secrets):
+        if value and value.strip() in secrets:
             wipe(name)
             os.environ[name] = value  # For this process's own use. A copy that is set now is not shown.

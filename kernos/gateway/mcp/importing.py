@@ -3,19 +3,19 @@
 import json
 import os
 import re
+import shlex
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl, urlsplit
 
 import yaml
 from pydantic import ValidationError
 
 from kernos.config.mcp import ServerSettings
 from kernos.errors import ConfigError, describe
-from kernos.gateway.mcp.credentials import is_secret
 from kernos.gateway.mcp.scan import comment, plain
+from kernos.gateway.mcp.secrets import is_secret, may_be_secret
 from kernos.gateway.mcp.wire import Json, member
 from kernos.masking import mask_text, secret_start
 
@@ -23,6 +23,13 @@ _SECTIONS = (("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp_servers",)
 _TEXT_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _TEXT_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*[}\]])')
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([\w.-]+)(?::-([^}]*))?\}")
+_LEFT_TO_DO = {
+    "envFile": "has an envFile; add its variables under `env`",
+    **dict.fromkeys(
+        ("disabledTools", "disabled_tools", "enabled_tools", "excludeTools", "includeTools"),
+        "has some tools switched off; leave those out of `tools`",
+    ),
+}
 
 
 class Imported(NamedTuple):
@@ -46,16 +53,15 @@ def imported(file: Path) -> Imported:
         if why := _obstacle(entry):
             draft.notes.append(f"{given} is left out: {why}.")
             continue
-        drafting = _Drafting(name, file)
-        settings = drafting.settings(entry)
+        drafting = _Drafting(name, file, draft.variables)
         try:
-            ServerSettings.model_validate(settings | ({"url": "https://set.later"} if drafting.hides_url else {}))
-        except ValidationError as error:
-            draft.notes.append(f"{given} is left out: {describe(error)}.")
+            ServerSettings.model_validate(settings := drafting.settings(entry))
+        except ValueError as error:
+            draft.notes.append(f"{given} is left out: {describe(error) if type(error) is ValidationError else error}.")
         else:
             draft.servers[name] = settings
             draft.variables.update(drafting.variables)
-            draft.notes.extend([f"{given} has an envFile; add its variables under `env`."] * ("envFile" in entry))
+            draft.notes.extend(f"{given} {what}." for key, what in _LEFT_TO_DO.items() if entry.get(key))
     if not draft.servers and not draft.notes:
         raise ConfigError(f"{file} names no server under mcpServers, servers, mcp_servers or context_servers")
     return draft
@@ -77,33 +83,51 @@ def _entries(file: Path) -> Iterator[tuple[str, Json]]:
         yield from ((name, member(entry)) for name, entry in member(document, *section).items())
 
 
+def _address(entry: Json) -> str:
+    return next((str(entry[key]) for key in ("url", "serverUrl", "httpUrl") if entry.get(key)), "")
+
+
+def _command(entry: Json) -> list[str]:
+    """Some clients take a whole command line where the program belongs."""
+    program, args = entry.get("path") or entry.get("command") or [], entry.get("args") or []
+    if isinstance(program, str):
+        program = (
+            [program] if re.match(r"[/~$]|\w:", program) and (args or Path(program).exists()) else shlex.split(program)
+        )
+    if not (isinstance(program, list) and isinstance(args, list)):
+        raise ValueError("expected `command` as a text, and `args` as a list")
+    return [_as_text(word) for word in (*program, *args)] if program else []
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
 def _obstacle(entry: Json) -> str | None:
     if entry.get("disabled") is True or entry.get("enabled") is False:
         return "it is switched off"
-    if str(entry.get("type")).lower() == "sse":
+    if str(entry.get("type") or _address(entry).partition("?")[0].rstrip("/").rpartition("/")[2]).lower() == "sse":
         return "it uses the retired SSE transport; give its Streamable HTTP address as `url`"
     return "it is Kernos itself" if Path(str(entry.get("command"))).name == "kernos" else None
 
 
 class _Drafting:
-    def __init__(self, server: str, file: Path) -> None:
-        self._server, self.hides_url = server, False
-        self.variables: dict[str, str] = {}
+    def __init__(self, server: str, file: Path, taken: dict[str, str]) -> None:
+        self._server, self.variables = server, dict(taken)
         folder = file.absolute().parent
         project = folder.parent if folder.name.startswith(".") else folder
         self._known = {"workspaceFolder": str(project), "userHome": str(Path.home()), "pathSeparator": os.sep}
 
     def settings(self, entry: Json) -> Json:
-        if url := next((entry[key] for key in ("url", "serverUrl", "httpUrl") if entry.get(key)), None):
+        if url := _address(entry):
             headers = self._named(member(entry, "headers") | member(entry, "http_headers"))
             headers |= {name: self._text(f"${{{it}}}") for name, it in member(entry, "env_http_headers").items()}
             if variable := entry.get("bearer_token_env_var"):
                 headers["Authorization"] = self._text(f"Bearer ${{{variable}}}")
-            found: Json = {"url": self._url(str(url)), "headers": headers}
+            found: Json = {"url": self._value("url", url, "the URL"), "headers": headers}
         else:
             entry = entry | member(entry, "command")
-            program, args = entry.get("path") or entry.get("command"), entry.get("args")
-            words = [str(word) for word in (program, *(args if isinstance(args, list) else ()))] if program else []
+            words = _command(entry)
             passed = {name: f"${{{name}}}" for name in entry.get("env_vars") or () if isinstance(name, str)}
             found = {
                 "command": [self._word(word, words[at - 1] if at else "", at) for at, word in enumerate(words)],
@@ -113,26 +137,23 @@ class _Drafting:
         return {key: value for key, value in found.items() if value}
 
     def _named(self, values: Json) -> dict[str, str]:
-        texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in values.items()}
-        return {
-            name: self._hidden(name, f"the value of {name}") if _holds_secret(name, text) else self._text(text)
-            for name, text in texts.items()
-        }
+        given = {name: _as_text(value) for name, value in values.items() if value is not None}
+        return {name: self._value(name, text, f"the value of {name}") for name, text in given.items()}
 
     def _word(self, word: str, before: str, position: int) -> str:
-        is_literal = not _VARIABLE.search(word)
-        if is_literal and (secret_start(word, before) is not None or mask_text(word) != word):
+        labelled = re.fullmatch(r"([\w-]+)(?:=|:(?!//) ?)(.*)", word, re.DOTALL)
+        label = before if before.startswith("-") and not word.startswith("--") else ""
+        pairs = [(label, word), *([labelled.groups()] if labelled else ())]
+        if any(_holds_secret(*pair) for pair in pairs) or (before in ("-u", "--user") and secret_start(word, before)):
             return self._hidden(f"argument_{position}", f"argument {position}")
         return self._text(word)
 
-    def _url(self, url: str) -> str:
-        has_secret = mask_text(url) != url or any(is_secret(*pair) for pair in parse_qsl(urlsplit(url).query))
-        url = self._hidden("url", "the URL") if has_secret and not _VARIABLE.search(url) else self._text(url)
-        self.hides_url = "${" in url
-        return url
+    def _value(self, name: str, text: str, what: str) -> str:
+        return self._hidden(name, what) if _holds_secret(name, text) else self._text(text)
 
     def _hidden(self, name: str, what: str) -> str:
         variable = _variable(f"{self._server}_{name}")
+        variable += f"_{len(self.variables)}" * (variable in self.variables)
         self.variables[variable] = f"{what} that the client has for {self._server}"
         return f"${{{variable}}}"
 
@@ -154,8 +175,11 @@ class _Drafting:
 
 def _holds_secret(name: str, text: str) -> bool:
     """A default is a value too, and so is the rest of a text that has a variable in it."""
-    written = _VARIABLE.sub(lambda found: found[3] or "", text).strip()
-    return bool(written) and written.lower() not in ("bearer", "basic", "token") and is_secret(name, written)
+    written = _VARIABLE.sub(lambda found: found[3] or "\0", text)
+    # A label, a scheme or a user's name before a variable is no secret.
+    written = re.sub(r"(?i)(?:[\w-]+[=:] ?)?(?:(?:bearer|basic|token) )?\0@?", "", written).strip()
+    parts = [(name, written), *re.findall(r"[?&]([\w-]+)=([^&]+)", written)]
+    return bool(written) and any(may_be_secret(*part) for part in parts)
 
 
 def _variable(name: str) -> str:

@@ -12,11 +12,11 @@ from mcp import MCPError
 from mcp.shared.inbound import NAME_BEARING_METHODS, encode_header_value
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_MODERN_VERSION, MODERN_PROTOCOL_VERSIONS
 
-from kernos.gateway.mcp import credentials, wire
+from kernos.gateway.mcp import wire
 from kernos.gateway.mcp.exchange import ASKS, Client, Exchange
+from kernos.gateway.mcp.secrets import masker
 from kernos.gateway.mcp.upstream import NoAnswer, Server, Upstream, reached, started
 from kernos.gateway.mcp.wire import Json, Message, member
-from kernos.masking import MASK
 
 MAX_LISTED, MAX_ROUNDS = 10_000, 32
 STARTUP = 120.0
@@ -43,7 +43,7 @@ class Link:
         self.on_notification: Callable[[str, Json, Exchange | None], None] = lambda *_: None
         self.bystander: Callable[[], Client | None] = lambda: None
         """Whom to put a question to that belongs to no call."""
-        self._secrets = credentials.spellings(server.credentials)
+        self._mask = masker(server.secrets)
         self._offered = {kind: _OFFERED[kind] for kind in server.settings.may_ask}
         self._waiting: dict[int, asyncio.Future[Message]] = {}
         self._serving: dict[int, Exchange] = {}
@@ -169,9 +169,7 @@ class Link:
     # What the server sends
 
     def receive(self, raw: bytes, related: int | None = None) -> None:
-        for secret in self._secrets:
-            raw = raw.replace(secret, MASK.encode())
-        match message := wire.mended(raw):
+        match message := wire.mended(self._mask(raw)):
             case {"method": str(), "id": int(id) | str(id)}:
                 self.meanwhile(self._answer(id, message, self._concerned(related)), ("asked", id))
             case {"method": "notifications/cancelled", "params": {"requestId": int(id) | str(id)}}:

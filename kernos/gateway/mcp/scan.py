@@ -138,4 +138,6 @@ def _said(key: str, value: Any) -> str:
 def comment(text: str, indent: str) -> list[str]:
     """A server's lines all start with `|`, so that none can pass for Kernos's own."""
     rest = f"{indent}# |   " if text.startswith("|") else f"{indent}# "
-    return textwrap.wrap(visible(text), 120, initial_indent=f"{indent}# ", subsequent_indent=rest)
+    return textwrap.wrap(
+        visible(text), 120, initial_indent=f"{indent}# ", subsequent_indent=rest, break_on_hyphens=False
+    )

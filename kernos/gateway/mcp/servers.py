@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
 from mcp import MCPError
@@ -39,8 +39,8 @@ class Instance:
         """The catalogue that `tools` was made for."""
         self.resources: list[Json] | None = None
         """Those of the last listing, with its templates."""
-        self.was_missed = False
-        """A listing has gone out without it, because it was slow to start."""
+        self.overdue: set[object] = set()
+        """The listings that have gone out without it, and that it still owes."""
         self.remits: set[str] = set()
         """Up to two of those whose calls it has served."""
         self._link: Link | None = None
@@ -106,9 +106,19 @@ class Instance:
         self._settled.set()
         for uri in self._watched():
             link.meanwhile(link.watch(uri))
-        if is_news or self.was_missed:
-            for change in _CHANGES:
-                self._announce(change)
+        if is_news:
+            self._announce(*_CHANGES)
+
+    def owes(self, listing: asyncio.Future[Any]) -> None:
+        """Nobody waits for it again until that has come. Then clients are told to list afresh."""
+
+        def settle(_: object) -> None:
+            self.overdue.remove(listing)
+            if self._link and not self.overdue:
+                self._announce(*_CHANGES)
+
+        self.overdue.add(listing)
+        listing.add_done_callback(settle)
 
     def _is_idle(self) -> bool:
         is_old = self._servers.ends_idle and time.monotonic() - self._used_at > self.server.settings.idle
@@ -125,10 +135,11 @@ class Instance:
     def _bystander(self) -> Client | None:
         return next((each for each in self._listeners() if each.send and "roots" in each.capabilities), None)
 
-    def _announce(self, change: str) -> None:
+    def _announce(self, *changes: str) -> None:
         self.listed_at, self.resources = -FRESH, None
-        for listener in self._listeners() if change.split("/")[1] in self._servers.kinds else ():
-            listener.notify(change)
+        for change in changes:
+            for listener in self._listeners() if change.split("/")[1] in self._servers.kinds else ():
+                listener.notify(change)
 
     def _hear(self, method: str, params: Json, call: Exchange | None) -> None:
         name = self.server.name
@@ -214,13 +225,15 @@ class Servers:
         async def or_nothing(name: str) -> Sequence[Found]:
             try:
                 instance = self.instance(name, asking.caller.requester).used_by(asking)
-                async with asyncio.timeout(_TO_LIST):
-                    return await look(instance)
+                if not instance.overdue:
+                    listing = asyncio.ensure_future(look(instance))
+                    listing.add_done_callback(lambda done: done.cancelled() or done.exception())
+                    if (await asyncio.wait([listing], timeout=_TO_LIST))[0]:
+                        return listing.result()
+                    instance.owes(listing)
+                tell(f"{self.named[name]!r} is left out until it answers")
             except NoAnswer as fault:
                 tell(f"{self.named[name]!r} is left out: {fault}")
-            except TimeoutError:
-                tell(f"{self.named[name]!r} is left out: it has not answered within {_TO_LIST:g} s")
-                instance.was_missed = True
             return ()
 
         return [item for found in await asyncio.gather(*map(or_nothing, names)) for item in found]

@@ -25,6 +25,7 @@ from kernos.gateway.mcp.servers import FRESH, Instance, Servers
 from kernos.gateway.mcp.tasks import LONGEST_TTL, Tasks
 from kernos.gateway.mcp.upstream import NoAnswer
 from kernos.gateway.mcp.wire import Json, member
+from kernos.masking import mask_text
 from kernos.tools.deriver import MAX_VALUES
 
 RUN_ID = "kernos/run_id"
@@ -87,6 +88,8 @@ class Tools:
                 return await self._of_server(call, tool, server, args)
             return results.of_executor(await self._calls.invoke(call, tool.id if tool else name, args))
         except (Refused, EffectFailed) as error:
+            if tool is None and isinstance(error, Refused) and error.reason == "tool_unknown":
+                error = Refused(error.reason, f"no tool is listed as {mask_text(name)[:80]!r}; use a listed name")
             return results.error(wording(error))
 
     async def _of_server(self, call: Exchange, tool: ToolView, server: str, args: Json) -> Json:

@@ -5,7 +5,7 @@ import os
 import signal
 import ssl
 import subprocess
-from collections.abc import AsyncIterator, Coroutine, Mapping
+from collections.abc import AsyncIterator, Collection, Coroutine, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import urlsplit
@@ -33,6 +33,8 @@ class Server(NamedTuple):
     settings: ServerSettings
     credentials: Mapping[str, str]
     """Its variables, or its headers."""
+    secrets: Collection[str]
+    """Those among them, and in its command or URL."""
     timeout: float
     proxy: Proxy | None = None
 

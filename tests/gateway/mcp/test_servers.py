@@ -1,11 +1,12 @@
 """Several servers behind one proxy, which say and take what real ones do."""
 
+import asyncio
 import json
 import os
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import mcp_types as types
 import pytest
@@ -14,10 +15,17 @@ from mcp.shared.subscriptions import ToolsListChanged
 
 from kernos import ConfigError
 from kernos.config import load
+from kernos.config.mcp import ServerSettings
+from kernos.gateway.mcp.callers import Caller
+from kernos.gateway.mcp.credentials import configured
+from kernos.gateway.mcp.exchange import Client
+from kernos.gateway.mcp.secrets import masker
+from kernos.gateway.mcp.servers import Servers
 from tests.support.mcp_client import NOTHING, listening, raw_server, through_proxy
 from tests.support.mcp_servers import node_script
 
 WORD, NUMBER = {"type": "string"}, {"type": "number"}
+SECRET = 'a/b&c+d"é\\0123456789'
 MODERN = [sys.executable, str(Path(__file__).parents[2] / "support/modern_server.py")]
 RULE = """package kernos.policies.careful
 
@@ -104,7 +112,7 @@ def test_every_page_of_every_server_that_starts_is_listed_and_a_shared_name_is_q
         "greet",
     }
     assert "did not start" in client.refused("absent.any")
-    assert "Kernos refused" in client.refused("store")
+    assert "no tool is listed as 'store'" in client.refused("store")
     assert "tool_unknown" in client.refused("one.resources", uri="memo://a")
 
 
@@ -195,10 +203,65 @@ def test_a_server_over_http_gets_its_credential_and_is_found_again_after_a_resta
     assert "a-secret" not in (site.folder / "proxy.log").read_text()
 
 
-def test_only_the_proxy_needs_a_servers_variables(new_site):
-    site = new_site(servers={"a": {"command": ["true"], "env": {"KEY": "${NOT_SET_ANYWHERE}"}}})
-    assert "a" in load(site.config).servers
-    assert "servers.a.env.KEY: the environment variable NOT_SET_ANYWHERE" in site.run("mcp").stderr
+@pytest.mark.parametrize(
+    ("server", "message"),
+    [
+        ({"command": ["true"], "env": {"KEY": "${NOT_SET}"}}, "servers.a.env.KEY: the environment variable NOT_SET"),
+        ({"command": ["true", "${NOT_SET}"]}, "servers.a.command.1: the environment variable NOT_SET"),
+        ({"url": "${NOT_SET}"}, "servers.a.url: the environment variable NOT_SET"),
+        ({"url": "${PLAIN}"}, "servers.a.url: plain http is for this machine only"),
+    ],
+)
+def test_only_the_proxy_needs_a_servers_variables(new_site, monkeypatch, server, message):
+    monkeypatch.setenv("PLAIN", "http://crm.example/mcp")
+    config = load(new_site(servers={"a": server}).config)
+    with pytest.raises(ConfigError, match=message):
+        configured("a", config.servers["a"], config.file, 1, None)
+
+
+@pytest.mark.parametrize(
+    "server",
+    [
+        {"command": ["db"], "env": {"PW": SECRET}},
+        {"command": ["db"], "env": {"MODE": "${CRM_TOKEN}"}},
+        {"command": ["db"], "env": {"DATABASE": f"postgresql://me:{quote(SECRET, safe='')}@db/shop"}},
+        {"command": ["db", "--api-key", SECRET]},
+        {"command": ["db", "--login=${CRM_TOKEN}"]},
+        {"url": "https://crm.example/${CRM_TOKEN}/mcp"},
+        {"url": "https://crm.example/mcp", "headers": {"Authorization": "Bearer correct-horse-battery"}},
+    ],
+)
+def test_a_secret_is_masked_wherever_it_is_given_and_however_it_is_escaped(monkeypatch, server):
+    secret = "correct-horse-battery" if "url" in server else SECRET
+    monkeypatch.setenv("CRM_TOKEN", secret)
+    mask = masker(configured("a", ServerSettings(**server), Path("kernos.yaml"), 1, None).secrets)
+    for write in (json.dumps, lambda it: json.dumps(it).replace("/", r"\/").replace("&", r"\u0026")):
+        said = json.loads(mask(write([f"/srv/{secret}.", write({"a": secret}), quote(secret, safe="")]).encode()))
+        assert said == ["/srv/[masked].", '{"a": "[masked]"}', "[masked]"]
+
+
+def test_a_server_starts_beside_the_configuration_and_one_that_is_slow_is_waited_for_once(site, tmp_path, monkeypatch):
+    wait = ["sh", "-c", 'until [ -e go ]; do sleep 0.05; done; exec "$@"', "sh"]
+    settings = ServerSettings(command=wait + raw_server(site, "slow", [tool("slow")])["command"])
+    servers, looks = Servers([configured("slow", settings, tmp_path / "kernos.yaml", 30, None)], False), []
+
+    async def look(instance):
+        looks.append(instance)
+        return await (await instance.link()).listed("tools/list")
+
+    async def list_thrice():
+        heard = asyncio.Queue()
+        servers.listeners.add(client := Client(Caller(str), {}, heard.put_nowait))
+        client.running = asyncio.current_task()
+        async with servers.kept(), asyncio.timeout(30):
+            with monkeypatch.context() as patch:
+                patch.setattr("kernos.gateway.mcp.servers._TO_LIST", 0.1)
+                assert [await servers.each(["slow"], client, look) for _ in range(2)] == [[], []] and len(looks) == 1
+            (tmp_path / "go").touch()
+            assert (await heard.get())["method"] == "notifications/tools/list_changed"
+            assert await servers.each(["slow"], client, look) == [tool("slow")]
+
+    asyncio.run(list_thrice())
 
 
 @pytest.mark.parametrize(
