@@ -14,7 +14,7 @@ from kernos.policy.check.literals import collected, literal, written_out
 from kernos.policy.check.shapes import of_type
 from kernos.policy.check.syntax import Node, call_of, dotted, line_of, split_ref, walk
 from kernos.policy.check.traces import Rows, Trace
-from kernos.policy.check.values import MARK, Doubt, Value, absences, derived, marked, partial, turned
+from kernos.policy.check.values import MARK, Doubt, Value, absences, derived, partial, turned
 
 _T = TypeVar("_T")
 _NUMERIC = ({"number"}, {"number", "string"})
@@ -261,7 +261,7 @@ class Body:
             terms = [parts[name] for name in ("key", "value", "term") if name in parts]
             return [body.trace.compute(body.value(term)) for term in terms][-1]
 
-        text = marked(f"<the {kind} on line {self.trace.line}>")
+        text = self.trace.marked(f"<the {kind} on line {self.trace.line}>")
         return collected(text, kind, self._each_way(follow))
 
     def _reference(self, term: Node) -> Value:

@@ -12,7 +12,7 @@ from kernos.policy.check.literals import collected, narrowed
 from kernos.policy.check.rules import Place, Rule, RuleBook
 from kernos.policy.check.shapes import NOTHING, UNJUDGED, Shape, of_parts
 from kernos.policy.check.syntax import Name, Node, constant_prefix, line_of, spell, split_ref
-from kernos.policy.check.traces import Notes, Rows, Trace, cover_each_other
+from kernos.policy.check.traces import SHELL_HELPERS, Notes, Rows, Trace, cover_each_other
 from kernos.policy.check.values import (
     ABSENT,
     MARK,
@@ -28,16 +28,19 @@ from kernos.policy.check.values import (
 )
 
 Traced = tuple[Value, Trace]
+Known = dict[Any, Traced]
 _NO_DEFAULT = ("has no value when none of its bodies holds", "give it a `default` or a last `else`")
 
 
 class Evaluation:
-    def __init__(self, book: RuleBook, data: Shape, input: Shape, notes: Notes) -> None:
+    def __init__(self, book: RuleBook, data: Shape, input: Shape, notes: Notes, shared: Known | None = None) -> None:
+        """`shared` is for what the passes for all tools find alike."""
         self.input = Value("input", input)
         self.notes = notes
         self._book = book
         self._data = data
-        self._known: dict[Any, Traced] = {}
+        self._known: Known = {}
+        self._shared = self._known if shared is None else shared
 
     def definition(self, rule: Rule, operands: Sequence[Value] = ()) -> list[Traced]:
         """The value and the body of each way through a rule, those that cannot hold included."""
@@ -128,10 +131,13 @@ class Evaluation:
     def _use(self, place: Place, name: Name, operands: Sequence[Value], trace: Trace) -> Value:
         # Values with one text are alike, so layers of helpers are followed once each.
         key = (name, *((each.text, each.shape.types, each.shape.hashed, each.gaps, each.doubts) for each in operands))
-        if key not in self._known:
+        is_alike = place.rules[0].module.source.path.startswith(SHELL_HELPERS) and not any(
+            each.by_tool for each in operands
+        )
+        if key not in (known := self._shared if is_alike else self._known):
             text = spell("data", name) + (f"({', '.join(each.text for each in operands)})" if operands else "")
-            self._known[key] = self._evaluate(short(text), place.rules, operands, trace.inner())
-        value, inside = self._known[key]
+            known[key] = self._evaluate(short(text), place.rules, operands, trace.inner())
+        value, inside = known[key]
         trace.absorb(inside)
         trace.doubts += inside.doubts
         return value

@@ -24,7 +24,6 @@ from kernos.policy.check.values import (
     absences,
     constant,
     derived,
-    marked,
     one_of,
     place,
     spelt,
@@ -175,7 +174,7 @@ def get(holder: Value, key: Value, trace: Trace) -> Value:
 
 def iterate(holder: Value, trace: Trace, rows: Rows | None = None) -> tuple[Value, Value]:
     """Any key of `holder`, and the element under it. This is a plain test: no element, no rule."""
-    shape, types, step = holder.shape, trace.types_of(holder), marked("_")
+    shape, types, step = holder.shape, trace.types_of(holder), trace.marked("_")
     text, found = place(holder.text, step), shape.child(None)
     trace.rule_out(absences(holder.gaps))
     trace.doubts += holder.doubts

@@ -16,7 +16,7 @@ from kernos.policy.check import (
     tool_names,
     waivers,
 )
-from kernos.policy.check.evaluation import Evaluation
+from kernos.policy.check.evaluation import Evaluation, Known
 from kernos.policy.check.finding import Finding, People
 from kernos.policy.check.inputs import guard_test, input_shape, known_names
 from kernos.policy.check.rules import RuleBook
@@ -78,9 +78,10 @@ def _check_rules(
     yield from patterns.check(notes.patterns)
 
     is_guard, each_tool = guard_test(tools), {}
+    shared: Known = {}
     for name, tool in sorted(tools.items()):
         own = Notes(builtins, notes.literals, general=False, has_amount=tool.has_amount, is_guard=is_guard)
-        each_tool[name] = Evaluation(book, stored, input_shape((name, tool)), own)
+        each_tool[name] = Evaluation(book, stored, input_shape((name, tool)), own, shared)
     policies = [
         [rule for rule in book.deciding(policy) if rule.decides and not rule.module.source.builtin]
         for policy in book.policies

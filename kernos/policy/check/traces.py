@@ -6,6 +6,7 @@ doubt, and so does another body that holds in just that case.
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -25,6 +26,7 @@ from kernos.policy.check.values import (
     Gap,
     Value,
     absences,
+    marked,
     names_tool,
     shown,
     turned,
@@ -32,6 +34,8 @@ from kernos.policy.check.values import (
 )
 
 _T = TypeVar("_T")
+SHELL_HELPERS = "core/kernos/shell/"
+"""Its functions are many, and read nothing but their operands."""
 PICKED: Case = (TOOL, "another")
 """Ruled out by a plain test of the tool's id or kind."""
 _UNDEFINED = (
@@ -84,6 +88,8 @@ class Notes:
     """File, line and text of the names that this tool makes sense of."""
     dead_ends: set[tuple[Finding, str]] = field(default_factory=set)
     """Where a body stops for this tool, which is a fault unless another tool makes sense of the name."""
+    marks: Counter[tuple[str, int]] = field(default_factory=Counter)
+    """How many each line has had."""
 
 
 @dataclass
@@ -113,6 +119,13 @@ class Trace:
 
     def inner(self) -> "Trace":
         return Trace(self.notes, self.file, self.line, known=self.known | self.tests, variables=dict(self.variables))
+
+    def marked(self, text: str) -> str:
+        """Unlike any other in this pass, but like that of the next tool's, so that they can share the shell helpers."""
+        if self.file.startswith(SHELL_HELPERS):
+            return marked(text)
+        self.notes.marks[self.file, self.line] += 1
+        return marked(text, (self.file, self.line, self.notes.marks[self.file, self.line]))
 
     def written(self, text: str) -> str:
         """A text as it can be written in this body."""

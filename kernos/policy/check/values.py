@@ -5,7 +5,7 @@ A value is named by its text, as an author would write it without variables, so 
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from hashlib import sha256
@@ -104,8 +104,14 @@ def short(text: str) -> str:
     return text if len(text) <= _LONGEST else f"{text[:60]}...{MARK}x{sha256(text.encode()).hexdigest()[:16]}{MARK}"
 
 
-def marked(text: str) -> str:
-    return f"{text}{MARK}{next(_marks)}"
+def marked(text: str, same_as: Hashable = None) -> str:
+    """With a new mark, or with the one that `same_as` was given before."""
+    return f"{text}{MARK}{next(_marks) if same_as is None else _mark_of(same_as)}"
+
+
+@lru_cache(100_000)
+def _mark_of(_: Hashable) -> int:
+    return next(_marks)
 
 
 def unmarked(text: str) -> str:

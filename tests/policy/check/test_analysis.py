@@ -4,7 +4,9 @@ import pytest
 from kernos.errors import ConfigError
 from kernos.policy import program
 from kernos.policy.check import analyse, compiler, input_schema
+from kernos.policy.check.evaluation import Evaluation
 from kernos.policy.check.syntax import call_of, line_of, walk
+from kernos.policy.input import ToolShape
 from kernos.policy.sources import core_sources
 from tests.support.rego import analyse_files, user_source
 
@@ -96,3 +98,20 @@ def test_the_input_schema_is_what_policies_get():
     assert fits(document)
     assert not fits(document | {"core": {}})
     assert not fits(document | {"remit": remit | {"run": None}})
+
+
+def test_the_shell_helpers_are_followed_once_for_all_tools(monkeypatch):
+    text = 'package kernos.policies.push\n\ndeny contains {"reason": "no"} if {\n'
+    text += 'some each in input.call.commands\ndata.kernos.shell.could_run_subcommand(each, "git", "push")\n}\n'
+    followed, definition = [], Evaluation.definition
+    monkeypatch.setattr(
+        Evaluation, "definition", lambda self, rule, *rest: followed.append(rule) or definition(self, rule, *rest)
+    )
+
+    def helpers_followed(tools):
+        followed.clear()
+        shapes = {f"bash.run{at}": ToolShape(None, False, {"type": "object"}) for at in range(tools)}
+        assert analyse_files({"push": text}).findings(shapes) == []
+        return sum("kernos/shell/" in rule.module.source.path for rule in followed)
+
+    assert helpers_followed(1) == helpers_followed(10) > 0
