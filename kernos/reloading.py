@@ -129,6 +129,12 @@ class Reloader:
             self._report("config.reloaded", needs_restart=waiting)
             self._start()
 
+    def catch_up(self) -> None:
+        """For a caller that must not decide by files that have been edited since: `reload` if they have."""
+        with self.lock:
+            if self._refusal or _look(self._seen) != self._seen:
+                self.reload()
+
     def _prepare(self, file: Path) -> tuple["Kernel", list[str]]:
         """The Kernel as the files describe it, and the sections in which it cannot follow them."""
         running, files = self._current, Files(file)

@@ -29,14 +29,17 @@ class Lease:
         run: str | None = None,
         holder: str | None = None,
         via: str | None = None,
+        resume: str | None = None,
     ) -> None:
+        """`resume` is the token of an earlier lease, to go on with in place of a new remit."""
         self._kernel, self._renewing = kernel, threading.Lock()
-        self._take(kernel.obtain(template, person=person, run=run, holder=holder, via=via))
-        self._ttl = verify(self._token, None)[-1].origin.ttl
+        token = kernel.obtain(template, person=person, run=run, holder=holder, via=via) if resume is None else resume
+        self._ttl = verify(token, None)[-1].origin.ttl
+        self._take(token, self._ttl if resume else None)
 
-    def _take(self, token: str) -> None:
-        claims, now = verify(token, None)[-1].claims, self._now()
-        self._token, self._due = token, now + (claims.exp - now) / 2
+    def _take(self, token: str, lasts: float | None = None) -> None:
+        claims = verify(token, None)[-1].claims
+        self._token, self._due = token, claims.exp - (lasts or claims.exp - self._now()) / 2
         self._ends = claims.renewable_until or inf
 
     def _now(self) -> float:

@@ -18,11 +18,10 @@ from kernos.gateway.hooks.calls import call_of
 from kernos.gateway.hooks.hosts import HOSTS, Host
 from kernos.gateway.hooks.sessions import Sessions
 from kernos.kernel import Kernel
-from kernos.recent import Recent
 
-Underway = Recent[str | Request]
-"""For each call that may be running, its capability, or its request if the host was told to ask its user."""
-
+_ASKED = "asked"
+"""Noted for a call in place of its capability, if the host was told to ask its user."""
+_NARROWER = " If a search only came upon that file, you may search again without it, as with --exclude='.env*'."
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -50,9 +49,8 @@ def read_event(raw: bytes) -> Event:
 
 
 class Answerer:
-    def __init__(self, kernel: Kernel, folder: Path, underway: Underway) -> None:
-        self.kernel, self._underway = kernel, underway
-        self._sessions = Sessions(kernel, folder / "sessions")
+    def __init__(self, kernel: Kernel, folder: Path) -> None:
+        self.kernel, self._sessions = kernel, Sessions(kernel, folder / "sessions")
 
     def answer(self, name: str, event: Event) -> bytes:
         """What the hook prints."""
@@ -60,25 +58,34 @@ class Answerer:
         if not session or (moment := host.events.get(event.hook_event_name)) is None:
             raise ConfigError(f"the hook's input has no session, or is no tool event of {host.title}")
         run = f"{name}:{session}"
-        key = json.dumps([run, event.tool_name, event.tool_use_id or event.tool_input]).encode()
+        key = json.dumps([run, event.tool_name, event.tool_use_id or event.tool_input])
         if moment != "before":
-            self._after(host, event, key, failed=moment == "failed")
+            self._after(host, event, run, key, failed=moment == "failed")
             return host.no_objection()
         try:
-            cwd = event.cwd or "".join(event.workspace_roots[:1])
-            tool, args = call_of(event.tool_name, event.tool_input, cwd, self.kernel.tools)
-            return self._before(host, Request(self._sessions.token(run), tool, args, run), key)
+            return self._before(host, self._request(host, event, run), key)
         except Refused as refusal:
-            return host.objection("deny", wording(refusal))
+            if refusal.reason == "store_unavailable":
+                raise
+            is_search = re.search(r"(?i)grep\b|\brg\b", f"{event.tool_name} {event.tool_input}")
+            advice = _NARROWER if refusal.reason == "protected_target" and is_search else ""
+            return host.objection("deny", wording(refusal) + advice)
 
-    def _before(self, host: Host, request: Request, key: bytes) -> bytes:
+    def _request(self, host: Host, event: Event, run: str) -> Request:
+        cwd = event.cwd or "".join(event.workspace_roots[:1])
+        tool, args = call_of(event.tool_name, event.tool_input, cwd, self.kernel.tools)
+        if tool == "files.search":
+            args["output_mode"] = args.get("output_mode") or host.search_mode
+        return Request(self._sessions.token(run), tool, args, run)
+
+    def _before(self, host: Host, request: Request, key: str) -> bytes:
         decision = self.kernel.decide_request(request)
         if not _is_for_the_user(decision):
-            self._underway.put(key, self._consume(request, decision))
+            self._sessions.begin(key, self._consume(request, decision))
             return host.no_objection()
         why = "; ".join(need.detail or need.reason for need in decision.approvals)
         if host.asks:
-            self._underway.put(key, request)
+            self._sessions.begin(key, _ASKED)
             return host.objection("ask", f"Kernos ({decision.reason}): {why}")
         return host.objection(
             "deny",
@@ -92,12 +99,11 @@ class Answerer:
             self.kernel.consume(capability, request.tool, request.args)
         return capability
 
-    def _after(self, host: Host, event: Event, key: bytes, *, failed: bool) -> None:
-        if not (began := self._underway.get(key)):
+    def _after(self, host: Host, event: Event, run: str, key: str, *, failed: bool) -> None:
+        if not (note := self._sessions.end(key)):
             return
-        self._underway.put(key, "")
         try:
-            capability = began if isinstance(began, str) else self._confirmed(host, began)
+            capability = self._confirmed(host, self._request(host, event, run)) if note == _ASKED else note
         except NotAllowed:
             # The ledger has the refusal, and the call is over.
             return

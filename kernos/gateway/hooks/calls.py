@@ -1,5 +1,6 @@
 """A host's tool call as a call of one of the tools in the hook's `kernos.yaml`."""
 
+import json
 import os
 import re
 import shlex
@@ -14,11 +15,11 @@ from kernos.tools.shell.operands import patched_files
 _TOOLS = {
     name: tool
     for tool, names in {
-        "shell.run": "Bash Shell Monitor",
+        "shell.run": "Bash Shell Monitor exec_command shell_command",
         "files.read": "Read NotebookRead ReadLints view_image",
         "files.list": "Glob LS List",
         "files.search": "Grep",
-        "files.edit": "Write Edit MultiEdit NotebookEdit Delete apply_patch",
+        "files.edit": "Write Edit MultiEdit NotebookEdit StrReplace Delete apply_patch",
         "web.fetch": "WebFetch Fetch",
         "web.search": "WebSearch",
         "mcp.call": "ReadMcpResourceTool FetchMcpResource read_mcp_resource",
@@ -26,6 +27,12 @@ _TOOLS = {
     for name in names.split()
 }
 _ONLINE = {"curl", "wget", "gh", "glab", "ssh", "scp", "sftp", "nc", "ncat", "socat", "telnet", "ftp", "http", "https"}
+_PATH = re.compile(
+    r"(?:(?:file|notebook|relative|absolute|target)_?)?(?:paths?|file)|source|destination", re.IGNORECASE
+)
+_PLAUSIBLE = re.compile(r" *[^\0\s][^\0\n]{0,1000}")
+_CHANGES = re.compile(r"(?i:write|edit|create|update|replace|insert|append|move|rename|delete)(?![a-z])")
+_NEW_TEXT = {"content", "contents", "new_string", "new_str", "new_source", "file_text", "edits"}
 
 
 def call_of(name: str, given: Any, cwd: str, known: Container[str]) -> tuple[str, dict[str, Any]]:
@@ -33,8 +40,8 @@ def call_of(name: str, given: Any, cwd: str, known: Container[str]) -> tuple[str
     args = dict(given) if isinstance(given, dict) else {"input": given}
     if name.startswith(("mcp__", "MCP:")):
         own = re.sub("^mcp__(.*?)__", r"\1.", name).replace("MCP:", "mcp.")
-        return (own, args) if own in known and own != "mcp.call" else ("mcp.call", {"name": name, "input": given})
-    tool = _TOOLS.get(name, "files.read" if "file_path" in args else "agent.other")
+        return (own, args) if own in known and own != "mcp.call" else ("mcp.call", _undescribed(name, given, cwd))
+    tool = _TOOLS.get(name, "agent.other")
     if name == "PowerShell":
         raise Refused("scope_underivable", "Kernos reads bash and not PowerShell; use the Bash tool")
     if name == "Monitor" and "command" not in args:
@@ -42,11 +49,13 @@ def call_of(name: str, given: Any, cwd: str, known: Container[str]) -> tuple[str
     if name == "FetchMcpResource" and args.get("download_path"):
         return "files.edit", args | {"path": _whole(args["download_path"], cwd)}
     if tool in ("agent.other", "mcp.call"):
-        return tool, {"name": name, "input": given}
+        guessed = _undescribed(name, given, cwd)
+        is_edit = tool == "agent.other" and "changes" in guessed
+        return ("files.edit", args | {"path": guessed["changes"]}) if is_edit else (tool, guessed)
     if tool == "shell.run":
-        command = args.get("command")
+        command = args.get("command", args.get("cmd"))
         is_list = isinstance(command, list) and all(isinstance(word, str) for word in command)
-        command = shlex.join(args["command"]) if is_list else command
+        command = shlex.join(command) if is_list else command
         folder = _whole(args.get("cwd") or args.get("workdir") or args.get("working_directory") or ".", cwd)
         # What the model says of a command may differ each time, and an approval is for the same arguments.
         return "shell.online" if _goes_online(command) else tool, {"command": command, "cwd": folder}
@@ -55,6 +64,24 @@ def call_of(name: str, given: Any, cwd: str, known: Container[str]) -> tuple[str
     if tool.startswith("files."):
         return tool, args | {"path": _path(tool, args, cwd)}
     return tool, args
+
+
+def _undescribed(name: str, given: Any, cwd: str) -> dict[str, Any]:
+    """With the files of this machine that it seems to read or change, so that a new tool is no way round the rules."""
+    fields = given
+    if isinstance(given, str):
+        # Cursor can give an MCP tool's arguments as a JSON text.
+        with suppress(ValueError, RecursionError):
+            fields = json.loads(given)
+    fields = fields if isinstance(fields, dict) else {}
+    named = (value if isinstance(value, list) else [value] for key, value in fields.items() if _PATH.fullmatch(key))
+    paths = [
+        _whole(path, cwd) for each in named for path in each if isinstance(path, str) and _PLAUSIBLE.fullmatch(path)
+    ]
+    # A path may be of a web service, whose folders are not here.
+    local = [path for path in paths if (folder := os.path.dirname(path)) != "/" and os.path.isdir(folder)]  # noqa: PTH112, PTH120
+    changes = _NEW_TEXT & fields.keys() or _CHANGES.search(name.rpartition("__")[2])
+    return {"name": name, "input": given} | ({"changes" if changes else "reads": local} if local else {})
 
 
 def _path(tool: str, args: dict[str, Any], cwd: str) -> Any:

@@ -49,6 +49,8 @@ def _ask_or_start(message: bytes) -> bytes:
 
 def main(host: str, folder: str) -> int:
     try:
+        if not os.path.isdir(folder):  # noqa: PTH112
+            raise OSError(f"its folder {folder} is gone; the user must run `kernos hook install {host}` again")
         os.chdir(folder)
         reply = _ask_or_start(f"{host}\n".encode() + sys.stdin.buffer.read())
     except OSError as error:

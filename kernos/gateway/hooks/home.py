@@ -15,6 +15,7 @@ from platformdirs import user_state_path
 from kernos.documents import digest
 from kernos.folders import locked, private_folder
 from kernos.gateway.hooks.client import SOCKET
+from kernos.gateway.hooks.hosts import HOSTS
 from kernos.remit.keys import PrivateKey
 
 LOCK = "server.lock"
@@ -38,6 +39,11 @@ class Home(NamedTuple):
     def hosts(self) -> list[str]:
         """Those that the hook is installed for."""
         return sorted(file.stem for file in self.folder.glob("*.installed"))
+
+    def is_hooked(self, host: str, repository: Path) -> bool:
+        """By the host's own settings, which may have been changed by hand."""
+        file = repository / HOSTS[host].settings
+        return file.is_file() and self.folder.name.encode() in file.read_bytes()
 
     def record_of(self, host: str) -> Path:
         """It holds the host's settings as they were before, or nothing if there were none."""

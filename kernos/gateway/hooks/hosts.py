@@ -19,6 +19,8 @@ class Host(NamedTuple):
     """Whether it really asks its user when a hook says `ask`."""
     is_flat: bool = False
     """Cursor has neither groups of hooks nor `hookSpecificOutput`."""
+    search_mode: str = "content"
+    """What its search tool shows unless it is told."""
     next_step: str = ""
 
     def entry(self, command: str) -> dict[str, Any]:
@@ -44,6 +46,7 @@ HOSTS = {
         {"PreToolUse": "before", "PostToolUse": "succeeded", "PostToolUseFailure": "failed"},
         {"onFailure": "block"},
         asks=True,
+        search_mode="files_with_matches",
         next_step="Start a new session of Claude Code.",
     ),
     "codex": Host(

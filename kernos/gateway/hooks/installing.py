@@ -18,7 +18,7 @@ from kernos.gateway.hooks.hosts import HOSTS
 from kernos.kernel import Kernel
 
 _NAME = "kernos-hook"
-_BLOCKING = '"$@" || { echo "Kernos gave no answer, so the call is blocked. Tell the user." >&2; exit 2; }'
+_BLOCKING = '"$@" || { echo "Kernos gave no answer, so calls are blocked. Tell the user." >&2; exit 2; }'
 """A host blocks only at status 2, and Codex only with a text. So this covers a Python that is gone or killed."""
 _OURS = re.compile(rf"/bin/sh -c '.*' {_NAME} ", re.DOTALL)
 

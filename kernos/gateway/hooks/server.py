@@ -1,6 +1,6 @@
 """The Kernel that stays warm behind a repository's hook. `client` starts it in the hook's folder.
 
-One runs for each folder. It starts its Kernel again when the configuration or a policy has changed, and ends when it
+One runs for each folder. No call is decided by files that have since been edited. It ends when it
 has been idle for a while or its socket is gone. Any fault is answered with `FAILED`, which blocks the call.
 """
 
@@ -17,8 +17,9 @@ from pathlib import Path
 import msgspec
 
 import kernos
-from kernos.errors import ConfigError, KernosError
-from kernos.gateway.hooks.answering import Answerer, Underway, read_event
+from kernos.config import load
+from kernos.errors import ConfigError, KernosError, Refused
+from kernos.gateway.hooks.answering import Answerer, read_event
 from kernos.gateway.hooks.client import ANSWERED, FAILED, PATIENCE, SOCKET
 from kernos.gateway.hooks.home import LOCK, Home
 from kernos.gateway.hooks.hosts import HOSTS
@@ -50,9 +51,7 @@ class Server(socketserver.ThreadingUnixStreamServer):
         Path(SOCKET).unlink(missing_ok=True)
         super().__init__(SOCKET, _Handler)
         self._home, self._used = home, time.monotonic()
-        self._underway = Underway(1024, lambda _: 1)
         self._answerer: Answerer | None = None
-        self._seen: object = None
         # Calls take a millisecond or two, and none may be using a Kernel that is being replaced.
         self._turn = threading.Lock()
 
@@ -63,25 +62,28 @@ class Server(socketserver.ThreadingUnixStreamServer):
         event = read_event(raw)
         # Cursor runs Claude Code's hooks too, but speaks its own protocol to them.
         if host != "cursor" and event.cursor_version is not msgspec.UNSET:
-            if "cursor" in self._home.hosts():
+            if any(self._home.is_hooked("cursor", Path(root)) for root in event.workspace_roots):
                 return HOSTS["cursor"].no_objection()
             host = "cursor"
         with self._turn:
-            return self._current().answer(host, event)
+            try:
+                return self._current().answer(host, event)
+            except Refused as refusal:
+                # A store that was deleted or replaced is only opened by a new Kernel.
+                if refusal.reason == "store_unavailable":
+                    self._close_kernel()
+                raise
 
     def _current(self) -> Answerer:
-        if self._answerer and self._seen == self._versions(self._answerer.kernel):
-            return self._answerer
+        if self._answerer:
+            (reloader := self._answerer.kernel.reloader).catch_up()
+            if reloader.state == "ok":
+                return self._answerer
         self._close_kernel()
-        kernel = kernos.Kernel.from_config(self._home.config)
-        self._answerer, self._seen = Answerer(kernel, self._home.folder, self._underway), self._versions(kernel)
+        kernel = kernos.Kernel(load(self._home.config))
         kernel.protect(self._home.folder, Path(kernos.__file__).parent)
+        self._answerer = Answerer(kernel, self._home.folder)
         return self._answerer
-
-    def _versions(self, kernel: kernos.Kernel) -> object:
-        policies = [file for path in kernel.config.policies for file in (path, *path.rglob("*"))]
-        found = [(file, file.stat()) for file in (self._home.config, *policies) if file.exists()]
-        return [(file, each.st_ctime_ns, each.st_size) for file, each in found]
 
     def _close_kernel(self) -> None:
         if self._answerer:

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from itertools import dropwhile, pairwise, takewhile
 from typing import Literal, NamedTuple
 
+from kernos.tools.shell.searching import Search, from_basic, from_fixed
+
 UNKNOWN = "\ue000"
 
 Action = Literal["look", "read", "search", "write", "fill", "link", "move", "delete"]
@@ -20,6 +22,8 @@ class Touch(NamedTuple):
     path: str
     inside: str = ""
     """If `path` is a folder, the name in it that is meant."""
+    search: Search | None = None
+    """If lines of the files below `path` are shown, which."""
 
 
 class Arguments(NamedTuple):
@@ -72,13 +76,14 @@ _VALUED = {
     "eslint": "c",
     "wget": "OPo",
     "tree": "ILP",
+    **dict.fromkeys(("uv", "virtualenv"), "p"),
     "zip": "x",
 }
 """The short options that take a value."""
 _TEXT = re.compile(r"--(?:message|title|body|grep|regexp|expression|header|exclude(?:-dir)?|ignore|filter|format|jq)")
 _OUTPUT = re.compile(r"--(?:out(?:put)?(?:-?(?:file|dir|directory|document))?|target-dir(?:ectory)?|directory-prefix)")
 _LONG_VALUED = re.compile(
-    r"--(?:i?glob|include|type(?:-not)?|max-(?:count|depth)|(?:after-|before-)?context|directory|chdir|cwd|file|config)"
+    r"--(?:i?glob|include|type(?:-not)?|max-(?:count|depth)|(?:after-|before-)?context|directory|chdir|cwd|file|config|python)"
 )
 _SHORT_TEXT = {**dict.fromkeys(_SCRIPTED | {"perl", "ruby"}, "eF"), "git": "mSG", "gh": "tbq", "tree": "IP", "zip": "x"}
 _SHORT_OUTPUT = {**dict.fromkeys(_COMPILING, "o"), "wget": "Oo", "patch": "o"}
@@ -112,7 +117,7 @@ def touched_by(program: str, words: list[str], stdin: str) -> Iterator[Touch]:
     elif program in ("tar", "zip", "unzip"):
         yield from _archived(program, given)
     elif program in GREPS and (program in ("rg", "ag", "ack") or given.has("-r", "-R", "--recursive")):
-        yield from (Touch("search", file) for file in files or ["."])
+        yield from (Touch("search", file, search=_search(program, given)) for file in files or ["."])
     else:
         yield from (Touch("read", part) for file in files for part in _parts(file))
         yield from _changed(program, given, files)
@@ -161,6 +166,37 @@ def found_by(words: list[str]) -> list[str]:
     return [f"{root}/{name}" for root in _roots(words) for name in below]
 
 
+def _search(program: str, given: Arguments) -> Search | None:
+    """None if it shows only names or counts."""
+    is_grep, is_rg = program.endswith("grep"), program == "rg"
+    if given.has("-l", "-c", "-q", "--count", "--quiet", "--files", "--files-with-matches", "--name-only"):
+        return None
+    if (types := given.values("-t", "--type")) and not {"sh", "all"} & set(types):
+        return None
+    patterns = given.values("-e", "--regexp") or given.operands[:1]
+    if program == "fgrep" or given.has("-F", "--fixed-strings"):
+        patterns = [from_fixed(each) for each in patterns]
+    elif program in ("grep", "git") and not given.has("-E", "-P", "--extended-regexp", "--perl-regexp"):
+        patterns = [from_basic(each) for each in patterns]
+    pattern = "|".join(patterns).replace("\n", "|")
+    if UNKNOWN in pattern or given.has("-v", "--invert-match", "-f", "--file", "--passthru"):
+        pattern = ""
+    elif given.has("-w", "--word-regexp"):
+        pattern = rf"\b(?:{pattern})\b"
+    if given.has("-i", "-S", "--ignore-case", "--smart-case") or program == "ag":
+        pattern = f"(?i){pattern}"
+    globs = given.values("--include", "-g", "--glob", "--iglob")
+    globs += [f"!{glob}" for glob in given.values("--exclude", "--exclude-dir", "--ignore")]
+    if program == "git":
+        specs = given.operands[not given.values("-e") :]
+        globs += [re.sub(r"^:(?:[!^]|\(exclude\))", "!", spec) for spec in specs if re.search("^:|[*]", spec)]
+    unrestricted = sum(name in ("-u", "--unrestricted") for name, _ in given.options)
+    sees_hidden = given.has("--hidden") or ("-", ".") in given.options or unrestricted > is_rg
+    sees_ignored = unrestricted or given.has("--no-ignore", "--no-ignore-vcs", "--no-index")
+    skips_hidden = program in ("rg", "ag") and not sees_hidden
+    return Search(pattern, tuple(globs), skips_hidden, not (is_grep or program == "ack" or sees_ignored))
+
+
 def _roots(words: list[str]) -> list[str]:
     paths = dropwhile(lambda word: word in ("-H", "-L", "-P"), words)
     return list(takewhile(lambda word: word[:1] not in "-(!", paths)) or ["."]
@@ -198,6 +234,8 @@ def _changed(program: str, given: Arguments, files: list[str]) -> Iterator[Touch
         yield from (Touch("fill", file) for file in files[1:] or files)
     elif program == "dd":
         yield from (Touch("write", file[3:]) for file in files if file.startswith("of="))
+    elif program == "virtualenv" or (re.match("python|uv$", program) and files[:1] == ["venv"]):
+        yield from (Touch("write", f"{folder}/{UNKNOWN}") for folder in files[program != "virtualenv" :][-1:])
     elif program == "patch":
         yield Touch("write", files[0] if files else f"{[*given.values('-d', '--directory'), '.'][0]}/{UNKNOWN}")
     elif (program == "wget" and not given.has("-O", "--spider")) or (program == "curl" and given.has("-O")):
@@ -251,8 +289,8 @@ def _git(words: list[str]) -> Iterator[Touch]:
         if not value and rest and option in ("-C", "-c", "--git-dir", "--work-tree", "--namespace"):
             value = rest.pop(0)
         folder = _from(folder, value) if option in ("-C", "--work-tree") else folder
-    verb, given = "".join(rest[:1]), arguments("git", rest[1:])
-    touches = [*_in_options("git", given), *_of_git(verb, given)]
+    verb, given = "".join(rest[:1]), arguments("grep" if rest[:1] == ["grep"] else "git", rest[1:])
+    touches = [*_in_options("grep" if verb == "grep" else "git", given), *_of_git(verb, given)]
     yield from (touch._replace(path=_from(folder, touch.path)) for touch in touches)
 
 
@@ -273,8 +311,11 @@ def _of_git(verb: str, given: Arguments) -> Iterator[Touch]:
     elif verb in ("checkout", "rm", "mv", "clean") or (verb == "restore" and not given.has("--staged")):
         # What git changes is in the repository, whatever a variable holds.
         yield from (Touch("fill", path) for path in operands if not path.startswith(UNKNOWN))
+    elif verb == "grep":
+        paths = [path for path in files_of("grep", given) if not re.search("^:|[*]", path)]
+        yield from (Touch("search", path, search=_search("git", given)) for path in paths or ["."])
     else:
-        yield from (Touch("read", part) for path in operands[verb == "grep" :] for part in _parts(path))
+        yield from (Touch("read", part) for path in operands for part in _parts(path))
 
 
 def _from(folder: str, path: str) -> str:

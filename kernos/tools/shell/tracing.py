@@ -6,14 +6,13 @@ could have, with `UNKNOWN` for what the text does not fix. Nothing is run.
 
 import os
 import re
-from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from itertools import islice, pairwise, product
 from pathlib import Path
 
 from kernos.tools.shell.operands import GREPS, UNKNOWN, Touch, arguments, files_of, found_by, touched_by
 from kernos.tools.shell.script import Allowance, Block, Simple, steps
-from kernos.tools.shell.words import ANYTHING, Unreadable, Word
+from kernos.tools.shell.words import ANYTHING, Unreadable, Word, unbraced
 from kernos.tools.shell.wrappers import program_of, started_by
 
 Values = list[str]
@@ -23,7 +22,6 @@ _MOST = 256
 """A word that could have more values is unknown."""
 _EXPANSION = re.compile(r"\$(\w+|[-@*#?$!])|\$\{([^{}]*)\}|`([^`]*)`|[$<>]\(|\{\}")
 _PARAMETER = re.compile(r"(\w+)(?:\[[@*\d]\])?(?:(%%?|##?|:?-)([^$`]*))?")
-_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _PIPES = ("|", "|&")
 _FILTERS = {"sort", "uniq", "head", "tail", "cut", "awk", *GREPS}
 _DECLARING = {"export", "local", "declare", "readonly", "typeset"}
@@ -213,7 +211,7 @@ class Trace:
         if not word.splits:
             return joined
         pieces = [piece for value in joined for piece in (value.split() if "$" in text else [value])]
-        return _few(list(islice((each for piece in pieces for each in _unbraced(piece)), _MOST + 1)) or [""])
+        return _few(list(islice((each for piece in pieces for each in unbraced(piece)), _MOST + 1)) or [""])
 
     def _substituted(self, text: str, shell: _Shell) -> Values:
         if text.startswith("("):
@@ -261,14 +259,6 @@ def _trimmed(value: str, operator: str, pattern: str) -> str:
         if fnmatchcase(gone, pattern):
             return kept or UNKNOWN
     return value
-
-
-def _unbraced(text: str) -> Iterator[str]:
-    if found := _BRACES.search(text):
-        for choice in found[1].split(","):
-            yield from _unbraced(text[: found.start()] + choice + text[found.end() :])
-    else:
-        yield text
 
 
 def _closing(text: str, at: int) -> int:

@@ -4,7 +4,7 @@ Text is held one byte to a character, so that offsets are the parser's.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 PLAIN = re.compile(r"[^$`*?\[{~<>(]*")
@@ -190,3 +190,11 @@ def _ansi(quoted: re.Match[str]) -> Word:
 
     text = _ESCAPE.sub(value, quoted[1])
     return Word(quoted[0], True) if "\0" in text else Word(text)
+
+
+def unbraced(text: str) -> Iterator[str]:
+    if found := re.search(r"\{([^{}]*,[^{}]*)\}", text):
+        for choice in found[1].split(","):
+            yield from unbraced(text[: found.start()] + choice + text[found.end() :])
+    else:
+        yield text

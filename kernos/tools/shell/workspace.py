@@ -1,7 +1,7 @@
 """`from: workspace`: the files that a coding agent's shell text or search names, for a tool that no sandbox holds.
 
-This is what the text shows, and not all that its programs could do. Trees are never walked: a repository is searched
-and cleaned whatever it holds.
+This is what the text shows, and not all that its programs could do. A repository is searched and cleaned whatever
+it holds, unless a search would show a line of a protected file.
 """
 
 import glob
@@ -24,6 +24,7 @@ from kernos.tools.files.mounts import within
 from kernos.tools.files.way import Resolved, readable
 from kernos.tools.shell.deriver import COMMAND_SCOPE, program_in_text
 from kernos.tools.shell.operands import UNKNOWN, Action, Touch
+from kernos.tools.shell.searching import Search
 
 ANYWHERE = f"{PATH_SCOPE}*"
 """The scope of a write whose place the text does not fix."""
@@ -37,30 +38,38 @@ class WorkspaceDeriver(Deriver):
     arg: str
     root: LocalPath
     """The repository. A call starts there unless it has a `cwd`."""
-    extent: Literal["command", "search"] = Field("command", alias="as")
+    extent: Literal["command", "search", "read", "write"] = Field("command", alias="as")
 
     def needs(self) -> dict[str, dict[str, Any]]:
-        return {self.arg: {"type": ["string", "array"] if self.extent == "search" else "string"}}
+        return {self.arg: {"type": "string" if self.extent == "command" else ["string", "array"]}}
 
     def derive(self, args: Mapping[str, Any], writes: bool, remit: Claims) -> Reach:
         from kernos.tools.shell.commands import of_text
         from kernos.tools.shell.tracing import Trace
 
         given, cwd, root = args.get(self.arg), args.get("cwd", "."), os.path.realpath(self.root)
-        texts = given if self.extent == "search" and isinstance(given, list) and given else [given]
+        texts = given if self.extent != "command" and isinstance(given, list) and given else [given]
         if not all(isinstance(each, str) and each.strip() and "\0" not in each for each in (*texts, cwd)):
             raise Refused("args_invalid", f"{self.arg!r} and 'cwd' must be texts, not empty and without a NUL")
         text, cwd = str(given), os.path.join(root, cwd)  # noqa: PTH118
-        if self.extent == "search":
-            return combined(
-                [Reach(), *(each for path in texts for each in _reaches(Touch("search", str(path)), cwd, root))]
-            )
+        if self.extent != "command":
+            search = _search_of(args) if self.extent == "search" else None
+            touches = [Touch(self.extent, str(path), search=search) for path in texts]
+            return combined([Reach(), *(each for touch in touches for each in _reaches(touch, cwd, root))])
         commands = of_text(text, with_constants=True)
         programs = tuple(COMMAND_SCOPE + program_in_text(command) for command in commands if command.argv)
         reaches = [Reach(programs or (f"{COMMAND_SCOPE}true",), commands=commands)]
         for touch, folder in Trace(text, os.path.normpath(cwd), root, tempfile.gettempdir()).touches:
             reaches += _reaches(touch, folder, root)
         return combined(reaches)
+
+
+def _search_of(args: Mapping[str, Any]) -> Search | None:
+    """The hosts' search tools are ripgrep, with hidden files."""
+    if args.get("output_mode") in ("files_with_matches", "count") or args.get("type") not in (None, "", "sh"):
+        return None
+    globs = re.findall(r"(?:\{[^}]*\}|[^\s,])+", str(args.get("glob") or ""))
+    return Search("(?i)" * bool(args.get("-i")) + str(args.get("pattern") or ""), tuple(globs), skips_ignored=True)
 
 
 def _reaches(touch: Touch, folder: str, root: str) -> Iterator[Reach]:
@@ -73,15 +82,19 @@ def _reaches(touch: Touch, folder: str, root: str) -> Iterator[Reach]:
     if whole.startswith(UNKNOWN):
         # Wherever it is, some names are protected.
         writes = touch.action not in _READING
-        places = (Place(f"/{_shown(whole)}", False, writes, False),) if _has_hidden_name(whole) else ()
+        places = (Place(f"/{_shown(whole)}", False, writes, False),) if _has_hidden_name(whole, root) else ()
         yield Reach((ANYWHERE,), (ANYWHERE,), places=places) if writes else Reach(places=places)
         return
     for match in _matches(whole):
         if touch.inside and (os.path.isdir(match) or match.endswith(("/", UNKNOWN))):  # noqa: PTH112
             match = f"{match}/{touch.inside}"
         # Most words are no files, and some are passwords, which must not come into a record as paths.
-        if touch.action not in _READING or os.path.lexists(match) or _has_hidden_name(path):
+        if touch.action not in _READING or os.path.lexists(match) or _has_hidden_name(touch.path, root):
             yield from _reach(touch.action, _shown(match), root)
+        if touch.search:
+            yield Reach(
+                places=tuple(Place(readable(os.path.realpath(f)), False, False) for f in touch.search.shows(match))
+            )
 
 
 def _matches(pattern: str) -> list[str]:
@@ -134,7 +147,9 @@ def _followed(path: str, action: Action) -> Resolved:
         return Resolved(os.path.normpath(path))
 
 
-def _has_hidden_name(path: str) -> bool:
+def _has_hidden_name(path: str, root: str) -> bool:
+    """A word with a space is taken for a sentence, unless that is in the name of the repository or the home folder."""
+    path = path.removeprefix(root).removeprefix(os.path.expanduser("~"))  # noqa: PTH111
     return bool(re.search(r"(?:^|/)\.[\w-]+(?:[./]|$)", path)) and not re.search(r"\s", path)
 
 

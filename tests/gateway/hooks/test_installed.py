@@ -11,6 +11,7 @@ from contextlib import chdir
 
 import pytest
 
+from kernos.documents import digest
 from kernos.gateway.hooks import client
 from kernos.gateway.hooks.hosts import HOSTS
 from tests.support.coding_agent import Answer, Workspace, event
@@ -90,6 +91,42 @@ def test_a_broken_policy_blocks_until_it_is_mended(workspace):
     assert workspace.shell("codex", "ls").permission is None
 
 
+def test_an_edit_counts_from_the_next_call_and_the_hooks_folder_stays_protected(workspace):
+    before = workspace.home.config.read_text()
+    assert workspace.shell("codex", "touch ../other/a").permission == "deny"
+    workspace.home.config.write_text(before.replace("writable: [", f'writable: ["{workspace.user.parent}", '))
+    assert workspace.shell("codex", "touch ../other/a").permission is None
+    assert "protected_target" in workspace.shell("codex", f"rm {workspace.home.folder}/server.lock").why
+    workspace.home.config.write_text(before)
+
+
+def test_a_protected_name_is_refused_below_a_folder_with_a_space(workspace):
+    assert "protected_target" in workspace.shell("codex", f"cat '{workspace.repository}/.env.missing'").why
+
+
+def test_a_damaged_session_gets_no_new_remit(workspace):
+    assert workspace.shell("codex", "ls", session="damaged").permission is None
+    (workspace.home.folder / "sessions" / digest(b"codex:damaged")[:32]).write_text("")
+    assert workspace.shell("codex", "ls", session="damaged").permission == "deny"
+
+
+def test_state_that_was_deleted_blocks_one_call(workspace):
+    assert workspace.shell("codex", "ls").permission is None
+    shutil.rmtree(workspace.home.folder / "sessions")
+    for file in workspace.home.folder.glob("state.db*"):
+        file.unlink()
+    assert_blocks(workspace.send("codex", ls(workspace)), "state.db")
+    assert workspace.shell("codex", "ls").permission is None
+
+
+def test_cursor_is_gated_through_the_other_hook_once_its_own_is_deleted(workspace):
+    file = workspace.repository / HOSTS["cursor"].settings
+    aside = file.rename(file.with_suffix(".old"))
+    done = workspace.send("claude-code", event("cursor", "Shell", {"command": "git push -f"}, workspace.repository))
+    aside.rename(file)
+    assert Answer.of(done.stdout).permission == "deny"
+
+
 @pytest.mark.parametrize("program", ["/missing/python", shutil.which("false")])
 def test_a_python_that_is_gone_or_fails_in_silence_blocks(workspace, program):
     command = workspace.command("codex").replace(sys.executable, program)
@@ -98,7 +135,7 @@ def test_a_python_that_is_gone_or_fails_in_silence_blocks(workspace, program):
 
 def test_a_folder_that_is_gone_blocks(workspace):
     command = workspace.command("codex").replace("/hooks/Ana", "/gone/Ana")
-    assert_blocks(workspace.run("sh", "-c", command, input=json.dumps(ls(workspace))), "No such file")
+    assert_blocks(workspace.run("sh", "-c", command, input=json.dumps(ls(workspace))), "kernos hook install codex")
 
 
 def test_a_server_that_dies_during_a_call_blocks_it_and_is_replaced(workspace):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernos.config import load
-from kernos.gateway.hooks.answering import Answerer, Underway, read_event
+from kernos.gateway.hooks.answering import Answerer, read_event
 from kernos.gateway.hooks.home import Home
 from kernos.kernel import Kernel
 from tests.support.coding_agent import Answer, Workspace, event, ordinary_commands
@@ -33,7 +33,7 @@ class Agent:
         self.restart()
 
     def restart(self):
-        self._answerer = Answerer(self.kernel, self.folder, Underway(100, lambda _: 1))
+        self._answerer = Answerer(self.kernel, self.folder)
 
     def call(self, tool, given, host="claude-code", **more):
         sent = json.dumps(event(host, tool, given, self.repository, **more)).encode()
@@ -54,6 +54,11 @@ def started(top, edit):
         for name, value in workspace.variables.items():
             patch.setenv(name, value)
         repository = workspace.repository
+        (repository / ".env").write_text("\ufeffDB_URL=postgres://ana:pw@db\r\n")
+        (repository / "packages/api/.env").write_text("STRIPE_TOKEN=sk_1\n")
+        (repository / "frontend/.npmrc").write_text("_authToken=npm_1\n")
+        (repository / ".env.example").write_text("PORT=\n")
+        (repository / ".gitignore").write_text(".env\n")
         (repository / "innocent").symlink_to(".env")
         (repository / "away").symlink_to("../other")
         (repository / ".claude").mkdir()
@@ -98,6 +103,17 @@ def test_a_command_gets_its_answer(agent, reason, text):
         ("claude-code", "Grep", {"pattern": "KEY", "path": ".env"}, "protected_target"),
         ("claude-code", "Grep", {"pattern": "KEY", "glob": "**/.env*"}, "protected_target"),
         ("claude-code", "Grep", {"pattern": "KEY", "path": "~"}, "protected_target"),
+        ("claude-code", "Grep", {"pattern": "DB_URL", "output_mode": "content"}, None),
+        (
+            "claude-code",
+            "Grep",
+            {"pattern": "DB_URL", "output_mode": "content", "glob": "*.{env,py}"},
+            "protected_target",
+        ),
+        ("claude-code", "Grep", {"pattern": "AUTHTOKEN", "output_mode": "content", "-i": True}, "protected_target"),
+        ("claude-code", "Grep", {"pattern": "authToken", "output_mode": "content", "type": "py"}, None),
+        ("claude-code", "Grep", {"pattern": "authToken"}, None),
+        ("cursor", "Grep", {"pattern": "authToken"}, "protected_target"),
         ("claude-code", "Glob", {"pattern": "**/*"}, None),
         ("claude-code", "Glob", {"pattern": "~/.ssh/*"}, "protected_target"),
         ("claude-code", "Write", {"file_path": "src/new/a.py", "content": "x" * 1_000_000}, None),
@@ -116,6 +132,22 @@ def test_a_command_gets_its_answer(agent, reason, text):
         ("claude-code", "mcp__tracker__list", {}, None),
         ("claude-code", "ToolOfNextYear", {}, None),
         ("claude-code", "ToolOfNextYear", {"file_path": ".env"}, "protected_target"),
+        ("claude-code", "ToolOfNextYear", {"file_path": ".claude/settings.json", "content": ""}, "protected_target"),
+        ("claude-code", "ToolOfNextYear", {"path": "../other/a", "edits": []}, "write_outside_repository"),
+        ("claude-code", "mcp__files__read_multiple_files", {"paths": ["README.md", ".env"]}, "protected_target"),
+        ("claude-code", "mcp__files__move_file", {"source": "a", "destination": "../a"}, "write_outside_repository"),
+        ("claude-code", "mcp__files__write_file", {"path": "src/a.py", "content": ""}, None),
+        ("claude-code", "mcp__files__read_file", {"path": "../other/a.txt"}, None),
+        (
+            "claude-code",
+            "mcp__wiki__create_page",
+            {"path": "/guides/start", "content": "", "source": "x\0" * 9000},
+            None,
+        ),
+        ("claude-code", "mcp__wiki__create_page", {"path": "/", "source": "a b " * 9000, "file": None}, None),
+        ("cursor", "MCP:read_file", '{"path": ".env"}', "protected_target"),
+        ("cursor", "StrReplace", {"path": "../a"}, "write_outside_repository"),
+        ("codex", "exec_command", {"cmd": "git push -f"}, "force_push"),
         ("codex", "Bash", {"command": "touch a", "workdir": "../other"}, "write_outside_repository"),
         ("codex", "apply_patch", {"command": PATCH.format("")}, None),
         ("codex", "apply_patch", {"command": PATCH.format("*** Move to: ../a.py")}, "write_outside_repository"),
@@ -166,6 +198,18 @@ def test_a_glob_of_many_files_is_judged_by_the_one_that_matters(agent):
     assert "protected_target" in agent.shell("cat many/*.txt").why
 
 
+def test_a_search_that_is_refused_says_how_to_go_on(agent):
+    assert "--exclude='.env*'" in agent.shell("grep -r DB_URL .").why
+
+
+def test_a_tmpdir_beside_the_repository_is_temporary(tmp_path, monkeypatch):
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
+    for agent in started(tmp_path, lambda text, _: text):
+        assert agent.shell('d=$(mktemp -d); touch "$TMPDIR/a"; rm -rf "$d"').permission is None
+        assert agent.shell("touch ../other/a").permission == "deny"
+
+
 def test_a_password_among_the_arguments_reaches_no_event(agent):
     text = "curl -u ana:hunter2hunter2 localhost:1; mysql -phunter2hunter2; docker login --password hunter2hunter2"
     assert agent.shell(text, session="secret").permission is None
@@ -202,6 +246,7 @@ class TestWithFacts:
     def test_results_feed_the_history(self, agent):
         for id, text in enumerate(["make", "false", "sleep 9"]):
             agent.shell(text, session="a", tool_use_id=str(id))
+        agent.restart()
         agent.shell("make", session="a", tool_use_id="0", moment="succeeded", tool_response={"stdout": "ok \ud83d"})
         agent.shell("false", session="a", tool_use_id="1", moment="failed", error="Exit code 1")
         calls = agent.history("a")
@@ -212,7 +257,10 @@ class TestWithFacts:
         for id in "12":
             assert agent.shell('eval "$X" > out.txt', session="b", tool_use_id=id).permission == "ask"
         (agent.repository / "out.txt").write_text("written by the call")
-        agent.shell("", session="b", tool_use_id="2", moment="succeeded", tool_response={"stdout": ""})
+        agent.restart()
+        agent.shell(
+            'eval "$X" > out.txt', session="b", tool_use_id="2", moment="succeeded", tool_response={"stdout": ""}
+        )
         assert [call["outcome"] for call in agent.history("b")] == ["succeeded"]
         assert agent.shell('eval "$X" > out.txt', session="b").permission == "ask"
 

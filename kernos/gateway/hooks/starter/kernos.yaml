@@ -52,8 +52,11 @@ tools:
     labels: [untrusted, outbound]
   mcp.call:   # any MCP tool that is not described here; its arguments are `name` and `input`
     writes: true
-    scopes: none
+    scopes: &guessed   # and the files that those seem to name
+      - {from: template, template: "agent:tool:other"}
+      - {from: workspace, arg: reads, root: *repository, as: read, optional: true}
+      - {from: workspace, arg: changes, root: *repository, as: write, optional: true}
     labels: [untrusted, outbound]
   agent.other:   # the host's other tools, such as plans and sub-agents, with the same arguments
     writes: false
-    scopes: none
+    scopes: *guessed

@@ -83,8 +83,11 @@ below(path, folders) if {
 }
 
 temporary(path) if {
-	below(path, workspace.temporary)
-	not below(path, workspace.not_temporary)
+	some folder in workspace.temporary
+	below(path, [folder])
+
+	# TMPDIR may itself be in a folder that is not temporary.
+	not below(path, [kept | some kept in workspace.not_temporary; below(kept, [folder])])
 }
 
 made_by_mktemp(path) if {
