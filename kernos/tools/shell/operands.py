@@ -11,6 +11,8 @@ from typing import Literal, NamedTuple
 from kernos.tools.shell.searching import Search, from_basic, from_fixed
 
 UNKNOWN = "\ue000"
+_EVERY_FILE = UNKNOWN * 2
+"""What a `find` gives that picks no names."""
 
 Action = Literal["look", "read", "search", "write", "fill", "link", "move", "delete"]
 """`look` sees only names. `search` reads all below a folder and `fill` writes there. The last three act on the
@@ -121,6 +123,10 @@ def touched_by(program: str, words: list[str], stdin: str) -> Iterator[Touch]:
     else:
         yield from (Touch("read", part) for file in files for part in _parts(file))
         yield from _changed(program, given, files)
+        if program in GREPS or program in ("cat", "head", "tail"):
+            search = _search(program, given) if program in GREPS else Search("")
+            tops = (file.removesuffix(_EVERY_FILE) for file in files if file.endswith(f"/{_EVERY_FILE}"))
+            yield from (Touch("look", top, search=search) for top in tops)
 
 
 def patched_files(patch: str) -> list[str]:
@@ -162,8 +168,17 @@ def found_by(words: list[str]) -> list[str]:
     names = [value for option, value in pairwise(words) if option in ("-name", "-iname")]
     if {"!", "-not", "-prune"} & set(words):
         names = []
-    below = [UNKNOWN, *names, *(f".*/{name}" for name in names)]
+    below = [UNKNOWN if _picks_names(words) else _EVERY_FILE, *names, *(f".*/{name}" for name in names)]
     return [f"{root}/{name}" for root in _roots(words) for name in below]
+
+
+def _picks_names(words: list[str]) -> bool:
+    """Whether a `find` asks for some names, or leaves the hidden ones out."""
+    for before, test, value, after in zip(["", *words], words, words[1:], [*words[2:], ""], strict=False):
+        leaves_out = before in ("!", "-not") or after == "-prune"
+        if re.fullmatch("-i?(?:name|path|regex)", test) and (not leaves_out or re.search(r"\.(?:\*|env)", value)):
+            return True
+    return False
 
 
 def _search(program: str, given: Arguments) -> Search | None:

@@ -37,16 +37,16 @@ class Search(NamedTuple):
         matches = _matcher(self.pattern)
         globs = [each for glob in self.globs for each in unbraced(glob)]
         wanted, unwanted = [each for each in globs if each[:1] != "!"], [each[1:] for each in globs if each[:1] == "!"]
-        for file in _hidden_files(top):
+        # A glob that asks for a file overrides both reasons to skip it.
+        for file in _hidden_files(top) if wanted or not self.skips_hidden else ():
             deadline.check()
             names = file.relative_to(top).parts
             if any(_fits(names[: depth + 1], unwanted) for depth in range(len(names))):
                 continue
-            # A glob that asks for a file overrides both reasons to skip it.
-            is_searched = _fits(names, wanted) if wanted else not self.skips_hidden
-            if is_searched and any(map(matches, _lines(file))):  # noqa: SIM102
-                if wanted or not (self.skips_ignored and _is_ignored(file)):
-                    yield str(file)
+            if (wanted and not _fits(names, wanted)) or not any(map(matches, _lines(file))):
+                continue
+            if wanted or not (self.skips_ignored and _is_ignored(file)):
+                yield str(file)
 
 
 def from_basic(pattern: str) -> str:

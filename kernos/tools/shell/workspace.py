@@ -154,4 +154,4 @@ def _has_hidden_name(path: str, root: str) -> bool:
 
 
 def _shown(path: str) -> str:
-    return path.replace(UNKNOWN, "…")
+    return re.sub(f"{UNKNOWN}+", "…", path)
