@@ -4,7 +4,7 @@ Every value is the caller's own. Changing one changes nothing that Kernos keeps,
 This module loads no engine, store or parser.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from secrets import token_hex
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, NoReturn,
 
 import msgspec
 
-from kernos.errors import KernosError, Refused
+from kernos.errors import ConfigError, KernosError, Refused
 from kernos.remit.claims import Claims
 
 if TYPE_CHECKING:
@@ -24,6 +24,15 @@ Verdict = Literal["allow", "approval_required", "deny"]
 Ending = Literal["succeeded", "failed", "rolled_back", "partial"]
 
 
+class Doubt(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A gateway's reason to refuse a call, which is ranked and recorded like one that Kernos found."""
+
+    reason: Literal["tool_unknown", "args_invalid", "scope_underivable"]
+    detail: Annotated[str, msgspec.Meta(min_length=1, max_length=1000)]
+    argument: str | None = None
+    """With this, it counts only if a scope, limit, fact or rule depends on that argument."""
+
+
 class Request(msgspec.Struct, forbid_unknown_fields=True):
     remit_token: str
     tool: str
@@ -33,6 +42,8 @@ class Request(msgspec.Struct, forbid_unknown_fields=True):
     unattended: bool | None = False
     dry_run: bool | None = False
     proof: str | None = None
+    doubts: tuple[Doubt, ...] = ()
+    traceparent: str | None = None
 
     def __repr__(self) -> str:
         return f"Request(tool={self.tool!r}, run_id={self.run_id!r})"
@@ -346,6 +357,39 @@ class Usage(msgspec.Struct):
     """Each `calls` and `total` of its `limits`, with `tools`, `name`, `ceiling` and `used`."""
 
 
+def usual_names(tool: str) -> tuple[str, str, str]:
+    """What a server or an SDK may call `payments.issue`: `issue`, `payments.issue` or `payments_issue`."""
+    return tool.partition(".")[2], tool, tool.replace(".", "_")
+
+
+def check_optional(tool: str, optional: Collection[str], arguments: Collection[str]) -> None:
+    """A misspelt argument that may be left out always is, and the real one would pass unscoped."""
+    for name in optional:
+        if name not in arguments:
+            raise ConfigError(f"tools.{tool}.scopes: {name!r} is none of its arguments: {', '.join(arguments)}")
+
+
+class ToolView(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What an adapter or a proxy must know of a tool."""
+
+    id: str
+    names: tuple[str, ...]
+    """Those of its usual names that no other tool has, whether or not the remit names that other."""
+    writes: bool
+    description: str | None = None
+    runs: bool = False
+    """Kernos itself carries it out."""
+    args: dict[str, Any] | None = None
+    """The JSON Schema in its description."""
+    redact: dict[str, list[str]] = {}
+    paths: tuple[str, ...] = ()
+    """The arguments that hold paths, and so are to be anchored."""
+    decisive: tuple[str, ...] = ()
+    """The arguments that its scopes or its amount depend on."""
+    optional: tuple[str, ...] = ()
+    """Those of them that a call may leave out, and then needs no scope for."""
+
+
 class Note(msgspec.Struct, omit_defaults=True):
     """What has become of one tool call of a paused run. The store keeps it, as a checkpoint can be copied or edited."""
 
@@ -356,6 +400,10 @@ class Note(msgspec.Struct, omit_defaults=True):
     """What an approver put in their place."""
     allowed_as: str | None = None
     """The idempotency key of the one version of the call that may run."""
+    rejected: str | None = None
+    """An approver's comment, if they said no to this call after a yes to an identical one."""
+    first: str | None = None
+    """For something that several calls share: which of them came first."""
 
 
 class Begun(msgspec.Struct, omit_defaults=True):

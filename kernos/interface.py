@@ -2,10 +2,10 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from decimal import Decimal
 from math import inf
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from kernos.api import (
     ApprovalRequest,
@@ -17,16 +17,13 @@ from kernos.api import (
     RawRequest,
     Receipt,
     Request,
+    ToolView,
     Usage,
 )
-from kernos.effects.decorator import Function, guard
+from kernos.effects.decorator import Function, guard, parameter_names
 from kernos.effects.underway import Underway
 from kernos.errors import OUTAGES, Refused
 from kernos.remit.token import Remit
-
-if TYPE_CHECKING:
-    from kernos.tools.files.floor import Floor
-    from kernos.tools.tool import Tool
 
 
 class Api(ABC):
@@ -35,8 +32,8 @@ class Api(ABC):
     For a remit that has a holder, a `proof` that is left out is made by the holder in `kernos.acting`.
     """
 
-    tools: Mapping[str, "Tool"]
-    floor: Callable[[], "Floor"]
+    is_remote = False
+    """A client, which learns of tools only through a remit."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -77,6 +74,10 @@ class Api(ABC):
     @abstractmethod
     def offer(self, remit_token: str) -> list[str]:
         """The registered tools that the remit names, or `Refused` if it does not hold now."""
+
+    @abstractmethod
+    def covered(self, remit_token: str, scopes: Collection[str]) -> list[str]:
+        """Those of these scopes that the remit's cover. It is for what to show: every call is still decided."""
 
     # Effects
 
@@ -125,14 +126,31 @@ class Api(ABC):
     # Tools
 
     @abstractmethod
+    def tool_views(self, remit_token: str, *, audit_only: bool = False) -> Mapping[str, ToolView]:
+        """The tools by id, to be read only. A Kernel gives them all, whatever the token.
+
+        A service gives those that the remit names, while it holds, and a client keeps them for some seconds. An
+        `audit_only` caller runs the others too, so a service that allows such callers gives it all of them.
+        """
+
+    @abstractmethod
+    def anchor(self, remit_token: str, tool: str, args: dict[str, Any], *, audit_only: bool = False) -> dict[str, Any]:
+        """The arguments with each path absolute and resolved, to be decided and handed to the tool in that form."""
+
+    @abstractmethod
     def register(self, tool: str, **description: Any) -> None:
         """Add a tool. The keywords are the keys of an entry under `tools`."""
 
-    def tool(self, tool: str, **description: Any) -> Callable[[Function], Function]:
-        """A decorator that guards a sync or async function as this tool, described here or in the configuration."""
+    def tool(
+        self, tool: str, *, context: str | Collection[str] = (), **description: Any
+    ) -> Callable[[Function], Function]:
+        """A decorator that guards a sync or async function as this tool, described here or in the configuration.
+
+        `context` names the parameters that the agent's framework fills. They are not decided, copied or recorded.
+        """
         if description:
             self.register(tool, **description)
-        return lambda function: guard(self, tool, function)
+        return lambda function: guard(self, tool, function, parameter_names(context))
 
     # Remits
 

@@ -25,7 +25,7 @@ def renew(database: Database, engine: Engine, key: PrivateKey, old: Remit, ttl: 
     ends = min(now + usual, latest) if ttl is None else now + lasting(ttl)
     token, fresh = sign(claims.model_copy(update={"exp": ends, "iss": key.key_id}), key, old.origin)
     while True:
-        seen = counters.read(database.read, old.rids)
+        seen = counters.read(database.read, old.rids, old.issued_at)
         bound = fresh.document | {"exp": min(latest, ends), "nbf": None}
         try:
             require_narrower(database, engine, seen, old, bound, fresh, now)
@@ -39,6 +39,7 @@ def renew(database: Database, engine: Engine, key: PrivateKey, old: Remit, ttl: 
         if via is None:
             quota.take(change, seen, old.rids[0], quota.REMITS, len(fresh.text) + quota.OVERHEAD)
         counters.require_room(change, old.rids)
+        change.issued_at = old.issued_at
         if now >= claims.exp:
             # `prune` forgets the usage of expired remits, and a renewal must not start a budget afresh.
             if remits.by_rid(database.read, claims.rid) is None:

@@ -9,11 +9,12 @@ from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, SecretS
 
 from kernos.config.facts import Fact, FactName, in_order
 from kernos.config.includes import Files, Include, merged
+from kernos.config.mcp import McpSettings, ServerName, ServerSettings
 from kernos.config.service import ServiceSettings
 from kernos.config.unused import expand_used
 from kernos.documents import validated
 from kernos.errors import ConfigError
-from kernos.network import ProtectedUrl, Proxy, protected_url
+from kernos.network import ProtectedUrl, Proxy, check_url, protected_url
 from kernos.policy.settings import PolicySettings
 from kernos.remit.patterns import checked_pattern
 from kernos.remit.templates import Template, TemplateName
@@ -53,8 +54,11 @@ class Sections(PolicySettings):
     tools: dict[Annotated[str, AfterValidator(tool_id)], ToolSpec] = Field(default_factory=dict)
     facts: dict[FactName, Fact] = Field(default_factory=dict)
     remits: dict[TemplateName, Template] = Field(default_factory=dict)
+    servers: dict[ServerName, ServerSettings] = Field(default_factory=dict)
+    mcp: McpSettings = Field(default_factory=McpSettings)
     approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
     proxy: Proxy | None = None
+    traces: Annotated[str, AfterValidator(check_url)] | None = None
     shadow: PolicySettings | None = None
     service: ServiceSettings = Field(default_factory=ServiceSettings)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from kernos.documents import Place, Unset, expand
 
-OF_A_GATEWAY = frozenset(["keys", "signing_key", "store", "state_folder", "proxy", "service", "shadow"])
+OF_A_GATEWAY = frozenset(["keys", "signing_key", "store", "state_folder", "proxy", "service", "shadow", "traces"])
 """The sections that say nothing about how a call is judged."""
 
 _SECRETS = frozenset(["headers", "env", "token", "secret", "ca_bundle"])

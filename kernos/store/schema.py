@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from decimal import Decimal
+from secrets import token_hex
 
 import msgspec
 
 from kernos.errors import ConfigError
-from kernos.store import approvals
+from kernos.store import activity, approvals
 from kernos.store.database import Change, Sql
 
 
@@ -23,6 +24,10 @@ def _mask_answered(sql: Sql) -> None:
             approvals.update(change := Change(), request, with_args=True)
             for write in change.writes:
                 sql(*write)
+
+
+def _name_store(sql: Sql) -> None:
+    sql("INSERT INTO fence VALUES (?, 0, 0, 0)", (token_hex(8),))
 
 
 def _index_approvals(sql: Sql) -> None:
@@ -46,7 +51,7 @@ def _index_approvals(sql: Sql) -> None:
             sql(*write)
 
 
-_STEPS: tuple[tuple[str | Callable[[Sql], None], ...], ...] = (
+_STEPS: tuple[tuple[str | activity.Trigger | Callable[[Sql], None], ...], ...] = (
     (
         """CREATE TABLE events (
             id {serial} PRIMARY KEY, run TEXT NOT NULL, seq BIGINT NOT NULL, at BIGINT NOT NULL, kind TEXT NOT NULL,
@@ -92,6 +97,10 @@ _STEPS: tuple[tuple[str | Callable[[Sql], None], ...], ...] = (
         ),
         _move_amounts,
         "DROP TABLE usage",
+        # One row. Remits that were issued before `at` are void. No event up to the time `forgotten` is missed.
+        """CREATE TABLE fence (
+            store TEXT PRIMARY KEY, at BIGINT NOT NULL, behind INTEGER NOT NULL, forgotten BIGINT NOT NULL)""",
+        _name_store,
         "ALTER TABLE approvals ADD used_by BIGINT",
         """CREATE TABLE inboxes (
             box TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, id TEXT NOT NULL, n INTEGER NOT NULL,
@@ -121,6 +130,13 @@ _STEPS: tuple[tuple[str | Callable[[Sql], None], ...], ...] = (
         "CREATE INDEX history_by_currency ON history (key, currency, at) WHERE currency <> ''",
         """CREATE TABLE series (
             id TEXT PRIMARY KEY, scanned BIGINT NOT NULL, complete_since BIGINT NOT NULL, seen_at BIGINT NOT NULL)""",
+        "ALTER TABLE sessions ADD browser TEXT NOT NULL DEFAULT ''",
+        "CREATE INDEX sessions_by_browser ON sessions (browser)",
+        "CREATE TABLE removed (folded TEXT PRIMARY KEY, id TEXT NOT NULL)",
+        """CREATE TABLE drafts (
+            browser TEXT NOT NULL, page TEXT NOT NULL, body TEXT NOT NULL, expires_at DOUBLE PRECISION NOT NULL,
+            PRIMARY KEY (browser, page))""",
+        *activity.SCHEMA,
         "CREATE TABLE proofs (at BIGINT NOT NULL, id TEXT NOT NULL, PRIMARY KEY (at, id)) {clustered}",
         "{procedures}",
     ),
@@ -136,6 +152,11 @@ def version(sql: Sql) -> int:
     return found
 
 
+def identity(sql: Sql) -> str:
+    """What a store shares with its backups and standbys, and with no other."""
+    return next((str(store) for (store,) in sql("SELECT store FROM fence", ()) if store.isalnum()), "unnamed")
+
+
 def migrate(sql: Sql, **dialect: str) -> None:
     """Bring the store up to date. The caller holds a transaction that shuts out other migrations."""
     sql("CREATE TABLE IF NOT EXISTS kernos_schema (version INTEGER PRIMARY KEY)", ())
@@ -143,6 +164,8 @@ def migrate(sql: Sql, **dialect: str) -> None:
         for statement in _STEPS[number]:
             if callable(statement):
                 statement(sql)
+            elif isinstance(statement, activity.Trigger):
+                sql(dialect["trigger"].format(**statement._asdict()).format(**dialect), ())
             else:
                 sql(statement.format(**dialect), ())
         sql("INSERT INTO kernos_schema VALUES (?)", (number + 1,))

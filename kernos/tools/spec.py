@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from decimal import Decimal
 from difflib import get_close_matches
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from kernos.errors import ConfigError
+from kernos.api import check_optional
 from kernos.settings import Settings
 from kernos.tools.deriver import Deriver
 from kernos.tools.kinds import deriver_from, run_from
@@ -48,6 +48,8 @@ class Upstream(Settings):
     """What the server calls it. The default is the tool id: without its connector, whole, or with `_` for the dot."""
     pin: Annotated[str, StringConstraints(pattern=r"^sha256:[0-9a-f]{64}$")] | None = None
     """The digest of the definition that a person reviewed."""
+    serves: Literal["resources", "prompts"] | None = None
+    """It stands for all of these that the server has, and for no tool."""
 
 
 class ToolSpec(Settings):
@@ -67,11 +69,12 @@ class ToolSpec(Settings):
     run: InstanceOf[Run] | None = None
     """In the file, a word, with the executor's settings as further keys of the tool."""
 
+    @property
+    def optional_arguments(self) -> tuple[str, ...]:
+        return tuple(name for deriver in self.scopes if not deriver.needs_all for name in deriver.needs())
+
     def check_optional_among(self, arguments: Collection[str], tool: str) -> None:
-        """A misspelt argument that may be left out always is, and the real one would pass unscoped."""
-        for name in (name for deriver in self.scopes if not deriver.needs_all for name in deriver.needs()):
-            if name not in arguments:
-                raise ConfigError(f"tools.{tool}.scopes: {name!r} is none of its arguments: {', '.join(arguments)}")
+        check_optional(tool, self.optional_arguments, arguments)
 
     @model_validator(mode="before")
     @classmethod

@@ -103,7 +103,8 @@ def test_the_ledger_says_who_allowed_a_payment_and_why(site):
     assert kinds == ["tool.held", "approval.refused", "approval.given", "tool.allowed"]
 
 
-def test_the_ledger_verifies_against_a_checkpoint(site):
+def test_the_ledger_verifies_against_a_checkpoint(new_site):
+    site = new_site()
     site.run("decide", input=request(site.token(), run_id="run_cut"))
     (site.folder / "checkpoint.json").write_text(site.run("events", "checkpoint").stdout)
     assert lines(site.run("store", "prune", "--older-than", "1d", "--json")) == [{"runs": 0, "events": 0}]

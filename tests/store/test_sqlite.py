@@ -65,7 +65,7 @@ def test_no_commit_can_come_while_a_checkpoint_runs(new_site, monkeypatch):
 
 
 def test_a_calls_state_is_found_by_the_indexes_that_are_meant_for_it(new_site):
-    query = _query(3, True)
+    query = _query(3, True, 1, True)
     with new_site().kernel() as kernel:
         plan = str(kernel.database.read(f"EXPLAIN QUERY PLAN {query}", ["x"] * query.count("?")))
     assert ("approvals_by_call" in plan, "approvals_by_tree" in plan, "approvals_by_state" in plan) == (
@@ -73,4 +73,4 @@ def test_a_calls_state_is_found_by_the_indexes_that_are_meant_for_it(new_site):
         True,
         False,
     )
-    assert plan.count("SCAN") == plan.count("SCAN CONSTANT ROW")
+    assert plan.count("SCAN") == plan.count("SCAN CONSTANT ROW") + plan.count("SCAN fence")

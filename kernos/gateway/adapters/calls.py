@@ -1,20 +1,29 @@
 """Deciding a model's tool calls so that each has its effect once, however often its run is resumed."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from hashlib import sha256
+from time import monotonic
+from typing import Any, NamedTuple, cast
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
-from kernos.api import ApprovalRequest, Decision, Note, Request
+from kernos.api import ApprovalRequest, Decision, Note, Request, ToolView, check_optional, usual_names
 from kernos.async_kernel import AsyncKernel
 from kernos.documents import digest, to_json
-from kernos.errors import ConfigError, Refused
-from kernos.gateway.forwarding import anchored, closed_check, usual_names
+from kernos.errors import OUTAGES, ConfigError, Refused
+from kernos.gateway.adapters.meter import Meter
+from kernos.gateway.forwarding import closed_check
 from kernos.gateway.gate import Gate, is_held
 from kernos.holder import acting_as
 from kernos.interface import Api
+from kernos.masking import mask_text
+from kernos.recent import Recent
 from kernos.request import read_arguments
+
+_FRESH = 2.0
+"""For how many seconds a decision waits for its call. Its capability lasts longer."""
 
 
 class Proposal(NamedTuple):
@@ -24,6 +33,8 @@ class Proposal(NamedTuple):
     schema: dict[str, Any]
     args: Any
     call_id: str
+    source: str | None = None
+    """The name of the server or toolset that it came from."""
 
 
 class Decided(NamedTuple):
@@ -36,46 +47,85 @@ class Decided(NamedTuple):
         """Without it, the model would take the result for that of its own arguments."""
         return f"An approver changed the arguments to {to_json(self.request.args).decode()}.\n" if self.edited else ""
 
+    def shown(self, proposal: Proposal) -> dict[str, Any]:
+        """What a pause says of a held call. The SDK saves it, so it holds no token."""
+        decision = self.decision.to_dict()
+        shown = {key: decision[key] for key in ("approval_id", "reason", "detail", "approvals", "scopes")}
+        return {**shown, "tool": self.request.tool, "args": self.request.args, "call": proposal.call_id}
+
 
 class ToolCalls:
     def __init__(self, kernel: Api | AsyncKernel, tools: Mapping[str, str] | None, audit_only: bool) -> None:
         self.gate = Gate(kernel, audit_only)
         self.kernel, self._ids = self.gate.kernel, dict(tools or {})
+        self.meter = Meter(self.kernel)
+        self._ahead = Recent[list[tuple[float, Decided]]](256, lambda _: 1)
 
-    def tool_id(self, name: str) -> str:
+    def check(self, name: str, source: str | None = None) -> None:
+        """Raises `ConfigError` for a tool that cannot be decided. A client finds that out only under a remit."""
+        if not self.kernel.is_remote:
+            self._view(self.kernel.tool_views(""), name, source)
+
+    def _view(self, views: Mapping[str, ToolView], name: str, source: str | None) -> ToolView:
         """`payments.issue` is the SDK's `payments_issue` or `issue`, unless it was mapped."""
-        known = self.kernel.tools
-        if name in self._ids:
-            matches = [self._ids[name]] if self._ids[name] in known else []
+        full = f"{source}.{name}" if source else name
+        if mapped := self._ids.get(full) or self._ids.get(name):
+            view = views.get(mapped)
         else:
-            matches = [id for id in known if name in usual_names(id)]
-        if len(matches) != 1:
-            found = " and ".join(matches) or "no entry under `tools`"
-            raise ConfigError(f"the tool {name} matches {found}; describe it, and map it as tools={{{name!r}: <id>}}")
-        if known[matches[0]].spec.run:
-            raise ConfigError(f"{matches[0]} has `run:`, so Kernos carries it out; serve it with `kernos mcp`")
-        return matches[0]
+            # The `delete` of a server named `customers` is not `drafts.delete`.
+            view = views.get(full) or next(
+                (it for it in views.values() if name in it.names and not (source and name == usual_names(it.id)[0])),
+                None,
+            )
+        if view is None:
+            found = " and ".join(id for id in views if not mapped and full in usual_names(id))
+            raise ConfigError(
+                f"the tool {full} matches {found or 'no entry under `tools`'}; "
+                f"describe it, and map it as tools={{{full!r}: <id>}}"
+            )
+        if view.runs:
+            raise ConfigError(f"{view.id} has `run:`, so Kernos carries it out; serve it with `kernos mcp`")
+        return view
 
-    def decide(self, proposal: Proposal, *, dry_run: bool = False) -> Decided:
+    def decide_ahead(self, proposal: Proposal) -> Decided:
+        """For an SDK that asks whether a call is held just before it makes it. That `decide` gets this answer."""
+        if not is_held((decided := self._decide(proposal)).decision):
+            self._ahead.put(_identity(proposal), [(monotonic() + _FRESH, decided)])
+        return decided
+
+    def decide(self, proposal: Proposal) -> Decided:
         """Asking again gives the same capability, and so the stored result."""
-        context = _context()
-        try:
-            tool = self.tool_id(proposal.name)
-        except ConfigError:
-            unknown = replace(context, tool=f"unmapped:{proposal.name}"[:200], args=proposal.args)
-            return Decided(unknown, self.kernel.decide_request(unknown))
-        try:
-            self.kernel.verify(context.remit_token)
-            proposed = read_arguments(proposal.args)
-        except Refused:
-            # The Kernel will find the same fault, and record it.
-            faulty = replace(context, tool=tool, args=proposal.args)
-            return Decided(faulty, self.kernel.decide_request(faulty))
+        with suppress(IndexError):
+            until, decided = (self._ahead.get(_identity(proposal)) or []).pop()
+            if monotonic() < until:
+                return decided
+        return self._decide(proposal)
 
-        noted = partial(self.kernel.note, context, proposal.call_id)
-        note = noted()
+    def _decide(self, proposal: Proposal, *, dry_run: bool = False) -> Decided:
+        context, views = _context(), cast("Mapping[str, ToolView]", {})
+        try:
+            views = self.kernel.tool_views(context.remit_token, audit_only=self.gate.audit_only)
+            view = self._view(views, proposal.name, proposal.source)
+        except (ConfigError, Refused) as fault:
+            # A service does not describe a tool that the remit lacks. Its id gives the refusal the right reason.
+            name = f"{proposal.source}.{proposal.name}" if proposal.source else proposal.name
+            likely = self._ids.get(name) or self._ids.get(proposal.name) or name.replace("_", ".", "." not in name)
+            tool = f"unmapped:{name}" if likely in views or "." not in likely else likely
+            refusal = fault if isinstance(fault, Refused) else Refused("tool_unknown", str(fault))
+            return self._turn_down(replace(context, tool=tool[:200], args=proposal.args), refusal)
+        tool = view.id
+        try:
+            proposed = read_arguments(proposal.args)
+            noted = partial(self.kernel.note, context, proposal.call_id)
+            note = noted()
+        except Refused as refusal:
+            return self._turn_down(replace(context, tool=tool, args=proposal.args), refusal)
+
+        if note.rejected is not None:
+            raise rejection(note.rejected)
+        self.meter.settle(context.remit_token)
         edit = note.edited if note.proposed == proposed.digest else None
-        args = self._complete(tool, proposal.schema, proposed.value if edit is None else edit)
+        args = self._complete(context, view, proposal.schema, proposed.value if edit is None else edit)
         version = digest(to_json((proposal.call_id, tool, read_arguments(args).digest)))
         request = replace(context, tool=tool, args=args, idempotency_key=note.allowed_as or version, dry_run=dry_run)
         decision = self.kernel.decide_request(request, audit_only=self.gate.audit_only)
@@ -89,29 +139,59 @@ class ToolCalls:
             noted(lambda now: replace(held, allowed_as=now.allowed_as))
         return Decided(request, decision, edit is not None)
 
+    def _turn_down(self, request: Request, fault: Refused) -> Decided:
+        """Have the Kernel find the same fault, and record it. If it finds none, the call still must not run."""
+        if fault.reason not in OUTAGES:
+            if (decision := self.kernel.decide_request(request)).verdict == "deny":
+                return Decided(request, decision)
+            self.kernel.withdraw(decision)
+        raise fault
+
     def holds(self, proposal: Proposal) -> bool:
         """Ask for approval if the call needs it, but take no capability, which would expire during a pause."""
-        return is_held(self.decide(proposal, dry_run=True).decision) and is_held(self.decide(proposal).decision)
+        return is_held(self._decide(proposal, dry_run=True).decision) and is_held(self._decide(proposal).decision)
 
-    def _complete(self, tool: str, schema: dict[str, Any], args: dict[str, Any]) -> dict[str, Any]:
+    def _complete(
+        self, context: Request, view: ToolView, schema: dict[str, Any], args: dict[str, Any]
+    ) -> dict[str, Any]:
         """What the function will get, defaults and all. An SDK would turn "false" into False after the decision."""
-        spec, properties = self.kernel.tools[tool].spec, schema.get("properties", {})
+        properties = schema.get("properties", {})
         if properties:
-            spec.check_optional_among(properties, tool)
+            check_optional(view.id, view.optional, properties)
         defaults = {
             name: its["default"] for name, its in properties.items() if isinstance(its, dict) and "default" in its
         }
         stated = {
             name: value for name, value in args.items() if value is not None or defaults.get(name, ...) is not None
         }
-        closed_check({**schema, "required": []}, spec)(stated)
-        return anchored(self.kernel, spec, defaults | args)
+        closed_check({**schema, "required": []}, view)(stated)
+        return self.kernel.anchor(context.remit_token, view.id, defaults | args, audit_only=self.gate.audit_only)
 
     def pending(self, call_id: str) -> ApprovalRequest:
         approval_id = self.kernel.note(_context(), call_id).approval_id
         if approval_id is None:
             raise Refused("approval_not_found", "Kernos has not held this call under this remit and run")
         return self.kernel.approval(approval_id)
+
+    def first_at(self, shared: str, who: str) -> str:
+        """Who was the first to ask this about `shared`, in any process."""
+        return self.kernel.note(_context(), shared, lambda now: replace(now, first=now.first or who)).first or who
+
+    def is_answered(self, proposal: Proposal, beside: Collection[str]) -> bool:
+        """Whether the call would not be held again, for an SDK that cannot pause it twice.
+
+        Identical calls share a request, whose approval lets one run. `beside` are the ids of the run's paused calls.
+        """
+        request, note = self.pending(proposal.call_id), self.kernel.note(_context(), proposal.call_id)
+        if note.allowed_as or note.rejected is not None:
+            return True
+        if request.state == "approved":
+            first = self.first_at(request.id, proposal.call_id)
+            if first == proposal.call_id or first not in beside:
+                return True
+            if note.edited is None:
+                return False
+        return request.state != "pending" and not self.holds(proposal)
 
     def approve(
         self, call_id: str, actor: Mapping[str, Any], reason: str, args: Mapping[str, Any] | None, via: str | None
@@ -121,13 +201,42 @@ class ToolCalls:
         edit, note = read_arguments(request.args if args is None else args), noted()
         as_proposed = note.edited is None and edit.digest == note.proposed
         if args is None or as_proposed or edit.value in (request.args, note.edited):
-            return self.kernel.approve(request.id, actor=actor, reason=reason, via=via)
-        request = self.kernel.reject(request.id, actor=actor, reason=reason and f"Edited: {reason}", via=via)
+            return self._answer(True, call_id, request, actor, reason, via) or request
+        answered = self._answer(False, call_id, request, actor, reason and f"Edited: {reason}", via)
         noted(lambda now: replace(now, edited=edit.value))
-        return request
+        return answered or request
 
     def reject(self, call_id: str, actor: Mapping[str, Any], reason: str, via: str | None) -> ApprovalRequest:
-        return self.kernel.reject(self.pending(call_id).id, actor=actor, reason=reason, via=via)
+        request = self.pending(call_id)
+        if (answered := self._answer(False, call_id, request, actor, reason, via)) is None:
+            self.kernel.note(_context(), call_id, lambda now: replace(now, rejected=reason))
+        return answered or request
+
+    def _answer(
+        self, yes: bool, call_id: str, request: ApprovalRequest, actor: Mapping[str, Any], reason: str, via: str | None
+    ) -> ApprovalRequest | None:
+        """None if the actor has answered this request already, for an identical call. A yes cannot undo their no."""
+        try:
+            answered = (self.kernel.approve if yes else self.kernel.reject)(
+                request.id, actor=actor, reason=reason, via=via
+            )
+        except Refused as refusal:
+            has_replied = any(reply.actor == actor.get("id") for reply in request.replies)
+            if refusal.reason != "already_decided" or not has_replied or (yes and request.state == "rejected"):
+                raise
+            if self.first_at(request.id, call_id) == call_id:
+                raise
+            return None
+        self.first_at(request.id, call_id)
+        return answered
+
+
+def rejection(comment: str) -> Refused:
+    return Refused("approval_rejected", f"an approver rejected this call: {mask_text(comment)}")
+
+
+def _identity(proposal: Proposal) -> bytes:
+    return sha256(ascii((astuple(_context()), proposal)).encode()).digest()
 
 
 def _context() -> Request:

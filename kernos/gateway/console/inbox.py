@@ -2,22 +2,19 @@
 
 import re
 from math import inf
-from typing import TYPE_CHECKING
 from urllib.parse import urlencode
 
 from starlette.responses import Response
 
+from kernos.gateway.console.visits import Visit
 from kernos.gateway.http.people import require_operator
 from kernos.operations import Filter
-
-if TYPE_CHECKING:
-    from kernos.gateway.console.pages import Visit
 
 A_PAGE, COUNTED = 50, 500
 SOON = {"1h": 3600, "4h": 4 * 3600, "24h": 86400}
 
 
-def waiting(visit: "Visit") -> Response:
+def waiting(visit: Visit) -> Response:
     person, kernel, chosen = visit.session.person, visit.service.kernel, _chosen(visit, "whose", "tool", "due", "q")
     requests, now, everyones = kernel.operations.requests, kernel.clock(), chosen.get("whose") == "all"
     if everyones:
@@ -45,7 +42,7 @@ def waiting(visit: "Visit") -> Response:
     )
 
 
-def history(visit: "Visit") -> Response:
+def history(visit: Visit) -> Response:
     kernel, chosen, after = visit.service.kernel, _chosen(visit, "q"), _position(visit)
     requests, only = kernel.operations.requests, Filter(words=chosen.get("q", ""))
     found = requests.answered(visit.session.person.id, only, after or (inf, ""), A_PAGE + 1)
@@ -58,7 +55,7 @@ def history(visit: "Visit") -> Response:
     )
 
 
-def _chosen(visit: "Visit", *names: str) -> dict[str, str]:
+def _chosen(visit: Visit, *names: str) -> dict[str, str]:
     return {name: value for name in names if (value := visit.request.query_params.get(name, "").strip())}
 
 
@@ -66,6 +63,6 @@ def _later(chosen: dict[str, str], at: float, id: str) -> str:
     return urlencode(chosen | {"after": f"{at!r}-{id}"})
 
 
-def _position(visit: "Visit") -> tuple[float, str] | None:
+def _position(visit: Visit) -> tuple[float, str] | None:
     found = re.fullmatch(r"([0-9]{1,20}\.[0-9]{1,20})-(apr_[0-9a-f]+)", visit.request.query_params.get("after", ""))
     return (float(found[1]), found[2]) if found else None

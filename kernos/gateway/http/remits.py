@@ -20,6 +20,7 @@ from kernos.network import session_to
 from kernos.operations import Person
 from kernos.remit.claims import Claims
 from kernos.remit.keys import decode
+from kernos.tracing import trace_headers
 
 FORWARDED, ISSUER_TIMEOUT = "kernos-forwarded", 15
 
@@ -162,7 +163,7 @@ def _by_the_issuer(call: Incoming, remit_token: str | None, sign: Callable[[], s
     kernel, issuer = call.service.kernel, call.service.settings.issuer
     if kernel.signing_key:
         return json_response(_signed(sign()), 201)
-    headers = {FORWARDED: "1", "content-type": "application/json"}
+    headers = {FORWARDED: "1", "content-type": "application/json", **trace_headers()}
     if remit_token is None:
         headers["authorization"] = call.request.headers["authorization"]
     else:

@@ -1,157 +1,189 @@
-"""Which configured tool each name stands for, and whether the server still defines it as it was pinned."""
+"""Which configured tool each name stands for, and whether a server still defines it as it was pinned.
 
-import asyncio
+This is all that the proxy knows of the registry of tools. It never changes the Kernel's.
+"""
+
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
 
-from kernos.api import Reach
-from kernos.errors import ConfigError, Refused
-from kernos.gateway.forwarding import closed_check, known_arguments, refuse_lookalikes, usual_names
+from kernos.errors import ConfigError
+from kernos.gateway.forwarding import usual_names
 from kernos.gateway.gate import tell
-from kernos.gateway.mcp.link import Definition, Link, NoAnswer
-from kernos.gateway.mcp.pins import first_seen, pin_of, told
-from kernos.kernel import Kernel
-from kernos.remit.claims import Claims
+from kernos.gateway.mcp.pins import first_seen, pin_of
+from kernos.gateway.mcp.schemas import Arguments, Offer, presentable
+from kernos.gateway.mcp.servers import FRESH, Instance, Servers
+from kernos.gateway.mcp.upstream import NoAnswer
+from kernos.gateway.mcp.wire import Json
 from kernos.tools.tool import Tool
 
-FRESH = 1.0
-"""For how many seconds a read relies on the last listing, since a server need not announce a change."""
+_LIST = "tools/list"
+_CHANGED = "the server has changed the tool's definition, so it is unavailable until a person has reviewed it"
+_REMEDY = "pass --connector, or change one"
 
 
-class FrontedTool(Tool):
-    """A tool of the upstream server. What the proxy knows of it is a fact like any other, ranked and recorded."""
+def _names(tool: Tool) -> tuple[str, ...]:
+    """What its server may call it."""
+    return (tool.spec.mcp.name,) if tool.spec.mcp and tool.spec.mcp.name else usual_names(tool.id)
 
-    def __init__(self, tool: Tool) -> None:
-        super().__init__(tool.id, tool.spec)
-        stated = tool.spec.mcp
-        self.names = (stated.name,) if stated and stated.name else usual_names(tool.id)
-        self.name = self.names[0]
-        self.pin = stated.pin if stated else None
-        self.definition: Definition | None = None
-        self.fault: str | None = "this proxy's server has no such tool"
-        self._fits: Callable[[dict[str, Any]], None] = lambda _: None
 
-    def accept(self, definition: Definition) -> str | None:
-        """Take the server's present definition, or say why not."""
-        if pin_of(definition) != self.pin:
-            return "the server has changed the tool's definition, so it is unavailable until a person has reviewed it"
-        if self.definition is None:
-            try:
-                self._fits = closed_check(definition["inputSchema"], self.spec)
-            except ValueError as error:
-                return f"the server's schema for the tool is {error}"
-            known = known_arguments(definition["inputSchema"], self.spec)
-            needed = [name for deriver in self.spec.scopes for name in deriver.needs()]
-            # The server would ignore such an argument, so its scope would say nothing about the call.
-            if known is not None and (strangers := [name for name in needed if name not in known]):
-                return f"its scopes are read from the argument {strangers[0]!r}, which the server's tool does not have"
-            self.definition = told(definition)
-        return None
+def _qualified(tool: Tool) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", tool.id)
 
-    def reach(self, args: dict[str, Any], remit: Claims) -> Reach:
-        if self.fault:
-            raise Refused("tool_unknown", self.fault)
-        self._fits(args)
-        reach = super().reach(args, remit)
-        refuse_lookalikes(reach)
-        return reach
+
+async def opened(tools: Mapping[str, Tool], servers: Servers, state_folder: Path, connector: str | None) -> "Catalogue":
+    """Start the servers. One that is named on the command line has the entries that fit its tools."""
+    offered: set[str] = set()
+    if "" in servers.named:
+        try:
+            offered = {each["name"] for each in await (await servers.instance("", None).link()).listed(_LIST)}
+        except NoAnswer as fault:
+            raise ConfigError(str(fault)) from None
+    catalogue = Catalogue(tools, servers, state_folder, connector, offered)
+    if not catalogue.executed and not any(map(catalogue.entries, servers.named)):
+        cause = "matches a tool of a server" if servers.named else "has `run:`, and no server is named"
+        raise ConfigError(f"no entry under `tools` {cause}; `kernos mcp scan` drafts entries")
+    for name in servers.named:
+        if not name:
+            await catalogue.refresh(servers.instance("", None), 0)
+        elif catalogue.entries(name):
+            servers.instance(name, None)
+        else:
+            tell(f"no entry under `tools` starts with `{name}.`; `kernos mcp scan` drafts them")
+    return catalogue
 
 
 class Catalogue:
-    """It replaces the Kernel's tools with fronted ones, so the Kernel must be the proxy's own."""
+    """For one version of the configuration."""
 
-    def __init__(self, kernel: Kernel, link: Link | None, connector: str | None) -> None:
-        self.kernel, self._link, self._connector = kernel, link, connector
-        with kernel.reloader.lock:
-            front = kernel.reloader.adapt = lambda tool: tool if tool.spec.run else FrontedTool(tool)
-            kernel.tools = {id: front(tool) for id, tool in kernel.tools.items()}
-        self._matched: Mapping[str, Tool] = kernel.tools
+    def __init__(
+        self, tools: Mapping[str, Tool], servers: Servers, state_folder: Path, connector: str | None, offered: set[str]
+    ) -> None:
+        self.tools, self._state_folder = tools, state_folder
+        self.with_tools = partial(
+            Catalogue, servers=servers, state_folder=state_folder, connector=connector, offered=offered
+        )
+        self.executed = [tool for tool in tools.values() if tool.spec.run]
+        self.served: dict[str, list[Tool]] = {name: [] for name in servers.named}
+        """Each server's tools."""
+        self.content: dict[str, dict[str, Tool]] = {"resources": {}, "prompts": {}}
+        """By server, the entry that stands for all its resources, or for all its prompts."""
+        self._serving: list[Tool] = []
+        for tool in tools.values():
+            server = "" if "" in servers.named else tool.connector
+            if tool.spec.run or server not in servers.named or connector not in (None, tool.connector):
+                continue
+            if tool.spec.mcp and tool.spec.mcp.serves:
+                self._serving.append(tool)
+            elif server or offered.intersection(_names(tool)):
+                self.served[server].append(tool)
+        self._accepted: dict[str, tuple[Json, Offer | str]] = {}
+        self._told: dict[str, str] = {}
         self._named: dict[str, Tool] = {}
-        self._listed_at = -FRESH
-        self._listing = asyncio.Lock()
-        if link:
-            link.on_change = self._distrust
+        self._server_of = {tool.id: server for server, own in self.served.items() for tool in own}
+        self._assign_content()
+        self._name_tools()
 
-    async def open(self) -> None:
-        """Match the configuration with the server's tools. An entry without a pin is held to the first one seen."""
-        definitions = {found["name"]: found for found in await self._link.definitions()} if self._link else {}
-        self._matched, self._named = self.kernel.tools, {}
-        for tool in self._matched.values():
-            if not isinstance(tool, FrontedTool):
-                self._name(re.sub(r"[^A-Za-z0-9_-]", "_", tool.id), tool)
-            elif self._connector in (None, tool.connector) and (offered := [n for n in tool.names if n in definitions]):
-                tool.name = offered[0]
-                self._name(tool.name, tool)
-                folder = self.kernel.config.state_folder
-                tool.pin = tool.pin or first_seen(folder, tool.id, pin_of(definitions[tool.name]))
-        if not self._named:
-            cause = "matches a tool of this server" if self._link else "has `run:`, and no server was named after --"
-            raise ConfigError(f"no entry under `tools` {cause}; `kernos mcp scan -- COMMAND` drafts entries")
-        await self.refresh(0)
+    def entries(self, server: str) -> list[Tool]:
+        return [*self.served[server], *(kind[server] for kind in self.content.values() if server in kind)]
 
-    async def follow(self) -> None:
-        """Match again after a reload. Until then, a tool that it added or changed is refused."""
-        if self._matched is not self.kernel.tools:
-            try:
-                await self.open()
-            except (ConfigError, NoAnswer) as fault:
-                tell(f"after the reload: {fault}")
+    def _assign_content(self) -> None:
+        """For a server on the command line, its tools show which connector it is."""
+        its_own = {tool.connector for tool in self.served.get("", ())}
+        for tool in self._serving:
+            if tool.spec.mcp and (kind := tool.spec.mcp.serves) and (not its_own or tool.connector in its_own):
+                other = self.content[kind].setdefault("" if "" in self.served else tool.connector, tool)
+                if other is not tool:
+                    raise ConfigError(f"{other.id} and {tool.id} would both serve a server's {kind}; {_REMEDY}")
 
-    def _name(self, name: str, tool: Tool) -> None:
-        if (other := self._named.setdefault(name, tool)) is not tool:
-            raise ConfigError(f"{other.id} and {tool.id} would both be called {name}; pass --connector, or rename one")
+    def _name_tools(self) -> None:
+        """A tool has its server's name for it, unless that could be another's. Then it has its id, with `_`."""
+        served = [tool for tools in self.served.values() for tool in tools]
+        taken: dict[tuple[str, str], Tool] = {}
+        for tool in (*self.executed, *served):
+            upstream = [(f"of {self._server_of[tool.id]}", _names(tool)[0])] if tool.id in self._server_of else []
+            for key in (*upstream, ("", _qualified(tool))):
+                if (other := taken.setdefault(key, tool)) is not tool:
+                    raise ConfigError(f"{other.id} and {tool.id} would both be called {key[1]}; {_REMEDY}")
+            self._named[_qualified(tool)] = tool
+        claims = Counter(name for tool in served for name in set(_names(tool)))
+        for tool in served:
+            self._named |= {name: tool for name in _names(tool) if claims[name] == 1 and name not in self._named}
 
-    def _distrust(self) -> None:
-        self._listed_at = -FRESH
+    def find(self, name: str) -> tuple[Tool | None, str | None]:
+        """By the name that it is listed under, or by its id. With it, the name of the server that has it."""
+        tool = self._named.get(name) or self.tools.get(name)
+        return tool, self._server_of.get(tool.id) if tool else None
 
-    async def refresh(self, age: float) -> None:
+    async def refresh(self, instance: Instance, age: float) -> None:
         """Compare the pins with a listing that was asked for at most `age` seconds ago."""
         since = time.monotonic() - age
-        if self._link is None or (self._listed_at > since and not self._listing.locked()):
+        if instance.listed_at > since and instance.listed_for is self and not instance.listing.locked():
             return
-        async with self._listing:
-            if self._listed_at > since:
+        async with instance.listing:
+            if instance.listed_at > since and instance.listed_for is self:
                 return
-            self._listed_at = time.monotonic()
             try:
-                self._compare(await self._link.definitions(), "the server no longer offers the tool")
-            except NoAnswer as fault:
-                self._compare([], str(fault))
-                self._distrust()
-            except BaseException:
-                self._distrust()
-                raise
-
-    def _compare(self, definitions: list[Definition], absent: str) -> None:
-        counts = Counter(found["name"] for found in definitions)
-        unique = {found["name"]: found for found in definitions if counts[found["name"]] == 1}
-        for name, tool in self._named.items():
-            if isinstance(tool, FrontedTool):
-                missing = "the server defines the tool twice" if counts[name] else absent
-                before, tool.fault = tool.fault, tool.accept(unique[name]) if name in unique else missing
-                if tool.fault and tool.fault != before:
-                    changed = name in unique and pin_of(unique[name]) != tool.pin
-                    tell(f"{tool.id}: {tool.fault}" + "; `kernos mcp scan` shows it with its new pin" * changed)
-
-    def find(self, name: str) -> Tool | None:
-        """By the name that it is listed under, or by its id."""
-        return self._named.get(name) or self.kernel.tools.get(name)
-
-    def available(self) -> list[tuple[Tool, Definition]]:
-        listed: list[tuple[Tool, Definition]] = []
-        for name, tool in self._named.items():
-            if not isinstance(tool, FrontedTool):
-                definition: Definition = {"name": name, "description": tool.id, "inputSchema": tool.certain_schema()}
-            elif tool.definition and not tool.fault:
-                definition = dict(tool.definition)
+                definitions = await self._definitions(instance)
+            except BaseException as fault:
+                instance.listed_at = -FRESH
+                if not isinstance(fault, NoAnswer):
+                    raise
+                instance.tools = {tool.id: str(fault) for tool in self.served[instance.server.name]}
             else:
-                continue
-            if tool.spec.description:
-                definition["description"] = tool.spec.description
-            # Clients skip their own confirmation on this hint, so it is the configuration's and not the server's.
-            definition["annotations"] = {**definition.get("annotations", {}), "readOnlyHint": not tool.spec.writes}
-            listed.append((tool, definition))
-        return listed
+                by_name: dict[str, list[Json]] = {}
+                for definition in definitions:
+                    by_name.setdefault(definition["name"], []).append(definition)
+                instance.tools = {tool.id: self._offer(tool, by_name) for tool in self.served[instance.server.name]}
+            instance.listed_for = self
+
+    async def _definitions(self, instance: Instance) -> list[Json]:
+        link = await instance.link()
+        instance.listed_at = time.monotonic()
+        try:
+            return await link.listed(_LIST)
+        except NoAnswer:
+            if not link.upstream.ended.done():
+                raise
+        # It had died or forgotten its session unnoticed, and listing is safe to repeat.
+        return await (await instance.link()).listed(_LIST)
+
+    def _offer(self, tool: Tool, by_name: Mapping[str, list[Json]]) -> Offer | str:
+        found = next((by_name[name] for name in _names(tool) if name in by_name), [])
+        if len(found) != 1:
+            offer: Offer | str = "the server defines the tool twice" if found else "the server does not offer the tool"
+        else:
+            if tool.id not in self._accepted or self._accepted[tool.id][0] != found[0]:
+                self._accepted[tool.id] = found[0], self._accept(tool, found[0])
+            offer = self._accepted[tool.id][1]
+        fault = offer if isinstance(offer, str) else ""
+        if fault and fault != self._told.get(tool.id):
+            tell(f"{tool.id}: {fault}" + "; `kernos mcp scan` shows it with its new pin" * (fault == _CHANGED))
+        self._told[tool.id] = fault
+        return offer
+
+    def _accept(self, tool: Tool, definition: Json) -> Offer | str:
+        """An entry without a pin is held to the first definition seen."""
+        pin = pin_of(definition)
+        if pin != ((tool.spec.mcp and tool.spec.mcp.pin) or first_seen(self._state_folder, tool.id, pin)):
+            return _CHANGED
+        arguments = Arguments(definition, tool)
+        # The server would ignore such an argument, so its scope would say nothing about the call.
+        if strangers := [name for each in tool.spec.scopes for name in each.needs() if name not in arguments.known]:
+            return f"its scopes are read from the argument {strangers[0]!r}, which the server's tool does not have"
+        return Offer(presentable(definition), arguments)
+
+    def shown(self, tool: Tool, offer: Offer | None = None) -> Json:
+        """As a client is told of it."""
+        shown: Json
+        shown = dict(offer.definition) if offer else {"description": tool.id, "inputSchema": tool.certain_schema()}
+        if self._named.get(shown.get("name", "")) is not tool:
+            shown["name"] = _qualified(tool)
+        if tool.spec.description:
+            shown["description"] = tool.spec.description
+        # Clients skip their own confirmation on this hint, so it is the configuration's and not the server's.
+        shown["annotations"] = {**shown.get("annotations", {}), "readOnlyHint": not tool.spec.writes}
+        return shown

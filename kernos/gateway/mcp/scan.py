@@ -3,7 +3,7 @@
 import os
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,23 +11,23 @@ import yaml
 
 from kernos.documents import load_yaml, to_json
 from kernos.errors import ConfigError
-from kernos.gateway.forwarding import argument_names
-from kernos.gateway.mcp.link import Definition
+from kernos.gateway.mcp.guesses import guessed
 from kernos.gateway.mcp.pins import pin_of, told
+from kernos.gateway.mcp.schemas import described
+from kernos.gateway.mcp.wire import Json
 from kernos.visible import visible
 
 _PRESETS = Path(__file__).with_name("presets")
-_GUESSES = {
-    "path": re.compile(r"(.*_)?(paths?|files?|filename|dir|directory|folder)", re.IGNORECASE),
-    "url": re.compile(r"(.*_)?ur[li]s?", re.IGNORECASE),
+_CONTENT = {
+    "resources": {"from": "uri", "template": "{}:resource:{{uri}}"},
+    "prompts": {"from": "template", "template": "{}:prompt:{{name}}"},
 }
-_RECIPIENTS = re.compile(r"(to|cc|bcc|recipient)s?(_?(recipients?|e?mails?|address(es)?|list))?", re.IGNORECASE)
 
 
 class Entry(NamedTuple):
     id: str
     spec: dict[str, Any]
-    definition: Definition
+    definition: Json
     from_preset: bool
 
 
@@ -39,85 +39,86 @@ class Draft(NamedTuple):
     def tools(self) -> dict[str, Any]:
         return {entry.id: _literal(entry.spec) for entry in self.entries}
 
-    def text(self) -> str:
+    def scopes(self) -> list[str]:
+        """Those that a remit needs for every entry, apart from what calls' arguments name."""
+        own = [entry.id.replace(".", ":tool:", 1) for entry in self.entries if entry.spec["scopes"] == "none"]
+        served = [entry.spec["scopes"][0]["template"] for entry in self.entries if "serves" in entry.spec["mcp"]]
+        return own + [re.sub(r"\{\w+\}", "*", template) for template in served]
+
+    def lines(self) -> list[str]:
         source = f"with the {self.preset} preset" if self.preset else "without a preset"
-        lines = [*_comment(f"Drafted by `kernos mcp scan` {source}. Review every entry before you use it.", "")]
-        lines += [line for note in self.notes for line in _comment(note, "")]
-        lines.append("tools:")
+        lines = ["", *comment(f"Drafted by `kernos mcp scan` {source}. Review every entry before you use it.", "  ")]
+        lines += [line for note in self.notes for line in comment(note, "  ")]
+        if scopes := self.scopes():
+            lines += comment(f"Beside what their arguments name, a remit needs these scopes: {', '.join(scopes)}", "  ")
         for entry in self.entries:
             said = told(entry.definition)
-            lines += ["", *(line for key, value in said.items() for line in _comment(_said(key, value), "  "))]
-            if not entry.from_preset:
-                lines += _comment(
+            lines += ["", *(line for key, value in said.items() for line in comment(_said(key, value), "  "))]
+            if not entry.from_preset and not entry.definition:
+                lines += comment("REVIEW: taken only to read. A server may fetch whatever it is asked for here.", "  ")
+            elif not entry.from_preset:
+                lines += comment(
                     "REVIEW: taken to write. Say what it touches under `scopes`; any there are guesses.", "  "
                 )
+            if entry.spec["scopes"] == "none":
+                lines += comment(f"With `scopes: none`, a remit needs {entry.id.replace('.', ':tool:', 1)}", "  ")
             block = yaml.safe_dump(
                 {entry.id: _literal(entry.spec)}, sort_keys=False, default_flow_style=None, width=116
             )
             lines.append(textwrap.indent(block.rstrip("\n"), "  "))
-        return "\n".join(lines) + "\n"
+        return lines
+
+
+def text(drafts: Sequence[Draft]) -> str:
+    return "\n".join(["tools:", *[line for each in drafts for line in each.lines()][1:], ""])
 
 
 def draft(
-    server: str, definitions: Sequence[Definition], preset: str | None, connector: str | None, root: Path | None
+    server: str,
+    definitions: Sequence[Json],
+    preset: str | None,
+    connector: str | None,
+    root: Path | None,
+    capabilities: Collection[str] = (),
+    is_local: bool = True,
 ) -> Draft:
     presets = {file.stem: load_yaml(file) for file in sorted(_PRESETS.glob("*.yaml"))}
     if preset not in (None, "none", *presets):
         raise ConfigError(f"--preset: expected one of {', '.join(presets)} or none")
     preset = preset or next((name for name, known in presets.items() if known["server"] == server), None)
     known = presets.get(preset or "", {})
-    connector = connector or known.get("connector") or _plain(server, 64) or "mcp"
+    connector = connector or known.get("connector") or plain(server, 64) or "mcp"
     if not re.fullmatch(r"[\w-]{1,64}", connector):
         raise ConfigError("--connector: expected letters, digits, `_` and `-`")
 
     entries: dict[str, Entry] = {}
+    remote: Json = {} if is_local else {"resolve": False}
+    start = remote | ({"root": os.path.normpath(root.absolute())} if root else {})
     for definition in definitions:
-        name, arguments = definition["name"], list(argument_names(definition["inputSchema"]))
-        id = wanted = f"{connector}.{_plain(name, 100) or 'tool'}"
+        name, arguments = definition["name"], described(definition)
+        id = wanted = f"{connector}.{plain(name, 100) or 'tool'}"
         if id in entries:
             id = f"{wanted}-{len(entries)}"
         stated = dict(known.get("tools", {}).get(name, {}))
         # An argument that the preset has not heard of might reach anything.
         fits = bool(stated) and set(arguments) <= set(stated.pop("takes"))
-        spec = stated if fits else _cautious(arguments)
-        if not fits:
-            spec["scopes"] = _fitted(spec["scopes"], name, definition["inputSchema"])
-        if root and spec["scopes"] != "none":
-            start = {"root": os.path.normpath(root.absolute())}
+        # A write to a system of record needs approval under every remit that is not autonomous.
+        spec: Json = stated if fits else {"writes": True, "scopes": guessed(definition, server) or "none"}
+        if spec["scopes"] != "none":
             spec["scopes"] = [deriver | start if deriver["from"] == "path" else deriver for deriver in spec["scopes"]]
         upstream = {} if id == f"{connector}.{name}" else {"name": name}
         entries[id] = Entry(id, {**spec, "mcp": {**upstream, "pin": pin_of(definition)}}, definition, fits)
+    for kind, deriver in _CONTENT.items():
+        if kind in capabilities and (not known or kind in known.get("serves", ())):
+            id = f"{connector}.{kind}" + "/all" * (f"{connector}.{kind}" in entries)
+            scope = (
+                deriver | {"template": deriver["template"].format(connector)} | (remote if kind == "resources" else {})
+            )
+            entries[id] = Entry(id, {"writes": False, "scopes": [scope], "mcp": {"serves": kind}}, {}, bool(known))
     return Draft(list(entries.values()), preset if known else None, known.get("notes", []))
 
 
-def _cautious(arguments: list[str]) -> dict[str, Any]:
-    """A write to a system of record, which needs approval under every remit that is not autonomous."""
-    guesses = [
-        {"from": kind, "arg": name} | ({"as": "tree"} if kind == "path" else {})
-        for name in arguments
-        for kind, pattern in _GUESSES.items()
-        if pattern.fullmatch(name)
-    ]
-    return {"writes": True, "scopes": guesses or "none"}
-
-
-def _fitted(guesses: Any, tool: str, schema: dict[str, Any]) -> Any:
-    """With a mail's recipients, and with what the schema says of a URL that a call leaves out."""
-    fitted, arguments = [] if guesses == "none" else list(guesses), list(dict.fromkeys(argument_names(schema)))
-    required = schema["required"] if isinstance(schema.get("required"), list) else []
-    for guess in fitted:
-        if guess["from"] == "url" and guess["arg"] not in required and guess["arg"] in (schema.get("properties") or ()):
-            stated = schema["properties"][guess["arg"]]
-            default = stated.get("default") if isinstance(stated, dict) else None
-            guess |= {"default": default} if isinstance(default, str) else {} if default else {"optional": True}
-    # A `to` may as well be a date, a branch or a phone number.
-    is_mail = "mail" in tool.lower() or {"subject", "cc", "bcc"} & set(map(str.lower, arguments))
-    if is_mail and (recipients := list(filter(_RECIPIENTS.fullmatch, arguments))):
-        fitted.append({"from": "email", "arg": recipients})
-    return fitted or "none"
-
-
-def _plain(name: str, length: int) -> str:
+def plain(name: str, length: int) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:length].strip("_")
 
 
@@ -134,7 +135,7 @@ def _said(key: str, value: Any) -> str:
     return f"| {key}: {value if isinstance(value, str) else to_json(value).decode()}"
 
 
-def _comment(text: str, indent: str) -> list[str]:
+def comment(text: str, indent: str) -> list[str]:
     """A server's lines all start with `|`, so that none can pass for Kernos's own."""
     rest = f"{indent}# |   " if text.startswith("|") else f"{indent}# "
     return textwrap.wrap(visible(text), 120, initial_indent=f"{indent}# ", subsequent_indent=rest)

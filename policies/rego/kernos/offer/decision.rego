@@ -3,11 +3,12 @@
 package kernos.offer
 
 import data.kernos.freshness
+import data.kernos.scope
 import data.kernos.toolset
 import data.kernos.validity
 
 # METADATA
-# description: Gives `tools`, those of the input's that the remit names, while the remit holds.
+# description: Gives `tools` and `scopes`, those of the input's that the remit has, while the remit holds.
 # entrypoint: true
 decision := freshness.answer(_outcome) if {
 	freshness.current(input.now)
@@ -20,6 +21,7 @@ _outcome := {
 	"reason": "within_remit",
 	"detail": "the remit names these tools",
 	"tools": [tool | some tool in input.tools; toolset.covered(tool, input.remit.tools)],
+	"scopes": [wanted | some wanted in input.scopes; scope.covered(wanted, input.remit.scopes)],
 } if {
 	validity.holds(input.now, input.remit, input.revoked)
 	is_array(input.tools)
