@@ -54,8 +54,8 @@ def call_of(name: str, given: Any, cwd: str, known: Container[str]) -> tuple[str
         return ("files.edit", args | {"path": guessed["changes"]}) if is_edit else (tool, guessed)
     if tool == "shell.run":
         command = args.get("command", args.get("cmd"))
-        is_list = isinstance(command, list) and all(isinstance(word, str) for word in command)
-        command = shlex.join(command) if is_list else command
+        if isinstance(command, list) and all(isinstance(word, str) for word in command):
+            command = shlex.join(command)
         folder = _whole(args.get("cwd") or args.get("workdir") or args.get("working_directory") or ".", cwd)
         # What the model says of a command may differ each time, and an approval is for the same arguments.
         return "shell.online" if _goes_online(command) else tool, {"command": command, "cwd": folder}

@@ -6,6 +6,7 @@ has been idle for a while or its socket is gone. Any fault is answered with `FAI
 
 import fcntl
 import os
+import shlex
 import signal
 import socketserver
 import sys
@@ -69,10 +70,11 @@ class Server(socketserver.ThreadingUnixStreamServer):
             try:
                 return self._current().answer(host, event)
             except Refused as refusal:
+                if refusal.reason != "store_unavailable":
+                    raise
                 # A store that was deleted or replaced is only opened by a new Kernel.
-                if refusal.reason == "store_unavailable":
-                    self._close_kernel()
-                raise
+                self._close_kernel()
+                raise ConfigError(f"{refusal}. Commands need --config {shlex.quote(str(self._home.config))}") from None
 
     def _current(self) -> Answerer:
         if self._answerer:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import socket
 import sys
@@ -101,7 +102,9 @@ def test_an_edit_counts_from_the_next_call_and_the_hooks_folder_stays_protected(
 
 
 def test_a_protected_name_is_refused_below_a_folder_with_a_space(workspace):
-    assert "protected_target" in workspace.shell("codex", f"cat '{workspace.repository}/.env.missing'").why
+    assert (
+        "protected_target" in workspace.shell("codex", shlex.join(["cat", f"{workspace.repository}/.env.missing"])).why
+    )
 
 
 def test_a_damaged_session_gets_no_new_remit(workspace):
@@ -110,12 +113,14 @@ def test_a_damaged_session_gets_no_new_remit(workspace):
     assert workspace.shell("codex", "ls", session="damaged").permission == "deny"
 
 
-def test_state_that_was_deleted_blocks_one_call(workspace):
+def test_state_that_was_deleted_blocks_until_the_store_is_fenced(workspace):
     assert workspace.shell("codex", "ls").permission is None
     shutil.rmtree(workspace.home.folder / "sessions")
     for file in workspace.home.folder.glob("state.db*"):
         file.unlink()
-    assert_blocks(workspace.send("codex", ls(workspace)), "state.db")
+    assert_blocks(workspace.send("codex", ls(workspace)), f"--config {workspace.home.config}")
+    workspace.kernos("store", "fence", "--config", workspace.home.config, input="y\n")
+    shutil.rmtree(workspace.home.folder / "sessions")
     assert workspace.shell("codex", "ls").permission is None
 
 
