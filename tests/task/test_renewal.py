@@ -3,6 +3,7 @@ import pytest
 import kernos
 from kernos import ConfigError
 from kernos.remit.lease import Lease
+from kernos.store import quota
 from kernos.store.prune import prune
 from tests.support.site import FINANCE
 from tests.support.task import GET, LARGE, refund, refused
@@ -34,6 +35,29 @@ def test_an_approval_may_take_all_night(api, kernel, holder, clock):
         assert api.wait(token, held).state == "approved"
         fresh = api.renew(token, trusted=False)
         assert [api.decide(fresh, *LARGE).reason for _ in range(2)] == ["approved", "large_payment"]
+
+
+def test_a_child_that_expired_unused_is_renewed_or_revoked_after_its_parent(api, kernel, holder, clock):
+    root = kernel.obtain("clerk", holder=holder.public_key)
+    idle, unwanted = holder.delegate(root), holder.delegate(root)
+    wider, longer = holder.delegate(root, tools=["*"]), holder.delegate(root, ttl="65m")
+    clock.skip(HOUR)
+    with kernos.acting(root, holder=holder):
+        with refused("remit_expired"):
+            api.renew(idle, trusted=False)
+        api.revoke(unwanted, by=api.renew(root, trusted=False))
+        assert [api.decide(child, *LARGE).reason for child in (idle, longer)] == ["remit_expired"] * 2
+        assert api.decide(api.renew(idle, trusted=False), *LARGE).reason == "large_payment"
+        for child, reason in ((unwanted, "remit_revoked"), (wider, "remit_widens")):
+            with refused(reason):
+                api.renew(child, trusted=False)
+
+
+def test_a_child_derived_at_the_last_moment_is_renewed_to_its_parents_end(api, kernel, clock):
+    root = kernel.obtain("clerk")
+    clock.skip(590)
+    child, root = api.derive(root), api.renew(root, trusted=False)
+    assert api.verify(api.renew(child, trusted=False)).claims.exp == api.verify(root).claims.exp
 
 
 def test_a_no_and_its_comment_outlast_a_renewal(api, kernel, issue, clock):
@@ -82,6 +106,14 @@ def test_an_expired_token_without_a_holder_is_dead_to_all_but_the_issuer(api, ke
     with refused("remit_expired"):
         api.renew(token, trusted=False)
     assert api.decide(kernel.renew(token), "clock.now", {}).allowed
+
+
+def test_a_runaway_child_cannot_keep_the_root_from_renewing(kernel, monkeypatch):
+    root = kernel.obtain("clerk")
+    monkeypatch.setitem(quota.BYTES, quota.REMITS, 0)
+    with refused("request_too_large"):
+        kernel.derive(root)
+    assert kernel.verify(kernel.renew(root, trusted=False)).rids == kernel.verify(root).rids
 
 
 def test_a_revoked_remit_is_never_renewed(kernel, issue):
