@@ -102,7 +102,7 @@ class Kernel(Api):
     def configure(self, config: Config, connect: Callable[[], None] = lambda: None) -> None:
         """Make all that a reload replaces. `self` is a twin, which a part may keep: no later reload moves it."""
         self.keyring, self.tools = self.reloader.keyring_for(config), self.reloader.tools_for(config)
-        self.config, self._verifier = config, Verifier(self.keyring.get, self._admit)
+        self.config, self._verifier = config, Verifier(self.keyring.get, self.admit)
         self.signing_key = PrivateKey.read(config.signing_key) if config.signing_key else None
         self._announcer = Announcer(config.approvals.webhook, config.proxy) if config.approvals.webhook else None
         self._spans = Spans(config.traces, config.proxy)
@@ -428,7 +428,8 @@ class Kernel(Api):
             raise Refused("request_invalid", "remit_token must be a text")
         return self._verifier.verify(remit_token)
 
-    def _admit(self, chain: Sequence[Remit]) -> None:
+    def admit(self, chain: Sequence[Remit]) -> None:
+        """For a `Verifier`, which has checked the chain's signatures."""
         delegation.admit(self.database, self.policy.engine, chain, int(self.clock()), self._known())
 
     def authenticate(self, remit_token: str, action: str, args: Mapping[str, Any], proof: str | None = None) -> Remit:

@@ -4,14 +4,13 @@ import codecs
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 from pydantic import ValidationError
 
-from kernos import delegation
 from kernos.config import Config
 from kernos.decision.call import Call, CallFacts, derive
 from kernos.decision.records import KINDS, DecisionRecord, StateFacts, decision_in
@@ -204,8 +203,7 @@ class Corpus(ExitStack):
     def _issuers(self) -> Verifier:
         """Only a token needs their keys, which a checkout in CI may lack."""
         keys = [key for key in self._config.keys if not isinstance(key, Path) or key.exists()]
-        admit = partial(delegation.admit, self.kernel.database, self.kernel.policy.engine, now=self._now)
-        return Verifier(Keyring(keys, self._config.proxy).get, admit)
+        return Verifier(Keyring(keys, self._config.proxy).get, self.kernel.admit)
 
 
 def _exported_claims(text: bytes) -> dict[str, Any] | None:

@@ -48,3 +48,10 @@ def test_suggest_keeps_the_runs_limits_and_drafts_those_of_its_task(site, kernel
         True,
         False,
     ]
+
+
+def test_explain_takes_a_request_of_an_offline_child(site, issue, holder):
+    child = holder.delegate(issue(holder=holder.public_key), limits=[TASK])
+    tool, args = refund(51)
+    (file := site.files / "request.json").write_text(json.dumps({"remit_token": child, "tool": tool, "args": args}))
+    assert "argument_not_granted" in site.run("explain", file).stdout
