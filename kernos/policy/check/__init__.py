@@ -103,8 +103,7 @@ class Analysis:
         with _within_depth():
             compile_or_raise(self._sources)
             reader = Reader(self._book)
-            nested = [name for name, package in self._book.policies.items() if len(package) > 3]
-            return _Paths(reader.core(), *reader.policies(), nested)
+            return _Paths(reader.core(), *reader.policies(), self._book.nested())
 
     def _survey(self, tools: Mapping[str, "ToolShape"], people: People) -> list[Finding]:
         from kernos.policy.check.survey import survey

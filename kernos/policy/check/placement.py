@@ -6,7 +6,7 @@ from kernos.policy.check.evaluation import Evaluation
 from kernos.policy.check.finding import Finding
 from kernos.policy.check.rules import Rule, RuleBook, policy_name
 from kernos.policy.check.spelling import near_miss
-from kernos.policy.check.syntax import DECIDING, Name, spell, walk
+from kernos.policy.check.syntax import DECIDING, Name, spell
 
 _ALLOWING = {"allow", "allowed", "allows", "permit", "permitted"}
 _OTHER_WORDS = {
@@ -26,7 +26,7 @@ def check(book: RuleBook, evaluation: Evaluation) -> Iterator[Finding]:
             yield from _check_set(rule, rule.result_set[-1], evaluation)
         elif rule not in read and rule.name not in seen:
             seen.add(rule.name)
-            yield from _check_unread(rule, rule in used, book.is_policy(rule.module.package))
+            yield from _check_unread(book, rule, rule in used)
     for module in book.modules:
         if book.is_policy(module.package) and not book.deciding(name := policy_name(module.package)):
             message = f"the policy `{name}` has no `deny`, `require_approval` or `warn`"
@@ -43,11 +43,11 @@ def _check_set(rule: Rule, name: str, evaluation: Evaluation) -> Iterator[Findin
     yield Finding(rule.module.source.path, rule.line, "not_a_set", f"`{name}` must be a set of results", fix, True)
 
 
-def _check_unread(rule: Rule, used: bool, in_policy: bool) -> Iterator[Finding]:
+def _check_unread(book: RuleBook, rule: Rule, used: bool) -> Iterator[Finding]:
     package, place = rule.module.package, (rule.module.source.path, rule.line)
-    name = rule.name[len(package)]
+    name, in_policy = rule.name[len(package)], book.is_policy(package)
     meant = near_miss(name, DECIDING) or _OTHER_WORDS.get(name.casefold())
-    if name in DECIDING or (not in_policy and meant and _has_reason(rule)):
+    if name in book.sets or (not in_policy and meant and _has_reason(rule)):
         message = f"package {spell('', package)} is no policy, so nothing reads its `{name}`"
         yield Finding(*place, "not_a_policy", message, "write `package kernos.policies.<name>`", True)
     elif name.casefold() in _ALLOWING and not used and not rule.head.get("args"):
@@ -60,4 +60,4 @@ def _check_unread(rule: Rule, used: bool, in_policy: bool) -> Iterator[Finding]:
 
 
 def _has_reason(rule: Rule) -> bool:
-    return rule.is_set and any(node.get("value") == "reason" for node in walk(rule.branches))
+    return rule.is_set and rule.names_a_reason

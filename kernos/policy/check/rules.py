@@ -38,6 +38,8 @@ class Rule:
     name: Name
     """Its place under `data`, as far as that is constant."""
     branches: list[Node]
+    result_set: Name | None = None
+    """The place of the policy's `deny`, `require_approval` or `warn` that it is, or is a part of."""
 
     @property
     def head(self) -> Node:
@@ -58,8 +60,8 @@ class Rule:
         return "value" not in self.head and not self.is_keyed
 
     @cached_property
-    def result_set(self) -> Name | None:
-        """The place of the policy's `deny`, `require_approval` or `warn` that it is, or is a part of."""
+    def named_set(self) -> Name | None:
+        """What its `result_set` is if its package is a policy."""
         name, depth = self.name, max(len(self.module.package), 3)
         at = next((at for at, step in enumerate(name[: depth + 1]) if at > 2 and step in DECIDING), 0)
         # A dot inside a step would give two packages one name.
@@ -70,6 +72,10 @@ class Rule:
     def decides(self) -> bool:
         """It is a policy's `deny`, `require_approval` or `warn`."""
         return self.name == self.result_set
+
+    @property
+    def names_a_reason(self) -> bool:
+        return any(node.get("value") == "reason" for node in walk(self.branches))
 
     @cached_property
     def data_refs(self) -> list[Node]:
@@ -120,8 +126,15 @@ class RuleBook:
             scope |= _imported(module)
             for rule in module.rules:
                 self._add(module, [_Resolver().branch(branch, scope) for branch in branches(rule)])
-        # A nested package without results is a library. One with them comes last, to take its alias's place.
+        self.sets = _read_by_core(self.rules)
+        """Those of `deny`, `require_approval` and `warn` that this bundle's core reads. An older one has no `warn`."""
         packages: list[Name] = [each.package for each in modules if each.package[:-1] == POLICIES]
+        # The core finds a nested policy only by its alias, whose place it takes here. Without one it is a library.
+        aliases = {policy_name(each.package) for each in modules if each.source.builtin and each.package in packages}
+        for rule in self.rules:
+            place = rule.named_set
+            if place and place[-1] in self.sets and (len(place) == 4 or policy_name(place[:-1]) in aliases):
+                rule.result_set = place
         packages += [rule.result_set[:-1] for rule in self.rules if rule.result_set and len(rule.result_set) > 4]
         self.policies = dict(sorted({policy_name(package): package for package in packages}.items()))
         """The package of each, by name."""
@@ -136,10 +149,28 @@ class RuleBook:
         return list(self.root.matching([_string(step) for step in name]))
 
     def deciding(self, policy: str) -> list[Rule]:
-        return [rule for name in DECIDING for rule in self.at(*self.policies[policy], name)]
+        return [rule for name in self.sets for rule in self.at(*self.policies[policy], name)]
 
     def is_policy(self, package: Name) -> bool:
         return self.policies.get(policy_name(package)) == package
+
+    def nested(self) -> list[str]:
+        """The nested packages that are meant as policies: those with a `deny`, `require_approval` or `warn`.
+
+        But one is a library if such a rule gives no reasons, and other packages read them all.
+        """
+        found: dict[Name, list[Rule]] = defaultdict(list)
+        for rule in self.users:
+            if rule.named_set and len(rule.named_set) > 4:
+                found[rule.named_set[:-1]].append(rule)
+
+        def is_library(package: Name, rules: list[Rule]) -> bool:
+            if all(any(each.names_a_reason for each in self.reach([rule])) for rule in rules):
+                return False
+            outside = (rule for rule in self.users if rule.module.package != package and rule not in rules)
+            return self.reach(outside).issuperset(rules)
+
+        return sorted(policy_name(package) for package, rules in found.items() if not is_library(package, rules))
 
     def needs(self, rule: Rule) -> set[Rule]:
         """The rules that this one can read directly."""
@@ -168,6 +199,12 @@ class RuleBook:
         for step in name:
             place = place.below.setdefault(step, Place())
         return place
+
+
+def _read_by_core(rules: Iterable[Rule]) -> list[str]:
+    paths = [split_ref(ref)[1] for rule in rules if rule.module.source.builtin for ref in rule.data_refs]
+    read = {name for path in paths if constant_prefix(path) == POLICIES for name in constant_prefix(path[3:])}
+    return [name for name in DECIDING if name != "warn" or name in read]
 
 
 def policy_name(package: Name) -> str:

@@ -1,0 +1,3 @@
+name: team
+policies: [policies]
+always: [pay, clock]
