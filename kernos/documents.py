@@ -129,7 +129,7 @@ def read_yaml(path: Path, model: type[Model]) -> Model:
 def validated(document: object, path: Path, model: type[Model]) -> Model:
     """What the file at `path` holds, as a model."""
     try:
-        return model.model_validate(document, context={"folder": path.parent.resolve()})
+        return model.model_validate(document, context={"file": path, "folder": path.parent.resolve()})
     except ValidationError as error:
         raise ConfigError(f"{path}: {describe(error)}") from None
 

@@ -61,7 +61,7 @@ from kernos.interface import Api
 from kernos.lanes import Lanes
 from kernos.masking import mask_text
 from kernos.operations import Operations
-from kernos.pinning import pinned, twin
+from kernos.pinning import pinned, pinned_view
 from kernos.policy.input import ToolShape
 from kernos.recent import Recent
 from kernos.reloading import Reloader
@@ -90,10 +90,10 @@ class Kernel(Api):
         self._large_calls, self._consumed = Lanes(MAX_LARGE_CALLS), Recent[Held](2048, lambda _: 1)
         self._protected: tuple[Path, ...] = ()
         self.database = open_database(config.store_location())
-        twin(self).configure(config, self.database.connect)
+        pinned_view(self).configure(config, self.database.connect)
 
     def configure(self, config: Config, connect: Callable[[], None] = lambda: None) -> None:
-        """Make all that a reload replaces. `self` is a twin, which a part may keep: no later reload moves it."""
+        """Make all that a reload replaces. `self` is a view, which a part may keep: no later reload moves it."""
         self.keyring, self.tools = self.reloader.keyring_for(config), self.reloader.tools_for(config)
         self.config, self._verifier = config, Verifier(self.keyring.get, self._admit)
         self.signing_key = PrivateKey.read(config.signing_key) if config.signing_key else None
@@ -130,7 +130,7 @@ class Kernel(Api):
         return kernel
 
     def reload(self) -> None:
-        """Put the configuration's files in force as they are now, or raise `ConfigError` and change nothing."""
+        """Put the configuration's files in force as they are now, or raise `ConfigError` and only withdraw keys."""
         self.reloader.reload()
 
     def parts(self) -> list[Shadow | Announcer | ActivePolicy]:

@@ -20,7 +20,7 @@ def pinned(method: Method) -> Method:
     return cast(Method, on_one_configuration)
 
 
-def twin(kernel: "Kernel", attributes: dict[str, Any] | None = None) -> "Kernel":
+def pinned_view(kernel: "Kernel", attributes: dict[str, Any] | None = None) -> "Kernel":
     """A Kernel that shares these attributes, by default the other's present ones, and that no reload moves on."""
     other = object.__new__(type(kernel))
     other.__dict__ = vars(kernel) if attributes is None else attributes

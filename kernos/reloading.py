@@ -3,7 +3,7 @@
 All that a Kernel makes from its configuration is in its attributes. A reload makes a second set of them on a copy,
 which no call can see, and then gives the Kernel that set in one assignment. So:
 
-- an edit is in force whole, or not at all;
+- an edit is in force whole, or not at all, except that a key is trusted only while the files list it;
 - a `pinned` method works on the set that was in force when it began, to its end;
 - the old engine is closed only when no such method is left.
 """
@@ -22,11 +22,12 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from kernos.config import Config, assemble
 from kernos.config.includes import Files, Include
+from kernos.config.trust import Documents, listed_keys, read_leniently
 from kernos.config.watching import Snapshot, snapshot
 from kernos.errors import ConfigError, KernosError
 from kernos.forks import watch_forks
 from kernos.masking import mask_text
-from kernos.pinning import twin
+from kernos.pinning import pinned_view
 from kernos.policy.sources import DATA_FILES
 from kernos.remit.keyring import Keyring
 from kernos.store import ledger
@@ -64,9 +65,10 @@ class Reloader:
         """What becomes of each tool that a reload adds or changes."""
         self.lock = threading.RLock()
         """Held by whoever changes the Kernel's attributes."""
-        self._kernel, self._current = kernel, twin(kernel)
+        self._kernel, self._current = kernel, pinned_view(kernel)
         self._retired: list[_Retired] = []
         self._seen = _look(_sources(config))
+        self._documents: Documents = config.documents
         self._refusal: tuple[str, float] | None = None
         self._wishes: SimpleQueue[None] = SimpleQueue()
         self._follows = self._closed = self._has_thread = self._lost_thread = False
@@ -98,7 +100,7 @@ class Reloader:
     # Reloading
 
     def reload(self) -> None:
-        """Put the files in force as they are now, or raise `ConfigError` and change nothing."""
+        """Put the files in force as they are now, or raise `ConfigError` and only withdraw keys."""
         with self.lock:
             file = self._current.config.file
             if file is None or self._closed:
@@ -106,6 +108,7 @@ class Reloader:
             try:
                 fresh, waiting = self._prepare(file)
             except Exception as error:
+                self._withdraw_keys(file)
                 why = (
                     mask_text(str(error))
                     if isinstance(error, KernosError)
@@ -116,10 +119,12 @@ class Reloader:
                     self._report("config.refused", why=why)
                 self.state, self._refusal = "refused", (why, monotonic() + RETRY)
                 raise ConfigError(why) from error
-            old, self._current = self._current, twin(fresh)
+            self._documents = fresh.config.documents
+            fresh.keyring.keep_to(None)
+            old, self._current = self._current, pinned_view(fresh)
             self._kernel.__dict__ = vars(fresh)
             self.state, self.loaded_at, self._refusal = "needs_restart" if waiting else "ok", time(), None
-            self._retired.append(_Retired(weakref.ref(old), twin(old), monotonic() + GRACE))
+            self._retired.append(_Retired(weakref.ref(old), pinned_view(old), monotonic() + GRACE))
             for policy in filter(None, (old.policy, old.shadow.policy if old.shadow else None)):
                 policy.stop_following()
             # A new history has missed the calls that were allowed while it was being counted.
@@ -140,7 +145,7 @@ class Reloader:
             self._seen = _look([*places, *files.includes])
         stated = assemble(Files(file))
         waiting = [name for name in AT_START_ONLY if getattr(stated, name) != getattr(running.config, name)]
-        fresh = twin(running, dict(vars(running)))
+        fresh = pinned_view(running, dict(vars(running)))
         try:
             fresh.configure(stated.with_sections({name: getattr(running.config, name) for name in waiting}))
             fresh.protect(*stated.own_files() if waiting else ())
@@ -152,6 +157,13 @@ class Reloader:
             raise
         self._seen = _look(fresh.facts.files) | self._seen
         return fresh, waiting
+
+    def _withdraw_keys(self, file: Path) -> None:
+        self._documents = read_leniently(file, self._documents)
+        if (remit_keys := listed_keys(self._documents)) is not None:
+            self._current.keyring.keep_to(remit_keys)
+        if (bundle_keys := listed_keys(self._documents, "bundle")) is not None:
+            self._current.policy.keep_to(map(Path, bundle_keys))
 
     def _report(self, kind: str, **body: object) -> None:
         kernel = self._current

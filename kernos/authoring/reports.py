@@ -1,5 +1,6 @@
 """What a command found, as SARIF 2.1.0 for code scanning and as JUnit XML for a test tab."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
@@ -76,9 +77,11 @@ def load_faults(error: Exception) -> list[Item]:
     """An item for each line of the error."""
     items = []
     for line in str(error).split("\n"):
-        at = re.fullmatch(r"\s*(.+?):(\d+): (.*)", line)
+        at = re.fullmatch(r"\s*(.+?)(?::(\d+))?: (.*)", line)
         item = Item("does_not_load", "does_not_load", line)
-        items.append(item._replace(message=at[3], file=at[1], line=int(at[2])) if at else item)
+        if at and (at[2] or os.path.isfile(at[1])):  # noqa: PTH113 - Path.is_file raises for a long text
+            item = item._replace(message=at[3], file=at[1], line=int(at[2] or 1))
+        items.append(item)
     return items
 
 

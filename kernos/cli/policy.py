@@ -50,7 +50,9 @@ def new(name: str, recipe: str | None, folder: Path | None, config: Path, as_jso
     taken: tuple[str, ...] = ()
     if folder is None:
         subject = Subject.find(config)
-        folder = next((path for path in subject.folders if not path.is_file()), None)
+        # `finance.refunds` belongs in teams/finance/policies.
+        folders = (path for path in subject.folders if not path.is_file())
+        folder = max(folders, key=lambda path: "." in name and name.partition(".")[0] in path.parts, default=None)
         if folder is None:
             raise ConfigError("`policies` in the configuration names no folder; add one, or give --folder")
         with suppress(ConfigError):

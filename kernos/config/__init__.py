@@ -26,7 +26,11 @@ from kernos.tools.tool import tool_id
 def _key_source(value: Any, info: ValidationInfo) -> Path | str:
     if not isinstance(value, str | Path):
         raise ValueError("expected a public key file, or the URL of an issuer's /v1/keys")
-    return protected_url(str(value)) if "://" in str(value) else key_file(Path(value), info)
+    if "://" in str(value):
+        return protected_url(str(value))
+    # A key is read again every second, so it must move with a symlink to its folder: the old folder may be deleted.
+    found, file = key_file(Path(value), info), (info.context or {}).get("file")
+    return Path(file).absolute().parent / Path(value).expanduser() if file else found
 
 
 class Webhook(Settings):
@@ -69,7 +73,7 @@ class Sections(PolicySettings):
 class Config(Sections):
     _file: Path | None = PrivateAttr(None)
     _includes: tuple[Include, ...] = PrivateAttr(())
-    _included: tuple[Path, ...] = PrivateAttr(())
+    _documents: dict[Path, dict[str, Any]] = PrivateAttr(default_factory=dict)
     _unset: dict[str, str] = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="after")
@@ -91,6 +95,11 @@ class Config(Sections):
         return self._file
 
     @property
+    def documents(self) -> dict[Path, dict[str, Any]]:
+        """Each file as it was written."""
+        return self._documents
+
+    @property
     def includes(self) -> tuple[Include, ...]:
         return self._includes
 
@@ -110,7 +119,7 @@ class Config(Sections):
         return self.store if isinstance(self.store, Path) else self.store.get_secret_value()
 
     def own_files(self) -> list[Path]:
-        files = [self._file, *self._included, self.signing_key, self.state_folder, *self.keys]
+        files = [*self._documents, self.signing_key, self.state_folder, *self.keys]
         sections = [super().own_files(), self.service.own_files(), self.shadow.own_files() if self.shadow else []]
         return [file for file in files if isinstance(file, Path)] + [file for part in sections for file in part]
 
@@ -126,7 +135,11 @@ def load(path: str | os.PathLike[str], *, unused: Collection[str] = ()) -> Confi
 def assemble(files: Files, document: dict[str, Any] | None = None, unused: Collection[str] = ()) -> Config:
     """`document` stands in for the top file's content."""
     unset: dict[str, str] = {}
-    documents = {file: expand_used(each, file, unused, unset) for file, each in files.read(document).items()}
+    written = files.read(document)
+    documents = {
+        file: expand_used({key: value for key, value in each.items() if key != "include"}, file, unused, unset)
+        for file, each in written.items()
+    }
     whole: object = documents[files.top]
     if len(documents) > 1:
         # Each file is read by itself, so that its paths start at its own folder and its faults have its name.
@@ -137,6 +150,6 @@ def assemble(files: Files, document: dict[str, Any] | None = None, unused: Colle
     config = validated(whole, files.top, Config)
     if not config.keys and "keys" not in unused:
         raise ConfigError(f"{files.top}: keys: required; add it")
-    config._file, config._included = files.top, tuple(documents)[1:]
+    config._file, config._documents = files.top, written
     config._includes, config._unset = tuple(files.includes), unset
     return config

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,8 +38,8 @@ class Include(NamedTuple):
 class Files:
     """Reads a configuration's files. After a fault too, `includes` holds all that it has looked for."""
 
-    def __init__(self, top: Path) -> None:
-        self.top = top
+    def __init__(self, top: Path, read_file: Callable[[Path], dict[str, Any]] = read_mapping) -> None:
+        self.top, self._read_file = top, read_file
         self.includes: list[Include] = []
 
     def read(self, document: dict[str, Any] | None = None) -> dict[Path, dict[str, Any]]:
@@ -52,14 +52,14 @@ class Files:
             documents[file], chain = document, (*above, file)
             if len(documents) > MAX_FILES or len(above) > MAX_DEPTH:
                 raise ConfigError(f"{file}: includes are limited to {MAX_FILES:,} files, {MAX_DEPTH} deep")
-            for include, other in self._included(file, document.pop("include", None)):
+            for include, other in self._included(file, document.get("include")):
                 if _real(other) not in seen:
-                    visit(other, read_mapping(other), chain)
+                    visit(other, self._read_file(other), chain)
                 elif not include.has_wildcard and _real(other) in map(_real, chain):
                     circle = " includes ".join(map(str, (*chain, other)))
                     raise ConfigError(f"{file}: include: a cycle, as {circle}; remove one of these")
 
-        visit(self.top, read_mapping(self.top) if document is None else dict(document), ())
+        visit(self.top, self._read_file(self.top) if document is None else document, ())
         return documents
 
     def _included(self, file: Path, entries: Any) -> Iterator[tuple[Include, Path]]:
@@ -71,7 +71,7 @@ class Files:
                 raise ConfigError(f"{file}: include: expected files, and no URL")
             parts = Path(entry).expanduser().parts or (".",)
             at = next((at for at, part in enumerate(parts) if _is_wild(part)), len(parts) - 1)
-            self.includes.append(include := Include(file.parent.resolve().joinpath(*parts[:at]), "/".join(parts[at:])))
+            self.includes.append(include := Include(file.absolute().parent.joinpath(*parts[:at]), "/".join(parts[at:])))
             found = include.files()
             if not include.has_wildcard and not found[0].is_file():
                 raise ConfigError(f"{file}: include: {found[0]} is no file; for a folder, write FOLDER/*.yaml")

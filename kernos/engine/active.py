@@ -1,7 +1,7 @@
 """The policy in force: which engine decides now, and how a new bundle takes over."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from time import time
 from typing import TYPE_CHECKING, Any, cast
@@ -133,6 +133,11 @@ class ActivePolicy:
             if self._forked and self._subscription and not self._closed:
                 self._subscription.follow()
             self._forked = False
+
+    def keep_to(self, keys: Iterable[Path]) -> None:
+        """The bundle in force stays so, but no other is taken from a key that is not among these."""
+        if self._subscription:
+            self._subscription.keep_to(keys)
 
     def stop_following(self) -> None:
         """The bundle in force stays so."""

@@ -27,7 +27,8 @@ class Keyring:
         self._fetched = {source: (monotonic(), _fetch(source, proxy)) for source in sources if isinstance(source, str)}
         self._read_at = self._fetch_started_at = monotonic()
         self._issuers_answer = True
-        keys = [key for path in self._files for key in read_public_keys(path)] + self._fetched_keys()
+        self._listed: Sequence[Path | str] | None = None
+        keys = [key for path in self._files for key in read_public_keys(path)] + self._fetched_keys(self._fetched)
         self._keys = _by_id(keys)
         for key in keys:
             if key.key_id not in self._keys:
@@ -53,15 +54,28 @@ class Keyring:
         self._reread()
         return list(self._keys.values())
 
+    def keep_to(self, listed: Sequence[Path | str] | None) -> None:
+        """Trust only those of its keys that these sources have too; with None, all of them again."""
+        self._listed = listed
+        self._reread()
+
     def _reread(self) -> None:
         about_to_block()
-        keys = self._fetched_keys()
-        for path in self._files:
-            try:
-                keys += read_public_keys(path)
-            except ConfigError as error:
-                log.warning("not trusted until it is mended: %s", error)
+        keys = self._keys_of([*self._fetched, *self._files])
+        if self._listed is not None:
+            listed = self._keys_of(self._listed)
+            keys = [key for key in keys if key in listed]
         self._keys, self._read_at = _by_id(keys), monotonic()
+
+    def _keys_of(self, sources: Iterable[Path | str]) -> list[PublicKey]:
+        keys: list[PublicKey] = []
+        for source in sources:
+            try:
+                keys += read_public_keys(source) if isinstance(source, Path) else self._fetched_keys([source])
+            except ConfigError as error:
+                if source in self._files:
+                    log.warning("not trusted until it is mended: %s", error)
+        return keys
 
     def _refetch(self) -> None:
         self._issuers_answer, answered = False, True
@@ -74,8 +88,9 @@ class Keyring:
         self._issuers_answer = answered
         self._reread()
 
-    def _fetched_keys(self) -> list[PublicKey]:
-        return [key for at, keys in self._fetched.values() if monotonic() - at < LAPSE for key in keys]
+    def _fetched_keys(self, urls: Iterable[str]) -> list[PublicKey]:
+        answers = filter(None, map(self._fetched.get, urls))
+        return [key for at, keys in answers if monotonic() - at < LAPSE for key in keys]
 
 
 def _by_id(keys: Iterable[PublicKey]) -> dict[str, PublicKey]:

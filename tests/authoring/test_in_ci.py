@@ -73,6 +73,9 @@ def test_what_does_not_load_is_reported_too(site, kernos, command):
     assert ("does_not_load", "error", "policies/p.rego", 3) in reported(kernos, site, command, *more)[1]
     site.configure(toolz={})
     assert reported(kernos, site, command, *more)[:2] == (2, [("does_not_load", "error", "kernos.yaml", 1)])
+    (site.folder / "team.yaml").write_text("toolz: {}")
+    site.configure(toolz=None, include=["team.yaml"])
+    assert reported(kernos, site, command, *more)[:2] == (2, [("does_not_load", "error", "team.yaml", 1)])
 
 
 def test_each_test_is_listed_and_its_name_stays_text(site, kernos):

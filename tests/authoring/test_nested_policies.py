@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -34,6 +35,11 @@ READ = ("clock.now", {})
 
 def pay(amount, account="a"):
     return "payments.issue", {"account": account, "amount": amount}
+
+
+HELPERS = Path(__file__).parents[1] / "released/v1/helpers"
+HELPED = [pay(1), pay(501), pay(1, "frozen"), pay(1, "new")]
+HELPED_REASONS = ["within_remit", "too_large", "frozen", "second_look"]
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +87,33 @@ def test_check_lists_them_and_wasm_runs_them_all(new_site, kernos):
 def test_a_nested_policy_that_could_fail_open_is_not_loaded(new_site, text, code):
     with pytest.raises(ConfigError, match=rf"\.rego:\d+: \w*{code}"):
         new_site({**REGO, "x.rego": text}).kernel()
+
+
+@pytest.mark.parametrize("engine", ["sidecar", "wasm"])
+def test_the_first_releases_bundle_decides_as_it_did_whatever_its_helpers_are_called(new_site, engine):
+    bundle = {"name": "team", "file": str(HELPERS / "team.tar.gz"), "keys": [str(HELPERS / "bundle.pub")]}
+    site = new_site(policies=None, bundle=bundle, engine=engine)
+    with site.kernel() as kernel:
+        decisions = [kernel.decide(site.token(), *call) for call in (*HELPED, READ)]
+        assert [each.reason for each in decisions] == [*HELPED_REASONS, "no_clock"]
+        assert not any(each.warnings for each in decisions)
+        assert kernel.decide(site.token(policy_set=["pay.checks"]), *pay(1)).reason == "policy_not_found"
+
+
+def test_helpers_that_give_no_reasons_stay_a_library(new_site):
+    rego = {name: (HELPERS / "policies" / name).read_text() for name in ("pay.rego", "helpers.rego", "checks.rego")}
+    site = new_site(rego)
+    with site.kernel() as kernel:
+        assert [kernel.decide(site.token(policy_set=["pay"]), *call).reason for call in HELPED] == HELPED_REASONS
+        assert kernel.decide(site.token(policy_set=["pay.checks"]), *pay(1, "frozen")).reason == "frozen"
+        assert kernel.decide(site.token(policy_set=["pay.helpers"]), *pay(1)).reason == "policy_not_found"
+
+
+def test_a_new_policy_goes_to_its_teams_folder(new_site, kernos):
+    site = new_site(policies=["policies", "teams/support/policies"])
+    (site.folder / "teams/support/policies").mkdir(parents=True)
+    kernos(site, "policy", "new", "support.tickets")
+    assert (site.folder / "teams/support/policies/support.tickets.rego").exists()
 
 
 def test_explain_names_the_rule(site, kernos):

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kernos import Kernel, reloading
+from kernos.config import load
 from kernos.errors import ConfigError, Refused
 from kernos.remit.keys import PrivateKey
 from tests.support.engines import eventually, running
@@ -62,6 +64,83 @@ def test_remit_keys_are_added_and_withdrawn(new_site):
         assert [kernel.decide(each, "clock.now", {}).reason for each in tokens] == ["signature_invalid", "within_remit"]
 
 
+def test_a_key_is_withdrawn_though_the_rest_of_the_edit_is_refused(new_site):
+    site = new_site(include=["teams/*.yaml"])
+    top, team = site.config, site.folder / "teams/a.yaml"
+    PrivateKey.generate().write(team.parent / "own")
+    team.write_text("keys: [own.pub]")
+    good = {file: file.read_text() for file in (top, team)}
+    site.configure(signing_key="teams/own.key")
+    with site.kernel() as kernel:
+        tokens = (site.token(), kernel.issue(**CLAIMS))
+
+        def trusted_after(edit):
+            for file, text in edit.items():
+                file.unlink() if text is None else file.write_bytes(text.encode())
+            with pytest.raises(ConfigError):
+                kernel.reload()
+            return [kernel.decide(token, "clock.now", {}).allowed for token in tokens]
+
+        for edit in [
+            {team: "keys: []\ntoolz: 1"},
+            {team: "always: [nowhere]"},
+            {team: "keys: [not-here-yet.pub]"},
+            {team: "\ufeffkeys: []\r\ntools: {a"},
+            {team: "tools: {a\nkeys: []"},
+            {team: "keys: []\ninclude: [gone.yaml]"},
+            {team: None, top: good[top] + "toolz: 1"},
+            {top: good[top].replace("include", "inclued")},
+        ]:
+            assert trusted_after({**good, team: "keys: [own.pub]\ntoolz: 1"}) == [True, True]
+            assert trusted_after(good | edit) == [True, False], edit
+            assert trusted_after({team: ""}) == [True, False], edit
+        team.write_text(good[team])
+        top.write_text(good[top])
+        kernel.reload()
+        for half_saved in ({team: ""}, {team: "keys: [own"}, {top: ""}, {top: None}, {top: "tools: {}"}):
+            assert trusted_after(good | half_saved) == [True, True], half_saved
+
+
+def test_a_withdrawn_bundle_key_signs_no_further_bundle_though_the_edit_is_refused(new_site):
+    bundle = {"name": "team", "file": "dist/bundles/team.tar.gz", "keys": ["old.pub", "new.pub"], "poll": 0.05}
+    site = new_site(policies=None, bundle=bundle)
+    (site.folder / "team.yaml").write_text("name: team\npolicies: [policies]\nalways: [gate]\n")
+
+    def publish(word, key, version):
+        shutil.rmtree(site.folder / "dist", ignore_errors=True)
+        (site.folder / "policies/p.rego").write_text(SHUT % word)
+        assert site.run("bundle", "build", "team.yaml", "--key", key, "--version", version).returncode == 0
+
+    for name in ("old", "new"):
+        site.run("bundle", "keygen", name)
+    publish("one", "old.key", "50")
+    with site.kernel() as kernel:
+        site.configure(bundle=bundle | {"keys": ["new.pub"]})
+        with pytest.raises(ConfigError, match="not signed by a trusted key"):
+            kernel.reload()
+        publish("stolen", "old.key", "51")
+        eventually(lambda: kernel.policy.status()["refused"])
+        assert reason(kernel, site) == "one"
+        publish("two", "new.key", "2")
+        eventually(lambda: reason(kernel, site) == "two")
+
+
+def test_keys_stay_trusted_while_a_config_map_is_swapped(new_site, tmp_path):
+    site = new_site(keys=None, include=["teams/*.yaml"], store=str(tmp_path / "state.db"))
+    (site.folder / "teams").mkdir()
+    (site.folder / "teams/a.yaml").write_text("keys: [../issuer.pub]")
+    (tmp_path / "..data").symlink_to(shutil.copytree(site.folder, tmp_path / "..1"))
+    with Kernel(load(tmp_path / "..data/kernos.yaml")) as kernel:
+        site.configure(toolz={})
+        (tmp_path / "..next").symlink_to(shutil.copytree(site.folder, tmp_path / "..2"))
+        (tmp_path / "..next").replace(tmp_path / "..data")
+        shutil.rmtree(tmp_path / "..1")
+        assert kernel.keyring.keys() == [site.key.public]
+        with pytest.raises(ConfigError, match="toolz"):
+            kernel.reload()
+        assert reason(kernel, site) == "within_remit"
+
+
 def test_a_template_is_added(new_site):
     site = new_site(include=["policies/*.yaml"])
     with site.kernel() as kernel:
@@ -84,7 +163,7 @@ def test_a_bad_edit_leaves_the_old_configuration_serving_and_says_so_once(new_si
     good = {**site.settings, "tools": MORE}
     edits = [
         ({"toolz": {}}, "toolz: unknown key"),
-        ({"keys": ["gone.pub"]}, "gone.pub"),
+        ({"keys": ["issuer.pub", "gone.pub"]}, "gone.pub"),
         ({"always": ["gaet"]}, "no policy is named 'gaet'"),
         ({"facts": {"a": {"before": ["*"], "function": "nowhere:f"}}}, "facts.a.function"),
         ({"tools": MORE | {"clock.mine": NOTHING}}, "clock.mine is described already"),

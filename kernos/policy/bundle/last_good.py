@@ -40,7 +40,7 @@ class LastGood:
         self.archive = state / f"{name}.tar.gz"
         self._mark = state / f"{name}.json"
         self._lock = state / f"{name}.lock"
-        self._trusted = trusted
+        self.trusted = trusted
 
     def mark(self) -> Mark | None:
         try:
@@ -50,7 +50,7 @@ class LastGood:
         except (OSError, ValueError, msgspec.DecodeError):
             raise ConfigError(f"cannot read {self._mark}, which keeps older bundles out; repair or delete it") from None
         # Otherwise a stolen key could sign a version so high that nothing would ever replace it.
-        return mark if mark.key_id in self._trusted else None
+        return mark if mark.key_id in self.trusted else None
 
     def keep(self, verified: Verified) -> tuple[Mark, bool]:
         """Returns the mark, and whether no process had accepted this bundle before."""

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic, time
@@ -37,7 +37,7 @@ class Subscription:
         self._source = source
         self._activate = activate
         self._report = report
-        self._keys = read_public_keys(source.keys)
+        self._keys = self._configured_keys = read_public_keys(source.keys)
         self._feed = open_feed(source)
         self._last_good = LastGood(state, source.name, self._keys)
         self._kept = FileFeed(self._last_good.archive, None)
@@ -69,6 +69,15 @@ class Subscription:
             self._stopped = threading.Event()
         self._following = True
         threading.Thread(target=self._run, args=(pause,), name="kernos-bundle", daemon=True).start()
+
+    def keep_to(self, listed: Iterable[Path]) -> None:
+        """Accept further bundles only from those of its keys that these files have too."""
+        ids: set[str] = set()
+        for file in listed:
+            with suppress(ConfigError):
+                ids.update(read_public_keys([file]))
+        self._keys = {id: key for id, key in self._configured_keys.items() if id in ids}
+        self._last_good.trusted = self._keys
 
     def stop(self) -> None:
         self._stopped.set()
@@ -123,7 +132,8 @@ class Subscription:
         if self._mark and (self._mark.revision, self._mark.key_id) == (label.revision, verified.key_id):
             return
         for mark in filter(None, (self._mark, self._last_good.mark())):
-            mark.refuse_if_behind(label)
+            if mark.key_id in self._keys:
+                mark.refuse_if_behind(label)
         kept: list[tuple[Mark, bool]] = []
         self._activate(verified.bundle, lambda: kept.append(self._last_good.keep(verified)))
         self._mark, first = kept[0]
