@@ -6,6 +6,7 @@ from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from itertools import pairwise
+from math import inf
 from typing import Any, NamedTuple
 
 import msgspec
@@ -142,7 +143,7 @@ def _adopt(
     inherited, claims, tree = parent.document, child.claims, parent.rids[0]
     new_run = claims.run if claims.run != inherited.get("run") else None
     while True:
-        seen = counters.read(database.read, child.rids)
+        seen = counters.read(database.read, child.rids, parent.issued_at)
         taken = bool(new_run and (new_run.startswith(ledger.RESERVED) or database.read(_IN_USE, (new_run, tree))))
         require_narrower(database, engine, seen, parent, inherited, child, now, taken)
         check()
@@ -151,6 +152,7 @@ def _adopt(
         remits.remember(change, parent)
         remits.require_new(change, child)
         counters.require_room(change, parent.rids)
+        change.issued_at = parent.issued_at
         if new_run:
             change.unless(_IN_USE, new_run, tree)
         try:
@@ -233,7 +235,7 @@ def revoke_as_holder(database: Database, holder: Remit, rid: str, remit: Remit |
     if tuple(rids[: len(holder.rids)]) != holder.rids:
         hint = "" if claims else "; for a child that no gateway has seen yet, give its token"
         raise Refused("not_a_descendant", f"a holder can revoke only its own remit and its descendants{hint}")
-    if not counters.is_revoked(database.read, rids):
+    if not counters.is_revoked(database.read, rids, holder.issued_at):
         target = holder if rid == holder.rids[-1] else remit
         revoke(database, rid, target, str(reason)[:MAX_TEXT], f"the holder of {holder.rids[-1]}", now)
 
@@ -259,7 +261,7 @@ def charge(database: Database, remit: Remit, tokens: object, usd: object, truste
     claims, rids = remit.document, remit.rids
     limits = {} if trusted else {(rid, name): most for rid, name, most in ceilings(claims) if rid != rids[0]}
     while True:
-        seen, change, passed = counters.read(database.read, rids), Change(*rids), dict(spent)
+        seen, change, passed = counters.read(database.read, rids, remit.issued_at), Change(*rids), dict(spent)
         if not trusted and counters.any_revoked(seen):
             raise Refused("remit_revoked", "the remit, or one that it was derived from, was revoked")
         within = []
@@ -294,7 +296,8 @@ def _money(usd: object) -> Decimal:
 
 def usage_of(sql: Sql, rid: str, remit: Remit | None = None) -> Usage:
     claims = remit.claims if remit else remits.by_rid(sql, rid)
-    seen = counters.read(sql, [link.rid for link in claims.lineage()] if claims else [rid])
+    rids, issued_at = ([link.rid for link in claims.lineage()], claims.iat or 0) if claims else ([rid], inf)
+    seen = counters.read(sql, rids, issued_at)
     if claims is None and not seen:
         raise Refused("request_invalid", "the store has never seen a remit with this rid")
     return _usage(rid, claims, seen)

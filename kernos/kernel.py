@@ -43,6 +43,7 @@ from kernos.decision import labels, voiding
 from kernos.decision import state as states
 from kernos.decision.call import Call, CallFacts, derive, unread
 from kernos.decision.commit import commit
+from kernos.decision.doubts import doubted
 from kernos.decision.evaluate import evaluate, standing
 from kernos.decision.facts.lookups import NO_DECISION
 from kernos.decision.facts.shapes import tool_shapes
@@ -70,6 +71,7 @@ from kernos.remit.keys import PrivateKey
 from kernos.remit.templates import unobtainable
 from kernos.remit.token import Remit, Verifier
 from kernos.request import Arguments, read_arguments, read_if_small, read_request
+from kernos.spans import Spans
 from kernos.store import approvals, counters, ledger, notes
 from kernos.store.database import Moved, StoreUnavailable, open_database
 from kernos.tools import locations, registry
@@ -77,6 +79,7 @@ from kernos.tools.files.floor import Floor
 from kernos.tools.files.links import Links
 from kernos.tools.files.own import OwnFiles
 from kernos.tools.tool import Tool
+from kernos.tracing import traced
 
 MAX_LARGE_CALLS = 4
 """How many calls with large arguments are decided at a time."""
@@ -89,7 +92,7 @@ class Kernel(Api):
         self.clock, self.reloader = clock, Reloader(self, config)
         self._large_calls, self._consumed = Lanes(MAX_LARGE_CALLS), Recent[Held](2048, lambda _: 1)
         self._protected: tuple[Path, ...] = ()
-        self.database = open_database(config.store_location())
+        self.database = open_database(config.store_location(), config.state_folder)
         pinned_view(self).configure(config, self.database.connect)
 
     def configure(self, config: Config, connect: Callable[[], None] = lambda: None) -> None:
@@ -98,6 +101,7 @@ class Kernel(Api):
         self.config, self._verifier = config, Verifier(self.keyring.get, self._admit)
         self.signing_key = PrivateKey.read(config.signing_key) if config.signing_key else None
         self._announcer = Announcer(config.approvals.webhook, config.proxy) if config.approvals.webhook else None
+        self._spans = Spans(config.traces, config.proxy)
         self.facts = Facts(config, self, self.database)
         shapes = tool_shapes(self.tools, config)
         self.policy = self._admit_and_connect(shapes, connect)
@@ -133,9 +137,9 @@ class Kernel(Api):
         """Put the configuration's files in force as they are now, or raise `ConfigError` and only withdraw keys."""
         self.reloader.reload()
 
-    def parts(self) -> list[Shadow | Announcer | ActivePolicy]:
+    def parts(self) -> list[Shadow | Announcer | ActivePolicy | Spans]:
         """What `configure` has opened."""
-        return [part for part in (self.shadow, self._announcer, self.policy) if part]
+        return [part for part in (self.shadow, self._announcer, self.policy, self._spans) if part]
 
     def close(self) -> None:
         self.reloader.close()
@@ -164,17 +168,19 @@ class Kernel(Api):
         in_time = deadline.within(self.config.decision_deadline, since)
         # The end of the time is kept for recording a deny.
         stops_judging = in_time.at - min(1.0, self.config.decision_deadline / 5)
-        request = arguments = None
+        request, arguments, began = None, None, in_time.at - self.config.decision_deadline
         try:
             with in_time, ExitStack() as in_line:
                 try:
                     # 1. Read the request. Large arguments wait until step 3.
                     request = read_request(raw)
+                    if request.traceparent:
+                        in_line.enter_context(traced(request.traceparent))
                     arguments = read_if_small(request.args)
                     # 2. Verify the token, and any links that its holders have added.
                     remit = self._verifier.verify(request.remit_token)
                 except Refused as refusal:
-                    return self._turn_away(refusal, request, arguments)
+                    return self._spans.ended(self._turn_away(refusal, request, arguments), request, began)
 
                 # 3. Check the holder's proof, and derive what the call would touch and cost.
                 with Deadline(stops_judging):
@@ -205,7 +211,7 @@ class Kernel(Api):
                         call.searched = call.searched or outcome.searched
                         turn.lose()
         except (StoreUnavailable, ConfigError) as fault:
-            return Decision.unrecorded(fault)
+            return self._spans.ended(Decision.unrecorded(fault), request, began)
 
         if opened:
             self.database.postpone(partial(approvals.close_expired, self.database, state.now))
@@ -213,7 +219,7 @@ class Kernel(Api):
                 self._announcer.announce(opened)
         if self.shadow:
             self.shadow.submit(decision.decision_id, call, outcome)
-        return decision
+        return self._spans.ended(decision, request, began)
 
     def _tool(self, id: str, to_execute: bool) -> Tool | Refused:
         tool = self.tools.get(id)
@@ -241,6 +247,8 @@ class Kernel(Api):
             return unread(request, remit, deadline.exceeded(), self.floor)
         except Refused as refusal:
             return unread(request, remit, refusal, self.floor)
+        if request.doubts and isinstance(tool, Tool):
+            tool = doubted(request, tool, remit, self.policy.evaluator, self.config) or tool
         call = derive(request, arguments, remit, tool, self.floor)
         call.proof = proof
         return call
@@ -259,8 +267,12 @@ class Kernel(Api):
     def offer(self, remit_token: str) -> list[str]:
         return self._offer(self.verify(remit_token), list(self.tools))
 
+    def covered(self, remit_token: str, scopes: Collection[str]) -> list[str]:
+        claims = self.verify(remit_token).document
+        return list(standing(self.policy.engine, claims, False, int(self.clock()), scopes=sorted(scopes)).scopes)
+
     def _offer(self, remit: Remit, tools: Sequence[str]) -> list[str]:
-        revoked = counters.is_revoked(self.database.read, remit.rids)
+        revoked = counters.is_revoked(self.database.read, remit.rids, remit.issued_at)
         answer = standing(self.policy.engine, remit.document, revoked, int(self.clock()), tools)
         if answer.verdict != "allow":
             raise Refused(answer.reason, answer.detail)

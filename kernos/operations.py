@@ -10,11 +10,14 @@ from kernos.approvals.lookup import Requests
 from kernos.decision import voiding
 from kernos.documents import to_json
 from kernos.effects import capabilities
+from kernos.effects.stories import History
 from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError, Refused
 from kernos.remit.keyring import Keyring
 from kernos.store import approvals, counters, ledger, notes, overview, quota, remits, users
 from kernos.store.database import Change, Database
+from kernos.store.export import POLL as POLL
+from kernos.store.export import Export
 from kernos.store.inboxes import Filter as Filter
 from kernos.store.ledger import Event as Event
 from kernos.store.overview import COUNTED_REFUSALS as COUNTED_REFUSALS
@@ -36,6 +39,8 @@ class Operations:
         self.close_session = partial(users.close_session, database)
 
         self.events = partial(ledger.events, database)
+        self.export = partial(Export, database)
+        self.history = partial(History, database)
         self.event = partial(ledger.by_name, read)
         self.last_event = partial(ledger.head, read)
         self.recent_runs = partial(overview.recent_runs, read)

@@ -24,6 +24,10 @@ class Verified(msgspec.Struct):
     claims: dict[str, Any]
 
 
+class Wanted(Proven):
+    scopes: list[str]
+
+
 class OwnRequest(Proven):
     approval_id: str
 
@@ -49,6 +53,13 @@ def offer(call: Incoming, body: Proven) -> list[str]:
     """The tools that a remit names, while it holds."""
     call.service.kernel.authenticate(body.remit_token, "kernos:offer", {}, body.proof)
     return call.service.kernel.offer(body.remit_token)
+
+
+@endpoints.add("POST", "/v1/scopes/covered")
+def covered(call: Incoming, body: Wanted) -> list[str]:
+    """Those of these scopes that a remit covers."""
+    call.service.kernel.authenticate(body.remit_token, "kernos:covered", {"scopes": body.scopes}, body.proof)
+    return call.service.kernel.covered(body.remit_token, body.scopes)
 
 
 @endpoints.add("POST", "/v1/own-approval")
