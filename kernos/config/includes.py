@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,8 +38,8 @@ class Include(NamedTuple):
 class Files:
     """Reads a configuration's files. After a fault too, `includes` holds all that it has looked for."""
 
-    def __init__(self, top: Path, read_file: Callable[[Path], dict[str, Any]] = read_mapping) -> None:
-        self.top, self._read_file = top, read_file
+    def __init__(self, top: Path) -> None:
+        self.top = top
         self.includes: list[Include] = []
 
     def read(self, document: dict[str, Any] | None = None) -> dict[Path, dict[str, Any]]:
@@ -54,12 +54,12 @@ class Files:
                 raise ConfigError(f"{file}: includes are limited to {MAX_FILES:,} files, {MAX_DEPTH} deep")
             for include, other in self._included(file, document.get("include")):
                 if _real(other) not in seen:
-                    visit(other, self._read_file(other), chain)
+                    visit(other, self.document(other), chain)
                 elif not include.has_wildcard and _real(other) in map(_real, chain):
                     circle = " includes ".join(map(str, (*chain, other)))
                     raise ConfigError(f"{file}: include: a cycle, as {circle}; remove one of these")
 
-        visit(self.top, self._read_file(self.top) if document is None else document, ())
+        visit(self.top, self.document(self.top) if document is None else document, ())
         return documents
 
     def _included(self, file: Path, entries: Any) -> Iterator[tuple[Include, Path]]:
@@ -72,13 +72,19 @@ class Files:
             parts = Path(entry).expanduser().parts or (".",)
             at = next((at for at, part in enumerate(parts) if _is_wild(part)), len(parts) - 1)
             self.includes.append(include := Include(file.absolute().parent.joinpath(*parts[:at]), "/".join(parts[at:])))
-            found = include.files()
-            if not include.has_wildcard and not found[0].is_file():
-                raise ConfigError(f"{file}: include: {found[0]} is no file; for a folder, write FOLDER/*.yaml")
-            # A mistyped pattern would drop a team's rules in silence. A folder may still wait for its first file.
-            if not found and (not include.folder.is_dir() or Include(include.folder, "**/*.y*ml").files()):
-                raise ConfigError(f"{file}: include: {entry} matches no file; correct it or remove it")
-            yield from ((include, other) for other in found)
+            yield from ((include, other) for other in self.found(include, f"{file}: include: {entry}"))
+
+    def document(self, file: Path) -> dict[str, Any]:
+        return read_mapping(file)
+
+    def found(self, include: Include, where: str) -> list[Path]:
+        found = include.files()
+        if not include.has_wildcard and not found[0].is_file():
+            raise ConfigError(f"{where} is no file; for a folder, write FOLDER/*.yaml")
+        # A mistyped pattern would drop a team's rules in silence. A folder may still wait for its first file.
+        if not found and (not include.folder.is_dir() or Include(include.folder, "**/*.y*ml").files()):
+            raise ConfigError(f"{where} matches no file; correct it or remove it")
+        return found
 
 
 def merged(parts: Mapping[Path, Mapping[str, Any]]) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kernos.config.includes import Files
-from kernos.documents import expand, parse_yaml, read_mapping
+from kernos.config.includes import Files, Include
+from kernos.documents import expand, parse_yaml
 from kernos.errors import ConfigError
 
 Documents = Mapping[Path, dict[str, Any]]
@@ -18,17 +18,30 @@ Documents = Mapping[Path, dict[str, Any]]
 
 def read_leniently(top: Path, before: Documents) -> Documents:
     """Each file as it is now, with what it said `before` in the place of what cannot be read."""
-
-    def read(file: Path) -> dict[str, Any]:
-        try:
-            return read_mapping(file)
-        except ConfigError:
-            return before.get(file, {}) | dict(_readable_sections(file))
-
+    files = _LenientFiles(top, before)
     try:
-        return Files(top, read).read()
+        return files.read()
     except ConfigError:
-        return {file: read(file) for file in before}
+        return {file: files.document(file) for file in before}
+
+
+class _LenientFiles(Files):
+    def __init__(self, top: Path, before: Documents) -> None:
+        super().__init__(top)
+        self._before = before
+
+    def document(self, file: Path) -> dict[str, Any]:
+        try:
+            return super().document(file)
+        except ConfigError:
+            return self._before.get(file, {}) | dict(_readable_sections(file))
+
+    def found(self, include: Include, where: str) -> list[Path]:
+        try:
+            return super().found(include, where)
+        except ConfigError:
+            earlier = [file for file in self._before if file.is_relative_to(include.folder)]
+            return include.files() or earlier
 
 
 def _readable_sections(file: Path) -> Iterator[tuple[str, Any]]:

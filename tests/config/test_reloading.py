@@ -90,6 +90,7 @@ def test_a_key_is_withdrawn_though_the_rest_of_the_edit_is_refused(new_site):
             {team: "keys: []\ninclude: [gone.yaml]"},
             {team: None, top: good[top] + "toolz: 1"},
             {top: good[top].replace("include", "inclued")},
+            {top: good[top].replace("teams/*.yaml", "gone.yaml")},
         ]:
             assert trusted_after({**good, team: "keys: [own.pub]\ntoolz: 1"}) == [True, True]
             assert trusted_after(good | edit) == [True, False], edit
