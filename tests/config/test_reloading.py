@@ -126,10 +126,11 @@ def test_a_withdrawn_bundle_key_signs_no_further_bundle_though_the_edit_is_refus
         eventually(lambda: reason(kernel, site) == "two")
 
 
-def test_keys_stay_trusted_while_a_config_map_is_swapped(new_site, tmp_path):
+def test_keys_and_facts_outlast_the_swap_of_a_config_map(new_site, tmp_path):
     site = new_site(keys=None, include=["teams/*.yaml"], store=str(tmp_path / "state.db"))
     (site.folder / "teams").mkdir()
-    (site.folder / "teams/a.yaml").write_text("keys: [../issuer.pub]")
+    (site.folder / "teams/a.yaml").write_text("keys: [../issuer.pub]\nfacts: {a: {before: ['*'], function: 'cm:f'}}")
+    (site.folder / "teams/cm.py").write_text("def f(call, facts): return 1")
     (tmp_path / "..data").symlink_to(shutil.copytree(site.folder, tmp_path / "..1"))
     with Kernel(load(tmp_path / "..data/kernos.yaml")) as kernel:
         site.configure(toolz={})
@@ -140,6 +141,10 @@ def test_keys_stay_trusted_while_a_config_map_is_swapped(new_site, tmp_path):
         with pytest.raises(ConfigError, match="toolz"):
             kernel.reload()
         assert reason(kernel, site) == "within_remit"
+        site.configure(toolz=None, tools=MORE)
+        shutil.copy(site.config, tmp_path / "..2")
+        kernel.reload()
+        assert reason(kernel, site, "clock.later") == "within_remit"
 
 
 def test_a_template_is_added(new_site):

@@ -6,6 +6,7 @@ import inspect
 import os
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import cache, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -51,15 +52,17 @@ def load(name: str, reference: str, folder: Path | None) -> tuple[Callable[..., 
 def _from_file(name: str, file: Path) -> Any:
     """The program may have imported it too, and then shares its state with it."""
     known, version, (was, ours) = sys.modules.get(name), version_of(file), _loaded.get(file, (None, None))
-    if known and known is not ours and getattr(known, "__file__", None) and file.samefile(known.__file__ or ""):
-        return known
+    # The known one may be from a folder that has been swapped away and deleted.
+    with suppress(OSError):
+        if known is not ours and (origin := getattr(known, "__file__", None)) and file.samefile(origin):
+            return known
     if version == was:
         return ours
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec
     module = importlib.util.module_from_spec(spec)
     # An installed module of that name keeps its place.
-    if is_listed := known in (None, ours):
+    if is_listed := known is None or any(known is each for _, each in _loaded.values()):
         sys.modules[name] = module
     try:
         # Cached bytecode would miss an edit that keeps the file's size and second.
