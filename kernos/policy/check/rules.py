@@ -131,10 +131,10 @@ class RuleBook:
         packages: list[Name] = [each.package for each in modules if each.package[:-1] == POLICIES]
         # The core finds a nested policy only by its alias, whose place it takes here. Without one it is a library.
         aliases = {policy_name(each.package) for each in modules if each.source.builtin and each.package in packages}
-        for rule in self.rules:
-            place = rule.named_set
+        for added in self.rules:
+            place = added.named_set
             if place and place[-1] in self.sets and (len(place) == 4 or policy_name(place[:-1]) in aliases):
-                rule.result_set = place
+                added.result_set = place
         packages += [rule.result_set[:-1] for rule in self.rules if rule.result_set and len(rule.result_set) > 4]
         self.policies = dict(sorted({policy_name(package): package for package in packages}.items()))
         """The package of each, by name."""
