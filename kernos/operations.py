@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from kernos import delegation
 from kernos.approvals.lookup import Requests
 from kernos.decision import voiding
 from kernos.documents import to_json
@@ -14,13 +13,25 @@ from kernos.effects.stories import History
 from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError, Refused
 from kernos.remit.keyring import Keyring
-from kernos.store import approvals, counters, ledger, notes, overview, quota, remits, users
+from kernos.store import (
+    activity,
+    approvals,
+    counters,
+    ledger,
+    notes,
+    overview,
+    quota,
+    sessions,
+    timeline,
+    users,
+)
+from kernos.store.activity import Period as Period
 from kernos.store.database import Change, Database
 from kernos.store.export import POLL as POLL
 from kernos.store.export import Export
 from kernos.store.inboxes import Filter as Filter
 from kernos.store.ledger import Event as Event
-from kernos.store.overview import COUNTED_REFUSALS as COUNTED_REFUSALS
+from kernos.store.overview import Branch as Branch
 from kernos.store.users import TOKEN_PREFIX as TOKEN_PREFIX
 from kernos.store.users import Person as Person
 from kernos.store.users import is_name as is_name
@@ -34,21 +45,26 @@ class Operations:
         self.requests = Requests(database, policy, clock)
 
         self.person_by_token = partial(users.by_token, read)
-        self.person_by_session = partial(users.by_session, read)
-        self.open_session = partial(users.open_session, database)
-        self.close_session = partial(users.close_session, database)
+        self.is_removed = partial(users.is_removed, read)
+        self.person_by_session = partial(sessions.person_in, read)
+        self.open_session = partial(sessions.begin, database)
+        self.close_sessions = partial(sessions.end, database)
+        self.keep_draft = partial(sessions.keep_draft, database)
+        self.draft = partial(sessions.draft, read)
 
         self.events = partial(ledger.events, database)
         self.export = partial(Export, database)
         self.history = partial(History, database)
         self.event = partial(ledger.by_name, read)
         self.last_event = partial(ledger.head, read)
-        self.recent_runs = partial(overview.recent_runs, read)
-        self.refusals_by_reason = partial(overview.refusals_by_reason, read)
-        self.latest_refusals = partial(overview.latest_refusals, read)
-        self.remits_of_tree = partial(overview.some_remits, read)
-        self.claims = partial(remits.by_rid, read)
-        self.usage = partial(delegation.usage_of, read)
+        self.runs = partial(activity.runs, read)
+        self.runs_starting = partial(activity.runs_starting, read)
+        self.refusals = partial(activity.refusals, read)
+        self.most_refused = partial(activity.most_refused, read)
+        self.timeline = partial(timeline.page, read)
+        self.events_named = partial(timeline.named, read)
+        self.forest = partial(overview.forest, read)
+        self.remit_in_context = partial(overview.in_context, read)
 
     def require_capability(self, capability: str) -> None:
         capabilities.look_up(self._database, capability)

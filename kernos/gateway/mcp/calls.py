@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import mcp_types as types
 from mcp import MCPError
@@ -25,6 +25,9 @@ from kernos.masking import mask_secrets
 from kernos.tools.tool import Tool
 from kernos.tracing import readable
 from kernos.visible import visible
+
+if TYPE_CHECKING:
+    from kernos.kernel import Kernel
 
 IDEMPOTENCY_KEY = "kernos/idempotency_key"
 _POLL, _TICK, _LONGEST_QUESTION, _TO_CONFIRM = 0.1, 2.0, 4000, 300.0
@@ -99,7 +102,11 @@ class Calls:
             request, decision = await soon(partial(step, request.args, await look(True)), withdraw)
         if not decision.waived:
             decision.require()
-        if isinstance(tool, Tool) and (now := kernel.tools.get(id)) is not tool and (now and now.spec) != tool.spec:
+        if (
+            isinstance(tool, Tool)
+            and (now := cast("Kernel", kernel).tools.get(id)) is not tool
+            and (now and now.spec) != tool.spec
+        ):
             kernel.withdraw(decision)
             raise Refused("capability_mismatch", "the tool's entry has changed since the call arrived")
         return request, decision
