@@ -52,14 +52,14 @@ class Files:
             documents[file], chain = document, (*above, file)
             if len(documents) > MAX_FILES or len(above) > MAX_DEPTH:
                 raise ConfigError(f"{file}: includes are limited to {MAX_FILES:,} files, {MAX_DEPTH} deep")
-            for include, other in self._included(file, document.pop("include", None)):
+            for include, other in self._included(file, document.get("include")):
                 if _real(other) not in seen:
-                    visit(other, read_mapping(other), chain)
+                    visit(other, self.document(other), chain)
                 elif not include.has_wildcard and _real(other) in map(_real, chain):
                     circle = " includes ".join(map(str, (*chain, other)))
                     raise ConfigError(f"{file}: include: a cycle, as {circle}; remove one of these")
 
-        visit(self.top, read_mapping(self.top) if document is None else dict(document), ())
+        visit(self.top, self.document(self.top) if document is None else document, ())
         return documents
 
     def _included(self, file: Path, entries: Any) -> Iterator[tuple[Include, Path]]:
@@ -71,14 +71,20 @@ class Files:
                 raise ConfigError(f"{file}: include: expected files, and no URL")
             parts = Path(entry).expanduser().parts or (".",)
             at = next((at for at, part in enumerate(parts) if _is_wild(part)), len(parts) - 1)
-            self.includes.append(include := Include(file.parent.resolve().joinpath(*parts[:at]), "/".join(parts[at:])))
-            found = include.files()
-            if not include.has_wildcard and not found[0].is_file():
-                raise ConfigError(f"{file}: include: {found[0]} is no file; for a folder, write FOLDER/*.yaml")
-            # A mistyped pattern would drop a team's rules in silence. A folder may still wait for its first file.
-            if not found and (not include.folder.is_dir() or Include(include.folder, "**/*.y*ml").files()):
-                raise ConfigError(f"{file}: include: {entry} matches no file; correct it or remove it")
-            yield from ((include, other) for other in found)
+            self.includes.append(include := Include(file.absolute().parent.joinpath(*parts[:at]), "/".join(parts[at:])))
+            yield from ((include, other) for other in self.found(include, f"{file}: include: {entry}"))
+
+    def document(self, file: Path) -> dict[str, Any]:
+        return read_mapping(file)
+
+    def found(self, include: Include, where: str) -> list[Path]:
+        found = include.files()
+        if not include.has_wildcard and not found[0].is_file():
+            raise ConfigError(f"{where} is no file; for a folder, write FOLDER/*.yaml")
+        # A mistyped pattern would drop a team's rules in silence. A folder may still wait for its first file.
+        if not found and (not include.folder.is_dir() or Include(include.folder, "**/*.y*ml").files()):
+            raise ConfigError(f"{where} matches no file; correct it or remove it")
+        return found
 
 
 def merged(parts: Mapping[Path, Mapping[str, Any]]) -> dict[str, Any]:
