@@ -193,6 +193,8 @@ def _servers(
 
     if command or config is None:
         return [on_command_line(ServerSettings(command=command, shared=shared), env, timeout)]
+    if config.servers and only not in (None, *config.servers):
+        raise ConfigError(f"--connector: expected one of `servers`, which has {', '.join(config.servers)}")
     if config.servers and (env or shared):
         raise ConfigError("--env and --shared are for a server after --; one under `servers` has `env` and `shared`")
     return [
@@ -231,8 +233,9 @@ def scan(
     from kernos.gateway.mcp.scan import Draft, draft, text
     from kernos.gateway.mcp.upstream import NoAnswer
 
-    if not (named := _servers(None if server else load(config), server, env, connector, STARTUP)):
-        raise ConfigError("there is no such server under `servers`; add one, or name its COMMAND after --")
+    settings = None if server else load(config, unused=["keys", "signing_key", "store"])
+    if not (named := _servers(settings, server, env, connector, STARTUP)):
+        raise ConfigError("there is no server under `servers`; add one, or name its COMMAND after --")
 
     async def look(server: "Server") -> Draft | None:
         try:

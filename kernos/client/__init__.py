@@ -271,9 +271,9 @@ class Client(Api):
         proof: str | None = None,
         via: str | None = None,
     ) -> str:
-        """As the issuer with an operator's credential, and else as the holder."""
+        """With the credential if it is an operator's or the holder may not renew, and else as the holder."""
         asked = plain({"ttl": ttl})
-        if trusted and self._is_operator:
+        if trusted and (self._is_operator or (self._credential and not _is_renewable(remit_token))):
             return self._as_person(
                 "POST", "/v1/remits/reissue", {"remit_token": remit_token, **asked}, _Signed
             ).remit_token
@@ -436,3 +436,7 @@ def _header_text(text: str, what: str) -> str:
     if not ((text := text.strip()).isascii() and text.isprintable()):
         raise Refused("request_invalid", f"{what} must be one line of ASCII text")
     return text
+
+
+def _is_renewable(token: str) -> bool:
+    return verify(token, None)[-1].claims.renewable_until is not None

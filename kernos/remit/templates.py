@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import ConfigDict, StringConstraints, model_validator
 
 from kernos.errors import Refused
+from kernos.remit.claims import Claims
 from kernos.remit.drafting import DEFAULT_TTL, draft_root
 from kernos.settings import Duration, Settings
 
@@ -53,6 +54,15 @@ class Template(Settings):
             known = {name: value for name, value in stated.items() if value is not None}
             claims["requested_by"] = claims.get("requested_by", {}) | known
         return claims
+
+    def gave(self, remit: Claims, person: Mapping[str, Any]) -> bool:
+        """Whether this person could obtain the very same remit now, but for its id, times, run and holder."""
+        try:
+            claims = {"holder": remit.holder} | self.claims(0, person) | {"run": remit.run}
+        except Refused:
+            return False
+        own = {"rid", "iss", "iat", "nbf", "exp"}
+        return draft_root(claims, "template", 0).model_dump(exclude=own) == remit.model_dump(exclude=own)
 
 
 def unobtainable() -> Refused:

@@ -9,6 +9,7 @@ from tests.support.task import ORDERS
 
 TEMPLATES = {
     "clerk": {**CLAIMS, "policy_set": ["gated"], "roles": ["ap_clerk"], "ttl": "10m", "lifetime": "12h"},
+    "desk": {"tools": ["clock.*"], "scopes": ["clock:*"], "ttl": "10m", "roles": ["ap_clerk", "finance_admin"]},
     "brief": {"tools": ["clock.*"], "scopes": ["clock:*"], "ttl": "10m"},
 }
 

@@ -77,6 +77,23 @@ def test_a_person_obtains_a_remit_bound_to_the_clients_key_and_another_approves(
         assert eva.decide(token, *LARGE).reason == "approved"
 
 
+def test_a_person_renews_only_what_they_could_obtain_and_for_no_longer(kernel, url, people, holder):
+    with (
+        kernos.connect(url, holder=holder, credential=people["u-eva"]) as eva,
+        kernos.connect(url, credential=people["u-fay"]) as fay,
+    ):
+        first = eva.verify(token := eva.obtain("desk", run="r-desk")).claims
+        later = eva.verify(eva.renew(token, ttl="30d")).claims
+        assert later.rid == first.rid and later.exp <= kernel.clock() + 600
+        wider = kernel.issue(tools=["*"], scopes=["clock:*"], requested_by={"id": "u-eva", "role": "ap_clerk"})
+        for other in (fay.obtain("desk"), wider, eva.derive(token, ttl="1m"), kernel.obtain("brief")):
+            with refused("operator_required"):
+                eva.renew(other)
+        kernel.revoke(token)
+        with refused("remit_revoked"):
+            eva.renew(token)
+
+
 def test_an_operator_issues_renews_reads_and_revokes_without_the_holders_key(url, people, holder):
     with kernos.connect(url, credential=people["u-olga"]) as olga:
         token = olga.renew(olga.issue(tools=["orders.*"], scopes=["orders:*"], holder=holder.public_key), ttl="2h")

@@ -18,6 +18,7 @@ from kernos.gateway.listening import bearer
 from kernos.network import session_to
 from kernos.operations import Person
 from kernos.remit.claims import Claims
+from kernos.remit.drafting import lasting
 from kernos.remit.keys import decode
 from kernos.tracing import trace_headers
 
@@ -122,10 +123,22 @@ def issue(call: Incoming, body: Root) -> Signed:
     return _signed(call.service.kernel.issue(via=_via(call.person), **msgspec.structs.asdict(body)))
 
 
-@endpoints.add("POST", "/v1/remits/reissue", "operator", replies={201: Signed}, threads=16)
+@endpoints.add("POST", "/v1/remits/reissue", "person", replies={201: Signed}, threads=16)
 def reissue(call: Incoming, body: Reissue) -> Response:
-    """Renew any remit that is not revoked, as its issuer."""
-    sign = partial(call.service.kernel.renew, body.remit_token, ttl=body.ttl, via=_via(call.person))
+    """Renew a remit as its issuer: any for an operator, and for a person their own from a template with no lifetime."""
+    kernel, person = call.service.kernel, call.person
+
+    def sign() -> str:
+        ttl = body.ttl
+        if not person.operator:
+            # They could obtain a new one. The same one keeps its budget and history.
+            claims = kernel.verify(body.remit_token).claims
+            templates = [each for each in kernel.config.remits.values() if not each.lifetime]
+            if not (ttls := [each.ttl for each in templates if each.gave(claims, person.as_requester)]):
+                raise Refused("operator_required", "only an operator renews a remit that this person could not obtain")
+            ttl = min(ttls) if ttl is None else min(*ttls, lasting(ttl))
+        return kernel.renew(body.remit_token, ttl=ttl, via=_via(person))
+
     return _by_the_issuer(call, None, sign)
 
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from urllib.parse import quote, unquote
 
 from kernos.documents import to_json
-from kernos.masking import MASK, mask_text, names_secret, secret_start
+from kernos.masking import MASK, MAX_TEXT, mask_text, names_secret, secret_start
 
 _SHORTEST = 12
 """A shorter one may be an ordinary word, whose masking would spoil results."""
@@ -30,18 +30,18 @@ def is_secret(name: str, value: str) -> bool:
 
 def may_be_secret(name: str, value: str) -> bool:
     """Also what merely looks random, as an id does too."""
-    is_random = not value.startswith(("/", "~", ".")) and bool(_RANDOM.search(value))
+    is_random = not value.startswith(("/", "~", ".")) and "@sha256:" not in value and bool(_RANDOM.search(value))
     return is_secret(name, value) or (is_random and _words(name)[-1] not in _ABOUT_ONE)
 
 
 def among(words: Sequence[str]) -> Iterator[str]:
     """The secrets in a command, or in any texts: what follows a label, a URL's password, a token of a known form."""
-    for before, word in pairwise(["", *words]):
+    for before, word in pairwise(["", *(each[:MAX_TEXT] for each in words)]):
         if (start := secret_start(word, before)) is not None:
             yield word[start:]
         around = map(re.escape, mask_text(word).split(MASK))
         if not word.startswith("/") and (found := re.fullmatch("(.+?)".join(around), word, re.DOTALL)):
-            for part in found.groups():
+            for part in (each.strip("'\"") for each in found.groups()):
                 yield from (part, password := part.rpartition(":")[2], unquote(password))
 
 

@@ -32,7 +32,7 @@ def site(new_site):
     site.configure(
         servers={"odd": {"command": [*map(str, site.server)], "max_requesters": 2}},
         tools=site.settings["tools"] | {"odd.resources": resources | {"writes": False}},
-        remits={"desk": site.claims | {"roles": ["*"], "ttl": "2s", "lifetime": "1h"}},
+        remits={"desk": (day := site.claims | {"roles": ["*"], "ttl": "2s"}) | {"lifetime": "1h"}, "day": day},
     )
     with site.kernel() as site.operator:
         yield site
@@ -175,9 +175,10 @@ def test_what_cannot_work_through_a_service_is_refused_at_the_start(remote, flag
     assert done.returncode == 2 and message in done.stderr
 
 
-def test_a_credential_gives_a_templates_remit_which_outlasts_its_first_token(remote):
-    credential = users.add(remote.operator.database, users.Person("u-ana", [], False, None), time.time(), "test")
-    with through_proxy(remote, "", remote.server, "--remit", "desk", env={"KERNOS_CREDENTIAL": credential}) as client:
+@pytest.mark.parametrize("name", ["desk", "day"])
+def test_a_credential_gives_a_templates_remit_which_outlasts_its_first_token(remote, name):
+    credential = users.add(remote.operator.database, users.Person(name, [], False, None), time.time(), "test")
+    with through_proxy(remote, "", remote.server, "--remit", name, env={"KERNOS_CREDENTIAL": credential}) as client:
         assert credential not in client.ok("surroundings")
         time.sleep(2.1)
         assert client.ok("echo", text="later")

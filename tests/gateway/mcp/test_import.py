@@ -65,6 +65,7 @@ def drafted(folder, **servers):
 def test_what_is_no_secret_stays_as_it_is(tmp_path):
     args = ["--token", "${T}", "--key=${T}", "--header", "Authorization: Bearer ${T}", "postgresql://me:${T}@db/shop"]
     args += ["--no-auth", "--port", "80", "/srv/0123456789abcdef", "@modelcontextprotocol/server-filesystem@2026.8.31"]
+    args += ["notes@sha256:0123456789abcdef"]
     env = {"TOKEN_FILE": "token.txt", "MAX_TOKENS": "9", "PAGE_ID": "0123456789abcdef", "API_KEY": "${T}"}
     web = {"url": "https://crm.example/mcp?token=${T}&v=2", "headers": {"Authorization": "Bearer ${T}"}}
     draft = drafted(tmp_path, a={"command": "db", "args": args, "env": env | {"UNSET": None}}, b=web)

@@ -228,6 +228,7 @@ def test_only_the_proxy_needs_a_servers_variables(new_site, monkeypatch, server,
         {"command": ["db", "--api-key", SECRET]},
         {"command": ["db", "--login=${CRM_TOKEN}"]},
         {"url": "https://crm.example/${CRM_TOKEN}/mcp"},
+        {"url": "https://crm.example/mcp", "headers": {"More": '{"Authorization": "Bearer correct-horse-battery"}'}},
         {"url": "https://crm.example/mcp", "headers": {"Authorization": "Bearer correct-horse-battery"}},
     ],
 )
@@ -277,6 +278,12 @@ def test_a_server_starts_beside_the_configuration_and_one_that_is_slow_is_waited
 def test_a_wrong_entry_names_its_cause(new_site, server, message):
     with pytest.raises(ConfigError, match=message):
         load(new_site(servers={"a": server}).config)
+
+
+def test_scan_needs_only_the_servers_and_names_them_after_a_typo(site, tmp_path):
+    (config := tmp_path / "agent.yaml").write_text(json.dumps({"servers": {"two": site.settings["servers"]["two"]}}))
+    assert "two.store:" in site.run("mcp", "scan", "--config", config).stdout
+    assert "which has two" in site.run("mcp", "scan", "--config", config, "--connector", "Two").stderr
 
 
 @pytest.mark.slow
