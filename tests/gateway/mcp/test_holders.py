@@ -15,7 +15,7 @@ from kernos.network import direct_session
 from kernos.remit.keys import PrivateKey
 from kernos.store import users
 from tests.support.engines import eventually
-from tests.support.mcp_client import bearer, fickle_site, http_proxy, listening, received, through_proxy
+from tests.support.mcp_client import bearer, fickle_site, http_proxy, listening, raw_server, received, through_proxy
 from tests.support.service import serving
 from tests.support.site import KERNOS, MANAGER
 
@@ -215,3 +215,13 @@ def test_a_service_that_is_down_at_the_start_is_a_refusal_for_the_model(site):
         pass
     with through_proxy(site, site.token(**site.claims), site.server) as client:
         assert "service_unavailable" in client.refused("echo", text="early")
+
+
+def test_resources_are_listed_and_read_through_a_service(remote):
+    server = raw_server(remote, "memos", resources=["memo://open", "memo://closed"])["command"]
+    token = remote.token(tools=["odd.resources"], scopes=["odd:resource:memo://open"])
+    with through_proxy(remote, token, server) as client:
+        assert [str(each.uri) for each in client.do("list_resources").resources] == ["memo://open"]
+        assert client.do("read_resource", "memo://open").contents[0].text == "read"
+        with pytest.raises(MCPError, match="scope_not_granted"):
+            client.do("read_resource", "memo://closed")
