@@ -27,7 +27,8 @@ from kernos.remit.drafting import draft_child, draft_root, stamp
 from kernos.remit.keys import PrivateKey
 from kernos.remit.limits import Limit
 from kernos.remit.token import Remit, Trust, sign, verify
-from kernos.store import approvals, counters, ledger, quota, remits
+from kernos.request import check_id
+from kernos.store import approvals, counters, ledger, notes, quota, remits
 from kernos.store.counters import Number
 from kernos.store.database import Change, Database, Moved, Sql, StoreUnavailable
 from kernos.store.ledger import run_of
@@ -250,7 +251,9 @@ def _close_requests(database: Database, rid: str, now: float) -> None:
         database.commit(change)
 
 
-def charge(database: Database, remit: Remit, tokens: object, usd: object, trusted: bool) -> Usage:
+def charge(
+    database: Database, remit: Remit, tokens: object, usd: object, trusted: bool, key: str | None = None
+) -> Usage:
     """What has been spent is recorded even past a ceiling or an expiry. It is the next call that is refused.
 
     A report that is not `trusted` needs a remit that is not revoked, and passes up no more than each ceiling has left.
@@ -258,12 +261,17 @@ def charge(database: Database, remit: Remit, tokens: object, usd: object, truste
     if type(tokens) is not int or not 0 <= tokens < MAX_CHARGE:
         raise Refused("request_invalid", "tokens must be a whole number, zero or more and under 10^12")
     spent: dict[str, Number] = {"tokens": tokens, "usd": _money(usd)}
+    if key is not None:
+        check_id("idempotency_key", key)
     claims, rids = remit.document, remit.rids
     limits = {} if trusted else {(rid, name): most for rid, name, most in ceilings(claims) if rid != rids[0]}
     while True:
         seen, change, passed = counters.read(database.read, rids, remit.issued_at), Change(*rids), dict(spent)
         if not trusted and counters.any_revoked(seen):
             raise Refused("remit_revoked", "the remit, or one that it was derived from, was revoked")
+        run = run_of(remit, claims.get("run"))
+        if key is not None and not notes.claim_charge(database, change, remit, run, key, spent):
+            return usage_of(database.read, rids[-1], remit)
         within = []
         for rid in reversed(rids):
             counters.add(change, [rid], passed)
@@ -272,11 +280,13 @@ def charge(database: Database, remit: Remit, tokens: object, usd: object, truste
                     room = counters.exact.subtract(most, counters.value(seen, rid, name))
                     passed[name] = min(Decimal(more), max(Decimal(0), room))
                     within += [(rid, name, most, passed[name])] if passed[name] else []
-        event = (run_of(remit, claims.get("run")), "usage.charged", {"rid": rids[-1], **spent}, "", rids[0])
+        event = (run, "usage.charged", {"rid": rids[-1], **spent}, "", rids[0])
         if trusted:
             change.append(*event)
         else:
             counters.require_room(change, rids, within)
+            if key is not None:
+                quota.take(change, seen, rids[0], quota.REPORTS, quota.OVERHEAD)
             quota.append(change, seen, *event, quota.REPORTS)
         remits.remember(change, remit)
         with suppress(Moved):

@@ -213,9 +213,13 @@ class Api(ABC):
         tokens: int = 0,
         usd: float | Decimal | str = 0,
         trusted: bool = True,
+        idempotency_key: str | None = None,
         proof: str | None = None,
     ) -> Usage:
-        """Report model usage, against this remit and every ancestor. The agent's own figure is not `trusted`."""
+        """Report model usage, against this remit and every ancestor. The agent's own figure is not `trusted`.
+
+        A remit is charged once under each `idempotency_key`.
+        """
 
     @abstractmethod
     def usage(self, token_or_rid: str, *, proof: str | None = None) -> Usage:

@@ -516,10 +516,11 @@ class Kernel(Api):
         tokens: int = 0,
         usd: float | Decimal | str = 0,
         trusted: bool = True,
+        idempotency_key: str | None = None,
         proof: str | None = None,
     ) -> Usage:
         remit = self.authenticate(remit_token, "kernos:charge", {"tokens": tokens, "usd": usd}, proof)
-        return delegation.charge(self.database, remit, tokens, usd, trusted)
+        return delegation.charge(self.database, remit, tokens, usd, trusted, idempotency_key)
 
     def usage(self, token_or_rid: str, *, proof: str | None = None) -> Usage:
         if isinstance(token_or_rid, str) and "krt1." in token_or_rid:

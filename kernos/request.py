@@ -70,11 +70,11 @@ def read_request(raw: RawRequest) -> Request:
     request = raw if isinstance(raw, Request) else _as_request(raw)
     if not isinstance(request.remit_token, str):
         raise _invalid("remit_token must be a text")
-    _check_id("tool", request.tool)
+    check_id("tool", request.tool)
     if request.idempotency_key is not None:
-        _check_id("idempotency_key", request.idempotency_key)
+        check_id("idempotency_key", request.idempotency_key)
     if request.run_id is not None:
-        _check_id("run_id", request.run_id)
+        check_id("run_id", request.run_id)
         if request.run_id.startswith(_NO_RUN):
             raise _invalid(f"a run_id cannot start with {RESERVED}, or be a token or capability")
     return request
@@ -204,7 +204,7 @@ def _number(value: float | int | Decimal) -> int | float | Decimal:
     return whole(number)
 
 
-def _check_id(name: str, value: object) -> None:
+def check_id(name: str, value: object) -> None:
     if not isinstance(value, str) or not _is_id(value) or not (value.isascii() or value.isprintable()):
         raise _invalid(f"{name} must be a text of 1 to 256 printable characters")
 

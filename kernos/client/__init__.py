@@ -306,11 +306,15 @@ class Client(Api):
         tokens: int = 0,
         usd: float | Decimal | str = 0,
         trusted: bool = True,
+        idempotency_key: str | None = None,
         proof: str | None = None,
     ) -> Usage:
         """A service never takes the figure as `trusted`."""
         spent = {"tokens": tokens, "usd": str(usd) if isinstance(usd, Decimal) and not proof else usd}
-        return self.as_holder("/v1/usage", remit_token, "kernos:charge", spent, Usage, proof)
+        more = {} if idempotency_key is None else {"idempotency_key": idempotency_key}
+        return self.as_holder(
+            "/v1/usage", remit_token, "kernos:charge", spent, Usage, proof, repeatable=bool(more), more=more
+        )
 
     def usage(self, token_or_rid: str, *, proof: str | None = None) -> Usage:
         if "krt1." not in token_or_rid:

@@ -1,14 +1,16 @@
-"""What an adapter keeps about a paused run. It is sealed under the remit's token, and pruned with the run."""
+"""What an adapter keeps of a paused run, and which charges were made. Both need the token, and go with the run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import msgspec
 
 from kernos.api import Note
 from kernos.documents import digest, to_json
+from kernos.errors import Refused
 from kernos.remit.token import Remit
 from kernos.store import counters, quota
+from kernos.store.counters import Number
 from kernos.store.database import Change, Database, Moved
 from kernos.store.ledger import run_of
 from kernos.store.sealed import seal, unseal
@@ -18,6 +20,21 @@ def write(change: Change, key: str, run: str, body: str) -> None:
     change.write(
         "INSERT INTO notes VALUES (?,?,?) ON CONFLICT (key) DO UPDATE SET body = excluded.body", key, run, body
     )
+
+
+def claim_charge(
+    database: Database, change: Change, remit: Remit, run: str, idempotency_key: str, spent: Mapping[str, Number]
+) -> bool:
+    """Have `change` use the key up. False if the same charge has done so already."""
+    key = digest(remit.origin.secret + to_json(("charge", idempotency_key)))
+    body = digest(to_json({name: counters.exact.normalize(amount) for name, amount in spent.items()}))
+    for (earlier,) in database.read("SELECT body FROM notes WHERE key = ?", (key,)):
+        if earlier != body:
+            raise Refused("idempotency_conflict", "another amount was charged under this idempotency key")
+        return False
+    change.unless("SELECT 1 FROM notes WHERE key = ?", key)
+    write(change, key, run, body)
+    return True
 
 
 def revise(

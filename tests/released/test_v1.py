@@ -29,8 +29,8 @@ READ = ("http.get", {"url": "https://api.example/report"})
 class Restored:
     """The release's site and store, in a new place. The clock stands where the release's stood."""
 
-    def __init__(self, site, store):
-        self.site, self.source = site, V1 / ("sqlite" if store == "state.db" else "postgres")
+    def __init__(self, site, store, source=None):
+        self.site, self.source = site, V1 / (source or ("sqlite" if store == "state.db" else "postgres"))
         self.made = json.loads((self.source / "made.json").read_text())
         self.tokens, self.calls, self.now = self.made["tokens"], self.made["calls"], self.made["now"]
         shutil.copytree(V1 / "site", site.folder, dirs_exist_ok=True)

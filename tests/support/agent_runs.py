@@ -54,8 +54,8 @@ class OpenAIRun(Run):
     def _save(self):
         self.saved.write_text(self.state.to_string())
 
-    def start(self):
-        return self._go("go")
+    def start(self, prompt="go"):
+        return self._go(prompt)
 
     def answer(self, verb, pause, **reply):
         getattr(self.asking(reply["actor"]), verb)(self.state, pause, **reply)

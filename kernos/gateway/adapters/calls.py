@@ -136,7 +136,7 @@ class ToolCalls:
                 decision = self.kernel.decide_request(replace(request, idempotency_key=note.allowed_as))
         elif is_held(decision) and decision.approval_id not in (None, note.approval_id):
             held = Note(decision.approval_id, proposed.digest, edit)
-            noted(lambda now: replace(held, allowed_as=now.allowed_as))
+            noted(lambda now: replace(held, allowed_as=now.allowed_as, first=now.first))
         return Decided(request, decision, edit is not None)
 
     def _turn_down(self, request: Request, fault: Refused) -> Decided:
@@ -172,6 +172,22 @@ class ToolCalls:
         if approval_id is None:
             raise Refused("approval_not_found", "Kernos has not held this call under this remit and run")
         return self.kernel.approval(approval_id)
+
+    def is_noted(self, call_id: str) -> bool:
+        """Whether a call was held or allowed under this id. A bad remit has no notes, and its call is refused."""
+        try:
+            return self.kernel.note(_context(), call_id) != Note()
+        except Refused as refusal:
+            if refusal.reason in OUTAGES:
+                raise
+            return False
+
+    def is_taken(self, call_id: str, answer: str) -> bool:
+        """Whether another answer of the model has used this id. In doubt it has not, so that no effect is repeated."""
+        with suppress(Refused, ConfigError):
+            note = self.kernel.note(_context(), call_id, lambda now: Note(first=answer) if now == Note() else now)
+            return note.first not in (None, answer)
+        return False
 
     def first_at(self, shared: str, who: str) -> str:
         """Who was the first to ask this about `shared`, in any process."""

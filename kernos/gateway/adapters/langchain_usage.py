@@ -1,11 +1,11 @@
 """Charging each answer of a LangChain model once, whether a callback, middleware or a tool node sees it first."""
 
-import threading
-from secrets import token_hex
 from typing import Any
 
+from kernos.documents import digest, to_json
 from kernos.gateway.adapters import installed_by
-from kernos.gateway.adapters.calls import ToolCalls
+from kernos.gateway.adapters.meter import Meter
+from kernos.holder import acting_as
 from kernos.recent import Recent
 
 with installed_by("langgraph"):
@@ -19,9 +19,8 @@ _CHARGED = "kernos_charged"
 class Charging(BaseCallbackHandler):
     """The mark that it leaves on a message goes into the checkpoint."""
 
-    def __init__(self, calls: ToolCalls) -> None:
-        self._calls = calls
-        self._locks = [threading.Lock() for _ in range(64)]
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
         self._seen = Recent[bool](4096, lambda _: 1)
         """A message that a node puts together from a stream has the id of the one that was charged, but no mark."""
 
@@ -32,19 +31,16 @@ class Charging(BaseCallbackHandler):
             if message and message.id:
                 self._seen.put(message.id.encode(), True)
 
-    def charge(self, message: object) -> None:
+    def charge(self, message: object, key: str | None = None) -> None:
         if isinstance(message, AIMessage) and (tokens := _uncharged(message)):
-            self._calls.meter.charge(tokens)
+            self._meter.charge(tokens, key)
             message.response_metadata[_CHARGED] = True
 
     def charge_once(self, message: AIMessage, turn: str) -> None:
-        """For a message that is in a checkpoint already, unmarked. Its other calls wait until it is charged."""
-        with self._locks[hash(turn) % len(self._locks)]:
-            if _uncharged(message):
-                is_first = self._calls.first_at(f"tokens:{turn}", me := token_hex(8)) == me
-                if is_first and not self._seen.get((message.id or "").encode()):
-                    self.charge(message)
-                message.response_metadata[_CHARGED] = True
+        """For a message that is in a checkpoint already, unmarked, and so is seen by each call and each resume."""
+        if (context := acting_as.get()) and not self._seen.get((message.id or "").encode()):
+            self.charge(message, digest(to_json((context.run_id, turn))))
+        message.response_metadata[_CHARGED] = True
 
 
 def _uncharged(message: AIMessage) -> int:

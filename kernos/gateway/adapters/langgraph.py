@@ -43,7 +43,7 @@ class GraphGuard:
         self, kernel: Api | AsyncKernel, tools: Mapping[str, str] | None = None, *, audit_only: bool = False
     ) -> None:
         self._calls = ToolCalls(kernel, tools, audit_only)
-        self._charging = Charging(self._calls)
+        self._charging = Charging(self._calls.meter)
 
     def metered(self, graph: Graph) -> Graph:
         """The compiled graph, charging every answer of every model in it. A tool node sees only those that call it."""
@@ -78,15 +78,28 @@ class GraphGuard:
     ) -> Command[Any]:
         return Command(resume={pause.id: self._calls.reject(_call_id(pause), actor, reason, via).id})
 
-    def _decide(self, call: ToolCallRequest, proposal: Proposal) -> Decided:
-        if turns := _turns(call):
-            self._charging.charge_once(turns[-1], _turn_id(call, turns))
-        return self._calls.decide(proposal)
+    def _propose(self, call: ToolCallRequest) -> Proposal:
+        """A model may use an id again, so a call is known by its turn too."""
+        made = call.tool_call
+        if call.tool is None or not made["id"]:
+            raise Refused("tool_unknown", "the agent has no tool of this name, or the call has no id")
+        schema: Any = call.tool.tool_call_schema
+        schema = schema if isinstance(schema, dict) else schema.model_json_schema()
+        thread = str(call.runtime.config.get("configurable", {}).get("thread_id", ""))
+        history = _history(call)
+        turn = f"{thread} {_turn_id(history)}"
+        if history and isinstance(answer := history[-1], AIMessage):
+            self._charging.charge_once(answer, turn)
+        # The first release knew a call by its thread alone, and let one turn run under each id.
+        call_id = to_json((thread, made["id"])).decode()
+        if any(map(_has_run, history)) or not self._calls.is_noted(call_id):
+            call_id = to_json((turn, made["id"])).decode()
+        return Proposal(call.tool.name, schema, made["args"], call_id)
 
     def wrap_tool_call(self, call: ToolCallRequest, execute: Callable[[ToolCallRequest], Output]) -> Output:
         try:
-            proposal = _proposal(call)
-            while is_held((decided := self._decide(call, proposal)).decision):
+            proposal = self._propose(call)
+            while is_held((decided := self._calls.decide(proposal)).decision):
                 _pause(proposal, decided)
             trip = _Trip(self._calls, call, decided)
             kept = self._calls.gate.carry_out(*decided[:2], lambda args: trip.keep(execute(trip.call(args))))
@@ -103,8 +116,8 @@ class GraphGuard:
             return trip.keep(await execute(trip.call(args)))
 
         try:
-            proposal = _proposal(call)
-            while is_held((decided := await asyncio.to_thread(self._decide, call, proposal)).decision):
+            proposal = await asyncio.to_thread(self._propose, call)
+            while is_held((decided := await asyncio.to_thread(self._calls.decide, proposal)).decision):
                 _pause(proposal, decided)
             trip = await soon(partial(_Trip, self._calls, call, decided))
             return trip.deliver(await self._calls.gate.carry_out_async(*decided[:2], run))
@@ -161,34 +174,35 @@ def refuse_hosted(tools: Sequence[object]) -> None:
         raise ConfigError("a tool given as a dictionary runs at the model's provider, where Kernos cannot decide it")
 
 
-def _proposal(call: ToolCallRequest) -> Proposal:
-    if call.tool is None or not call.tool_call["id"]:
-        raise Refused("tool_unknown", "the agent has no tool of this name, or the call has no id")
-    schema: Any = call.tool.tool_call_schema
-    schema = schema if isinstance(schema, dict) else schema.model_json_schema()
-    call_id = to_json((_turn_id(call, _turns(call)), call.tool_call["id"])).decode()
-    return Proposal(call.tool.name, schema, call.tool_call["args"], call_id)
-
-
-def _turns(call: ToolCallRequest) -> list[AIMessage]:
-    """The model's messages that have a call with this id. A model may use one again, so it is the last that counts."""
-    state = call.state
+def _history(call: ToolCallRequest) -> list[AIMessage | ToolMessage]:
+    """The model's messages that have a call with this id, and their results, up to the last such message."""
+    state, call_id = call.state, call.tool_call["id"]
     fields = state if isinstance(state, Mapping) else getattr(state, "__dict__", {})
     channels = [state] if isinstance(state, list) else fields.values()
-    return [
+    history = [
         message
         for channel in channels
         if isinstance(channel, list | tuple)
         for message in channel
-        if isinstance(message, AIMessage) and any(made["id"] == call.tool_call["id"] for made in message.tool_calls)
+        if (isinstance(message, AIMessage) and any(made["id"] == call_id for made in message.tool_calls))
+        or (isinstance(message, ToolMessage) and message.tool_call_id == call_id)
     ]
+    while history and isinstance(history[-1], ToolMessage):
+        history.pop()
+    return history
 
 
-def _turn_id(call: ToolCallRequest, turns: Sequence[AIMessage]) -> str:
-    thread = call.runtime.config.get("configurable", {}).get("thread_id", "")
-    if turns and not turns[-1].id:
-        return f"{thread} {len(turns)} {turns[-1].tool_calls[0]['id']}"
-    return f"{thread} {turns[-1].id if turns else ''}"
+def _turn_id(history: Sequence[AIMessage | ToolMessage]) -> str:
+    turns = [message for message in history if isinstance(message, AIMessage)]
+    return (turns[-1].id or f"{len(turns)} {turns[-1].tool_calls[0]['id']}") if turns else ""
+
+
+def _has_run(message: AIMessage | ToolMessage) -> bool:
+    """Whether it proves that a call has run under this id. Most errors may be those of a call that never began."""
+    return isinstance(message, ToolMessage) and (
+        message.status == "success"
+        or message.text.startswith(("The call failed:", "Kernos refused this call (idempotency_conflict)"))
+    )
 
 
 def _pause(proposal: Proposal, decided: Decided) -> None:

@@ -13,12 +13,11 @@ import pydantic_core
 
 from kernos.api import ApprovalRequest, Done, EffectFailed
 from kernos.async_kernel import AsyncKernel
-from kernos.documents import from_json, to_json
+from kernos.documents import digest, from_json, to_json
 from kernos.effects.awaiting import soon
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.adapters import installed_by
 from kernos.gateway.adapters.calls import Proposal, ToolCalls, rejection
-from kernos.gateway.adapters.meter import Meter
 from kernos.gateway.gate import WITHHELD, is_held, maskable, text_of, wording
 from kernos.interface import Api
 
@@ -44,6 +43,7 @@ with installed_by("openai-agents"):
         set_function_tool_failure_error_function,
     )
     from agents.tool_context import ToolContext
+    from openai.types.responses import ResponseFunctionToolCall
 
 
 class AgentGuard:
@@ -72,8 +72,8 @@ class AgentGuard:
             for member in found.values()
         ]
         for member, tools in zip(found.values(), guarded, strict=True):
-            own = member.hooks.own if isinstance(member.hooks, _Charging) else member.hooks
-            member.tools, member.hooks = tools, _Charging(self._calls.meter, own or AgentHooks())
+            own = member.hooks.own if isinstance(member.hooks, _Hooks) else member.hooks
+            member.tools, member.hooks = tools, _Hooks(self._calls, own or AgentHooks())
         return agent
 
     def tool(self, tool: Tool) -> FunctionTool:
@@ -148,20 +148,34 @@ class AgentGuard:
         return request
 
 
-class _Charging(AgentHooks[Any]):
-    """An agent's own hooks, and a charge for each answer of its model. The SDK reports each once, also on resuming."""
+class _Hooks(AgentHooks[Any]):
+    """An agent's own hooks, after Kernos has seen its model's answer. The SDK reports each once, also on resuming."""
 
-    def __init__(self, meter: Meter, own: AgentHooks[Any]) -> None:
-        self.meter, self.own = meter, own
+    def __init__(self, calls: ToolCalls, own: AgentHooks[Any]) -> None:
+        self.calls, self.own = calls, own
 
     def __getattribute__(self, name: str) -> Any:
-        if name in ("meter", "own", "on_llm_end") or name.startswith("__"):
+        if name in ("calls", "own", "on_llm_end") or name.startswith("__"):
             return super().__getattribute__(name)
         return getattr(self.own, name)
 
     async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
-        await self.meter.charge_async(response.usage.total_tokens)
+        await self.calls.meter.charge_async(response.usage.total_tokens)
+        # The Responses API keeps its `fc_` items itself, and never uses their ids again.
+        calls = [it for it in response.output if it.type == "function_call" and not (it.id or "").startswith("fc_")]
+        await asyncio.gather(*(asyncio.to_thread(_make_unique, self.calls, call, context) for call in calls))
         await self.own.on_llm_end(context, agent, response)
+
+
+def _make_unique(calls: ToolCalls, call: ResponseFunctionToolCall, context: RunContextWrapper[Any]) -> None:
+    """Some models count their ids from zero in each run, and the SDK tells a tool nothing else about its call.
+
+    The new id goes into the saved state. The same answer, played again from a cache, gets the same one.
+    """
+    origin = (getattr(call, "provider_data", None) or {}).get("response_id") or context.turn_input
+    answer = digest(pydantic_core.to_json((origin, call.call_id, call.name, call.arguments), serialize_unknown=True))
+    if calls.is_taken(call.call_id, answer):
+        call.call_id = f"call_{answer[-24:]}"
 
 
 class _GuardedTool:

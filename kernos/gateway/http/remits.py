@@ -101,6 +101,7 @@ class Me(msgspec.Struct):
 class Charge(Proven):
     tokens: int = 0
     usd: float | str = 0
+    idempotency_key: str | None = None
 
 
 class Key(msgspec.Struct):
@@ -229,7 +230,12 @@ def own_usage(call: Incoming) -> Usage:
 def charge(call: Incoming, body: Charge) -> Usage:
     """Report model usage, against a remit and, as far as its own ceilings go, every ancestor."""
     return call.service.kernel.charge(
-        body.remit_token, tokens=body.tokens, usd=body.usd, trusted=False, proof=body.proof
+        body.remit_token,
+        tokens=body.tokens,
+        usd=body.usd,
+        trusted=False,
+        idempotency_key=body.idempotency_key,
+        proof=body.proof,
     )
 
 

@@ -174,7 +174,8 @@ def test_a_call_takes_few_round_trips_and_none_on_an_event_loop(desk, monkeypatc
 
     monkeypatch.setattr(Link, "ask", watched)
     assert "[redacted]" in desk.start(("lookup", {})).told[0]
-    assert asked == ["tools/views", "notes", "decide", "notes", "capabilities/begin", "receipts"]
+    assert [path for path in asked if path != "notes"] == ["tools/views", "decide", "capabilities/begin", "receipts"]
+    assert asked.count("notes") == {OpenAIRun: 4, PydanticRun: 2}.get(desk.kind, 3)
 
 
 @through_a_client
@@ -261,10 +262,19 @@ def test_one_call_cannot_be_answered_twice(desk):
 
 
 @desks((OpenAIRun, "kernel"), (OpenAIRun, "client"))
-def test_one_call_id_never_has_two_effects(desk):
-    desk.start(("pay", SMALL))
-    assert "idempotency_conflict" in desk.start(("pay", {**SMALL, "amount": 11})).told[0]
-    assert desk.paid == [SMALL]
+def test_an_id_that_the_model_uses_again_in_a_later_run_is_a_new_call_unless_the_answer_is_the_same(desk):
+    other = {**SMALL, "amount": 11}
+    for _ in range(2):
+        for prompt, args in (("go", SMALL), ("go", other), ("once more", SMALL)):
+            run = OpenAIRun(desk.api, desk.folder, [("pay", args)]).start(prompt)
+            assert run.told == [f"paid {args['amount']}"]
+            call, result = run.model.last_call.input[-2:]
+            assert call["call_id"] == result["call_id"]
+    run = desk.start(("pay", LARGE))
+    assert run.resume().pauses
+    run.answer("approve", run.pauses[0], **YES)
+    assert run.resume().told == run.resume().told == ["paid 9000"]
+    assert desk.paid == [SMALL, other, SMALL, LARGE]
 
 
 @desks((GraphRun, "kernel"), (AgentRun, "client"), (PydanticRun, "kernel"))
@@ -303,6 +313,42 @@ def test_tokens_that_could_not_be_charged_are_charged_before_the_next_call(desk)
     desk.site.lost = None
     run.start()
     assert desk.kernel.usage(desk.token).tokens == 300
+
+
+@through_a_client
+def test_a_charge_whose_reply_is_lost_is_counted_once(desk, monkeypatch):
+    ask, lost = Link.ask, []
+
+    def losing(link, method, path, *more, **options):
+        reply = ask(link, method, path, *more, **options)
+        if path == "/v1/usage" and not lost:
+            lost.append(reply)
+            raise Refused("service_unavailable", "the reply was lost")
+        return reply
+
+    monkeypatch.setattr(Link, "ask", losing)
+    assert desk.start(("pay", SMALL), tokens=100).told == ["paid 10"]
+    assert lost and desk.kernel.usage(desk.token).tokens == 200
+
+
+@desks((OpenAIRun, "client"))
+def test_tokens_that_are_owed_are_charged_under_a_renewed_token(desk):
+    desk.site.lost = "/v1/usage"
+    run = desk.start(tokens=100)
+    desk.site.lost = None
+    with acting(desk.kernel.renew(desk.token, ttl="10m")):
+        run.start()
+    assert desk.kernel.usage(desk.token).tokens == 200
+
+
+@desks((OpenAIRun, "kernel"), (OpenAIRun, "client"))
+def test_a_key_is_charged_once_and_for_one_amount(desk):
+    for usd in (0.5, "0.50"):
+        assert desk.api.charge(desk.token, tokens=7, usd=usd, idempotency_key="a").tokens == 7
+    for key, reason in (("a", "idempotency_conflict"), ("", "request_invalid")):
+        with pytest.raises(Refused, match=reason):
+            desk.api.charge(desk.token, tokens=8, idempotency_key=key)
+    assert desk.api.charge(desk.token, tokens=7, idempotency_key="b").tokens == 14
 
 
 def test_an_unattended_run_is_refused_instead_of_paused(desk):
