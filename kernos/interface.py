@@ -20,7 +20,7 @@ from kernos.api import (
     ToolView,
     Usage,
 )
-from kernos.effects.decorator import Function, guard, parameter_names
+from kernos.effects.decorator import Function, guard
 from kernos.effects.underway import Underway
 from kernos.errors import OUTAGES, Refused
 from kernos.remit.token import Remit
@@ -150,7 +150,7 @@ class Api(ABC):
         """
         if description:
             self.register(tool, **description)
-        return lambda function: guard(self, tool, function, parameter_names(context))
+        return lambda function: guard(self, tool, function, [context] if isinstance(context, str) else context)
 
     # Remits
 

@@ -8,7 +8,6 @@
 block raises `WouldWait` before anything is written, and `kernos.effects.awaiting` starts again in a thread.
 """
 
-import inspect
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -55,7 +54,7 @@ from kernos.decision.shadow import Shadow
 from kernos.decision.turns import Turn
 from kernos.effects import capabilities, carrying, receipts
 from kernos.effects.carrying import Effect
-from kernos.effects.decorator import Function, parameter_names
+from kernos.effects.decorator import Function
 from kernos.effects.receipts import Held
 from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError, Refused
@@ -409,17 +408,7 @@ class Kernel(Api):
     ) -> Callable[[Function], Function]:
         if not description and tool not in self.tools:
             self.register(tool)
-        guarding = super().tool(tool, context=context, **description)
-        if context and (unseen := parameter_names(context).intersection(self.tool_views("")[tool].decisive)):
-            raise ConfigError(f"{tool}: its scopes or amount depend on {min(unseen)!r}, so `context` cannot name it")
-
-        def decorate(function: Function) -> Function:
-            parameters = inspect.signature(function).parameters
-            if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
-                self.tools[tool].spec.check_optional_among(parameters, tool)
-            return guarding(function)
-
-        return decorate
+        return super().tool(tool, context=context, **description)
 
     # Remits
 

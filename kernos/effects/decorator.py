@@ -3,15 +3,16 @@
 import inspect
 from base64 import b64encode
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from copy import deepcopy
 from decimal import Decimal
-from functools import wraps
+from functools import partial, wraps
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 
-from kernos.api import Request, spending
+from kernos.api import Decision, Request, ToolView, check_optional, spending
 from kernos.effects import awaiting
 from kernos.errors import ConfigError, Refused
 from kernos.holder import acting_as
@@ -24,10 +25,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _BINARY = (bytes, bytearray, memoryview)
 
 
-def parameter_names(names: str | Collection[str]) -> frozenset[str]:
-    return frozenset([names] if isinstance(names, str) else names)
-
-
 def guard(kernel: "Api", tool: str, function: Function, context: Collection[str] = ()) -> Function:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigError(f"{tool}: a generator would act after its receipt is written; return a list instead")
@@ -35,6 +32,24 @@ def guard(kernel: "Api", tool: str, function: Function, context: Collection[str]
     for name in context:
         if name not in signature.parameters:
             raise ConfigError(f"{tool}: `context` names {name!r}, which is no parameter of the function")
+    is_checked = False
+
+    def check(remit_token: str) -> None:
+        """A service describes a tool only to a remit that names it, so a client checks at the first such call."""
+        nonlocal is_checked
+        if not is_checked and (view := kernel.tool_views(remit_token).get(tool)):
+            _check_parameters(view, signature, context)
+            is_checked = True
+
+    def decide(request: Request) -> Decision:
+        if not is_checked:
+            # The decision has the same fault, and records it. If it does not, the call still must not run unchecked.
+            with suppress(Refused):
+                check(request.remit_token)
+        return kernel.decide_request(request)
+
+    if not kernel.is_remote:
+        check("")
 
     def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Request, inspect.BoundArguments]:
         if (acting := acting_as.get()) is None:
@@ -46,14 +61,17 @@ def guard(kernel: "Api", tool: str, function: Function, context: Collection[str]
     @wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         request, bound = prepare(args, kwargs)
-        with spending(kernel, kernel.decide_request(request)) as capability:
+        with spending(kernel, decide(request)) as capability:
+            check(request.remit_token)
             done = kernel.carry_out(capability, tool, request.args, lambda _: function(*bound.args, **bound.kwargs))
         return done.result
 
     @wraps(function)
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
         request, bound = prepare(args, kwargs)
-        with spending(kernel, await awaiting.decide_request(kernel, request)) as capability:
+        with spending(kernel, await awaiting.soon(partial(decide, request), kernel.withdraw)) as capability:
+            if not is_checked:
+                await awaiting.soon(partial(check, request.remit_token))
             done = await awaiting.carry_out(
                 kernel, capability, tool, request.args, lambda _: function(*bound.args, **bound.kwargs)
             )
@@ -61,6 +79,15 @@ def guard(kernel: "Api", tool: str, function: Function, context: Collection[str]
 
     awaited = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
     return cast(Function, guarded_async if awaited else guarded)
+
+
+def _check_parameters(view: ToolView, signature: inspect.Signature, context: Collection[str]) -> None:
+    """An argument that the decision does not see would pass unscoped."""
+    if unseen := set(context).intersection(view.decisive):
+        raise ConfigError(f"{view.id}: its scopes or amount depend on {min(unseen)!r}, so `context` cannot name it")
+    seen = {name: parameter for name, parameter in signature.parameters.items() if name not in context}
+    if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in seen.values()):
+        check_optional(view.id, view.optional, seen)
 
 
 def _arguments(bound: inspect.BoundArguments, context: Collection[str]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from functools import wraps
 from hashlib import sha256
 
 import pytest
@@ -136,6 +137,23 @@ def test_a_context_parameter_reaches_the_function_as_it_is_and_is_not_decided(ap
         api.tool("orders.get", context=["ctx"])(lambda order_id: None)
 
 
-def test_an_argument_that_a_scope_depends_on_cannot_be_context(kernel):
-    with pytest.raises(kernos.ConfigError, match="account"):
-        kernel.tool("payments.issue", context="account")
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(("name", "context"), [("cc", "cc"), ("copy", ()), ("copy", "more")])
+def test_an_argument_that_a_scope_depends_on_cannot_go_unseen(api, kernel, token, name, context, is_async):
+    if (tool := "orders.mail") not in kernel.tools:
+        to = {"from": "template", "template": "orders:id:{to}"}
+        kernel.register(tool, writes=False, scopes=[to, {"from": "email", "arg": "cc", "optional": True}])
+    function = {
+        "cc": lambda to, cc: pytest.fail(),
+        (): lambda to, copy: pytest.fail(),
+        "more": lambda to, **more: pytest.fail(),
+    }[context]
+
+    @wraps(function)
+    async def awaited(*args, **kwargs):
+        function(*args, **kwargs)
+
+    with pytest.raises(kernos.ConfigError, match="'cc'"):
+        called = api.tool(tool, context=context)(awaited if is_async else function)("1", **{name: "eve@x.example"})
+        asyncio.run(called)
+    assert receipts(kernel, token) == []
