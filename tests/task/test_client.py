@@ -5,16 +5,21 @@ import json
 import os
 import re
 import socket
+import socketserver
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
 import pytest
 
 import kernos
 from kernos import ConfigError, NotAllowed
+from kernos.api import Request
+from kernos.documents import to_json
 from kernos.executors import invoke, invoke_async
+from kernos.remit.keyring import Keyring
 from kernos.store import users
 from tests.support.effects import WebServer, certificate
 from tests.support.engines import eventually
@@ -79,6 +84,20 @@ def test_an_operator_issues_renews_reads_and_revokes_without_the_holders_key(url
         assert (olga.receipt(allow.decision_id).status, olga.receipt("ev_0_0")) == ("unused", None)
         assert olga.revoke(token)
         assert olga.usage(olga.verify(token).rids[0]).revoked
+
+
+def test_a_holder_renews_and_revokes_after_the_sign_in_that_obtained_its_remit_has_ended(kernel, url, holder):
+    credential = users.add(kernel.database, users.Person("u-brief", ["ap_clerk"], False, None), 0, "test")
+    with kernos.connect(url, holder=holder, credential=credential) as remote:
+        token = remote.obtain("clerk")
+        users.remove(kernel.database, "u-brief", "test")
+        assert remote.revoke(remote.renew(token))
+    with kernos.connect(url, credential=credential) as keyless, refused("credential_invalid"):
+        keyless.renew(token)
+
+
+def test_a_request_leaves_out_the_fields_it_does_not_use_which_an_older_service_would_refuse():
+    assert json.loads(to_json(Request("token", *GET))).keys() == {"remit_token", "tool", "args"}
 
 
 def test_an_agent_can_neither_approve_nor_describe_a_tool(url, token):
@@ -148,9 +167,26 @@ def test_tls_is_verified_and_one_connection_serves_many_calls(kernel, token, tmp
     with serving(kernel, noting, ssl_certfile=pem) as url:
         with kernos.connect(url) as remote:
             assert "TLS failed" in remote.decide(token, *GET).detail
+        with pytest.raises(ConfigError, match="SSL_CERT_FILE"):
+            Keyring([f"{url}/v1/keys"])
         with kernos.connect(url, ca_file=pem) as remote:
             assert [remote.tool("orders.get")(lambda order_id: 1)("123") for _ in range(5)] == [1] * 5
     assert len(ports) == 1
+
+
+@pytest.mark.parametrize(("key", "tries"), [(None, 1), ("k", 3)])
+def test_after_tls_is_cut_off_only_what_is_safe_is_sent_again(token, key, tries):
+    class Cutting(socketserver.BaseRequestHandler):
+        def handle(self):
+            heard.append(self.request.recv(65536))
+
+    heard = []
+    with socketserver.TCPServer(("127.0.0.1", 0), Cutting) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        with kernos.connect(f"https://127.0.0.1:{server.server_address[1]}") as remote:
+            decision = remote.decide(token, *GET, idempotency_key=key)
+        server.shutdown()
+    assert ("TLS failed" in decision.detail, len(heard)) == (True, tries)
 
 
 @pytest.mark.parametrize("key", [None, "k"])
@@ -237,6 +273,9 @@ def test_the_command_line_works_through_a_service(site, url, people, tmp_path):
     kernos_("approvals", "reject", held, "--reason", "not today", KERNOS_CREDENTIAL=people["u-fay"])
     assert "not today" in kernos_("approvals", "wait", held, code=1)
     assert "calls of payments.issue: 0 of 1" in kernos_("remit", "usage")
+    kernos_("keys", "generate", "helper")
+    child = kernos_("remit", "delegate", "--holder", "helper.pub")
+    kernos_("remit", "revoke", child, KERNOS_CREDENTIAL=people["u-eva"])
     kernos_("remit", "revoke")
     assert "remit_revoked" in kernos_("remit", "show", code=1)
 

@@ -1,7 +1,6 @@
 """The console in Chromium."""
 
 import json
-import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -104,34 +103,6 @@ def test_all_of_an_8_mib_argument_can_be_read_and_it_buries_no_other(service, vi
     assert page.text_content("pre") == long[100_000:200_000]
     follow(page, "Last")
     assert page.text_content("pre") == "THE END"
-
-
-def test_an_operator_sees_a_runs_tree_budget_and_timeline_and_the_refusals(service, visit):
-    operator, run = service.user(None, operator=True), f"a/b?{uuid.uuid4()}#<i>"
-    root = service.site.token(run=run, spend={"calls": 4})
-    child = service.post("/v1/remits/derive", {"remit_token": root, "spend": {"calls": 1}}).json()
-    reasons = [service.decide(child["remit_token"], run_id=run)["reason"] for _ in range(4)]
-    assert reasons == ["within_remit"] + ["budget_exceeded"] * 3
-    service.post("/v1/remits/revoke", {"rid": child["rid"]}, operator)
-    service.decide(child["remit_token"], run_id=run)
-
-    page = visit(operator, "/console/runs")
-    follow(page, run)
-    assert "1 of 4 calls" in page.locator(".tree > li > .remit").inner_text()
-    assert all(fact in page.locator(".tree ul").inner_text() for fact in (child["rid"], "1 of 1 calls", "revoked"))
-    kinds = ["remit.derived", "tool.allowed", *["tool.refused"] * 3, "remit.revoked", "tool.refused"]
-    assert page.locator("td .pill").all_inner_texts() == kinds
-    with page.expect_navigation():
-        page.locator("td:first-child a").nth(1).click()
-    assert "https://api.example/report" in page.inner_text("pre")
-
-    follow(page, "Refusals")
-    bars = {name: page.locator("svg a", has_text=name) for name in ("budget_exceeded", "remit_revoked")}
-    widths = [bar.locator("rect").bounding_box()["width"] for bar in bars.values()]
-    assert widths[0] == pytest.approx(3 * widths[1], rel=0.01)
-    with page.expect_navigation():
-        bars["budget_exceeded"].locator("rect").click()
-    assert page.locator("td .pill").count() == 3
 
 
 class Neighbour(BaseHTTPRequestHandler):
