@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 
-from kernos.api import Decision, Request, ToolView, check_optional, spending
+from kernos.api import Decision, Request, check_optional, spending
 from kernos.effects import awaiting
 from kernos.errors import ConfigError, Refused
 from kernos.holder import acting_as
@@ -29,27 +29,7 @@ def guard(kernel: "Api", tool: str, function: Function, context: Collection[str]
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigError(f"{tool}: a generator would act after its receipt is written; return a list instead")
     signature = inspect.signature(function)
-    for name in context:
-        if name not in signature.parameters:
-            raise ConfigError(f"{tool}: `context` names {name!r}, which is no parameter of the function")
-    is_checked = False
-
-    def check(remit_token: str) -> None:
-        """A service describes a tool only to a remit that names it, so a client checks at the first such call."""
-        nonlocal is_checked
-        if not is_checked and (view := kernel.tool_views(remit_token).get(tool)):
-            _check_parameters(view, signature, context)
-            is_checked = True
-
-    def decide(request: Request) -> Decision:
-        if not is_checked:
-            # The decision has the same fault, and records it. If it does not, the call still must not run unchecked.
-            with suppress(Refused):
-                check(request.remit_token)
-        return kernel.decide_request(request)
-
-    if not kernel.is_remote:
-        check("")
+    parameters = _Parameters(kernel, tool, signature, context)
 
     def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Request, inspect.BoundArguments]:
         if (acting := acting_as.get()) is None:
@@ -61,17 +41,17 @@ def guard(kernel: "Api", tool: str, function: Function, context: Collection[str]
     @wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         request, bound = prepare(args, kwargs)
-        with spending(kernel, decide(request)) as capability:
-            check(request.remit_token)
+        with spending(kernel, parameters.decide(request)) as capability:
+            parameters.check(request.remit_token)
             done = kernel.carry_out(capability, tool, request.args, lambda _: function(*bound.args, **bound.kwargs))
         return done.result
 
     @wraps(function)
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
         request, bound = prepare(args, kwargs)
-        with spending(kernel, await awaiting.soon(partial(decide, request), kernel.withdraw)) as capability:
-            if not is_checked:
-                await awaiting.soon(partial(check, request.remit_token))
+        with spending(kernel, await awaiting.soon(partial(parameters.decide, request), kernel.withdraw)) as capability:
+            if not parameters.are_checked:
+                await awaiting.soon(partial(parameters.check, request.remit_token))
             done = await awaiting.carry_out(
                 kernel, capability, tool, request.args, lambda _: function(*bound.args, **bound.kwargs)
             )
@@ -81,13 +61,35 @@ def guard(kernel: "Api", tool: str, function: Function, context: Collection[str]
     return cast(Function, guarded_async if awaited else guarded)
 
 
-def _check_parameters(view: ToolView, signature: inspect.Signature, context: Collection[str]) -> None:
-    """An argument that the decision does not see would pass unscoped."""
-    if unseen := set(context).intersection(view.decisive):
-        raise ConfigError(f"{view.id}: its scopes or amount depend on {min(unseen)!r}, so `context` cannot name it")
-    seen = {name: parameter for name, parameter in signature.parameters.items() if name not in context}
-    if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in seen.values()):
-        check_optional(view.id, view.optional, seen)
+class _Parameters:
+    """An argument that the decision does not see would pass unscoped, so the function must fit the tool.
+
+    A service describes a tool only to a remit that names it. A client therefore checks at the first such call.
+    """
+
+    def __init__(self, kernel: "Api", tool: str, signature: inspect.Signature, context: Collection[str]) -> None:
+        if unknown := set(context).difference(signature.parameters):
+            raise ConfigError(f"{tool}: `context` names {min(unknown)!r}, which is no parameter of the function")
+        self._kernel, self._tool, self._context, self.are_checked = kernel, tool, set(context), False
+        self._seen = {name: parameter for name, parameter in signature.parameters.items() if name not in context}
+        if not kernel.is_remote:
+            self.check("")
+
+    def check(self, remit_token: str) -> None:
+        if self.are_checked or not (view := self._kernel.tool_views(remit_token).get(self._tool)):
+            return
+        if unseen := self._context.intersection(view.decisive):
+            raise ConfigError(f"{view.id}: its scopes or amount depend on {min(unseen)!r}, so `context` cannot name it")
+        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in self._seen.values()):
+            check_optional(view.id, view.optional, self._seen)
+        self.are_checked = True
+
+    def decide(self, request: Request) -> Decision:
+        """The decision records a fault that stops the check. If it allows the call, `check` again."""
+        if not self.are_checked:
+            with suppress(Refused):
+                self.check(request.remit_token)
+        return self._kernel.decide_request(request)
 
 
 def _arguments(bound: inspect.BoundArguments, context: Collection[str]) -> dict[str, Any]:

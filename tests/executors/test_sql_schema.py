@@ -128,6 +128,11 @@ def test_a_hidden_table_is_like_one_that_does_not_exist(shop, engine):
     assert shop.schema(engine, "*", tables=["ORDERS"]) == {"orders": shop.schema(engine, "*")["orders"]}
 
 
+@pytest.mark.parametrize("tables", [None, [], ["`orders`"], [" [Orders]"]])
+def test_tables_may_be_asked_for_as_models_write_them(shop, tables):
+    assert list(shop.schema("sqlite", "orders", tables=tables)) == ["orders"]
+
+
 def test_a_long_schema_is_cut_between_tables(shop):
     result = shop.call("small.schema", ["*"], {}).result
     assert result["truncated"]

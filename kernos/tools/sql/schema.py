@@ -3,6 +3,7 @@
 Rego is asked about each, as it would be about a query. What is hidden looks the same as what does not exist.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from time import monotonic
@@ -51,7 +52,7 @@ def describe(kernel: Runner, intent: Intent, run: SchemaRun) -> dict[str, Any]:
 
 
 def _plain(name: str) -> str:
-    return name.replace('"', "").lower().removeprefix("public.").removeprefix("main.")
+    return re.sub(r'["`\[\]]', "", name).strip().lower().removeprefix("public.").removeprefix("main.")
 
 
 def _shown(tables: list[Table], may_read: Callable[[Reach], bool]) -> dict[str, Table]:

@@ -75,7 +75,7 @@ class SchemaRun(OnDatabase):
 
     def arguments(self) -> dict[str, Any]:
         about = "The tables to describe. Leave it out for all that you may query."
-        return only(tables={"type": "array", "items": TEXT, "description": about})
+        return only(tables={"type": ["array", "null"], "items": TEXT, "description": about})
 
 
 class SqlRun(OnDatabase):
