@@ -20,7 +20,7 @@ from kernos.api import (
     ToolView,
     Usage,
 )
-from kernos.effects.decorator import Function, guard, parameter_names
+from kernos.effects.decorator import Function, guard
 from kernos.effects.underway import Underway
 from kernos.errors import OUTAGES, Refused
 from kernos.remit.token import Remit
@@ -157,7 +157,7 @@ class Api(ABC):
         """
         if description:
             self.register(tool, **description)
-        return lambda function: guard(self, tool, function, parameter_names(context))
+        return lambda function: guard(self, tool, function, [context] if isinstance(context, str) else context)
 
     # Remits
 
@@ -220,9 +220,13 @@ class Api(ABC):
         tokens: int = 0,
         usd: float | Decimal | str = 0,
         trusted: bool = True,
+        idempotency_key: str | None = None,
         proof: str | None = None,
     ) -> Usage:
-        """Report model usage, against this remit and every ancestor. The agent's own figure is not `trusted`."""
+        """Report model usage, against this remit and every ancestor. The agent's own figure is not `trusted`.
+
+        A remit is charged once under each `idempotency_key`.
+        """
 
     @abstractmethod
     def usage(self, token_or_rid: str, *, proof: str | None = None) -> Usage:

@@ -8,7 +8,6 @@
 block raises `WouldWait` before anything is written, and `kernos.effects.awaiting` starts again in a thread.
 """
 
-import inspect
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -55,7 +54,7 @@ from kernos.decision.shadow import Shadow
 from kernos.decision.turns import Turn
 from kernos.effects import capabilities, carrying, receipts
 from kernos.effects.carrying import Effect
-from kernos.effects.decorator import Function, parameter_names
+from kernos.effects.decorator import Function
 from kernos.effects.receipts import Held
 from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError, Refused
@@ -63,7 +62,7 @@ from kernos.interface import Api
 from kernos.lanes import Lanes
 from kernos.masking import mask_text
 from kernos.operations import Operations
-from kernos.pinning import pinned, twin
+from kernos.pinning import pinned, pinned_view
 from kernos.policy.input import ToolShape
 from kernos.recent import Recent
 from kernos.reloading import Reloader
@@ -97,12 +96,12 @@ class Kernel(Api):
         self._views: tuple[object, Mapping[str, ToolView]] = (None, {})
         self._protected: tuple[Path, ...] = ()
         self.database = open_database(config.store_location(), config.state_folder)
-        twin(self).configure(config, self.database.connect)
+        pinned_view(self).configure(config, self.database.connect)
 
     def configure(self, config: Config, connect: Callable[[], None] = lambda: None) -> None:
-        """Make all that a reload replaces. `self` is a twin, which a part may keep: no later reload moves it."""
+        """Make all that a reload replaces. `self` is a view, which a part may keep: no later reload moves it."""
         self.keyring, self.tools = self.reloader.keyring_for(config), self.reloader.tools_for(config)
-        self.config, self._verifier = config, Verifier(self.keyring.get, self._admit)
+        self.config, self._verifier = config, Verifier(self.keyring.get, self.admit)
         self.signing_key = PrivateKey.read(config.signing_key) if config.signing_key else None
         self._announcer = Announcer(config.approvals.webhook, config.proxy) if config.approvals.webhook else None
         self._spans = Spans(config.traces, config.proxy)
@@ -138,7 +137,7 @@ class Kernel(Api):
         return kernel
 
     def reload(self) -> None:
-        """Put the configuration's files in force as they are now, or raise `ConfigError` and change nothing."""
+        """Put the configuration's files in force as they are now, or raise `ConfigError` and only withdraw keys."""
         self.reloader.reload()
 
     def parts(self) -> list[Shadow | Announcer | ActivePolicy | Spans]:
@@ -431,17 +430,7 @@ class Kernel(Api):
     ) -> Callable[[Function], Function]:
         if not description and tool not in self.tools:
             self.register(tool)
-        guarding = super().tool(tool, context=context, **description)
-        if context and (unseen := parameter_names(context).intersection(self.tool_views("")[tool].decisive)):
-            raise ConfigError(f"{tool}: its scopes or amount depend on {min(unseen)!r}, so `context` cannot name it")
-
-        def decorate(function: Function) -> Function:
-            parameters = inspect.signature(function).parameters
-            if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
-                self.tools[tool].spec.check_optional_among(parameters, tool)
-            return guarding(function)
-
-        return decorate
+        return super().tool(tool, context=context, **description)
 
     # Remits
 
@@ -450,7 +439,8 @@ class Kernel(Api):
             raise Refused("request_invalid", "remit_token must be a text")
         return self._verifier.verify(remit_token)
 
-    def _admit(self, chain: Sequence[Remit]) -> None:
+    def admit(self, chain: Sequence[Remit]) -> None:
+        """For a `Verifier`, which has checked the chain's signatures."""
         delegation.admit(self.database, self.policy.engine, chain, int(self.clock()), self._known())
 
     def authenticate(
@@ -561,10 +551,11 @@ class Kernel(Api):
         tokens: int = 0,
         usd: float | Decimal | str = 0,
         trusted: bool = True,
+        idempotency_key: str | None = None,
         proof: str | None = None,
     ) -> Usage:
         remit = self.authenticate(remit_token, "kernos:charge", {"tokens": tokens, "usd": usd}, proof)
-        return delegation.charge(self.database, remit, tokens, usd, trusted)
+        return delegation.charge(self.database, remit, tokens, usd, trusted, idempotency_key)
 
     def usage(self, token_or_rid: str, *, proof: str | None = None) -> Usage:
         if isinstance(token_or_rid, str) and "krt1." in token_or_rid:

@@ -31,7 +31,7 @@ class Requesters:
         for template in self._templates:
             try:
                 token = self._kernel.resume(template, person.as_requester, person.via)
-                return Lease(self._kernel, template, token=token)
+                return Lease(self._kernel, template, resume=token)
             except Refused as refusal:
                 if refusal.reason != "template_not_granted":
                     raise
