@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from decimal import Decimal
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import Any, Self
 
@@ -480,6 +481,19 @@ class Kernel(Api):
             )
         claims = found.claims(int(self.clock()), person)
         return self.issue(via=via, **claims | {"run": run, "holder": claims.get("holder", holder)})
+
+    @pinned
+    def restate(self, template: str, remit_token: str) -> str:
+        """For a remit that `obtain` gave without a person: the same, with the claims of its edited template."""
+        if (found := self.config.remits.get(template)) is None:
+            raise unobtainable()
+        key, now = self._signer(), int(self.clock())
+        first = renewal.restated(key, self.verify(remit_token).claims, found, now)
+        if (left := (first.claims.renewable_until or inf) - now) <= 0:
+            raise Refused("remit_expired", "the template's lifetime is over")
+        return renewal.renew(
+            self.database, self.policy.engine, key, first, min(found.ttl, left), now, answers.os_user()
+        )
 
     @pinned
     def resume(self, template: str, person: Mapping[str, Any], via: str) -> str:

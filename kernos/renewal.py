@@ -87,6 +87,13 @@ def resume(
     return issue(via=via, rid=next(rid for rid in rids if not counters.is_revoked(database.read, [rid], now)), **claims)
 
 
+def restated(key: PrivateKey, old: Claims, template: Template, now: int) -> Remit:
+    """The remit as it would have been issued from the template that there is now. It is for `renew`."""
+    began = int(old.iat or now)
+    asked = {"holder": old.holder} | template.claims(began) | {"rid": old.rid, "run": old.run}
+    return sign(draft_root(asked, key.key_id, began), key)[1]
+
+
 def _end_of_parent(sql: Sql, claims: Claims, now: int) -> float:
     if len(lineage := claims.lineage()) == 1:
         return inf

@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from kernos.effects.awaiting import soon
 from kernos.errors import ConfigError, Refused
+from kernos.gateway.mcp.desk import Desk
 from kernos.holder import Holder
 from kernos.interface import Api
 from kernos.remit.lease import Lease
@@ -14,6 +15,7 @@ from kernos.remit.token import Remit, verify
 
 if TYPE_CHECKING:
     from kernos.gateway.mcp.requesters import Requesters
+    from kernos.kernel import Kernel
 
 
 class Caller(NamedTuple):
@@ -43,10 +45,13 @@ def _caller(remit: Remit, token: Callable[[], str], is_person: bool = False, key
 
 def at_the_keyboard(kernel: Api, token: str, template: str, key: Holder | None, run: str | None) -> Caller:
     """On stdio a bad remit is refused call by call, where the person will see why. So it is not verified here."""
-    if not token:
+    lease: Lease | Desk
+    if not token and kernel.is_remote:
         # A service renews an expired token only for its holder, so a remit that may lie idle needs one.
-        key = key or (Holder.generate() if kernel.is_remote else None)
-        lease = Lease(kernel, template, run=run, holder=key.public_key if key else None)
+        key = key or Holder.generate()
+        lease = Lease(kernel, template, run=run, holder=key.public_key)
+    elif not token:
+        lease = Desk(cast("Kernel", kernel), template, run, key.public_key if key else None)
 
     def current() -> str:
         return token or lease.token

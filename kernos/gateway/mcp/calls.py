@@ -38,6 +38,10 @@ Check = Callable[[Json], tuple[Json, Sequence[Doubt]]]
 """The arguments as they are to be decided, and what the proxy has against them. It may block."""
 
 
+class Absence(Doubt, frozen=True):
+    """The server cannot be asked just now. Unlike other refusals, that one is worth another try."""
+
+
 def is_outage(refusal: Refused) -> bool:
     return refusal.reason in OUTAGES or refusal.reason.startswith("policy_")
 
@@ -94,7 +98,7 @@ class Calls:
     async def decide(
         self, call: Exchange, tool: ToolView, args: Json, look: Look, check: Check = lambda args: (args, ())
     ) -> tuple[Request, Decision]:
-        """A decision on which the call may go ahead. Any other raises `Refused`."""
+        """A decision on which the call may go ahead. Any other raises `Refused`, or `EffectFailed`."""
         kernel, id, audit_only = self.gate.kernel, tool.id, self.gate.audit_only
 
         def step(args: Json, doubts: Sequence[Doubt]) -> tuple[Request, Decision]:
@@ -106,9 +110,11 @@ class Calls:
         def withdraw(decided: tuple[Request, Decision]) -> None:
             kernel.withdraw(decided[1])
 
-        request, decision = await soon(partial(step, args, await look(False)), withdraw)
+        request, decision = await soon(partial(step, args, doubts := await look(False)), withdraw)
         if is_held(decision) and await self._is_answered(call, request, decision):
-            request, decision = await soon(partial(step, request.args, await look(True)), withdraw)
+            request, decision = await soon(partial(step, request.args, doubts := await look(True)), withdraw)
+        if decision.reason == "tool_unknown" and doubts and isinstance(doubts[0], Absence):
+            raise EffectFailed(f"{decision.detail}. It has not run; try again later")
         if not decision.waived:
             decision.require()
         try:

@@ -146,7 +146,7 @@ class Catalogue:
                 instance.listed_at = -FRESH
                 if not isinstance(fault, NoAnswer):
                     raise
-                instance.tools = {tool.id: str(fault) for tool in self.served[instance.server.name]}
+                instance.tools = {tool.id: fault for tool in self.served[instance.server.name]}
             else:
                 by_name: dict[str, list[Json]] = {}
                 for definition in definitions:

@@ -16,7 +16,7 @@ from kernos.api import Done, Doubt, EffectFailed, ToolView
 from kernos.errors import Refused
 from kernos.gateway.gate import WITHHELD, ToolFailed, text_of, wording
 from kernos.gateway.mcp import results
-from kernos.gateway.mcp.calls import Calls
+from kernos.gateway.mcp.calls import Absence, Calls
 from kernos.gateway.mcp.catalogue import Catalogue
 from kernos.gateway.mcp.exchange import Client, Exchange
 from kernos.gateway.mcp.link import LISTS, Link
@@ -208,7 +208,7 @@ class Content:
                 instance[:] = [await self._calls.instance(call, tool, server)]
                 await instance[0].link()
             except NoAnswer as fault:
-                return [Doubt("tool_unknown", str(fault))]
+                return [Absence("tool_unknown", str(fault))]
             return ()
 
         async def act(link: Link, args: Json) -> Done:
@@ -217,9 +217,9 @@ class Content:
             except MCPError as error:
                 raise ToolFailed(MCPError(error.code, WITHHELD) if masking else error) from None
 
-        request, decision = await self._calls.decide(call, tool, args, look)
-        masking = bool(await self._calls.hidden(request))
         try:
+            request, decision = await self._calls.decide(call, tool, args, look)
+            masking = bool(await self._calls.hidden(request))
             return await self._calls.forward(call, request, decision, instance[0], act)
         except ToolFailed as failure:
             raise failure.answer from None

@@ -16,12 +16,15 @@ class Requesters:
         self.issuer = jwt.issuer if (jwt := kernel.config.service.jwt) else None
         """Where a client can sign its person in."""
         self._leases: dict[tuple[object, ...], Lease] = {}
-        self._leasing = threading.Lock()
+        self._leasing, self._made_from = threading.Lock(), kernel.config.remits
 
     def lease_of(self, credential: str) -> Lease:
         """A new token, connection or gateway is no way to a new budget."""
         person = self._people.identify(credential)
         with self._leasing:
+            if (templates := self._kernel.config.remits) != self._made_from:
+                # A lease would go on renewing what a template no longer gives.
+                self._leases, self._made_from = {}, templates
             lease = self._leases.get(key := (person.via, person.id, frozenset(person.roles), person.manager))
             if lease is None or self._kernel.verify(lease.token).document["exp"] <= self._kernel.clock():
                 lease = self._leases[key] = self._lease(person)

@@ -32,7 +32,7 @@ class Instance:
     def __init__(self, servers: "Servers", server: Server, requester: str | None) -> None:
         self.server, self.requester, self._servers = server, requester, servers
         self._users, self._used_at = 0, time.monotonic()
-        self.tools: dict[str, Offer | str] = {}
+        self.tools: dict[str, Offer | str | NoAnswer] = {}
         """By tool id: its definition in the last listing, or why it cannot be called."""
         self.listed_at, self.listing = -FRESH, asyncio.Lock()
         self.listed_for: object = None
@@ -86,7 +86,7 @@ class Instance:
                         if not link.upstream.ended.done():
                             return self._servers.forget(self)
                         self._lose()
-                    self._fault = f"{self.server!r} has stopped; wait for it to be started again"
+                    self._fault = f"{self.server!r} has stopped"
                 except (NoAnswer, OSError) as fault:
                     self._fault = self.server.failed_start(fault)
                     failures = max(failures, 1)
@@ -205,7 +205,7 @@ class Servers:
         requester = None if server.settings.shared else requester
         if (found := instances.pop(None, None)) is None:
             if len(instances) >= (most := server.settings.max_requesters):
-                raise NoAnswer(f"{server!r} serves {most} requesters, which is its limit; try again later")
+                raise NoAnswer(f"{server!r} serves {most} requesters, which is its limit")
             found = Instance(self, server, requester)
             self._keeping.add(found.keeping)
             found.keeping.add_done_callback(self._keeping.discard)

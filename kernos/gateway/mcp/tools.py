@@ -16,7 +16,7 @@ from kernos.errors import Refused
 from kernos.gateway.forwarding import refuse_lookalikes
 from kernos.gateway.gate import ToolFailed, tell, wording
 from kernos.gateway.mcp import results
-from kernos.gateway.mcp.calls import Calls
+from kernos.gateway.mcp.calls import Absence, Calls
 from kernos.gateway.mcp.catalogue import Catalogue
 from kernos.gateway.mcp.exchange import Exchange
 from kernos.gateway.mcp.link import Link
@@ -101,10 +101,10 @@ class Tools:
             try:
                 instance = await self._calls.instance(call, tool, server)
             except NoAnswer as fault:
-                return [Doubt("tool_unknown", str(fault))]
+                return [Absence("tool_unknown", str(fault))]
             await self._catalogue.refresh(instance, 0 if again or tool.writes else FRESH)
-            if isinstance(found := instance.tools[tool.id], str):
-                return [Doubt("tool_unknown", found)]
+            if not isinstance(found := instance.tools[tool.id], Offer):
+                return [(Doubt if isinstance(found, str) else Absence)("tool_unknown", str(found))]
             offer = found
             return ()
 

@@ -108,7 +108,7 @@ def test_remits_that_name_nobody_share_no_process(site):
 def test_past_the_cap_a_requester_is_refused_and_a_refused_remit_takes_no_place(site):
     assert "tool_not_in_remit" in holder(site, "eve", tools=[]).call("few_store")
     assert "stored" in holder(site, "ana").call("few_store")
-    assert "which is its limit" in holder(site, "bob").call("few_store")
+    assert "which is its limit. It has not run; try again later" in holder(site, "bob").call("few_store")
 
 
 def test_an_idle_process_is_ended_and_the_next_call_starts_another(site):
@@ -257,3 +257,21 @@ def test_a_desktop_client_keeps_its_tools_past_the_time_of_one_token(site):
         client.ok("store")
         time.sleep(3.1)
         assert "store" in client.tools() and client.ok("store")
+
+
+def test_an_edit_to_a_template_reaches_those_who_are_connected_and_keeps_their_budget(site, new_site):
+    own = new_site(**{key: site.settings[key] for key in ("servers", "service")}, tools={"own.store": NOTHING})
+    template = {"roles": ["staff"], "tools": ["own.*"], "scopes": ["own:*"]}
+    own.configure(remits={"staff": template}, mcp={"remits": ["staff"]})
+    program = StdioServerParameters(command=str(KERNOS), args=["mcp", "-c", str(own.config)], env=dict(os.environ))
+    with http_proxy(own) as own.url, connected(program) as desk:
+        person = Script(own, token(roles=["staff"]))
+        calls = (lambda: desk.call("store").content[0].text, lambda: person.call("store"))
+        assert all("stored" in call() for call in calls)
+        for change, reason in (
+            ({"tools": ["few.*"]}, "tool_not_in_remit"),
+            ({"spend": {"calls": 1}}, "budget_exceeded"),
+        ):
+            own.configure(remits={"staff": template | change})
+            for call in calls:
+                eventually(lambda call=call, reason=reason: reason in call())
