@@ -18,7 +18,7 @@ from kernos.request import read_arguments
 acting_as: ContextVar[Request | None] = ContextVar("kernos_acting", default=None)
 holding: ContextVar["Holder | None"] = ContextVar("kernos_holding", default=None)
 vouched: ContextVar[str | None] = ContextVar("kernos_vouched", default=None)
-"""The token whose proof a gateway has used up on the request that it is serving. Only its own Kernel sees this."""
+"""The token whose proof was used up on the request that is being served. Only this process's Kernel sees it."""
 
 
 class Holder:

@@ -154,19 +154,11 @@ class Kernel(Api):
 
     @pinned
     def decide_request(
-        self,
-        raw: RawRequest,
-        /,
-        *,
-        audit_only: bool = False,
-        to_execute: bool = False,
-        since: float | None = None,
-        proven: bool = False,
+        self, raw: RawRequest, /, *, audit_only: bool = False, to_execute: bool = False, since: float | None = None
     ) -> Decision:
         """With `to_execute`, only a tool that Kernos can carry out is known.
 
-        `since` is the monotonic time at which the request arrived, if it has been waiting. `proven` is for a request
-        that Kernos itself makes of one whose proof it has accepted.
+        `since` is the monotonic time at which the request arrived, if it has been waiting.
         """
         in_time = deadline.within(self.config.decision_deadline, since)
         # The end of the time is kept for recording a deny.
@@ -187,9 +179,7 @@ class Kernel(Api):
 
                 # 3. Check the holder's proof, and derive what the call would touch and cost.
                 with Deadline(stops_judging):
-                    call = self._derive(
-                        request, arguments, remit, self._tool(request.tool, to_execute), in_line, proven
-                    )
+                    call = self._derive(request, arguments, remit, self._tool(request.tool, to_execute), in_line)
                 call.audit_only = audit_only
                 if not call.facts.problem:
                     call.plan = self.facts.plan(request.tool, call.facts.args, call.claims, remit.rids[0])
@@ -231,13 +221,7 @@ class Kernel(Api):
         return registry.unknown(id, to_execute)
 
     def _derive(
-        self,
-        request: Request,
-        arguments: Arguments | None,
-        remit: Remit,
-        tool: Tool | Refused,
-        in_line: ExitStack,
-        proven: bool,
+        self, request: Request, arguments: Arguments | None, remit: Remit, tool: Tool | Refused, in_line: ExitStack
     ) -> Call:
         """Large arguments are read only for a remit that holds, and only a few at a time."""
         try:
@@ -245,7 +229,7 @@ class Kernel(Api):
                 self._offer(remit, ())
                 in_line.enter_context(self._large_calls.enter("", deadline.ends(self.config.decision_deadline)))
                 arguments = read_arguments(request.args)
-            proof = None if proven else presented(remit, request, arguments.digest, self.clock)
+            proof = presented(remit, request, arguments.digest, self.clock)
         except TimeoutError:
             return unread(request, remit, deadline.exceeded(), self.floor)
         except Refused as refusal:

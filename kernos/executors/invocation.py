@@ -10,6 +10,7 @@ import msgspec
 from kernos.api import Called, Decision, EffectFailed, Performed, RawRequest, Receipt, Request, spending
 from kernos.errors import KernosError, Refused
 from kernos.executors.dispatch import execute
+from kernos.holder import vouched
 from kernos.interface import Api
 from kernos.pinning import pinned
 from kernos.request import read_request
@@ -103,10 +104,13 @@ def _follow_redirects(kernel: "Kernel", request: Request, invocation: Invocation
     while isinstance(run, HttpRun) and invocation.receipt and len(invocation.redirects) < run.max_redirects:
         if (hop := next_request(request, run, invocation.result)) is None:
             break
-        request, invocation = (
-            hop,
-            _once(kernel, hop, proven=True)._replace(redirects=(*invocation.redirects, invocation.receipt)),
-        )
+        # Kernos makes this request itself, of one whose proof it has accepted.
+        before = vouched.set(request.remit_token)
+        try:
+            followed = _once(kernel, request := hop)
+        finally:
+            vouched.reset(before)
+        invocation = followed._replace(redirects=(*invocation.redirects, invocation.receipt))
     return invocation
 
 
@@ -117,6 +121,6 @@ async def invoke_async(kernel: "Api | AsyncKernel", raw: RawRequest) -> Invocati
     return await asyncio.to_thread(invoke, kernel if isinstance(kernel, Api) else kernel.kernel, raw, since=monotonic())
 
 
-def _once(kernel: "Kernel", request: Request, since: float | None = None, proven: bool = False) -> Invocation:
-    decision = kernel.decide_request(request, to_execute=True, since=since, proven=proven)
+def _once(kernel: "Kernel", request: Request, since: float | None = None) -> Invocation:
+    decision = kernel.decide_request(request, to_execute=True, since=since)
     return Invocation.of(kernel, decision, lambda capability: execute(kernel, capability, request.tool, request.args))
