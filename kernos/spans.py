@@ -33,11 +33,11 @@ class Spans:
         return decision
 
     def _programs_tracer(self) -> "Tracer | None":
-        # The API alone, which some SDKs for agents load, records nothing.
+        # Some SDKs for agents load OpenTelemetry and never set a provider.
         if "opentelemetry.sdk.trace" in sys.modules:
-            from opentelemetry.trace import get_tracer
-
-            self._tracer = get_tracer("kernos")
+            trace = sys.modules["opentelemetry.trace"]
+            if not isinstance(provider := trace.get_tracer_provider(), trace.ProxyTracerProvider):
+                self._tracer = provider.get_tracer("kernos")
         return self._tracer
 
     def close(self) -> None:
