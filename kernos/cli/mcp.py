@@ -193,8 +193,6 @@ def _servers(
 
     if command or config is None:
         return [on_command_line(ServerSettings(command=command, shared=shared), env, timeout)]
-    if config.servers and only not in (None, *config.servers):
-        raise ConfigError(f"--connector: expected one of `servers`, which has {', '.join(config.servers)}")
     if config.servers and (env or shared):
         raise ConfigError("--env and --shared are for a server after --; one under `servers` has `env` and `shared`")
     return [
@@ -235,7 +233,8 @@ def scan(
 
     settings = None if server else load(config, unused=["keys", "signing_key", "store"])
     if not (named := _servers(settings, server, env, connector, STARTUP)):
-        raise ConfigError("there is no server under `servers`; add one, or name its COMMAND after --")
+        known = ", ".join(settings.servers if settings else ()) or "none"
+        raise ConfigError(f"no such server is under `servers`, which has {known}; add it, or name its COMMAND after --")
 
     async def look(server: "Server") -> Draft | None:
         try:

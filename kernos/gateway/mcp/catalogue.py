@@ -53,6 +53,7 @@ async def opened(
         return catalogue
     if not catalogue.executed and not any(map(catalogue.entries, servers.named)):
         cause = "matches a tool of a server" if servers.named else "has `run:`, and no server is named"
+        cause += f" {connector}" if connector and not servers.named else ""
         raise ConfigError(f"no entry under `tools` {cause}; `kernos mcp scan` drafts entries")
     for name in servers.named:
         if not name:

@@ -259,6 +259,7 @@ def test_a_desktop_client_keeps_its_tools_past_the_time_of_one_token(site):
         assert "store" in client.tools() and client.ok("store")
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_template_reaches_those_who_are_connected_and_keeps_their_budget(site, new_site):
     own = new_site(**{key: site.settings[key] for key in ("servers", "service")}, tools={"own.store": NOTHING})
     template = {"roles": ["staff"], "tools": ["own.*"], "scopes": ["own:*"]}
