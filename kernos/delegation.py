@@ -14,6 +14,7 @@ import msgspec
 from kernos.api import Usage
 from kernos.approvals.answers import os_user
 from kernos.config import Config
+from kernos.decision.evaluate import naming_fence
 from kernos.decision.usage import ceilings
 from kernos.documents import to_json, whole
 from kernos.engine.interface import Engine
@@ -177,7 +178,7 @@ def require_narrower(
     facts = NarrowingInput(
         now=now, parent=parent, child=child.document, revoked=counters.any_revoked(seen), run_taken=run_taken
     )
-    answer, tree = engine.ask("narrowing", to_json(facts)), asker.rids[0]
+    answer, tree = naming_fence(engine.ask("narrowing", to_json(facts)), seen), asker.rids[0]
     if answer.verdict != "allow":
         change = Change(tree, durable=False)
         body = {"rid": asker.rids[-1], "detail": mask_text(answer.detail), "field": answer.field}
@@ -263,7 +264,8 @@ def charge(database: Database, remit: Remit, tokens: object, usd: object, truste
     while True:
         seen, change, passed = counters.read(database.read, rids, remit.issued_at), Change(*rids), dict(spent)
         if not trusted and counters.any_revoked(seen):
-            raise Refused("remit_revoked", "the remit, or one that it was derived from, was revoked")
+            why = counters.fence_detail(seen) or "the remit, or one that it was derived from, was revoked"
+            raise Refused("remit_revoked", why)
         within = []
         for rid in reversed(rids):
             counters.add(change, [rid], passed)

@@ -45,7 +45,7 @@ from kernos.decision import state as states
 from kernos.decision.call import Call, CallFacts, derive, unread
 from kernos.decision.commit import commit
 from kernos.decision.doubts import doubted
-from kernos.decision.evaluate import evaluate, standing
+from kernos.decision.evaluate import evaluate, naming_fence, standing
 from kernos.decision.facts.lookups import NO_DECISION
 from kernos.decision.facts.shapes import tool_shapes
 from kernos.decision.facts.sources import Facts
@@ -205,6 +205,8 @@ class Kernel(Api):
                     # 5. Evaluate: establish the declared facts, and let Rego decide.
                     with Deadline(stops_judging):
                         outcome = evaluate(call, state, self.policy.evaluator, self.config, self.facts)
+                        if outcome.state.revoked:
+                            outcome.answer = naming_fence(outcome.answer, state.counters)
                     # 6. Commit the event, with the charge and capability or the request for approval.
                     try:
                         decision, opened = commit(
@@ -276,10 +278,10 @@ class Kernel(Api):
         return list(standing(self.policy.engine, claims, False, int(self.clock()), scopes=sorted(scopes)).scopes)
 
     def _offer(self, remit: Remit, tools: Sequence[str]) -> list[str]:
-        revoked = counters.is_revoked(self.database.read, remit.rids, remit.issued_at)
-        answer = standing(self.policy.engine, remit.document, revoked, int(self.clock()), tools)
+        seen = counters.read(self.database.read, remit.rids, remit.issued_at)
+        answer = standing(self.policy.engine, remit.document, counters.any_revoked(seen), int(self.clock()), tools)
         if answer.verdict != "allow":
-            raise Refused(answer.reason, answer.detail)
+            raise Refused(answer.reason, naming_fence(answer, seen).detail)
         return sorted(answer.tools)
 
     # Effects

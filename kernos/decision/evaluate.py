@@ -23,7 +23,7 @@ from kernos.engine.interface import Answer, Engine
 from kernos.engine.projection import Projection
 from kernos.errors import Refused
 from kernos.policy.input import LATER_CLAIMS, PROBLEMS, OfferInput
-from kernos.store import proofs
+from kernos.store import counters, proofs
 from kernos.tools.deriver import Underivable
 from kernos.tools.files.floor import first_protected_within, place_facts
 from kernos.tools.sql.classes import in_classes
@@ -171,6 +171,12 @@ def standing(
     )
     require_enforced(claims, answer)
     return answer
+
+
+def naming_fence(answer: Answer, seen: counters.Counters) -> Answer:
+    """To Rego a fenced remit is revoked. Its holder would look for a revocation that nobody made."""
+    detail = counters.fence_detail(seen) if answer.reason == "remit_revoked" else None
+    return msgspec.structs.replace(answer, detail=detail) if detail else answer
 
 
 def require_enforced(claims: dict[str, Any], answer: Answer) -> None:

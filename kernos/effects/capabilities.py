@@ -139,7 +139,8 @@ def consume(database: Database, held: Held, intent: Intent | Refused, clock: Cal
 
     seen, used = counters.read(database.read, allow.rids, held.claims.iat or 0), effects.read(database.read, allow.id)
     if counters.any_revoked(seen):
-        refusal = Refused("remit_revoked", "the capability's remit, or one of its ancestors, has been revoked")
+        why = counters.fence_detail(seen) or "the capability's remit, or one of its ancestors, has been revoked"
+        refusal = Refused("remit_revoked", why)
     elif used and not used.voided:
         refusal = Refused("capability_used", "a capability is good once, and this one has been used")
     elif clock() >= allow.terms.expires_at:

@@ -15,7 +15,8 @@ def faults(store: Readable) -> Iterator[str]:
         yield from _of_users(store)
         events = list(ledger.events(store, run=SYSTEM_RUN, kinds=[FENCED, BEHIND]))
         fenced_at = max((event.details()["before"] for event in events if event.kind == FENCED), default=0)
-        if store.read("SELECT at, behind FROM fence", ()) != [(fenced_at, bool(events) and events[-1].kind == BEHIND)]:
+        is_behind = bool(events) and events[-1].kind == BEHIND
+        if store.read("SELECT at, behind <> 0 FROM fence", ()) != [(fenced_at, is_behind)]:
             yield "the fence was edited"
     except DAMAGE:
         yield "the users or the fence, or the events about them, cannot be read"

@@ -75,6 +75,13 @@ def any_revoked(counters: Counters) -> bool:
     return REVOKED in [name for _, name in counters]
 
 
+def fence_detail(counters: Counters) -> str | None:
+    """What to tell the holder of a remit that is void because of the fence."""
+    if ("", REVOKED) not in counters:
+        return None
+    return "`kernos store fence` has voided every remit that was issued before it or has no `iat`; get a new one"
+
+
 def is_revoked(sql: Sql, rids: Sequence[str], issued_at: float) -> bool:
     return any_revoked(read(sql, rids, issued_at))
 

@@ -30,6 +30,15 @@ PATIENCE = 10.0
 _MOST_POSTPONED = 10_000
 SYSTEM_RUN = "kernos:system"
 BEHIND = "store.behind"
+_LOST_COMMITS = (
+    "the store has lost commits, as after a restore or a failover, so spent approvals and revoked remits could work "
+    "again; `kernos store fence` voids them and resumes service"
+)
+_ANOTHER_STORE = (
+    "the store was deleted or replaced, or is a copy that lacks what was last committed from here. If it takes the "
+    "other's place, run `kernos store fence`, which voids all remits so far. If both stay in use, give each a "
+    "`state_folder` of its own, delete `committed` in the present one (.kernos by default), and restart"
+)
 
 
 class StoreUnavailable(Refused):
@@ -127,25 +136,24 @@ class Database(ABC):
         try:
             name = self._commit(change, marks)
         except Behind as behind:
-            if lost_at := behind.args[0]:
-                self._tell_every_gateway(lost_at)
-            raise StoreUnavailable(
-                "the store has lost commits, as after a restore or a failover, so spent approvals and revoked remits "
-                "could work again; `kernos store fence` voids them and resumes service"
-            ) from None
+            if self._witness.is_foreign(lost_at := behind.args[0]):
+                raise StoreUnavailable(_ANOTHER_STORE) from None
+            if lost_at:
+                self._tell_every_gateway(lost_at, max(at for _, _, at in marks))
+            raise StoreUnavailable(_LOST_COMMITS) from None
         if name and change.witnessed:
             _, id, hash = name.split("_")
             self._witness.committed((int(id), hash, change.events[-1].at), marks, change.durable or self._syncs_all)
         return name
 
-    def _tell_every_gateway(self, lost_at: int) -> None:
+    def _tell_every_gateway(self, lost_at: int, newest: int) -> None:
         """Unless one has already, or a fence has come in between."""
         change = Change()
         change.even_behind, change.witnessed = True, False
-        change.unless("SELECT 1 FROM fence WHERE behind = 1 OR forgotten >= ?", lost_at)
+        change.unless("SELECT 1 FROM fence WHERE behind <> 0 OR forgotten >= ?", lost_at)
         lost = datetime.fromtimestamp(lost_at / 1e6, UTC).isoformat(timespec="microseconds")
         change.append(SYSTEM_RUN, BEHIND, {"detail": f"an event of {lost} was committed, and is gone"})
-        change.write("UPDATE fence SET behind = 1")
+        change.write("UPDATE fence SET behind = ?", newest)
         with suppress(Moved):
             self.commit(change)
             logging.getLogger("kernos").error("the store has lost commits; all is denied until `kernos store fence`")

@@ -46,6 +46,8 @@ def _raising(fenced: Fenced) -> Change:
     for person in fenced.users:
         change.write("DELETE FROM users WHERE id = ?", person.id)
     change.write("DELETE FROM sessions")
+    # The clock of the gateway that missed an event may have been ahead of this one.
+    change.write("UPDATE fence SET forgotten = behind WHERE forgotten < behind")
     change.write("UPDATE fence SET behind = 0")
     for column, value in (("at", fenced.before), ("forgotten", int(time() * 1e6))):
         change.write(f"UPDATE fence SET {column} = ? WHERE {column} < ?", value, value)

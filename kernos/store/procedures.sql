@@ -39,7 +39,7 @@ BEGIN
     -- See `kernos.store.witness`. With the status 'behind', `event_id` is the time of a lost mark, or else 0.
     IF change->'marks' IS NOT NULL THEN
         SELECT * INTO STRICT fenced FROM fence;
-        IF fenced.behind = 1 THEN
+        IF fenced.behind <> 0 THEN
             status := 'behind';
             event_id := 0;
             RETURN;
@@ -47,7 +47,9 @@ BEGIN
         FOR place IN 0 .. jsonb_array_length(change->'marks') - 1 LOOP
             item := change->'marks'->place;
             SELECT substr(hash, 1, 12) INTO event_hash FROM events WHERE id = (item->>0)::bigint;
-            IF event_hash IS DISTINCT FROM item->>1 AND (item->>2)::bigint > fenced.forgotten THEN
+            CONTINUE WHEN event_hash = item->>1;
+            -- Read afresh, since the event may have been pruned a moment ago.
+            IF (item->>2)::bigint > (SELECT forgotten FROM fence) THEN
                 status := 'behind';
                 event_id := item->>2;
                 RETURN;

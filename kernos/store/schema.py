@@ -98,8 +98,9 @@ _STEPS: tuple[tuple[str | Callable[[Sql], None], ...], ...] = (
         _move_amounts,
         "DROP TABLE usage",
         # One row. Remits that were issued before `at` are void. No event up to the time `forgotten` is missed.
+        # `behind` is 0, or the time of the newest event that a gateway has missed.
         """CREATE TABLE fence (
-            store TEXT PRIMARY KEY, at BIGINT NOT NULL, behind INTEGER NOT NULL, forgotten BIGINT NOT NULL)""",
+            store TEXT PRIMARY KEY, at BIGINT NOT NULL, behind BIGINT NOT NULL, forgotten BIGINT NOT NULL)""",
         _name_store,
         "ALTER TABLE approvals ADD used_by BIGINT",
         """CREATE TABLE inboxes (

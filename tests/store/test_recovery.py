@@ -55,10 +55,18 @@ def is_behind(decision):
     return decision.reason == "store_unavailable" and "`kernos store fence`" in decision.detail
 
 
-def refusal(action, *args, **options):
+def is_fenced(answer):
+    return answer.reason == "remit_revoked" and "`kernos store fence`" in answer.detail
+
+
+def refused(action, *args, **options):
     with pytest.raises(Refused) as raised:
         action(*args, **options)
-    return raised.value.reason
+    return raised.value
+
+
+def refusal(action, *args, **options):
+    return refused(action, *args, **options).reason
 
 
 def approved(kernel):
@@ -90,11 +98,13 @@ def test_a_restore_by_the_runbook_revives_nothing(new_site, new_store):
         fresh = approved(kernel)
         assert kernel.decide(kernel.derive(fresh), *NOW).allowed and kernel.decide(fresh, *LARGE).reason == "approved"
         for token in (paying, revoked, *unknown_to_the_backup):
-            assert kernel.decide(token, *LARGE).reason == "remit_revoked"
-            assert {refusal(act, token) for act in (kernel.derive, kernel.offer, kernel.renew)} == {"remit_revoked"}
-            assert refusal(kernel.charge, token, tokens=1, trusted=False) == "remit_revoked"
+            assert is_fenced(kernel.decide(token, *LARGE))
+            assert all(is_fenced(refused(act, token)) for act in (kernel.derive, kernel.offer, kernel.renew))
+            assert is_fenced(refused(kernel.charge, token, tokens=1, trusted=False))
             assert kernel.usage(token).revoked
-        assert refusal(kernel.consume, capability, *NOW) == "remit_revoked"
+        assert is_fenced(refused(kernel.consume, capability, *NOW))
+        kernel.revoke(fresh)
+        assert not is_fenced(kernel.decide(fresh, *NOW))
         assert refusal(kernel.approve, pending, actor=FINANCE, reason="ok") == "remit_revoked"
         assert (list(kernel.approvals()), users.by_token(kernel.database.read, dismissed, time.time())) == ([], None)
 
@@ -158,6 +168,64 @@ def test_a_store_is_known_by_its_content_and_by_its_place(new_site, store, behin
         assert is_behind(kernel.decide(site.token(), *NOW)) == behind
 
 
+@pytest.mark.parametrize("is_busy", [True, False])
+def test_a_rehearsal_on_a_copy_stops_no_other_gateway_and_needs_no_fence(new_site, is_busy):
+    site = new_site()
+    with site.kernel() as serving:
+        token = serving.issue(**CLAIMS)
+        back_up(site)
+        with closing(open_database(site.folder / "backup.db", site.folder / ".kernos")) as copy:
+            fence(copy, "test")
+        if is_busy:
+            assert serving.decide(token, *NOW).allowed
+        with site.kernel() as restarted:
+            decision = restarted.decide(token, *NOW)
+        assert decision.allowed if is_busy else "a `state_folder` of its own" in decision.detail
+        shutil.rmtree(site.folder / ".kernos/committed")
+        with site.kernel() as restarted:
+            assert restarted.decide(token, *NOW).allowed and serving.decide(token, *NOW).allowed
+
+
+def test_going_back_to_a_store_that_was_left_behind_is_noticed_across_restarts(new_site):
+    site = new_site()
+    with site.kernel() as kernel:
+        token = kernel.issue(**CLAIMS)
+        back_up(site)
+    site.configure(store="backup.db")
+    with site.kernel() as kernel:
+        kernel.revoke(token)
+    site.configure(store="state.db")
+    for _ in range(2):
+        with site.kernel() as kernel:
+            assert is_behind(kernel.decide(token, *NOW))
+
+
+def test_a_deleted_store_says_so_and_the_fence_resumes_service(new_site):
+    site = new_site()
+    with site.kernel() as kernel:
+        token = kernel.issue(**CLAIMS)
+    (site.folder / "state.db").unlink()
+    with site.kernel() as kernel:
+        assert "deleted or replaced" in kernel.decide(token, *NOW).detail
+        assert site.run("store", "fence").returncode == 0
+        assert is_fenced(kernel.decide(token, *NOW)) and kernel.decide(kernel.issue(**CLAIMS), *NOW).allowed
+
+
+def test_a_fence_resumes_service_though_the_lost_commit_was_dated_ahead(new_site, new_store, monkeypatch):
+    site = new_site(store=new_store())
+    with site.kernel() as kernel:
+        back_up(site)
+        monkeypatch.setattr("kernos.store.database.time_ns", lambda: time.time_ns() + 3600 * 10**9)
+        kernel.revoke("rem_gone")
+        monkeypatch.undo()
+    restore_without_fence(site)
+    with site.kernel() as kernel:
+        assert is_behind(kernel.decide(site.token(), *NOW))
+        fence(kernel.database, "test")
+        later(kernel)
+        assert kernel.decide(kernel.issue(**CLAIMS), *NOW).allowed
+
+
 @pytest.mark.parametrize(("call", "behind"), [(NOW, False), (LARGE, True)])
 def test_a_power_cut_may_take_only_what_was_not_synced(new_site, monkeypatch, call, behind):
     site = new_site()
@@ -189,7 +257,7 @@ def test_a_gateway_that_cannot_write_its_state_folder_serves_and_remembers_while
         back_up(site)
         assert kernel.decide(site.token(), *NOW).allowed
         restore_without_fence(site)
-        assert is_behind(kernel.decide(site.token(), *NOW)) and "would go unnoticed" in caplog.text
+        assert is_behind(kernel.decide(site.token(), *NOW)) and "goes unnoticed" in caplog.text
 
 
 def test_a_fence_that_comes_during_a_decision_stops_it(new_site, new_store, monkeypatch):
