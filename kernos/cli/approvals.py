@@ -46,7 +46,7 @@ def _listed(config: Path, pending: bool, run: str | None) -> Iterator[Iterator[A
         return
     from kernos.store import approvals
 
-    with opened_store(config) as (_, database):
+    with opened_store(config, to_read=True) as (_, database):
         yield approvals.listed(database, time(), pending=pending, run=run)
 
 
@@ -73,7 +73,7 @@ def show(approval_id: str, config: Path, as_json: bool) -> None:
         return
     from kernos.approvals import answers
 
-    with opened_store(config) as (_, database):
+    with opened_store(config, to_read=True) as (_, database):
         _print(answers.find(database.read, approval_id, time()), as_json)
 
 

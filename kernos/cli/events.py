@@ -52,7 +52,7 @@ def command(
 
     if last and after is not None:
         raise click.UsageError("--last would skip events after the cursor; give one of --last and --after")
-    with opened_store(config) as (_, database):
+    with opened_store(config, to_read=True) as (_, database):
         export = Export(database, after, run=run, reason=reason, kinds=kinds, since=time() - since if since else None)
 
         history = History(database)
@@ -93,7 +93,7 @@ def show(event_id: str, config: Path, as_json: bool) -> None:
     from kernos.effects.stories import History
     from kernos.store import ledger
 
-    with opened_store(config) as (_, database):
+    with opened_store(config, to_read=True) as (_, database):
         event = ledger.by_name(database.read, event_id)
         if event is None:
             raise KernosError("no event has this id; `kernos events` lists them")
@@ -111,7 +111,7 @@ def verify(run: str | None, checkpoint: Path | None, config: Path, as_json: bool
     from kernos.remit.keyring import Keyring
     from kernos.store import audit
 
-    with opened_store(config) as (settings, database):
+    with opened_store(config, to_read=True) as (settings, database):
         if checkpoint:
             report = audit.verify_against(
                 database, _read_checkpoint(checkpoint), Keyring(settings.keys, settings.proxy).get, run
@@ -136,7 +136,7 @@ def checkpoint(config: Path, as_json: bool) -> None:
     from kernos.remit.keys import PrivateKey
     from kernos.store import audit
 
-    with opened_store(config) as (settings, database):
+    with opened_store(config, to_read=True) as (settings, database):
         if settings.signing_key is None:
             raise ConfigError("signing_key: not set, so no checkpoint can be signed here; name the .key file")
         key, trusted = PrivateKey.read(settings.signing_key), Keyring(settings.keys, settings.proxy).get

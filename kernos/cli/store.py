@@ -16,13 +16,16 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def opened_store(path: Path) -> Iterator[tuple["Config", "Database"]]:
-    """The store without an engine, for commands that must work while the policy is broken."""
+def opened_store(path: Path, *, to_read: bool = False) -> Iterator[tuple["Config", "Database"]]:
+    """The store without an engine, for commands that must work while the policy is broken.
+
+    One that is only `to_read` leaves the state folder alone, which may be another user's or read-only.
+    """
     from kernos.config import load
     from kernos.store.database import open_database
 
     config = load(path)
-    with closing(open_database(config.store_location(), config.state_folder)) as database:
+    with closing(open_database(config.store_location(), None if to_read else config.state_folder)) as database:
         yield config, database
 
 

@@ -50,7 +50,7 @@ def list_(config: Path, as_json: bool) -> None:
     """List the people who have a token."""
     from kernos.store import users
 
-    with opened_store(config) as (_, database):
+    with opened_store(config, to_read=True) as (_, database):
         people = users.listed(database.read)
     if as_json:
         for person in people:

@@ -10,7 +10,7 @@ from kernos.api import ApprovalRequest, Reply
 from kernos.decision.records import KINDS, Allow, DecisionRecord
 from kernos.documents import digest, to_sorted_json
 from kernos.reconcile.damage import DAMAGE
-from kernos.store import approvals
+from kernos.store import approvals, counters, quota
 from kernos.store.database import Readable
 from kernos.store.ledger import Event
 
@@ -31,7 +31,6 @@ class Approvals:
     def __init__(self, store: Readable, run: str, pruned_at: float) -> None:
         self._store, self._run, self._pruned_at = store, run, pruned_at
         self._told: dict[str, _Told] = defaultdict(_Told)
-        self._is_past_quota = False
 
     def see(self, event: Event, record: DecisionRecord | None) -> None:
         if record and record.approval_id:
@@ -45,8 +44,6 @@ class Approvals:
             told = self._told[body["approval_id"]]
             told.replies.append(msgspec.convert(body["reply"], Reply))
             told.ends = body.get("expires_at", inf)
-        elif event.kind == "quota.exceeded":
-            self._is_past_quota = True
 
     def voided(self, allow: Allow) -> None:
         if allow.record.approval_id:
@@ -67,7 +64,10 @@ class Approvals:
         request = approvals.decode(body)
         if self._pruned_at and request.opened_at <= self._pruned_at:
             return None
-        if not (told.is_held or self._is_past_quota):
+        if counters.value(counters.read(self._store.read, request.rids[:1]), request.rids[0], quota.DIGESTED):
+            # Past its tree's quota a call is held, or held again for longer, with no event on its run.
+            told.ends = inf if state == "pending" else told.ends
+        elif not told.is_held:
             return "no event says that a call was held for it"
         if (request.id, request.run, request.state, request.expires_at) != (id, self._run, state, expires_at):
             return "its row was edited"

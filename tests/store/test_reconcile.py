@@ -6,7 +6,7 @@ import pytest
 
 from kernos import reconcile
 from kernos.decision.facts import backlog
-from kernos.store import audit, users
+from kernos.store import audit, quota, users
 from kernos.store import prune as pruning
 from kernos.store.database import Snapshot
 from kernos.store.fence import fence
@@ -175,3 +175,21 @@ def test_an_old_pruning_does_not_excuse_the_removal_of_a_later_run_of_that_name(
         checkpoint = audit.take_checkpoint(kernel.database, kernel.signing_key)
         kernel.database.read("DELETE FROM events WHERE run = 'nightly'")
         assert "tail has been cut" in audit.verify_against(kernel.database, checkpoint, kernel.keyring.get).faults[0]
+
+
+def test_a_tree_that_is_past_its_quota_raises_no_alarm_in_any_of_its_runs(new_site, new_store, monkeypatch):
+    with new_site(store=new_store()).kernel() as kernel:
+        token = kernel.issue(**CLAIMS, policy_set=["finance-default"])
+        monkeypatch.setitem(quota.BYTES, quota.REFUSALS, 0)
+        for run in ("run_1", "run_2", "run_3"):
+            held = kernel.decide(token, *payment("ops"), run_id=run)
+        kernel.approve(held.approval_id, actor=FINANCE, reason="ok")
+        assert faults(kernel) == []
+        assert kernel.decide(token, *payment("ops"), run_id="run_3").allowed and faults(kernel) == []
+
+
+@pytest.mark.parametrize("note", [5.0, 1e22, 10**30, -0.0, "é\x00😀", {"b": [1.0], "a": None}, "password=x"])
+def test_no_kind_of_argument_raises_an_alarm(worked, note):
+    token, (tool, args) = worked.issue(**CLAIMS, policy_set=["finance-default"]), payment("ops")
+    assert worked.decide(token, tool, args | {"amount": 9000.0, "note": note}).approval_id
+    assert faults(worked) == []

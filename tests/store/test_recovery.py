@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from kernos import Holder, Refused
@@ -260,6 +261,12 @@ def test_a_gateway_that_cannot_write_its_state_folder_serves_and_remembers_while
         assert is_behind(kernel.decide(site.token(), *NOW)) and "goes unnoticed" in caplog.text
 
 
+def test_commands_that_only_read_leave_the_state_folder_alone(new_site):
+    site = new_site(state_folder="kernos.yaml/state")
+    for command in ("events", "events verify", "approvals list", "users list"):
+        assert (done := site.run(*command.split())).returncode == 0 and "state_folder" not in done.stderr
+
+
 def test_a_fence_that_comes_during_a_decision_stops_it(new_site, new_store, monkeypatch):
     with new_site(store=new_store()).kernel() as kernel:
         token, commit = kernel.issue(**CLAIMS), kernel.database.commit
@@ -345,3 +352,17 @@ def test_an_upgrade_by_the_runbook_needs_no_fence(new_site, new_store):
     follow_runbook(old.site, "Upgrade")
     with old.kernel:
         assert old.again("approved").reason == "approved"
+
+
+def test_a_mark_that_is_pruned_in_the_middle_of_a_commit_is_not_missed(new_site, postgres):
+    url = postgres.new_database()
+    with new_site(store=url).kernel() as kernel, psycopg.connect(url) as pruner, ThreadPoolExecutor() as pool:
+        kernel.charge(token := kernel.issue(**CLAIMS), tokens=1)
+        pruner.execute("LOCK events; UPDATE fence SET forgotten = (SELECT max(at) FROM events)")
+        pruner.execute("DELETE FROM events WHERE kind = 'usage.charged'")
+        charged = pool.submit(kernel.charge, token, tokens=1)
+        waiting = "SELECT 1 FROM pg_locks WHERE relation = 'events'::regclass AND NOT granted"
+        while not (charged.done() or pruner.execute(waiting).fetchall()):
+            time.sleep(0.005)
+        pruner.commit()
+        assert charged.result().tokens == 2
