@@ -8,7 +8,7 @@ from time import time
 import msgspec
 
 from kernos.remit.keys import PrivateKey
-from kernos.store import approvals, history, ledger
+from kernos.store import activity, approvals, history, ledger
 from kernos.store.checkpoint import PRUNED, Checkpoint
 from kernos.store.counters import REVOKED
 from kernos.store.database import Change, Database, Moved, Sql
@@ -40,6 +40,7 @@ def prune(database: Database, now: float, older_than: float, key: PrivateKey | N
                     dropped.append(head.seq)
         _forget_remits(database, before, now)
         approvals.close_expired(database, now)
+        activity.prune(database, before, now)
         history.prune(database, before, now)
     return _counted(dropped)
 
@@ -85,6 +86,8 @@ def _drop(database: Database, head: Event) -> None:
         change.write(f"UPDATE fence SET forgotten = {newest} WHERE forgotten < {newest}", *kept, *kept)
         for deletion in (f"DELETE FROM effects WHERE decision IN (SELECT id {tail})", f"DELETE {tail}"):
             change.write(deletion, *kept)
+        if last <= _EVENTS_A_CHANGE:
+            activity.forget(change, head.run)
         database.commit(change)
 
 

@@ -47,16 +47,20 @@ def _from_pypi(name):
 
 
 @cache
-def _from_npm():
+def from_npm(pins):
     """Node, and the folder of packages. The conformance suite needs Node 22."""
     programs = conda_install("nodejs=22")
     environment = {**os.environ, "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
 
     def install(folder):
         options = ["--ignore-scripts", "--no-audit", "--no-fund", "--prefix", folder]
-        _run(programs / "npm", "install", *options, *(f"@modelcontextprotocol/{pin}" for pin in _NPM), env=environment)
+        _run(programs / "npm", "install", *options, *pins, env=environment)
 
-    return str(programs / "node"), _installed(_NPM, install) / "node_modules"
+    return str(programs / "node"), _installed(pins, install) / "node_modules"
+
+
+def _from_npm():
+    return from_npm(tuple(f"@modelcontextprotocol/{pin}" for pin in _NPM))
 
 
 def npm_program(name):

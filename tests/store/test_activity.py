@@ -1,0 +1,81 @@
+"""What operators' pages read, held to a plain reading of the same events."""
+
+import random
+import time
+from collections import Counter
+from contextlib import closing
+
+import pytest
+
+from kernos.config import load
+from kernos.store import activity, ledger, prune, timeline
+from kernos.store.activity import Period
+from kernos.store.database import Change, NewEvent, open_database
+
+NOW, END = time.time(), 2**62
+RUNS = [f"Run {n}" for n in range(12)]
+KINDS = ["tool.refused"] * 4 + ["tool.allowed", "effect.intended", "Other"]
+
+
+def filled(location):
+    database, choose, change = open_database(location), random.Random(15), Change("test", durable=False)
+    for ago in sorted((choose.expovariate(1 / 86400) for _ in range(600)), reverse=True):
+        at = int((NOW - ago) * 1e6)
+        change.events.append(NewEvent(choose.choice(RUNS), at, choose.choice(KINDS), choose.choice("ab"), "", "{}"))
+    database.commit(change)
+    return closing(database)
+
+
+@pytest.fixture(scope="module")
+def database(new_site, new_store):
+    with filled(load(new_site(store=new_store()).config).store_location()) as database:
+        yield database
+
+
+@pytest.mark.parametrize("forwards", [False, True])
+@pytest.mark.parametrize(("runs", "kind", "limit"), [(RUNS[:9], None, 7), (RUNS, "Other", 5), (RUNS[:1], None, 50)])
+def test_the_pages_of_a_timeline_hold_each_event_once_and_in_order(database, runs, kind, limit, forwards):
+    seen, edge = [], 0 if forwards else END
+    while True:
+        page = timeline.page(database.read, runs, kind, edge, forwards, limit)
+        seen = seen + page.events if forwards else page.events + seen
+        if not page.has_more:
+            break
+        assert len(page.events) == limit
+        edge = page.events[-1 if forwards else 0].id
+    assert seen == [event for event in ledger.events(database) if event.run in runs and kind in (None, event.kind)]
+    assert page.kinds == sorted(set(KINDS))
+
+
+@pytest.mark.parametrize(("span", "slots"), [(300, 12), (3600, 24), (86400, 7)])
+def test_refusals_are_counted_by_reason_slot_and_run(database, span, slots):
+    period = Period.until(NOW, span, slots)
+    refused = list(ledger.events(database, kinds=["tool.refused"], since=period.ends[0] - span))
+
+    def by_slot(run=None):
+        times = [event.at / 1e6 for event in refused if event.reason == "a" and run in (None, event.run)]
+        return [sum(end - span <= at < end for at in times) for end in period.ends]
+
+    assert activity.refusals(database.read, period, "a") == (Counter(event.reason for event in refused), by_slot())
+    ranked = sorted((run for run in RUNS if any(by_slot(run))), key=lambda run: (-sum(by_slot(run)), run))
+    assert list(activity.most_refused(database.read, period, "a", 12).items()) == [(r, by_slot(r)) for r in ranked]
+
+
+@pytest.mark.parametrize(("text", "limit", "examined"), [("", 5, 100), ("n 1", 2, 3), ("RUN", 4, 4), ("%", 5, 5)])
+def test_a_search_reaches_each_run_once(database, text, limit, examined):
+    seen, after = [], (END, "")
+    while after:
+        found, after = activity.runs(database.read, text, after, limit, examined)
+        seen += found
+    assert sorted(run.run for run in seen) == sorted(run for run in RUNS if text.lower() in run.lower())
+    for run in seen:
+        events = list(ledger.events(database, run=run.run))
+        assert (run.events, run.refused) == (len(events), sum(event.kind == "tool.refused" for event in events))
+        assert run.at - 60e6 <= run.listed_at <= run.at == events[-1].at
+
+
+def test_pruning_leaves_nothing_of_a_run(new_site, new_store):
+    with filled(load(new_site(store=new_store()).config).store_location()) as database:
+        assert prune.prune(database, NOW + 30 * 86400, 60, None).runs == len(RUNS)
+        assert database.read("SELECT run FROM runs") == [(ledger.SYSTEM_RUN,)]
+        assert database.read("SELECT reason FROM refusals UNION SELECT reason FROM refused_runs") == []
