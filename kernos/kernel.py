@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from kernos import deadline, delegation, renewal
+from kernos import deadline
 from kernos.api import (
     ApprovalRequest,
     Decision,
@@ -44,7 +44,7 @@ from kernos.decision import state as states
 from kernos.decision.call import Call, CallFacts, derive, unread
 from kernos.decision.commit import commit
 from kernos.decision.doubts import doubted
-from kernos.decision.evaluate import evaluate, standing
+from kernos.decision.evaluate import evaluate, naming_fence, standing
 from kernos.decision.facts.lookups import NO_DECISION
 from kernos.decision.facts.shapes import tool_shapes
 from kernos.decision.facts.sources import Facts
@@ -52,6 +52,7 @@ from kernos.decision.proofs import presented, spend
 from kernos.decision.records import turned_away
 from kernos.decision.shadow import Shadow
 from kernos.decision.turns import Turn
+from kernos.delegation import charging, issuing, mistakes, renewal, revoking
 from kernos.effects import capabilities, carrying, receipts
 from kernos.effects.carrying import Effect
 from kernos.effects.decorator import Function
@@ -194,6 +195,8 @@ class Kernel(Api):
                     # 5. Evaluate: establish the declared facts, and let Rego decide.
                     with Deadline(stops_judging):
                         outcome = evaluate(call, state, self.policy.evaluator, self.config, self.facts)
+                        if outcome.state.revoked:
+                            outcome.answer = naming_fence(outcome.answer, state.counters)
                     # 6. Commit the event, with the charge and capability or the request for approval.
                     try:
                         decision, opened = commit(
@@ -278,10 +281,10 @@ class Kernel(Api):
         return set(scopes)
 
     def _offer(self, remit: Remit, tools: Sequence[str]) -> list[str]:
-        revoked = counters.is_revoked(self.database.read, remit.rids, remit.issued_at)
-        answer = standing(self.policy.engine, remit.document, revoked, int(self.clock()), tools)
+        seen = counters.read(self.database.read, remit.rids, remit.issued_at)
+        answer = standing(self.policy.engine, remit.document, counters.any_revoked(seen), int(self.clock()), tools)
         if answer.verdict != "allow":
-            raise Refused(answer.reason, answer.detail)
+            raise Refused(answer.reason, naming_fence(answer, seen).detail)
         return sorted(answer.tools)
 
     # Effects
@@ -425,7 +428,7 @@ class Kernel(Api):
 
     def admit(self, chain: Sequence[Remit]) -> None:
         """For a `Verifier`, which has checked the chain's signatures."""
-        delegation.admit(self.database, self.policy.engine, chain, int(self.clock()), self._known())
+        issuing.admit(self.database, self.policy.engine, chain, int(self.clock()), self._known())
 
     def authenticate(
         self,
@@ -444,7 +447,7 @@ class Kernel(Api):
 
     @pinned
     def issue(self, /, *, via: str | None = None, **claims: Any) -> str:
-        return delegation.issue(self.database, self._signer(), claims, int(self.clock()), via, self._known())
+        return issuing.issue(self.database, self._signer(), claims, int(self.clock()), via, self._known())
 
     @pinned
     def obtain(
@@ -484,9 +487,7 @@ class Kernel(Api):
     @pinned
     def derive(self, remit_token: str, /, *, proof: str | None = None, **claims: Any) -> str:
         key, parent = self._signer(), self.authenticate(remit_token, "kernos:derive", plain(claims), proof)
-        return delegation.derive(
-            self.database, self.policy.engine, key, parent, claims, int(self.clock()), self._known()
-        )
+        return issuing.derive(self.database, self.policy.engine, key, parent, claims, int(self.clock()), self._known())
 
     @pinned
     def renew(
@@ -507,8 +508,8 @@ class Kernel(Api):
         operator = (via or answers.os_user()) if trusted else None
         return renewal.renew(self.database, self.policy.engine, key, old, ttl, int(self.clock()), operator)
 
-    def _known(self) -> delegation.Known:
-        return delegation.Known(self.tools, self.policy.bundle, self.config)
+    def _known(self) -> mistakes.Known:
+        return mistakes.Known(self.tools, self.policy.bundle, self.config)
 
     def revoke(
         self,
@@ -519,13 +520,13 @@ class Kernel(Api):
         by: str | None = None,
         proof: str | None = None,
     ) -> bool:
-        rid, remit = delegation.identify(token_or_rid, self.keyring.get)
+        rid, remit = revoking.identify(token_or_rid, self.keyring.get)
         if by is None:
-            return delegation.revoke(self.database, rid, remit, reason, via, self.clock())
+            return revoking.revoke(self.database, rid, remit, reason, via, self.clock())
         holder = self.authenticate(by, "kernos:revoke", {"rid": rid}, proof)
         if remit is None and rid != token_or_rid:
             remit = self.verify(token_or_rid)
-        delegation.revoke_as_holder(self.database, holder, rid, remit, reason, self.clock())
+        revoking.revoke_as_holder(self.database, holder, rid, remit, reason, self.clock())
         return True
 
     def charge(
@@ -539,13 +540,13 @@ class Kernel(Api):
         proof: str | None = None,
     ) -> Usage:
         remit = self.authenticate(remit_token, "kernos:charge", {"tokens": tokens, "usd": usd}, proof)
-        return delegation.charge(self.database, remit, tokens, usd, trusted, idempotency_key)
+        return charging.charge(self.database, remit, tokens, usd, trusted, idempotency_key)
 
     def usage(self, token_or_rid: str, *, proof: str | None = None) -> Usage:
         if isinstance(token_or_rid, str) and "krt1." in token_or_rid:
             remit = self.authenticate(token_or_rid, "kernos:usage", {}, proof)
-            return delegation.usage_of(self.database.read, remit.rids[-1], remit)
-        return delegation.usage_of(self.database.read, *delegation.identify(token_or_rid, self.keyring.get))
+            return charging.usage_of(self.database.read, remit.rids[-1], remit)
+        return charging.usage_of(self.database.read, *revoking.identify(token_or_rid, self.keyring.get))
 
     def _signer(self) -> PrivateKey:
         if self.signing_key is None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 import kernos
-from kernos.cli.shell import fields, say
+from kernos.cli.shell import emit, fields, json_option, say
 from kernos.errors import ConfigError
 from kernos.gateway.hooks.hosts import HOSTS
 
@@ -20,12 +20,16 @@ def command() -> None:
 
 @command.command()
 @host_argument
-def install(host: str) -> None:
+@json_option
+def install(host: str, as_json: bool) -> None:
     """Have Kernos decide each tool call of this agent. Your other settings stay."""
     from kernos.gateway.hooks import installing
 
     repository = installing.repository_of(Path.cwd())
     notes = installing.install(host, repository)
+    if as_json:
+        emit({"settings": str(repository / HOSTS[host].settings), "config": str(_config()), "notes": notes})
+        return
     say(f"Added the hook to {repository / HOSTS[host].settings}\nIts rules and ledger are in {_config().parent}\n")
     say("It reads each command, but does not confine it: a script that the agent runs can do all that you can.")
     say("\n".join([*notes, HOSTS[host].next_step]))
@@ -33,35 +37,48 @@ def install(host: str) -> None:
 
 @command.command()
 @host_argument
-def uninstall(host: str) -> None:
+@json_option
+def uninstall(host: str, as_json: bool) -> None:
     """Take the hook out of this agent's settings. Its rules and ledger are kept."""
     from kernos.gateway.hooks import installing
     from kernos.gateway.hooks.home import Home
 
     repository = installing.repository_of(Path.cwd())
     file, home = repository / HOSTS[host].settings, Home.of(repository)
-    say(f"Removed the hook from {file}" if installing.uninstall(host, repository) else f"{file} has no hook of Kernos")
+    removed = installing.uninstall(host, repository)
+    if as_json:
+        emit({"settings": str(file), "removed": removed})
+        return
+    say(f"Removed the hook from {file}" if removed else f"{file} has no hook of Kernos")
     if home.config.exists():
         say(f"Its rules and ledger stay in {home.folder}")
 
 
 @command.command()
-def config() -> None:
+@json_option
+def config(as_json: bool) -> None:
     """Print the path of the hook's kernos.yaml, for the --config of other commands."""
-    click.echo(_config())
+    emit({"config": str(_config())}) if as_json else click.echo(_config())
 
 
 @command.command()
 @click.argument("approval_id")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
-def approve(approval_id: str, yes: bool) -> None:
+@json_option
+def approve(approval_id: str, yes: bool, as_json: bool) -> None:
     """Show a call that is held for you, and let it run once."""
+    if as_json and not yes:
+        raise click.UsageError("--json shows no question, so it needs --yes")
     with kernos.Kernel.from_config(_config()) as kernel:
         request = kernel.approval(approval_id)
-        fields({"tool": request.tool, **request.args, "why": [need.detail or need.reason for need in request.needs]})
-        if yes or click.confirm("Let it run once?", abort=True):
-            answered = kernel.approve(approval_id, actor={"id": getpass.getuser()}, reason="confirmed in a terminal")
-            say("Approved. Tell the agent to try again." if answered.state == "approved" else "It needs others too.")
+        if not as_json:
+            args = {f"args.{name}": value for name, value in request.args.items()}
+            fields({"tool": request.tool, **args, "why": [need.detail or need.reason for need in request.needs]})
+        if not yes:
+            click.confirm("Let it run once?", abort=True)
+        answered = kernel.approve(approval_id, actor={"id": getpass.getuser()}, reason="confirmed in a terminal")
+    done = "Approved. Tell the agent to try again." if answered.state == "approved" else "It needs others too."
+    emit(answered) if as_json else say(done)
 
 
 def _config() -> Path:

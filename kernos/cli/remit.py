@@ -168,12 +168,12 @@ def revoke(token_or_rid: str | None, reason: str, config: Path, as_json: bool) -
             known = kernel.revoke(named, reason=reason)
         rid = verify(named, None)[-1].rids[-1] if "krt1." in named else named
     else:
-        from kernos import delegation
+        from kernos.delegation import revoking
         from kernos.remit.keyring import Keyring
 
         with opened_store(config) as (settings, database):
-            rid, remit = delegation.identify(named, lambda key_id: Keyring(settings.keys, settings.proxy).get(key_id))
-            known = delegation.revoke(database, rid, remit, reason, None, time())
+            rid, remit = revoking.identify(named, lambda key_id: Keyring(settings.keys, settings.proxy).get(key_id))
+            known = revoking.revoke(database, rid, remit, reason, None, time())
     if as_json:
         emit({"rid": rid, "revoked": True, "known": known})
     else:

@@ -9,7 +9,7 @@ from itertools import count
 from math import inf
 from typing import Any
 
-from kernos.delegation import announcing, require_narrower
+from kernos.delegation.issuing import announcing, require_narrower
 from kernos.documents import digest, to_json
 from kernos.engine.interface import Engine
 from kernos.errors import Refused

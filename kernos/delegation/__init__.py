@@ -1,0 +1,1 @@
+"""A remit's life: issued, narrowed, charged, renewed and revoked."""
