@@ -1,6 +1,6 @@
-"""When each run was last active, and counts of refusals, so that no page has to read the ledger for them.
+"""When each run was last active, its events by kind, and counts of refusals, so that no page has to read the ledger.
 
-Triggers keep both, in the commit of the event. They only guide people: no decision reads them.
+Triggers keep them, in the commit of the event. They only guide people: no decision reads them.
 """
 
 from collections.abc import Sequence
@@ -12,14 +12,17 @@ SPANS = FIVE_MINUTES, HOUR, DAY = 300, 3600, 86400
 """Refusals are counted in slots of these lengths. A slot is known by its end, so the open ones lie side by side."""
 _STALE = 60_000_000
 """Microseconds by which a run's time may lag, so that a busy run is seldom written."""
+BATCH = 32
+"""A run's events enter `streams` this many at a time. An index would have every decision write one more page."""
 
 
 class Trigger(NamedTuple):
-    """Runs after an event is appended."""
+    """Runs after each such change to an event."""
 
     name: str
     when: str
     body: str
+    change: str = "INSERT"
 
 
 def _end(span: int, at: str) -> str:
@@ -36,7 +39,19 @@ def _counting(table: str, column: str, value: str) -> str:
 _SLOT = "ends BIGINT NOT NULL, span INTEGER NOT NULL, reason TEXT NOT NULL"
 SCHEMA: tuple[str | Trigger, ...] = (
     # Part of store format 2: a different one belongs in a new format.
-    "CREATE INDEX events_by_kind ON events (run, kind, (-id))",
+    """CREATE TABLE streams (
+        run TEXT NOT NULL, kind TEXT NOT NULL, id BIGINT NOT NULL, PRIMARY KEY (run, kind, id)) {clustered}""",
+    "INSERT INTO streams SELECT run, kind, id FROM events",
+    Trigger(
+        "kernos_batch_full",
+        f"NEW.seq % {BATCH} = 0",
+        f"""INSERT INTO streams SELECT run, kind, id FROM events WHERE run = NEW.run AND seq > NEW.seq - {BATCH}
+            ON CONFLICT DO NOTHING""",
+    ),
+    Trigger(
+        "kernos_dropped", "TRUE", "DELETE FROM streams WHERE run = OLD.run AND kind = OLD.kind AND id = OLD.id", "DELETE"
+    ),
+    "CREATE INDEX events_revoking ON events (run, seq) WHERE kind = 'remit.revoked'",
     "CREATE TABLE runs (run TEXT PRIMARY KEY, folded TEXT {bytewise} NOT NULL, at BIGINT NOT NULL) {clustered}",
     "INSERT INTO runs SELECT run, lower(run), max(at) FROM events GROUP BY run",
     "CREATE INDEX runs_by_time ON runs (at, run, folded)",

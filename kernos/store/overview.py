@@ -118,5 +118,5 @@ def _grown(sql: Sql, known: Sequence[Claims]) -> list[Branch]:
 def _revocation(sql: Sql, rid: str, runs: Sequence[str]) -> Event | None:
     """The first, which is the one that stopped it."""
     where = f"run IN ({marks(len(runs))}) AND kind = 'remit.revoked' AND instr(body, ?) > 0"
-    query = f"SELECT {COLUMNS} FROM events WHERE {where} ORDER BY -id DESC LIMIT 1"
+    query = f"SELECT {COLUMNS} FROM events WHERE {where} ORDER BY at LIMIT 1"
     return next((Event(*row) for row in sql(query, (*runs, f'"rid":{to_json(rid).decode()}'))), None)

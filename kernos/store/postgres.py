@@ -61,7 +61,7 @@ _DIALECT = {
     "lane": "pg_backend_pid() % 4",
     "trigger": """
         CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; RETURN NULL; END $$;
-        CREATE TRIGGER {name} AFTER INSERT ON events FOR EACH ROW WHEN ({when}) EXECUTE FUNCTION {name}()""",
+        CREATE TRIGGER {name} AFTER {change} ON events FOR EACH ROW WHEN ({when}) EXECUTE FUNCTION {name}()""",
 }
 _WRITERS = """
     SELECT virtualtransaction FROM pg_locks WHERE relation = 'events'::regclass AND mode = 'RowExclusiveLock'

@@ -46,7 +46,7 @@ _DIALECT = {
     "procedures": "",
     "bytewise": "",
     "lane": "0",
-    "trigger": "CREATE TRIGGER {name} AFTER INSERT ON events WHEN {when} BEGIN {body}; END",
+    "trigger": "CREATE TRIGGER {name} AFTER {change} ON events WHEN {when} BEGIN {body}; END",
 }
 _HEAD = "SELECT seq, hash FROM events WHERE run = ? ORDER BY seq DESC LIMIT 1"
 _APPEND = "INSERT INTO events (run, seq, at, kind, reason, tree, body, hash) VALUES (?,?,?,?,?,?,?,?)"

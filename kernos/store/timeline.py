@@ -1,12 +1,13 @@
 """The events of several runs as one list, a page at a time, however long the runs are.
 
-Each run and kind is a stream in the index `events_by_kind`, and a page merges the streams that reach into it. Queries
-order by `-id`, as the index does: PostgreSQL would serve `ORDER BY id` by walking back through every run's events.
+Each run and kind is a stream in the table `streams`, which lacks only a run's last few events. A page merges those few
+with the streams that reach into it.
 """
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from kernos.store.activity import BATCH
 from kernos.store.database import Sql, marks
 from kernos.store.ledger import COLUMNS, Event, id_in
 
@@ -22,28 +23,30 @@ class Page(NamedTuple):
 
 def page(sql: Sql, runs: Sequence[str], kind: str | None, edge: int, forwards: bool, limit: int) -> Page:
     """The events just after the id `edge`, or else just before it."""
-    beyond, order = ("-id < ?", "DESC") if forwards else ("-id > ?", "ASC")
-    first_kind = "SELECT kind FROM events WHERE run = streams.run AND kind > streams.kind ORDER BY kind LIMIT 1"
-    head = f"SELECT -id FROM events WHERE run = streams.run AND kind = streams.kind AND {beyond} ORDER BY -id {order}"
-    streams = sql(
-        f"""WITH RECURSIVE streams (run, kind) AS (
+    # These come first, so that none slips from them into a stream unseen.
+    last = f"SELECT * FROM (SELECT id, kind FROM events WHERE run = ? ORDER BY seq DESC LIMIT {BATCH - 1}) latest"
+    latest = sql(" UNION ALL ".join([last] * len(runs)), runs)
+    beyond, order = (f"id > {edge:d}", "ASC") if forwards else (f"id < {edge:d}", "DESC")
+    next_kind = "SELECT kind FROM streams WHERE run = known.run AND kind > known.kind ORDER BY kind LIMIT 1"
+    head = f"SELECT id FROM streams WHERE run = known.run AND kind = known.kind AND {beyond} ORDER BY id {order} LIMIT 1"
+    heads = sql(
+        f"""WITH RECURSIVE known (run, kind) AS (
             SELECT run, CAST('' AS TEXT) FROM runs WHERE run IN ({marks(len(runs))})
-            UNION ALL SELECT run, ({first_kind}) FROM streams WHERE kind IS NOT NULL)
-        SELECT ({head} LIMIT 1), run, kind FROM streams WHERE kind <> ''""",
-        (*runs, -edge),
+            UNION ALL SELECT run, ({next_kind}) FROM known WHERE kind IS NOT NULL)
+        SELECT ({head}), run, kind FROM known WHERE kind <> ''""",
+        runs,
     )
-    kinds = sorted({of for _, _, of in streams})
-    near = sorted((each for each in streams if each[0] and kind in (None, each[2])), reverse=forwards)[: limit + 1]
-    if not near:
-        return Page([], kinds, False)
-    # Nothing past the head of the last of these can be on the page.
-    far = near[-1][0] if len(near) > limit else -(2**62) if forwards else 0
-    low, high = (far, -edge - 1) if forwards else (-edge + 1, far)
-    stream = f"""SELECT * FROM (SELECT -id AS place FROM events WHERE run = ? AND kind = ?
-        AND -id BETWEEN {low:d} AND {high:d} ORDER BY -id {order} LIMIT {limit + 1}) stream"""
-    merged = f"{' UNION ALL '.join([stream] * len(near))} ORDER BY 1 {order} LIMIT {limit + 1}"
-    ids = [-place for (place,) in sql(merged, [part for _, run, of in near for part in (run, of)])]
-    return Page(by_ids(sql, ids[:limit]), kinds, len(ids) > limit)
+    found = {id for id, of in latest if kind in (None, of) and (id > edge if forwards else id < edge)}
+    near = sorted((each for each in heads if each[0] and kind in (None, each[2])), reverse=not forwards)[: limit + 1]
+    if near:
+        # Nothing past the head of the last of these can be on the page.
+        within = f"AND id {'<=' if forwards else '>='} {near[-1][0]:d}" if len(near) > limit else ""
+        first = f"ORDER BY id {order} LIMIT {limit + 1}"
+        stream = f"SELECT * FROM (SELECT id FROM streams WHERE run = ? AND kind = ? AND {beyond} {within} {first}) one"
+        merged = f"{' UNION ALL '.join([stream] * len(near))} {first}"
+        found |= {id for (id,) in sql(merged, [part for _, run, of in near for part in (run, of)])}
+    ids = sorted(found, reverse=not forwards)
+    return Page(by_ids(sql, ids[:limit]), sorted({row[-1] for row in latest + heads}), len(ids) > limit)
 
 
 def named(sql: Sql, names: Collection[str]) -> list[Event]:

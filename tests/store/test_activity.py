@@ -19,7 +19,7 @@ KINDS = ["tool.refused"] * 4 + ["tool.allowed", "effect.intended", "Other"]
 
 def filled(location):
     database, choose, change = open_database(location), random.Random(15), Change("test", durable=False)
-    for ago in sorted((choose.expovariate(1 / 86400) for _ in range(600)), reverse=True):
+    for ago in sorted((choose.expovariate(1 / 86400) for _ in range(1200)), reverse=True):
         at = int((NOW - ago) * 1e6)
         change.events.append(NewEvent(choose.choice(RUNS), at, choose.choice(KINDS), choose.choice("ab"), "", "{}"))
     database.commit(change)
@@ -79,3 +79,14 @@ def test_pruning_leaves_nothing_of_a_run(new_site, new_store):
         assert prune.prune(database, NOW + 30 * 86400, 60, None).runs == len(RUNS)
         assert database.read("SELECT run FROM runs") == [(ledger.SYSTEM_RUN,)]
         assert database.read("SELECT reason FROM refusals UNION SELECT reason FROM refused_runs") == []
+        assert database.read("SELECT run FROM streams") == []
+
+
+def test_a_run_that_goes_on_after_losing_its_tail_shows_each_event_once(new_site, new_store):
+    with filled(load(new_site(store=new_store()).config).store_location()) as database:
+        (cut := Change("test")).write("DELETE FROM events WHERE run = ? AND seq > 20", RUNS[0])
+        database.commit(cut)
+        for _ in range(activity.BATCH + 13):
+            ledger.record(database, RUNS[0], "Later", {})
+            page = timeline.page(database.read, RUNS[:1], None, END, False, 100)
+            assert page.events == list(ledger.events(database, run=RUNS[0]))
