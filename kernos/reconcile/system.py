@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import msgspec
 
 from kernos.reconcile.damage import DAMAGE
+from kernos.remit.claims import folded_id
 from kernos.store import ledger, users
 from kernos.store.database import BEHIND, SYSTEM_RUN, Readable
 from kernos.store.fence import FENCED
@@ -13,6 +14,7 @@ from kernos.store.fence import FENCED
 def faults(store: Readable) -> Iterator[str]:
     try:
         yield from _of_users(store)
+        yield from _of_removals(store)
         events = list(ledger.events(store, run=SYSTEM_RUN, kinds=[FENCED, BEHIND]))
         fenced_at = max((event.details()["before"] for event in events if event.kind == FENCED), default=0)
         if store.read("SELECT at, behind FROM fence", ()) != [(fenced_at, bool(events) and events[-1].kind == BEHIND)]:
@@ -38,3 +40,14 @@ def _of_users(store: Readable) -> Iterator[str]:
         # Store format 1 kept no fingerprint.
         elif told.get("fingerprint") not in (None, users.fingerprint(tokens[person.id])):
             yield f"user {person.id}: the token was replaced"
+
+
+def _of_removals(store: Readable) -> Iterator[str]:
+    """A removal in store format 1 kept nobody out."""
+    kinds = ["user.added", "user.removed", "user.readmitted"]
+    bodies = (event.details() for event in ledger.events(store, run=SYSTEM_RUN, kinds=kinds))
+    latest = {folded_id(body["id"]): body for body in bodies}
+    told = {folded: body["id"] for folded, body in latest.items() if body.get("kept_out")}
+    kept = dict(store.read("SELECT folded, id FROM removed", ()))
+    yield from (f"user {id}: the removal was undone" for folded, id in told.items() if folded not in kept)
+    yield from (f"user {id}: no event removed this person" for folded, id in kept.items() if folded not in told)

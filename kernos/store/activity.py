@@ -17,12 +17,12 @@ BATCH = 32
 
 
 class Trigger(NamedTuple):
-    """Runs after each such change to an event."""
+    """Runs for each event that is appended, or else `on` another change."""
 
     name: str
     when: str
     body: str
-    change: str = "INSERT"
+    on: str = "{appended}"
 
 
 def _end(span: int, at: str) -> str:
@@ -49,7 +49,10 @@ SCHEMA: tuple[str | Trigger, ...] = (
             ON CONFLICT DO NOTHING""",
     ),
     Trigger(
-        "kernos_dropped", "TRUE", "DELETE FROM streams WHERE run = OLD.run AND kind = OLD.kind AND id = OLD.id", "DELETE"
+        "kernos_dropped",
+        "TRUE",
+        "DELETE FROM streams WHERE run = OLD.run AND kind = OLD.kind AND id = OLD.id",
+        "AFTER DELETE ON events",
     ),
     "CREATE INDEX events_revoking ON events (run, seq) WHERE kind = 'remit.revoked'",
     "CREATE TABLE runs (run TEXT PRIMARY KEY, folded TEXT {bytewise} NOT NULL, at BIGINT NOT NULL) {clustered}",
@@ -64,7 +67,7 @@ SCHEMA: tuple[str | Trigger, ...] = (
     Trigger(
         "kernos_run_active",
         "NEW.seq > 1",
-        f"UPDATE runs SET at = NEW.at WHERE run = NEW.run AND at < NEW.at - {_STALE}",
+        f"UPDATE runs SET at = NEW.at WHERE run = NEW.run AND at / {_STALE} < NEW.at / {_STALE}",
     ),
     # Gateways write in different lanes, so that they seldom wait for each other's row.
     f"""CREATE TABLE refusals (
@@ -84,6 +87,11 @@ SCHEMA: tuple[str | Trigger, ...] = (
         f"{_counting('refused_runs', 'run', 'NEW.run')}; {_counting('refusals', 'lane', '{lane}')}",
     ),
 )
+
+
+def triggers_have_work(seq: int, at: int, kind: str, previous_at: int) -> bool:
+    """On SQLite a trigger costs microseconds even where its `when` is false, so they are told only of these events."""
+    return seq == 1 or seq % BATCH == 0 or kind == "tool.refused" or at // _STALE != previous_at // _STALE
 
 
 class Run(NamedTuple):

@@ -4,6 +4,7 @@ A request's rows are a function of the request, and are written again with it. T
 person may answer is still asked of Rego.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -155,9 +156,15 @@ def _conditions(only: Filter) -> dict[str, Sequence[Any]]:
         conditions["tool = ?"] = [visible(only.tool)]
     if only.before is not None:
         conditions["at <= ?"] = [only.before]
-    if words := [_searchable(word) for word in only.words.split()[:10]]:
-        conditions[" AND ".join(["instr(words, ?) > 0"] * len(words))] = words
+    if patterns := [_pattern(word) for word in only.words[:_LONGEST_WORDS].split()[:10]]:
+        conditions[" AND ".join(["words LIKE ? ESCAPE '!'"] * len(patterns))] = patterns
     return conditions
+
+
+def _pattern(word: str) -> str:
+    """For LIKE, which SQLite runs faster than `instr`. An amount is shown with zeros that the index does not have."""
+    text = re.sub(r"^(\d+)(?:\.0+|(\.\d*[1-9])0+)$", r"\1\2", _searchable(word))
+    return "%" + re.sub(r"[!%_]", r"!\g<0>", text) + "%"
 
 
 def _first_of_each(

@@ -24,8 +24,10 @@ class Branch:
     """None for an ancestor that the store knows only by its descendants."""
     used: counters.Counters
     is_stopped: bool
-    """It is revoked, or an ancestor is."""
+    """It is revoked or fenced off, or an ancestor is."""
     revocation: Event | None = None
+    fenced_at: int | None = None
+    """The time of the fence, if that has voided it."""
     children: dict[str, "Branch"] = field(default_factory=dict)
 
     def budgets(self) -> list[tuple[str, counters.Number, Any]]:
@@ -40,8 +42,9 @@ class Branch:
         sums = counters.amounts(self.used, self.rid)
         return sorted((kind, currency, total) for kind in sums for currency, total in sums[kind].items())
 
-    def limits(self) -> list[str]:
-        return [limit.model_dump_json(exclude_defaults=True) for limit in (self.claims and self.claims.limits) or ()]
+    def spent_of_limit(self, position: int, name: str) -> counters.Number:
+        """Of `calls` or `total`, in an entry of `limits` that this remit set."""
+        return counters.value(self.used, self.rid, counters.limit_name(position, name))
 
     def family(self) -> Iterator["Branch"]:
         yield self
@@ -103,12 +106,15 @@ def _grown(sql: Sql, known: Sequence[Claims]) -> list[Branch]:
     for key, value in counters.read(sql, list(used)).items() if used else ():
         used[key[0]][key] = value
     roots: dict[str, Branch] = {}
+    fence = max((at for (at,) in sql("SELECT at FROM fence", ())), default=0)
     for line in lines:
         level, is_stopped = roots, False
         for link in line:
             if (branch := level.get(rid := link.rid)) is None:
                 claims, is_revoked = by_rid.get(rid) or remits.by_rid(sql, rid), counters.any_revoked(used[rid])
                 branch = level[rid] = Branch(rid, link.spend, claims, used[rid], is_stopped or is_revoked)
+                if claims and (claims.iat or 0) < fence:
+                    branch.is_stopped, branch.fenced_at = True, fence
                 if is_revoked:
                     branch.revocation = _revocation(sql, rid, [(claims and claims.run) or line[0].rid, SYSTEM_RUN])
             level, is_stopped = branch.children, branch.is_stopped

@@ -57,11 +57,12 @@ _DIALECT = {
     "clustered": "",
     "decision_id": 'substring(decision from \',"decision_id":"([^"]*)\')',
     "procedures": Path(__file__).with_name("procedures.sql").read_text(),
+    "appended": "AFTER INSERT ON events",
     "bytewise": 'COLLATE "C"',
     "lane": "pg_backend_pid() % 4",
     "trigger": """
         CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; RETURN NULL; END $$;
-        CREATE TRIGGER {name} AFTER {change} ON events FOR EACH ROW WHEN ({when}) EXECUTE FUNCTION {name}()""",
+        CREATE TRIGGER {name} {on} FOR EACH ROW WHEN ({when}) EXECUTE FUNCTION {name}()""",
 }
 _WRITERS = """
     SELECT virtualtransaction FROM pg_locks WHERE relation = 'events'::regclass AND mode = 'RowExclusiveLock'

@@ -136,9 +136,9 @@ _STEPS: tuple[tuple[str | activity.Trigger | Callable[[Sql], None], ...], ...] =
         """CREATE TABLE drafts (
             browser TEXT NOT NULL, page TEXT NOT NULL, body TEXT NOT NULL, expires_at DOUBLE PRECISION NOT NULL,
             PRIMARY KEY (browser, page))""",
-        *activity.SCHEMA,
         "CREATE TABLE proofs (at BIGINT NOT NULL, id TEXT NOT NULL, PRIMARY KEY (at, id)) {clustered}",
         "{procedures}",
+        *activity.SCHEMA,
     ),
 )
 VERSION = len(_STEPS)

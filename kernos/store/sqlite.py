@@ -15,6 +15,7 @@ from kernos import deadline
 from kernos.errors import ConfigError
 from kernos.forks import keep_from_forks
 from kernos.store import schema
+from kernos.store.activity import triggers_have_work
 from kernos.store.counters import exact
 from kernos.store.database import (
     PATIENCE,
@@ -43,12 +44,13 @@ _DIALECT = {
     "serial": "INTEGER",
     "clustered": "WITHOUT ROWID",
     "decision_id": "json_extract(decision, '$.decision_id')",
-    "procedures": "",
+    "procedures": "CREATE VIEW appended AS SELECT run, seq, at, kind, reason FROM events",
+    "appended": "INSTEAD OF INSERT ON appended",
     "bytewise": "",
     "lane": "0",
-    "trigger": "CREATE TRIGGER {name} AFTER {change} ON events WHEN {when} BEGIN {body}; END",
+    "trigger": "CREATE TRIGGER {name} {on} WHEN {when} BEGIN {body}; END",
 }
-_HEAD = "SELECT seq, hash FROM events WHERE run = ? ORDER BY seq DESC LIMIT 1"
+_HEAD = "SELECT seq, hash, at FROM events WHERE run = ? ORDER BY seq DESC LIMIT 1"
 _APPEND = "INSERT INTO events (run, seq, at, kind, reason, tree, body, hash) VALUES (?,?,?,?,?,?,?,?)"
 _FENCE = """SELECT behind, at, forgotten < ? AND NOT EXISTS (
     SELECT 1 FROM events WHERE id = ? AND substr(hash, 1, 12) = ?) FROM fence"""
@@ -271,10 +273,13 @@ def _apply(cursor: sqlite3.Cursor, change: Change) -> str:
             raise Moved
     if change.time_left() <= 0:
         raise Moved
-    for run, *rest in change.events:
-        seq, previous = execute(_HEAD, (run,)).fetchone() or (0, "")
-        hash = link(previous, run, seq + 1, *rest)  # type: ignore[arg-type]
-        name = event_name(execute(_APPEND, (run, seq + 1, *rest, hash)).lastrowid or 0, hash)
+    for run, at, kind, reason, tree, body in change.events:
+        seq, previous, previous_at = execute(_HEAD, (run,)).fetchone() or (0, "", 0)
+        row = (run, seq + 1, at, kind, reason, tree, body)
+        hash = link(previous, *row)
+        name = event_name(execute(_APPEND, (*row, hash)).lastrowid or 0, hash)
+        if triggers_have_work(seq + 1, at, kind, previous_at):
+            execute("INSERT INTO appended VALUES (?,?,?,?,?)", row[:5])
     for write in change.writes:
         execute(*write)
     return name

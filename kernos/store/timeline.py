@@ -28,7 +28,9 @@ def page(sql: Sql, runs: Sequence[str], kind: str | None, edge: int, forwards: b
     latest = sql(" UNION ALL ".join([last] * len(runs)), runs)
     beyond, order = (f"id > {edge:d}", "ASC") if forwards else (f"id < {edge:d}", "DESC")
     next_kind = "SELECT kind FROM streams WHERE run = known.run AND kind > known.kind ORDER BY kind LIMIT 1"
-    head = f"SELECT id FROM streams WHERE run = known.run AND kind = known.kind AND {beyond} ORDER BY id {order} LIMIT 1"
+    head = (
+        f"SELECT id FROM streams WHERE run = known.run AND kind = known.kind AND {beyond} ORDER BY id {order} LIMIT 1"
+    )
     heads = sql(
         f"""WITH RECURSIVE known (run, kind) AS (
             SELECT run, CAST('' AS TEXT) FROM runs WHERE run IN ({marks(len(runs))})

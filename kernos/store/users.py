@@ -71,7 +71,7 @@ def remove(database: Database, id: str, via: str, has_provider: bool = False) ->
     change, places = Change(), ("FROM users WHERE id = ?", "FROM sessions WHERE person = ?")
     if not has_provider:
         change.unless(f"SELECT 1 WHERE NOT EXISTS (SELECT 1 {places[0]} UNION ALL SELECT 1 {places[1]})", id, id)
-    change.append(ledger.SYSTEM_RUN, "user.removed", {"id": id, "via": via})
+    change.append(ledger.SYSTEM_RUN, "user.removed", {"id": id, "via": via, "kept_out": True})
     change.write("INSERT INTO removed VALUES (?,?) ON CONFLICT DO NOTHING", folded_id(id), id)
     for place in places:
         change.write(f"DELETE {place}", id)

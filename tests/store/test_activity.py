@@ -8,9 +8,11 @@ from contextlib import closing
 import pytest
 
 from kernos.config import load
-from kernos.store import activity, ledger, prune, timeline
+from kernos.store import activity, ledger, overview, prune, timeline
 from kernos.store.activity import Period
 from kernos.store.database import Change, NewEvent, open_database
+from kernos.store.fence import fence
+from tests.support.site import CLAIMS, Clock
 
 NOW, END = time.time(), 2**62
 RUNS = [f"Run {n}" for n in range(12)]
@@ -72,6 +74,17 @@ def test_a_search_reaches_each_run_once(database, text, limit, examined):
         events = list(ledger.events(database, run=run.run))
         assert (run.events, run.refused) == (len(events), sum(event.kind == "tool.refused" for event in events))
         assert run.at - 60e6 <= run.listed_at <= run.at == events[-1].at
+
+
+def test_a_tree_shows_what_the_fence_has_voided(new_site, new_store):
+    with new_site(store=new_store()).kernel(clock := Clock()) as kernel:
+        kernel.derive(kernel.issue(**CLAIMS, run="before"))
+        fenced = fence(kernel.database, "test")
+        clock.skip(5)
+        kernel.issue(**CLAIMS, run="after")
+        trees = [overview.forest(kernel.database.read, run).branches() for run in ("before", "after")]
+    states = [[(branch.is_stopped, branch.fenced_at) for branch in tree] for tree in trees]
+    assert states == [[(True, fenced.before)] * 2, [(False, None)]]
 
 
 def test_pruning_leaves_nothing_of_a_run(new_site, new_store):

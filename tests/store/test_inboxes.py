@@ -93,6 +93,8 @@ def test_odd_filters_find_nothing_and_pruning_empties_the_index(site, kernel, cl
     fay = Person("u-fay", ["finance_admin"], False, None)
     id = kernel.decide(site.token(run="Straße"), "clock.now", {"needs": [NEED]}, run_id="Straße").approval_id
     assert waiting(kernel, fay, Filter(words="STRASSE review")) == [id]
+    for words in ("%", "re_iew", "!", "\\", "x" * 60_000):
+        assert waiting(kernel, fay, Filter(words=words)) == []
     assert waiting(kernel, fay, Filter("\0", "\0 % ' ?", 1.0)) == []
     kernel.approve(id, actor=FINANCE, reason="ok")
     assert [each.id for each in kernel.operations.requests.answered("u-fay", Filter(), (float("inf"), ""), 5)] == [id]

@@ -39,6 +39,9 @@ def work(kernel):
     kernel.charge(token, tokens=70, usd="0.25")
     kernel.revoke(kernel.issue(**CLAIMS, rid="rem_revoked"))
     users.add(kernel.database, users.Person("u-tom", ["manager"], False, None), time.time(), "test")
+    for id in ("U-Left", "u-back"):
+        users.remove(kernel.database, id, "test", has_provider=True)
+    users.readmit(kernel.database, "U-BACK", "test")
     return held
 
 
@@ -91,6 +94,8 @@ EDITS = [
     ("UPDATE history SET total = '9000' WHERE n = 2", "sums of a history"),
     ("UPDATE users SET operator = 1", "u-tom: no event gave"),
     ("UPDATE users SET token = 'mine'", "u-tom: the token was replaced"),
+    ("DELETE FROM removed", "U-Left: the removal was undone"),
+    ("INSERT INTO removed VALUES ('u-back', 'u-back')", "u-back: no event removed"),
     ("UPDATE fence SET at = 0", "fence was edited"),
 ]
 

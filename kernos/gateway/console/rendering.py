@@ -12,6 +12,7 @@ from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse
 
 from kernos.api import approvers
+from kernos.documents import to_json
 from kernos.gateway.console.lettering import lettered, mark
 from kernos.gateway.http.wire import PRIVATE
 from kernos.visible import is_invisible, visible
@@ -78,6 +79,7 @@ _templates = Environment(
 _templates.filters.update(
     amount=_amount,
     approvers=approvers,
+    json=lambda value: to_json(value).decode(),
     lettered=lettered,
     moment=_moment,
     span=_span,

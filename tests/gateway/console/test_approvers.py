@@ -93,6 +93,15 @@ def test_values_are_drawn_in_the_order_that_they_have(desk, visit):
         assert places == sorted(places), text
 
 
+def test_an_event_draws_values_in_their_order_too(desk, visit):
+    words = ["אבי", "דנה", "٥", "٩٠٠٠"]
+    held = desk.service.decide(desk.token(), tool="payments.issue", args={"account": ",".join(words), "amount": 1})
+    page = visit(desk.service.user(operator=True), f"/console/events/{held['decision_id']}")
+    for part in ("pre", ".timeline .what"):
+        places = page.locator(part).evaluate(DRAWN_AT, words)
+        assert places == sorted(places), part
+
+
 def test_her_answers_are_listed_latest_first(desk, visit):
     ids = [desk.pay(amount=amount) for amount in (1234567.5, 20, 30)]
     page = visit(desk.fay)
@@ -105,7 +114,7 @@ def test_her_answers_are_listed_latest_first(desk, visit):
     follow(page, "History")
     assert listed(page) == [ids[1], ids[0]]
     assert all(words in page.inner_text(f"#{ids[0]}") for words in ("1,234,567.50 USD", "you approved", "Approve it"))
-    page.get_by_label("Search").fill("1,234,567")
+    page.get_by_label("Search").fill("1,234,567.50")
     follow(page, "Search", "button")
     assert listed(page) == [ids[0]]
 

@@ -6,6 +6,7 @@ import pytest
 
 from kernos.gateway.console.runs import EVENTS_A_PAGE, RUNS_A_PAGE, SEARCHED_FIRST
 from kernos.store.database import Change, NewEvent
+from tests.support.engines import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -96,6 +97,27 @@ def test_an_operator_stops_a_remit_from_its_run_and_the_run_says_who_did(service
     assert kinds(page).count("remit.revoked") == 1
 
 
+def test_the_tree_says_each_limit_in_words_with_what_is_used_of_it(service, visit, operator):
+    bounds = {"amount": {"max": 4000}, "account": {"one_of": ["acme"]}}
+    limits = [{"tools": ["payments.issue"], "calls": 3, "total": 10_000, "args": bounds}]
+    token = derive(service, service.site.token(run="limited", limits=limits))["remit_token"]
+    service.decide(token, run_id="limited", tool="payments.issue", args={"account": "acme", "amount": 1234.5})
+    page = visit(operator, "/console/run?id=limited")
+    said = page.inner_text(".tree > li > .remit .limit")
+    assert all(part in said for part in ("1 of 3 calls", "1,234.50 of 10,000", "amount max 4,000", 'one of ["acme"]'))
+    assert "1 inherited limit" in page.inner_text(".tree ul")
+
+
+def test_an_expired_remit_can_be_stopped_since_it_could_be_renewed(service, visit, operator):
+    issued = service.post("/v1/remits", {"tools": ["http.get"], "run": "lapsed", "ttl": "1s"}, operator).json()
+    page = visit(operator, "/console/run?id=lapsed")
+    eventually(lambda: page.reload() and "expired" in page.inner_text(".tree"))
+    follow(page, f"Stop {issued['rid']}")
+    follow(page, "Stop this remit", "button")
+    renewal = service.post("/v1/remits/reissue", {"remit_token": issued["remit_token"]}, operator)
+    assert renewal.json()["reason"] == "remit_revoked"
+
+
 def test_a_bar_leads_to_its_runs_with_counts_over_time(service, visit, operator):
     record(service, ["noisy"] * 250, "tool.refused", "frozen", ago=3 * 3600)
     record(service, ["later"] * 21, "tool.refused", "frozen")
@@ -110,10 +132,10 @@ def test_a_bar_leads_to_its_runs_with_counts_over_time(service, visit, operator)
     follow(page, "noisy")
     assert kinds(page) == ["tool.refused"] * EVENTS_A_PAGE and "no. 249" in page.inner_text(".timeline")
     follow(page, "Earlier")
-    assert page.locator(".timeline bdi").last.inner_text() == f"no. {249 - EVENTS_A_PAGE}"
+    assert page.locator(".timeline .detail").last.inner_text() == f"no. {249 - EVENTS_A_PAGE}"
     follow(page, "First")
     follow(page, "Later", exact=True)
-    assert page.locator(".timeline bdi").first.inner_text() == f"no. {EVENTS_A_PAGE}"
+    assert page.locator(".timeline .detail").first.inner_text() == f"no. {EVENTS_A_PAGE}"
 
 
 def test_runs_are_paged_and_searched_however_old(service, visit, operator, child):

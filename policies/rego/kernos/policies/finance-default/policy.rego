@@ -83,7 +83,18 @@ _below_threshold(amount) if {
 	amount < _threshold
 }
 
-_figure := concat(" ", [json.marshal(_threshold), _currency, "or more"])
+_figure := concat(" ", [_with_separators(json.marshal(_threshold)), _currency, "or more"])
+
+_with_separators(number) := concat("", array.concat(grouped, [substring(number, count(digits), -1)])) if {
+	trim(number, "0123456789.") == ""
+	digits := split(split(number, ".")[0], "")
+	grouped := [concat("", [_separator(at, count(digits)), digit]) | some at, digit in digits]
+} else := number
+
+_separator(at, length) := "," if {
+	at > 0
+	(length - at) % 3 == 0
+} else := ""
 
 default _why := "the payment's amount is not known; name the argument that holds it as the tool's `amount`"
 

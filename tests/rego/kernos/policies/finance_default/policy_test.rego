@@ -10,11 +10,17 @@ _pay(amount, total) := testing.decide(["finance-default"], {
 test_a_small_payment_is_allowed if _pay(4999.99, 4999.99).verdict == "allow"
 
 test_a_finance_admin_is_needed[why] if {
-	some why, [amount, total] in {"is 5000 USD or more": [5000, 0], "total": [1, 5000], "not known": [null, 0]}
+	some why, [amount, total] in {"is 5,000 USD or more": [5000, 0], "total": [1, 5000], "not known": [null, 0]}
 	decision := _pay(amount, total)
 	decision.reason == "large_payment"
 	[need.approver | some need in decision.approvals] == [{"role": "finance_admin"}]
 	contains(decision.detail, why)
+}
+
+test_a_threshold_is_written_with_separators[written] if {
+	some written, threshold in {"750": 750, "2,500.125": 2500.125, "100,000": 100000, "1,234,567": 1234567}
+	decision := _pay(2000000, 0) with data.kernos.payment_thresholds as {"USD": threshold}
+	decision.detail == concat(" ", ["the payment is", written, "USD or more"])
 }
 
 test_other_kinds_have_no_threshold if {
