@@ -18,7 +18,7 @@ from kernos.decision.usage import ceilings
 from kernos.documents import to_json, whole
 from kernos.engine.interface import Engine
 from kernos.errors import Refused
-from kernos.masking import MAX_TEXT, mask_text
+from kernos.masking import MAX_TEXT, mask_comment, mask_text
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.check.spelling import suggestion
 from kernos.policy.input import NarrowingInput
@@ -225,7 +225,7 @@ def revoke(database: Database, rid: str, remit: Remit | None, reason: str, via: 
     claims = remit.claims if remit else remits.by_rid(database.read, rid)
     tree = claims.lineage()[0].rid if claims else ""
     run = (claims.run or tree) if claims else ledger.SYSTEM_RUN
-    body = {"rid": rid, "detail": mask_text(str(reason or "")), "via": via or os_user()}
+    body = {"rid": rid, "detail": mask_comment(str(reason or "")), "via": via or os_user()}
     known = claims is not None or bool(counters.read(database.read, (rid,)))
     change = Change(rid)
     change.append(run, "remit.revoked", body, tree=tree)
@@ -249,7 +249,7 @@ def revoke_as_holder(database: Database, holder: Remit, rid: str, remit: Remit |
         raise Refused("not_a_descendant", f"a holder can revoke only its own remit and its descendants{hint}")
     if not counters.is_revoked(database.read, rids, holder.issued_at):
         target = holder if rid == holder.rids[-1] else remit
-        revoke(database, rid, target, str(reason)[:MAX_TEXT], f"the holder of {holder.rids[-1]}", now)
+        revoke(database, rid, target, mask_text(str(reason)[:MAX_TEXT]), f"the holder of {holder.rids[-1]}", now)
 
 
 def _close_requests(database: Database, rid: str, now: float) -> None:

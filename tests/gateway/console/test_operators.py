@@ -86,14 +86,14 @@ def test_an_operator_stops_a_remit_from_its_run_and_the_run_says_who_did(service
     page = visit(operator, "/console/run?id=runaway")
     colleague = visit(service.user(operator=True), f"/console/remit?id={stopped['rid']}")
     follow(page, f"Stop {stopped['rid']}")
-    page.get_by_label("Reason").fill("<b>it loops")
+    page.get_by_label("Reason").fill(reason := "<b>it loops; token: reported by phone")
     follow(page, "Stop this remit", "button")
     follow(colleague, "Stop this remit", "button")
     assert "Stopped by u-olga" in colleague.inner_text("main")
     tokens = (root, stopped["remit_token"], below["remit_token"])
     assert [service.decide(token, run_id="runaway")["verdict"] for token in tokens] == ["allow", "deny", "deny"]
     follow(page, "runaway")
-    assert all(words in page.inner_text(".tree") for words in ("by u-olga", "<b>it loops", "revoked with its parent"))
+    assert all(words in page.inner_text(".tree") for words in ("by u-olga", reason, "revoked with its parent"))
     assert kinds(page).count("remit.revoked") == 1
 
 
