@@ -41,6 +41,8 @@ class Lease:
         claims = verify(token, None)[-1].claims
         self._token, self._due = token, claims.exp - (lasts or claims.exp - self._now()) / 2
         self._ends = claims.renewable_until or inf
+        # A person's credential may end long before the remit does, so a client leaves it out where it can.
+        self._as_issuer = not (self._kernel.is_remote and claims.renewable_until and claims.holder)
 
     def _now(self) -> float:
         return float(getattr(self._kernel, "clock", time.time)())
@@ -53,7 +55,8 @@ class Lease:
             with self._renewing:
                 try:
                     if self._due <= self._now() < self._ends:
-                        self._take(self._kernel.renew(self._token, ttl=min(self._ttl, self._ends - self._now())))
+                        ttl = min(self._ttl, self._ends - self._now())
+                        self._take(self._kernel.renew(self._token, ttl=ttl, trusted=self._as_issuer))
                 except Refused:
                     self._due = self._now() + _PAUSE
         return self._token
