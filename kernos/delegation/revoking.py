@@ -7,7 +7,7 @@ import msgspec
 
 from kernos.approvals.answers import os_user
 from kernos.errors import Refused
-from kernos.masking import MAX_TEXT, mask_text
+from kernos.masking import MAX_TEXT, mask_comment, mask_text
 from kernos.remit.claims import ID_PATTERN
 from kernos.remit.token import Remit, Trust, verify
 from kernos.store import approvals, counters, ledger, remits
@@ -33,7 +33,7 @@ def revoke(database: Database, rid: str, remit: Remit | None, reason: str, via: 
     claims = remit.claims if remit else remits.by_rid(database.read, rid)
     tree = claims.lineage()[0].rid if claims else ""
     run = (claims.run or tree) if claims else ledger.SYSTEM_RUN
-    body = {"rid": rid, "detail": mask_text(str(reason or "")), "via": via or os_user()}
+    body = {"rid": rid, "detail": mask_comment(str(reason or "")), "via": via or os_user()}
     known = claims is not None or bool(counters.read(database.read, (rid,)))
     change = Change(rid)
     change.append(run, "remit.revoked", body, tree=tree)
@@ -57,7 +57,7 @@ def revoke_as_holder(database: Database, holder: Remit, rid: str, remit: Remit |
         raise Refused("not_a_descendant", f"a holder can revoke only its own remit and its descendants{hint}")
     if not counters.is_revoked(database.read, rids, holder.issued_at):
         target = holder if rid == holder.rids[-1] else remit
-        revoke(database, rid, target, str(reason)[:MAX_TEXT], f"the holder of {holder.rids[-1]}", now)
+        revoke(database, rid, target, mask_text(str(reason)[:MAX_TEXT]), f"the holder of {holder.rids[-1]}", now)
 
 
 def _close_requests(database: Database, rid: str, now: float) -> None:

@@ -8,9 +8,11 @@ from contextlib import closing
 import pytest
 
 from kernos.config import load
-from kernos.store import activity, ledger, prune, timeline
+from kernos.store import activity, ledger, overview, prune, timeline
 from kernos.store.activity import Period
 from kernos.store.database import Change, NewEvent, open_database
+from kernos.store.fence import fence
+from tests.support.site import CLAIMS, Clock
 
 NOW, END = time.time(), 2**62
 RUNS = [f"Run {n}" for n in range(12)]
@@ -19,7 +21,7 @@ KINDS = ["tool.refused"] * 4 + ["tool.allowed", "effect.intended", "Other"]
 
 def filled(location):
     database, choose, change = open_database(location), random.Random(15), Change("test", durable=False)
-    for ago in sorted((choose.expovariate(1 / 86400) for _ in range(600)), reverse=True):
+    for ago in sorted((choose.expovariate(1 / 86400) for _ in range(1200)), reverse=True):
         at = int((NOW - ago) * 1e6)
         change.events.append(NewEvent(choose.choice(RUNS), at, choose.choice(KINDS), choose.choice("ab"), "", "{}"))
     database.commit(change)
@@ -74,8 +76,30 @@ def test_a_search_reaches_each_run_once(database, text, limit, examined):
         assert run.at - 60e6 <= run.listed_at <= run.at == events[-1].at
 
 
+def test_a_tree_shows_what_the_fence_has_voided(new_site, new_store):
+    with new_site(store=new_store()).kernel(clock := Clock()) as kernel:
+        kernel.derive(kernel.issue(**CLAIMS, run="before"))
+        fenced = fence(kernel.database, "test")
+        clock.skip(5)
+        kernel.issue(**CLAIMS, run="after")
+        trees = [overview.forest(kernel.database.read, run).branches() for run in ("before", "after")]
+    states = [[(branch.is_stopped, branch.fenced_at) for branch in tree] for tree in trees]
+    assert states == [[(True, fenced.before)] * 2, [(False, None)]]
+
+
 def test_pruning_leaves_nothing_of_a_run(new_site, new_store):
     with filled(load(new_site(store=new_store()).config).store_location()) as database:
         assert prune.prune(database, NOW + 30 * 86400, 60, None).runs == len(RUNS)
         assert database.read("SELECT run FROM runs") == [(ledger.SYSTEM_RUN,)]
         assert database.read("SELECT reason FROM refusals UNION SELECT reason FROM refused_runs") == []
+        assert database.read("SELECT run FROM streams") == []
+
+
+def test_a_run_that_goes_on_after_losing_its_tail_shows_each_event_once(new_site, new_store):
+    with filled(load(new_site(store=new_store()).config).store_location()) as database:
+        (cut := Change("test")).write("DELETE FROM events WHERE run = ? AND seq > 20", RUNS[0])
+        database.commit(cut)
+        for _ in range(activity.BATCH + 13):
+            ledger.record(database, RUNS[0], "Later", {})
+            page = timeline.page(database.read, RUNS[:1], None, END, False, 100)
+            assert page.events == list(ledger.events(database, run=RUNS[0]))
