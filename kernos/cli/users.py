@@ -51,7 +51,7 @@ def list_(removed: bool, config: Path, as_json: bool) -> None:
     """List the people who have a token."""
     from kernos.store import users
 
-    with opened_store(config) as (_, database):
+    with opened_store(config, to_read=True) as (_, database):
         people, gone = users.listed(database.read), users.removed(database.read)
     if as_json:
         for document in [{"id": id, "removed": True} for id in gone] if removed else map(_document, people):
