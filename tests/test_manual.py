@@ -1,6 +1,5 @@
 """The manual's examples run, and its links lead somewhere."""
 
-import os
 import re
 import subprocess
 import sys
@@ -8,11 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from kernos import Kernel
+from tests.support.engines import free_port
+from tests.support.guide import ENVIRONMENT, follow
 from tests.support.site import KERNOS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-ENVIRONMENT = {**os.environ, "PATH": f"{KERNOS.parent}{os.pathsep}{os.environ['PATH']}"}
 
 
 def blocks(page, language):
@@ -34,6 +35,23 @@ def test_the_python_examples_run(tmp_path, page):
     run([KERNOS, "init"], tmp_path)
     for code in blocks(page, "python"):
         run([sys.executable, "-c", code], tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reader", ["policy", "platform", "gateway"])
+def test_a_tutorial_runs_and_prints_what_it_shows(tmp_path, reader):
+    follow((ROOT / f"docs/tutorial-{reader}.md").read_text().replace("8180", str(free_port())), tmp_path)
+
+
+def test_the_readmes_rule_holds_a_second_payment_from_another_remit(tmp_path):
+    run([KERNOS, "init"], tmp_path)
+    for file, language in (("kernos.yaml", "yaml"), ("policies/guardrails.rego", "rego")):
+        with (tmp_path / file).open("a") as opened:
+            opened.write(*blocks("README.md", language))
+    with Kernel.from_config(tmp_path / "kernos.yaml") as kernel:
+        tokens = [kernel.issue(tools=["payments.*"], scopes=["payments:*"], autonomy="autonomous") for _ in range(2)]
+        reasons = [kernel.decide(token, "payments.issue", {"account": "acme", "amount": 5}).reason for token in tokens]
+    assert reasons == ["within_remit", "paid_twice"]
 
 
 def test_the_remit_example_runs(tmp_path):
