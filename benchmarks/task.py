@@ -4,6 +4,7 @@ import multiprocessing
 import random
 import socket
 from contextlib import contextmanager
+from itertools import product
 
 import urllib3
 import uvicorn
@@ -13,6 +14,7 @@ from benchmarks.plain import Recorded
 from benchmarks.rivals import Tenuo
 from benchmarks.timing import faster, race, report, within
 from benchmarks.workload import as_received, workload
+from kernos.client.link import Link, Sent
 from tests.support.service import Served
 from tests.support.site import Site
 
@@ -45,18 +47,19 @@ async def _empty(scope, receive, send):
 
 @contextmanager
 def empty_endpoint():
-    """The same server and the same HTTP library as Kernos uses, with no application."""
+    """The same server as Kernos uses, with no application. Gives its URL."""
     server = uvicorn.Server(
         uvicorn.Config(_empty, loop="uvloop", lifespan="off", log_level="error", timeout_keep_alive=75)
     )
     with socket.create_server(("127.0.0.1", 0)) as listener:
         process = multiprocessing.get_context("fork").Process(target=server.run, args=([listener],), daemon=True)
         process.start()
-        yield urllib3.HTTPConnectionPool(*listener.getsockname())
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         process.terminate()
 
 
-def remote(work, pool):
+def remote(work, empty):
+    pool, link = urllib3.connection_from_url(empty), Link(empty, None, 15)
     site, holder = Site(work.top / "served", engine="wasm"), kernos.Holder.generate()
     with (
         Served(site) as service,
@@ -78,15 +81,19 @@ def remote(work, pool):
         def trips():
             return all(pool.urlopen("POST", "/", b"{}", retries=False).status == 200 for _ in range(TRIPS))
 
+        def own_trips():
+            return all(link.ask("POST", "/", lambda: Sent(b"{}"), dict, repeatable=False) == {} for _ in range(TRIPS))
+
         sides = {"a guarded call": guarded(plain), "with a holder": guarded(proving, holder=holder.public_key)}
-        report("Through a client, on loopback", took := race({**sides, "3 empty round trips": lambda _: trips}, 8, 100))
-    for name in sides:
-        within(name, took[name], took["3 empty round trips"], 2)
+        empties = {"3 empty round trips by urllib3": lambda _: trips, "3 by the client's own link": lambda _: own_trips}
+        report("Through a client, on loopback", took := race(sides | empties, 8, 100))
+    for name, baseline in product(sides, empties):
+        within(f"{name}, against {baseline}", took[name], took[baseline], 2)
 
 
 def main():
-    with empty_endpoint() as pool, workload() as work:
-        remote(work, pool)
+    with empty_endpoint() as empty, workload() as work:
+        remote(work, empty)
         runs, (site, kernel) = work.new_runs(), work.start(engine="wasm")
         limit = {"tools": ["http.get"], "calls": 1000, "scopes": ["http:host:*.example"]}
         sides = {

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
 
 _FAULTS = ("policy_unavailable", "policy_error", "policy_stale", "store_unavailable", "deadline_exceeded")
+_LOOK = 0.01
+"""Seconds between looks for the program's provider, since each reads the environment."""
 
 
 class Spans:
@@ -25,19 +27,21 @@ class Spans:
     def __init__(self, url: str | None, proxy: Proxy | None) -> None:
         self._provider = _sending_to(url, proxy) if url else None
         self._tracer: Tracer | None = self._provider.get_tracer("kernos") if self._provider else None
+        self._next_look = 0.0
 
     def ended(self, decision: Decision, request: Request | None, began: float) -> Decision:
         """A span is made afterwards, since a decision that starts on an event loop may start again in a thread."""
-        if tracer := self._tracer or self._programs_tracer():
+        if tracer := self._tracer or (began > self._next_look and self._programs_tracer(began)):
             _record(tracer, decision, request, time_ns() - int((monotonic() - began) * 1e9))
         return decision
 
-    def _programs_tracer(self) -> "Tracer | None":
+    def _programs_tracer(self, now: float) -> "Tracer | None":
         # Some SDKs for agents load OpenTelemetry and never set a provider.
         if "opentelemetry.sdk.trace" in sys.modules:
             trace = sys.modules["opentelemetry.trace"]
             if not isinstance(provider := trace.get_tracer_provider(), trace.ProxyTracerProvider):
                 self._tracer = provider.get_tracer("kernos")
+            self._next_look = now + _LOOK
         return self._tracer
 
     def close(self) -> None:

@@ -9,13 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
-import urllib3
-from urllib3.exceptions import ConnectTimeoutError, HTTPError, SSLError
 
+from kernos.connections import TcpPool
 from kernos.deadline import about_to_block
 from kernos.documents import to_json
 from kernos.errors import ConfigError, Refused
-from kernos.forks import watch_forks
 from kernos.masking import file_name
 from kernos.network import check_url, protected_url, shown
 from kernos.tracing import trace_headers
@@ -23,7 +21,7 @@ from kernos.tracing import trace_headers
 Shape = TypeVar("Shape")
 
 _PAUSES = (0.05, 0.25, None)
-_CONNECTIONS, _TO_CONNECT = 32, 3.0
+_TO_CONNECT, _LARGEST_REPLY = 3.0, 256 * 2**20
 
 
 class Sent(NamedTuple):
@@ -46,13 +44,10 @@ class Link:
                 raise ValueError("expected a base URL, without a query or fragment")
         except ValueError as error:
             raise ConfigError(f"the service's URL: {error}") from None
-        self._prefix, self._timeout = urlsplit(self._url).path, timeout
-        self._tls = {"ssl_context": _trusting(ca_file)} if urlsplit(self._url).scheme == "https" else {}
-        self.after_fork()
-        watch_forks(self)
-
-    def after_fork(self) -> None:
-        self._pool = urllib3.connection_from_url(self._url, maxsize=_CONNECTIONS, **self._tls)
+        parts, self._timeout, self._pool = urlsplit(self._url), timeout, TcpPool(self._url)
+        self._prefix, self._host = parts.path, parts.netloc
+        self._pool.tls = _trusting(ca_file) if parts.scheme == "https" else None
+        self._pool.largest_reply = _LARGEST_REPLY
 
     def close(self) -> None:
         self._pool.close()
@@ -74,37 +69,35 @@ class Link:
         may come with a reply of this shape.
         """
         about_to_block()
-        patience = urllib3.Timeout(connect=min(_TO_CONNECT, self._timeout), read=timeout or self._timeout)
         for pause in _PAUSES:
-            body, headers = make()
+            request, again = self._request(method, path, make()), True
             try:
-                reply = self._pool.urlopen(
-                    method,
-                    self._prefix + path,
-                    body if body is None or isinstance(body, bytes) else to_json(body),
-                    {"content-type": "application/json", **trace_headers(), **headers},
-                    retries=False,
-                    timeout=patience,
+                connection = self._pool.sound() or self._pool.open(time.monotonic() + min(_TO_CONNECT, self._timeout))
+                again = repeatable
+                status, data = self._pool.exchange_on(
+                    connection, request, time.monotonic() + (timeout or self._timeout)
                 )
-            except SSLError as error:
-                # A service that restarts breaks a TLS connection in this way too.
-                untrusted = getattr(error.args[0], "verify_message", None)
-                cause, again = f"TLS failed ({untrusted or 'no handshake, or cut off'})", repeatable and not untrusted
-            except ConnectTimeoutError:
-                cause, again = "it takes no connection", True
-            except HTTPError as error:
-                cause, again = f"its answer did not come ({type(error).__name__})", repeatable
+            except ssl.SSLCertVerificationError as error:
+                cause, again = f"TLS failed ({error.verify_message})", False
+            except OSError as error:
+                cause = error.strerror or str(error) or "it did not answer in time"
             else:
-                if (found := _read(reply.status, reply.data, shape, also)) is not None:
+                if (found := _read(status, data, shape, also)) is not None:
                     return found
-                cause, again = (
-                    f"HTTP {reply.status} came, and no answer of Kernos's",
-                    repeatable and reply.status >= 500,
-                )
+                cause, again = f"HTTP {status} came, and no answer of Kernos's", repeatable and status >= 500
             if not again or pause is None:
                 break
             time.sleep(pause)
         raise self._unavailable(cause)
+
+    def _request(self, method: str, path: str, sent: Sent) -> bytes:
+        """Whoever makes `sent` has checked that each header is one line of ASCII."""
+        body = b"" if sent.body is None else sent.body if isinstance(sent.body, bytes) else to_json(sent.body)
+        headers = {"host": self._host, "content-type": "application/json", "content-length": len(body)}
+        lines = "".join(
+            f"{name}: {value}\r\n" for name, value in {**headers, **trace_headers(), **sent.headers}.items()
+        )
+        return f"{method} {self._prefix}{path} HTTP/1.1\r\n{lines}\r\n".encode() + body
 
     def _unavailable(self, cause: str) -> Refused:
         return Refused("service_unavailable", f"the Kernos service at {shown(self._url)} cannot be asked: {cause}")

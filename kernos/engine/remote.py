@@ -1,57 +1,27 @@
 """The team's own OPA as the engine."""
 
-import socket
-from functools import partial
 from time import time
 from typing import Any
 from urllib.parse import urlsplit
 
-from kernos.deadline import in_thread
-from kernos.engine.client import Server, ServerEngine, time_left
+from kernos.connections import TcpPool
+from kernos.engine.client import Server, ServerEngine
 from kernos.engine.wire import request_forms
 from kernos.errors import Refused
 from kernos.policy.settings import RemoteOpa
 
 
-class _Remote(Server):
+class _Remote(Server, TcpPool):
     def __init__(self, settings: RemoteOpa) -> None:
         url = urlsplit(settings.url)
-        self.hostname = url.hostname
-        self.port = url.port or (443 if url.scheme == "https" else 80)
+        super().__init__(settings.url)
         headers = {"Content-Type": "application/json", **settings.headers()}
         # Another version may stand behind the URL at any moment, so each answer must name its own.
-        super().__init__(request_forms(url.netloc, url.path.rstrip("/"), headers, with_version=True))
+        self.forms = request_forms(url.netloc, url.path.rstrip("/"), headers, with_version=True)
         if url.scheme == "https":
             from kernos.policy.web import tls_context
 
             self.tls = tls_context(settings)
-
-    def connect(self, ends: float) -> socket.socket:
-        failure = OSError("its name has no address")
-        addresses = self._resolve(ends)
-        for tried, (family, kind, protocol, _, address) in enumerate(addresses):
-            # An address that swallows packets must leave time for the others.
-            share = time_left(ends) / (len(addresses) - tried)
-            connection = None
-            try:
-                connection = socket.socket(family, kind, protocol)
-                connection.settimeout(share)
-                connection.connect(address)
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            except OSError as error:
-                failure = error
-                if connection:
-                    connection.close()
-            else:
-                return connection
-        raise failure
-
-    def _resolve(self, ends: float) -> list[Any]:
-        lookup = partial(socket.getaddrinfo, self.hostname, self.port, type=socket.SOCK_STREAM)
-        try:
-            return in_thread("kernos-resolve", lookup).result(time_left(ends))
-        except (socket.gaierror, UnicodeError) as error:
-            raise OSError(f"{self.hostname} does not resolve ({error})") from None
 
     def missed_deadline(self) -> None:
         """Looking after this server is the team's job."""

@@ -8,7 +8,8 @@ import threading
 from pathlib import Path
 from time import monotonic
 
-from kernos.engine.client import Connection, Server, ServerEngine, time_left
+from kernos.connections import Connection, time_left
+from kernos.engine.client import Server, ServerEngine
 from kernos.engine.process import OpaProcess, socket_home
 from kernos.engine.wire import request_forms
 from kernos.errors import ConfigError, Refused
@@ -30,7 +31,8 @@ class _Sidecar(Server):
     """A dying process can still accept the second connection."""
 
     def __init__(self, program: Path, home: Path, bundle: Bundle) -> None:
-        super().__init__(request_forms("opa", "", {}))
+        super().__init__()
+        self.forms = request_forms("opa", "", {})
         self._program, self._home = program, home
         self._archive = pack(bundle.files(for_any_opa=False), compression=0)
         self.after_fork()

@@ -4,14 +4,12 @@ import re
 from collections.abc import Mapping
 
 import msgspec
-from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from kernos.engine.interface import Answer
 from kernos.errors import Refused
 from kernos.policy.input import ENTRIES, Entry
 from kernos.policy.program import fault_of
 
-LARGEST_REPLY = 16 * 2**20
 _NO_BUNDLE = "OPA gave no decision: it has no Kernos bundle yet, or the URL is wrong"
 
 
@@ -30,50 +28,6 @@ def request_forms(
 
 
 ENVELOPE = len(b'{"input":}')
-
-
-class _Message:
-    """What the parser reports to. It is apart from `Reader` so that the two form no cycle."""
-
-    __slots__ = ("body", "ended", "on_body")
-
-    def __init__(self) -> None:
-        self.body = bytearray()
-        self.on_body = self.body.extend
-        self.ended = 0
-
-    def on_message_complete(self) -> None:
-        self.ended += 1
-
-
-class Reader:
-    """Reads one connection's replies, one at a time. After an error the connection must be closed."""
-
-    __slots__ = ("_message", "_parser", "_received")
-
-    def __init__(self) -> None:
-        self._message = _Message()
-        self._parser = HttpResponseParser(self._message)
-        self._received = 0
-
-    def feed(self, data: bytes) -> tuple[int, bytes] | None:
-        """Return the status and body once a reply is whole."""
-        if not data:
-            raise ConnectionResetError("the connection closed before the reply was whole")
-        try:
-            self._parser.feed_data(data)
-        except (HttpParserError, HttpParserUpgrade):
-            raise ConnectionAbortedError("the reply is not HTTP") from None
-        message = self._message
-        if message.ended == 1:
-            body = bytes(message.body)
-            message.body.clear()
-            message.ended = self._received = 0
-            return self._parser.get_status_code(), body
-        self._received += len(data)
-        if message.ended or self._received > LARGEST_REPLY:
-            raise ConnectionAbortedError("the reply is too large, or more than one came")
-        return None
 
 
 class _Provenance(msgspec.Struct):

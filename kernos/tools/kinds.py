@@ -50,7 +50,8 @@ _registered: dict[str, type[Deriver]] = {}
 
 def register_deriver(name: str, deriver: type[Deriver]) -> None:
     """Make `from: <name>` available to configurations that are loaded afterwards."""
-    if name in _BUILT_IN:
+    # A program's own may have had any other name before Kernos took it, and then comes first.
+    if name in ("path", "shell", "sql", "template", "url"):
         raise ConfigError(f"the deriver {name!r} is built in; choose another name")
     if not (isinstance(deriver, type) and issubclass(deriver, Deriver)):
         raise ConfigError("a deriver is a subclass of kernos.Deriver or kernos.ArgumentDeriver")

@@ -137,6 +137,7 @@ def test_a_hung_opa_is_a_refusal_at_the_deadline_and_is_replaced(bundle):
     with closing(start_engine(bundle, deadline=0.3)) as engine:
         hung = engine.process.pid
         os.kill(hung, signal.SIGSTOP)
+        eventually(lambda: subprocess.check_output(["ps", "-o", "stat=", "-p", str(hung)]).strip().startswith(b"T"))
         with pytest.raises(Refused, match=r"policy_unavailable: OPA did not answer in time"):
             ask(engine, call())
         eventually(lambda: allows(engine))

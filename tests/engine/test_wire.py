@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernos.engine.wire import LARGEST_REPLY, Reader, read_answer
+from kernos.connections import LARGEST_REPLY, Reader
+from kernos.engine.wire import read_answer
 from kernos.errors import Refused
 
 ALLOW = {"verdict": "allow", "reason": "within_remit", "detail": "fine", "revision": "r"}

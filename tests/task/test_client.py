@@ -10,6 +10,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing
 
 import pytest
@@ -191,8 +192,7 @@ def test_tls_is_verified_and_one_connection_serves_many_calls(kernel, token, tmp
     assert len(ports) == 1
 
 
-@pytest.mark.parametrize(("key", "tries"), [(None, 1), ("k", 3)])
-def test_after_tls_is_cut_off_only_what_is_safe_is_sent_again(token, key, tries):
+def test_a_handshake_that_is_cut_off_is_tried_again_since_nothing_was_sent(token):
     class Cutting(socketserver.BaseRequestHandler):
         def handle(self):
             heard.append(self.request.recv(65536))
@@ -201,9 +201,9 @@ def test_after_tls_is_cut_off_only_what_is_safe_is_sent_again(token, key, tries)
     with socketserver.TCPServer(("127.0.0.1", 0), Cutting) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         with kernos.connect(f"https://127.0.0.1:{server.server_address[1]}") as remote:
-            decision = remote.decide(token, *GET, idempotency_key=key)
+            decision = remote.decide(token, *GET)
         server.shutdown()
-    assert ("TLS failed" in decision.detail, len(heard)) == (True, tries)
+    assert (decision.reason, len(heard)) == ("service_unavailable", 3)
 
 
 @pytest.mark.parametrize("key", [None, "k"])
@@ -311,3 +311,10 @@ def test_the_manuals_agent_waits_and_then_pays(site, kernel, url, issue, tmp_pat
         eventually(lambda: list(kernel.approvals(run=tree)))
         kernel.approve(next(kernel.approvals(run=tree)).id, actor={"id": "u-fay", "role": "finance_admin"}, reason="ok")
         assert agent.communicate(timeout=60)[0] == "paid\n"
+
+
+def test_a_connection_that_the_service_has_closed_is_not_used(kernel, token):
+    with serving(kernel, timeout_keep_alive=0.05) as url, kernos.connect(url) as remote:
+        assert remote.decide(token, *GET).allowed
+        time.sleep(0.3)
+        assert remote.decide(token, *GET).allowed

@@ -55,7 +55,7 @@ def test_a_deriver_from_python_is_used_and_its_faults_deny(new_site):
         ("tools: {a.b: {writes: false}}", "scopes: none"),
         ("tools: {a.b: {writes: false, scopes: []}}", "scopes: none"),
         ("tools: {ab: {writes: false, scopes: none}}", "connector.name"),
-        ("tools: {a.b: {writes: false, scopes: [{from: uri, arg: u}]}}", "no deriver is called 'uri'"),
+        ("tools: {a.b: {writes: false, scopes: [{from: link, arg: u}]}}", "no deriver is called 'link'"),
         ("tools: {a.b: {writes: false, scopes: [{from: sql, arg: q}]}}", r"scopes\.0\.dialect: required"),
         ("tools: {a.b: {writes: false, scopes: none, args: {type: text}}}", "args: not a usable JSON Schema"),
         ("tools: {a.b: {writes: false, scopes: [{from: template, template: 'a:{b}'}]}}", "system:kind:key"),
