@@ -57,6 +57,7 @@ class Operations:
         self.history = partial(History, database)
         self.event = partial(ledger.by_name, read)
         self.last_event = partial(ledger.head, read)
+        self.catch_up = partial(activity.catch_up, database)
         self.runs = partial(activity.runs, read)
         self.runs_starting = partial(activity.runs_starting, read)
         self.refusals = partial(activity.refusals, read)

@@ -1,103 +1,86 @@
 """When each run was last active, its events by kind, and counts of refusals, so that no page has to read the ledger.
 
-Triggers keep them, in the commit of the event. They only guide people: no decision reads them.
+They only guide people, so no decision reads them or waits for them. `catch_up` adds the events since it last ran: in
+the background now and then, and before a page is shown.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple, Self
 
-from kernos.store.database import Change, Database, Sql, marks
+from kernos import deadline
+from kernos.store.database import Change, Database, Moved, Sql, StoreUnavailable, marks
 
 SPANS = FIVE_MINUTES, HOUR, DAY = 300, 3600, 86400
 """Refusals are counted in slots of these lengths. A slot is known by its end, so the open ones lie side by side."""
-_STALE = 60_000_000
-"""Microseconds by which a run's time may lag, so that a busy run is seldom written."""
 BATCH = 32
-"""A run's events enter `streams` this many at a time. An index would have every decision write one more page."""
+"""A run's events enter `streams` this many at a time, so that they share a page."""
+_LOCK, _EVENTS_A_CHANGE = "kernos:activity", 2048
 
-
-class Trigger(NamedTuple):
-    """Runs for each event that is appended, or else `on` another change."""
-
-    name: str
-    when: str
-    body: str
-    on: str = "{appended}"
-
-
-def _end(span: int, at: str) -> str:
-    return f"({at} / {span * 10**6} + 1) * {span}"
-
-
-def _counting(table: str, column: str, value: str) -> str:
-    rows = ", ".join(f"({_end(span, 'NEW.at')}, {span}, NEW.reason, {value}, 1)" for span in SPANS)
-    return (
-        f"INSERT INTO {table} VALUES {rows} ON CONFLICT (ends, span, reason, {column}) DO UPDATE SET n = {table}.n + 1"
-    )
-
-
+_APART = f"LIMIT {2**62} OFFSET 0"
+"""Has a subquery planned by itself, by its range of ids, and not through an index of the whole ledger."""
 _SLOT = "ends BIGINT NOT NULL, span INTEGER NOT NULL, reason TEXT NOT NULL"
-SCHEMA: tuple[str | Trigger, ...] = (
+SCHEMA = (
     # Part of store format 2: a different one belongs in a new format.
+    # One row: the id of the last event that these tables know.
+    "CREATE TABLE caught_up (id BIGINT NOT NULL)",
+    "INSERT INTO caught_up VALUES (0)",
     """CREATE TABLE streams (
         run TEXT NOT NULL, kind TEXT NOT NULL, id BIGINT NOT NULL, PRIMARY KEY (run, kind, id)) {clustered}""",
-    "INSERT INTO streams SELECT run, kind, id FROM events",
-    Trigger(
-        "kernos_batch_full",
-        f"NEW.seq % {BATCH} = 0",
-        f"""INSERT INTO streams SELECT run, kind, id FROM events WHERE run = NEW.run AND seq > NEW.seq - {BATCH}
-            ON CONFLICT DO NOTHING""",
-    ),
-    Trigger(
-        "kernos_dropped",
-        "TRUE",
-        "DELETE FROM streams WHERE run = OLD.run AND kind = OLD.kind AND id = OLD.id",
-        "AFTER DELETE ON events",
-    ),
+    "{on_delete} DELETE FROM streams WHERE run = OLD.run AND kind = OLD.kind AND id = OLD.id; {end_on_delete}",
     "CREATE INDEX events_revoking ON events (run, seq) WHERE kind = 'remit.revoked'",
     "CREATE TABLE runs (run TEXT PRIMARY KEY, folded TEXT {bytewise} NOT NULL, at BIGINT NOT NULL) {clustered}",
-    "INSERT INTO runs SELECT run, lower(run), max(at) FROM events GROUP BY run",
     "CREATE INDEX runs_by_time ON runs (at, run, folded)",
     "CREATE INDEX runs_by_name ON runs (folded)",
-    Trigger(
-        "kernos_run_begun",
-        "NEW.seq = 1",
-        "INSERT INTO runs VALUES (NEW.run, lower(NEW.run), NEW.at) ON CONFLICT (run) DO UPDATE SET at = excluded.at",
-    ),
-    Trigger(
-        "kernos_run_active",
-        "NEW.seq > 1",
-        f"UPDATE runs SET at = NEW.at WHERE run = NEW.run AND at / {_STALE} < NEW.at / {_STALE}",
-    ),
-    # Gateways write in different lanes, so that they seldom wait for each other's row.
-    f"""CREATE TABLE refusals (
-        {_SLOT}, lane INTEGER NOT NULL, n INTEGER NOT NULL, PRIMARY KEY (ends, span, reason, lane)) {{clustered}}""",
+    f"CREATE TABLE refusals ({_SLOT}, n INTEGER NOT NULL, PRIMARY KEY (ends, span, reason)) {{clustered}}",
     f"""CREATE TABLE refused_runs (
         {_SLOT}, run TEXT NOT NULL, n INTEGER NOT NULL, PRIMARY KEY (run, span, reason, ends)) {{clustered}}""",
-    *(
-        f"""INSERT INTO refused_runs SELECT {_end(span, "at")}, {span}, reason, run, count(*)
-            FROM events WHERE kind = 'tool.refused' GROUP BY 1, 3, 4"""
-        for span in SPANS
-    ),
-    "INSERT INTO refusals SELECT ends, span, reason, 0, sum(n) FROM refused_runs GROUP BY 1, 2, 3",
     "CREATE INDEX refused_runs_by_count ON refused_runs (ends, span, reason, n)",
-    Trigger(
-        "kernos_refused",
-        "NEW.kind = 'tool.refused'",
-        f"{_counting('refused_runs', 'run', 'NEW.run')}; {_counting('refusals', 'lane', '{lane}')}",
-    ),
 )
 
 
-def triggers_have_work(seq: int, at: int, kind: str, previous_at: int) -> bool:
-    """On SQLite a trigger costs microseconds even where its `when` is false, so they are told only of these events."""
-    return seq == 1 or seq % BATCH == 0 or kind == "tool.refused" or at // _STALE != previous_at // _STALE
+def adding(after: int, last: int) -> list[str]:
+    """The statements that take in the events between these ids."""
+    new = f"(SELECT run, seq, at, kind, reason FROM events WHERE id > {after:d} AND id <= {last:d} {_APART}) fresh"
+    spans = " UNION ALL ".join(f"SELECT {span} AS span" for span in SPANS)
+    return [
+        f"""INSERT INTO runs SELECT run, lower(run), max(at) FROM {new} WHERE TRUE GROUP BY run
+            ON CONFLICT (run) DO UPDATE SET at = excluded.at""",
+        f"""INSERT INTO streams SELECT events.run, events.kind, id FROM {new} CROSS JOIN events
+            WHERE fresh.seq % {BATCH} = 0 AND events.run = fresh.run
+                AND events.seq > fresh.seq - {BATCH} AND events.seq <= fresh.seq
+            ON CONFLICT DO NOTHING""",
+        *(
+            f"""INSERT INTO {table} SELECT (at / 1000000 / span + 1) * span, span, {key}, count(*)
+                FROM {new} CROSS JOIN ({spans}) spans WHERE kind = 'tool.refused' GROUP BY 1, span, {key}
+                ON CONFLICT (ends, span, {key}) DO UPDATE SET n = {table}.n + excluded.n"""
+            for table, key in (("refusals", "reason"), ("refused_runs", "reason, run"))
+        ),
+        f"UPDATE caught_up SET id = {last:d}",
+    ]
+
+
+def last_known(sql: Sql) -> int:
+    """The id of the last event that has been taken in."""
+    return int(sql("SELECT id FROM caught_up", ())[0][0])
+
+
+def catch_up(database: Database) -> None:
+    """If the store is full, or a writer stalls, the tables stay as they are until the next time."""
+    with suppress(StoreUnavailable):
+        with deadline.within(1):
+            newest, _ = database.settled() or (0, 0)
+        while (after := last_known(database.read)) < newest:
+            change = Change(_LOCK, durable=False)
+            change.even_behind = True
+            change.unless("SELECT 1 FROM caught_up WHERE id <> ?", after)
+            change.writes += [(each, ()) for each in adding(after, min(after + _EVENTS_A_CHANGE, newest))]
+            with suppress(Moved):
+                database.commit(change)
 
 
 class Run(NamedTuple):
     run: str
-    listed_at: int
-    """By which the list is paged."""
     at: int
     events: int
     refused: int
@@ -106,8 +89,7 @@ class Run(NamedTuple):
 Place = tuple[int, str]
 """In the list of runs: the time and id of the last one that was looked at."""
 
-_HEAD = "FROM events WHERE run = found.run ORDER BY seq DESC LIMIT 1"
-_SUMMARY = f"""SELECT run, at, coalesce((SELECT at {_HEAD}), at), coalesce((SELECT seq {_HEAD}), 0),
+_SUMMARY = f"""SELECT run, at, coalesce((SELECT seq FROM events WHERE run = found.run ORDER BY seq DESC LIMIT 1), 0),
     (SELECT coalesce(sum(n), 0) FROM refused_runs WHERE run = found.run AND span = {DAY})"""
 
 
@@ -120,7 +102,7 @@ def runs(sql: Sql, text: str, after: Place, limit: int, examined: int) -> tuple[
     matching = f"SELECT run, at FROM ({some}) next WHERE instr(folded, lower(?)) > 0 {order} LIMIT {limit + 1}"
     found = [Run(*row) for row in sql(f"{_SUMMARY} FROM ({matching}) found ORDER BY 2 DESC, 1 DESC", (*after, text))]
     if len(found) > limit:
-        return found[:limit], (found[limit - 1].listed_at, found[limit - 1].run)
+        return found[:limit], (found[limit - 1].at, found[limit - 1].run)
     edge = sql(f"SELECT at, run {older} {order} LIMIT 2 OFFSET {examined - 1}", after)
     return found, edge[0] if len(edge) == 2 else None
 
@@ -153,7 +135,7 @@ def refusals(sql: Sql, period: Period, reason: str | None) -> tuple[dict[str, in
     if reason is None:
         by_slot = dict(sql(f"SELECT ends, sum(n) {within} GROUP BY ends", values))
     elif reason in by_reason:
-        by_slot = dict(sql(f"SELECT ends, sum(n) {within} AND reason = ? GROUP BY ends", (*values, reason)))
+        by_slot = dict(sql(f"SELECT ends, n {within} AND reason = ?", (*values, reason)))
     return by_reason, [by_slot.get(end, 0) for end in period.ends]
 
 
@@ -175,13 +157,14 @@ def most_refused(sql: Sql, period: Period, reason: str, limit: int) -> dict[str,
 
 
 def forget(change: Change, run: str) -> None:
+    change.locks.append(_LOCK)
     for table in ("runs", "refused_runs"):
         change.write(f"DELETE FROM {table} WHERE run = ?", run)
 
 
 def prune(database: Database, before: float, now: float) -> None:
     """A run's counts by day last as long as it does. Shorter slots are shown for one day."""
-    change = Change("kernos:refusals", durable=False)
+    change = Change(_LOCK, durable=False)
     change.write(f"DELETE FROM refused_runs WHERE ends <= ? AND span < {DAY}", int(now) - DAY)
     change.write("DELETE FROM refusals WHERE ends <= ?", int(min(before, now - 7 * DAY)))
     database.commit(change)

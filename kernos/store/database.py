@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from hashlib import sha256
 from math import inf
 from pathlib import Path
@@ -24,10 +25,14 @@ from kernos.tracing import with_origin
 Sql = Callable[[str, Sequence[Any]], list[Any]]
 """Runs one statement, whose parameters are `?`, and returns its rows."""
 Statement = tuple[str, Sequence[str | int | float | None]]
+Appended = tuple[int, str]
+"""The id and hash of a change's last event. The id is 0 if it has none."""
 
 PATIENCE = 10.0
 """Seconds to wait for a lock, a connection or an answer, unless the deadline comes first."""
 _MOST_POSTPONED = 10_000
+_EVENTS_UNSEEN = 1024
+"""After so many, the tables of `kernos.store.activity` catch up."""
 SYSTEM_RUN = "kernos:system"
 BEHIND = "store.behind"
 _LOST_COMMITS = (
@@ -134,17 +139,22 @@ class Database(ABC):
         """Returns the name of the last event, if there is one. Raises `Moved` or `StoreUnavailable`."""
         marks: list[Mark] = []
         try:
-            name = self._commit(change, marks)
+            id, hash = self._commit(change, marks)
         except Behind as behind:
             if self._witness.is_foreign(lost_at := behind.args[0]):
                 raise StoreUnavailable(_ANOTHER_STORE) from None
             if lost_at:
                 self._tell_every_gateway(lost_at, max(at for _, _, at in marks))
             raise StoreUnavailable(_LOST_COMMITS) from None
-        if name and change.witnessed:
-            _, id, hash = name.split("_")
-            self._witness.committed((int(id), hash, change.events[-1].at), marks, change.durable or self._syncs_all)
-        return name
+        if not id:
+            return ""
+        if change.witnessed:
+            self._witness.committed((id, hash[:12], change.events[-1].at), marks, change.durable or self._syncs_all)
+        if id % _EVENTS_UNSEEN < len(change.events):
+            from kernos.store.activity import catch_up
+
+            self.postpone(partial(catch_up, self))
+        return event_name(id, hash)
 
     def _tell_every_gateway(self, lost_at: int, newest: int) -> None:
         """Unless one has already, or a fence has come in between."""
@@ -159,7 +169,7 @@ class Database(ABC):
             logging.getLogger("kernos").error("the store has lost commits; all is denied until `kernos store fence`")
 
     @abstractmethod
-    def _commit(self, change: Change, marks: list[Mark]) -> str:
+    def _commit(self, change: Change, marks: list[Mark]) -> Appended:
         """Once connected, fills `marks` from the witness. Raises `Behind` if one that is not forgotten is missing."""
 
     @abstractmethod

@@ -20,6 +20,7 @@ from kernos.lanes import Lanes
 from kernos.store import schema
 from kernos.store.database import (
     PATIENCE,
+    Appended,
     Behind,
     Change,
     Database,
@@ -57,12 +58,10 @@ _DIALECT = {
     "clustered": "",
     "decision_id": 'substring(decision from \',"decision_id":"([^"]*)\')',
     "procedures": Path(__file__).with_name("procedures.sql").read_text(),
-    "appended": "AFTER INSERT ON events",
     "bytewise": 'COLLATE "C"',
-    "lane": "pg_backend_pid() % 4",
-    "trigger": """
-        CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; RETURN NULL; END $$;
-        CREATE TRIGGER {name} {on} FOR EACH ROW WHEN ({when}) EXECUTE FUNCTION {name}()""",
+    "on_delete": "CREATE FUNCTION kernos_dropped() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN",
+    "end_on_delete": """RETURN NULL; END $$;
+        CREATE TRIGGER kernos_dropped AFTER DELETE ON events FOR EACH ROW EXECUTE FUNCTION kernos_dropped()""",
 }
 _WRITERS = """
     SELECT virtualtransaction FROM pg_locks WHERE relation = 'events'::regclass AND mode = 'RowExclusiveLock'
@@ -123,7 +122,7 @@ class PostgresDatabase(Database):
         """Dropping the parent's connections is safe: psycopg ends one only in the process that made it."""
         self._idle: list[_Connection] = []
 
-    def _commit(self, change: Change, marks: list[Mark]) -> str:
+    def _commit(self, change: Change, marks: list[Mark]) -> Appended:
         ends = deadline.ends(PATIENCE)
         try:
             return self._send(change, ends, None if change.even_behind else marks)
@@ -131,13 +130,13 @@ class PostgresDatabase(Database):
             if not change.events:
                 raise
             with suppress(StoreUnavailable), deadline.Deadline(ends):
-                if name := self._find(change):
-                    return name
+                if found := self._find(change):
+                    return found
             if change.if_unanswered:
                 self.postpone(partial(self._follow_up, change, ends))
             raise
 
-    def _send(self, change: Change, ends: float, marks: list[Mark] | None = None) -> str:
+    def _send(self, change: Change, ends: float, marks: list[Mark] | None = None) -> Appended:
         """The server is told the deadline too. It may read the change long after we have stopped waiting."""
         parts: dict[str, Any] = {"locks": change.locks, "events": change.events}
         parts |= {
@@ -157,31 +156,31 @@ class PostgresDatabase(Database):
                 ((status, id, hash, clock),) = connection.sql(query, [to_json(parts | times).decode()])
                 connection.clock_offset = clock - monotonic()
                 if status == "committed":
-                    return event_name(id, hash) if change.events else ""
+                    return (id, hash) if change.events else (0, "")
                 if status == "behind":
                     raise Behind(id)
                 if status == "moved":
                     break
         raise Moved if monotonic() < ends else StoreUnavailable("PostgreSQL did not answer in time")
 
-    def _find(self, change: Change) -> str | None:
-        """The name of the change's last event, if it is there. Taking the locks waits for a commit under way."""
+    def _find(self, change: Change) -> Appended | None:
+        """The change's last event, if it is there. Taking the locks waits for a commit under way."""
         self._send(Change(*change.locks), deadline.ends(PATIENCE))
         run, at, kind, _, _, body = change.events[-1]
         query = (
             "SELECT id, hash FROM events WHERE run = ? AND at = ? AND kind = ? AND body = ? ORDER BY seq DESC LIMIT 1"
         )
-        return next((event_name(*row) for row in self.read(query, (run, at, kind, body))), None)
+        return next(iter(self.read(query, (run, at, kind, body))), None)
 
     def _follow_up(self, change: Change, ends: float) -> None:
         """Only once the change is too late to start does its absence prove anything."""
         while True:
-            is_over, name = monotonic() > ends, self._find(change)
-            if name or is_over:
+            is_over, found = monotonic() > ends, self._find(change)
+            if found or is_over:
                 break
             sleep(0.2)
-        if name and change.if_unanswered:
-            change.if_unanswered(name)
+        if found and change.if_unanswered:
+            change.if_unanswered(event_name(*found))
 
     def read(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
         with self._connection(deadline.ends(PATIENCE)) as connection:

@@ -51,7 +51,12 @@ def _index_approvals(sql: Sql) -> None:
             sql(*write)
 
 
-_STEPS: tuple[tuple[str | activity.Trigger | Callable[[Sql], None], ...], ...] = (
+def _take_in_events(sql: Sql) -> None:
+    for statement in activity.adding(0, sql("SELECT coalesce(max(id), 0) FROM events", ())[0][0]):
+        sql(statement, ())
+
+
+_STEPS: tuple[tuple[str | Callable[[Sql], None], ...], ...] = (
     (
         """CREATE TABLE events (
             id {serial} PRIMARY KEY, run TEXT NOT NULL, seq BIGINT NOT NULL, at BIGINT NOT NULL, kind TEXT NOT NULL,
@@ -140,6 +145,7 @@ _STEPS: tuple[tuple[str | activity.Trigger | Callable[[Sql], None], ...], ...] =
         "CREATE TABLE proofs (at BIGINT NOT NULL, id TEXT NOT NULL, PRIMARY KEY (at, id)) {clustered}",
         "{procedures}",
         *activity.SCHEMA,
+        _take_in_events,
     ),
 )
 VERSION = len(_STEPS)
@@ -165,8 +171,6 @@ def migrate(sql: Sql, **dialect: str) -> None:
         for statement in _STEPS[number]:
             if callable(statement):
                 statement(sql)
-            elif isinstance(statement, activity.Trigger):
-                sql(dialect["trigger"].format(**statement._asdict()).format(**dialect), ())
             else:
                 sql(statement.format(**dialect), ())
         sql("INSERT INTO kernos_schema VALUES (?)", (number + 1,))

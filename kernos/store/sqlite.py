@@ -15,10 +15,10 @@ from kernos import deadline
 from kernos.errors import ConfigError
 from kernos.forks import keep_from_forks
 from kernos.store import schema
-from kernos.store.activity import triggers_have_work
 from kernos.store.counters import exact
 from kernos.store.database import (
     PATIENCE,
+    Appended,
     Behind,
     Change,
     Database,
@@ -26,7 +26,6 @@ from kernos.store.database import (
     Readable,
     Snapshot,
     StoreUnavailable,
-    event_name,
     link,
 )
 from kernos.store.disk import Disk
@@ -44,13 +43,12 @@ _DIALECT = {
     "serial": "INTEGER",
     "clustered": "WITHOUT ROWID",
     "decision_id": "json_extract(decision, '$.decision_id')",
-    "procedures": "CREATE VIEW appended AS SELECT run, seq, at, kind, reason FROM events",
-    "appended": "INSTEAD OF INSERT ON appended",
+    "procedures": "",
     "bytewise": "",
-    "lane": "0",
-    "trigger": "CREATE TRIGGER {name} {on} WHEN {when} BEGIN {body}; END",
+    "on_delete": "CREATE TRIGGER kernos_dropped AFTER DELETE ON events BEGIN",
+    "end_on_delete": "END",
 }
-_HEAD = "SELECT seq, hash, at FROM events WHERE run = ? ORDER BY seq DESC LIMIT 1"
+_HEAD = "SELECT seq, hash FROM events WHERE run = ? ORDER BY seq DESC LIMIT 1"
 _APPEND = "INSERT INTO events (run, seq, at, kind, reason, tree, body, hash) VALUES (?,?,?,?,?,?,?,?)"
 _FENCE = """SELECT behind, at, forgotten < ? AND NOT EXISTS (
     SELECT 1 FROM events WHERE id = ? AND substr(hash, 1, 12) = ?) FROM fence"""
@@ -73,7 +71,7 @@ class SqliteDatabase(Database):
         self._durable = False
         keep_from_forks(self)
 
-    def _commit(self, change: Change, marks: list[Mark]) -> str:
+    def _commit(self, change: Change, marks: list[Mark]) -> Appended:
         if change.durable:
             deadline.about_to_block()
         self._take_turn()
@@ -266,23 +264,21 @@ def _check_fence(cursor: sqlite3.Cursor, change: Change, marks: Sequence[Mark]) 
         raise Moved
 
 
-def _apply(cursor: sqlite3.Cursor, change: Change) -> str:
-    execute, name = cursor.execute, ""
+def _apply(cursor: sqlite3.Cursor, change: Change) -> Appended:
+    execute, id, hash = cursor.execute, 0, ""
     for condition in change.conditions:
         if execute(*condition).fetchall():
             raise Moved
     if change.time_left() <= 0:
         raise Moved
     for run, at, kind, reason, tree, body in change.events:
-        seq, previous, previous_at = execute(_HEAD, (run,)).fetchone() or (0, "", 0)
+        seq, previous = execute(_HEAD, (run,)).fetchone() or (0, "")
         row = (run, seq + 1, at, kind, reason, tree, body)
         hash = link(previous, *row)
-        name = event_name(execute(_APPEND, (*row, hash)).lastrowid or 0, hash)
-        if triggers_have_work(seq + 1, at, kind, previous_at):
-            execute("INSERT INTO appended VALUES (?,?,?,?,?)", row[:5])
+        id = execute(_APPEND, (*row, hash)).lastrowid or 0
     for write in change.writes:
         execute(*write)
-    return name
+    return id, hash
 
 
 def _ends() -> float:

@@ -7,7 +7,7 @@ with the streams that reach into it.
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from kernos.store.activity import BATCH
+from kernos.store.activity import BATCH, last_known
 from kernos.store.database import Sql, marks
 from kernos.store.ledger import COLUMNS, Event, id_in
 
@@ -22,11 +22,13 @@ class Page(NamedTuple):
 
 
 def page(sql: Sql, runs: Sequence[str], kind: str | None, edge: int, forwards: bool, limit: int) -> Page:
-    """The events just after the id `edge`, or else just before it."""
-    # These come first, so that none slips from them into a stream unseen.
-    last = f"SELECT * FROM (SELECT id, kind FROM events WHERE run = ? ORDER BY seq DESC LIMIT {BATCH - 1}) latest"
+    """The events just after the id `edge`, or else just before it, as far as the streams have caught up."""
+    end = last_known(sql)
+    newest = f"SELECT id, kind FROM events WHERE run = ? AND id + 0 <= {end} ORDER BY seq DESC LIMIT {BATCH - 1}"
+    last = f"SELECT * FROM ({newest}) latest"
     latest = sql(" UNION ALL ".join([last] * len(runs)), runs)
-    beyond, order = (f"id > {edge:d}", "ASC") if forwards else (f"id < {edge:d}", "DESC")
+    beyond = f"id > {edge:d} AND id <= {end}" if forwards else f"id < {min(edge, end + 1):d}"
+    order = "ASC" if forwards else "DESC"
     next_kind = "SELECT kind FROM streams WHERE run = known.run AND kind > known.kind ORDER BY kind LIMIT 1"
     head = (
         f"SELECT id FROM streams WHERE run = known.run AND kind = known.kind AND {beyond} ORDER BY id {order} LIMIT 1"

@@ -3,6 +3,7 @@
 import random
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -20,11 +21,17 @@ KINDS = ["tool.refused"] * 4 + ["tool.allowed", "effect.intended", "Other"]
 
 
 def filled(location):
-    database, choose, change = open_database(location), random.Random(15), Change("test", durable=False)
+    database, choose = open_database(location), random.Random(15)
+    change = Change("test", durable=False)
     for ago in sorted((choose.expovariate(1 / 86400) for _ in range(1200)), reverse=True):
         at = int((NOW - ago) * 1e6)
         change.events.append(NewEvent(choose.choice(RUNS), at, choose.choice(KINDS), choose.choice("ab"), "", "{}"))
+        if choose.random() < 0.02:
+            database.commit(change)
+            activity.catch_up(database)
+            change = Change("test", durable=False)
     database.commit(change)
+    activity.catch_up(database)
     return closing(database)
 
 
@@ -73,7 +80,7 @@ def test_a_search_reaches_each_run_once(database, text, limit, examined):
     for run in seen:
         events = list(ledger.events(database, run=run.run))
         assert (run.events, run.refused) == (len(events), sum(event.kind == "tool.refused" for event in events))
-        assert run.at - 60e6 <= run.listed_at <= run.at == events[-1].at
+        assert run.at == events[-1].at
 
 
 def test_a_tree_shows_what_the_fence_has_voided(new_site, new_store):
@@ -90,6 +97,7 @@ def test_a_tree_shows_what_the_fence_has_voided(new_site, new_store):
 def test_pruning_leaves_nothing_of_a_run(new_site, new_store):
     with filled(load(new_site(store=new_store()).config).store_location()) as database:
         assert prune.prune(database, NOW + 30 * 86400, 60, None).runs == len(RUNS)
+        activity.catch_up(database)
         assert database.read("SELECT run FROM runs") == [(ledger.SYSTEM_RUN,)]
         assert database.read("SELECT reason FROM refusals UNION SELECT reason FROM refused_runs") == []
         assert database.read("SELECT run FROM streams") == []
@@ -101,5 +109,40 @@ def test_a_run_that_goes_on_after_losing_its_tail_shows_each_event_once(new_site
         database.commit(cut)
         for _ in range(activity.BATCH + 13):
             ledger.record(database, RUNS[0], "Later", {})
+            activity.catch_up(database)
             page = timeline.page(database.read, RUNS[:1], None, END, False, 100)
             assert page.events == list(ledger.events(database, run=RUNS[0]))
+
+
+def test_a_timeline_that_has_not_caught_up_is_short_but_has_no_gap(new_site, new_store):
+    with filled(load(new_site(store=new_store()).config).store_location()) as database:
+        known = list(ledger.events(database, run=RUNS[0]))
+        for _ in range(3 * activity.BATCH):
+            ledger.record(database, RUNS[0], "Later", {})
+        assert timeline.page(database.read, RUNS[:1], None, END, False, 1000).events == known
+
+
+def test_each_refusal_is_counted_once_while_gateways_write_and_catch_up(new_site, new_store):
+    location = load(new_site(store=new_store()).config).store_location()
+
+    def gateway(run):
+        with closing(open_database(location)) as database:
+            for n in range(300):
+                ledger.record(database, run, "tool.refused", {}, "a")
+                if n % 20 == 0:
+                    activity.catch_up(database)
+
+    with closing(open_database(location)) as database, ThreadPoolExecutor(4) as pool:
+        database.connect()
+        list(pool.map(gateway, RUNS[:4]))
+        activity.catch_up(database)
+        assert activity.refusals(database.read, Period.until(time.time(), 86400, 2), "a")[0] == {"a": 1200}
+
+
+def test_the_tables_catch_up_though_nobody_opens_a_page(new_site, new_store):
+    location = load(new_site(store=new_store()).config).store_location()
+    with closing(open_database(location)) as database:
+        for _ in range(1100):
+            ledger.record(database, RUNS[0], "Other", {})
+    with closing(open_database(location)) as database:
+        assert activity.last_known(database.read) >= 1024

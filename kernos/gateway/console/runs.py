@@ -21,7 +21,8 @@ _END = 2**62
 
 def store_for(visit: Visit) -> Operations:
     require_operator(visit.session.person)
-    return visit.service.kernel.operations
+    (store := visit.service.kernel.operations).catch_up()
+    return store
 
 
 def runs(visit: Visit) -> Response:
