@@ -263,6 +263,11 @@ class Api(ABC):
         return found
 
 
+def charged(tokens: int, usd: float | Decimal | str, proof: str | None) -> dict[str, Any]:
+    """What the proof of a charge covers. As a text, a Decimal keeps all its digits."""
+    return {"tokens": tokens, "usd": str(usd) if isinstance(usd, Decimal) and not proof else usd}
+
+
 class Waiting:
     """One wait for an approval, which outlasts a restart of the service or the store."""
 

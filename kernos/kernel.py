@@ -60,7 +60,7 @@ from kernos.effects.decorator import Function
 from kernos.effects.receipts import Held
 from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError, Refused
-from kernos.interface import Api
+from kernos.interface import Api, charged
 from kernos.lanes import Lanes
 from kernos.masking import mask_text
 from kernos.operations import Operations
@@ -230,7 +230,7 @@ class Kernel(Api):
         """Large arguments are read only for a remit that holds, and only a few at a time."""
         try:
             if arguments is None:
-                self._offer(remit, ())
+                self._require_standing(remit)
                 in_line.enter_context(self._large_calls.enter("", deadline.ends(self.config.decision_deadline)))
                 arguments = read_arguments(request.args)
             proof = presented(remit, request, arguments.digest, self.clock)
@@ -243,6 +243,12 @@ class Kernel(Api):
         call = derive(request, arguments, remit, tool, self.floor)
         call.proof = proof
         return call
+
+    def _require_standing(self, remit: Remit) -> None:
+        """Only to refuse early, so Rego is not asked about a remit that shows no sign of being over."""
+        claims, seen = remit.document, counters.read(self.database.read, remit.rids, remit.issued_at)
+        if counters.any_revoked(seen) or not claims.get("nbf", 0) <= int(self.clock()) < claims["exp"]:
+            self._offer(remit, ())
 
     def _turn_away(self, refusal: Refused, request: Request | None, arguments: Arguments | None) -> Decision:
         refusal = Refused(refusal.reason, mask_text(refusal.detail))
@@ -553,7 +559,7 @@ class Kernel(Api):
         idempotency_key: str | None = None,
         proof: str | None = None,
     ) -> Usage:
-        remit = self.authenticate(remit_token, "kernos:charge", {"tokens": tokens, "usd": usd}, proof)
+        remit = self.authenticate(remit_token, "kernos:charge", charged(tokens, usd, proof), proof)
         return charging.charge(self.database, remit, tokens, usd, trusted, idempotency_key)
 
     def usage(self, token_or_rid: str, *, proof: str | None = None) -> Usage:

@@ -50,7 +50,7 @@ _PROSE = re.compile(r"(?i:token|auth|authorization|sig|signature|otp|pin|credent
 # Part of every match above, in lower case. Most calls hold none, and skip the expressions.
 _HINTS = re.compile(
     rb"pass|pwd|secret|token|auth|cookie|credential|sig|cv[vc]|key|session|card|pin|otp|identified|bearer|@"
-    rb"|krt1|kcap1|kusr1|kprf1|eyj|[sr]k[-_]|gh[pousr]_|github_pat|glpat|xox|whsec|aiza|a[ks]ia|[ \"]-u[ \"]|--user"
+    rb"|krt1|kcap1|kusr1|kprf1|eyj|sk[-_]|rk[-_]|gh[pousr]_|github_pat|glpat|xox|whsec|aiza|a[ks]ia|-u[ \"]|--user"
 )
 _ALPHANUMERIC = bytes(ord("a") if chr(byte).isascii() and chr(byte).isalnum() else ord(" ") for byte in range(256))
 

@@ -37,7 +37,7 @@ from kernos.client.effects import Receipts, RemoteEffect
 from kernos.client.link import Link, Sent
 from kernos.errors import ConfigError, Refused
 from kernos.holder import Holder, acting_as, holding
-from kernos.interface import Api
+from kernos.interface import Api, charged
 from kernos.recent import Recent
 from kernos.remit.drafting import plain
 from kernos.remit.token import Remit, verify
@@ -315,7 +315,7 @@ class Client(Api):
         proof: str | None = None,
     ) -> Usage:
         """A service never takes the figure as `trusted`."""
-        spent = {"tokens": tokens, "usd": str(usd) if isinstance(usd, Decimal) and not proof else usd}
+        spent = charged(tokens, usd, proof)
         more = {} if idempotency_key is None else {"idempotency_key": idempotency_key}
         return self.as_holder(
             "/v1/usage", remit_token, "kernos:charge", spent, Usage, proof, repeatable=bool(more), more=more

@@ -8,7 +8,7 @@ import msgspec
 
 from kernos.api import Command, Place, Reach, Request, SqlColumns, SqlStatement
 from kernos.decision.facts.plan import NO_FACTS, Plan
-from kernos.decision.limits import Tally, tallies
+from kernos.decision.limits import Tally, ceilings, tallies
 from kernos.documents import digest, to_json
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
@@ -68,6 +68,7 @@ class Call(msgspec.Struct):
     digest: str
     versions: str
     """The state of the files that it names, which is what an approver is shown."""
+    ceilings: list[tuple[str, str, Number]]
     refusal: Refused | None = None
     """Why its arguments were not even read."""
     proof: Proof | None = None
@@ -81,8 +82,9 @@ class Call(msgspec.Struct):
 
     @property
     def tallied(self) -> tuple[tuple[str, str, Decimal], ...]:
-        """What an allow adds for the remit's limits, as rid, counter and figure."""
-        return tuple((each.rid, each.counter, Decimal(each.cost)) for each in self.tallies if each.cost)
+        """What an allow adds for the remit's limits, as rid, counter and figure. Entries may share a counter."""
+        added = ((each.rid, each.counter, Decimal(each.cost)) for each in self.tallies if each.cost)
+        return tuple(dict.fromkeys(added)) if self.tallies else ()
 
     @property
     def approval_key(self) -> str:
@@ -137,6 +139,7 @@ def derive(
         run=run_of(remit, claims.get("run"), request.run_id),
         digest=call_digest(request.tool, arguments.digest, facts),
         versions=file_versions(facts.places),
+        ceilings=ceilings(claims),
     )
     if "limits" in claims:
         call.tallies = tallies(claims, facts.tool, facts.amount)

@@ -22,7 +22,7 @@ from kernos.decision.call import Call, marks_of
 from kernos.decision.evaluate import Outcome
 from kernos.decision.records import KINDS, DecisionRecord, Terms, capability_of, cost_in, masked, secret_for
 from kernos.decision.state import State
-from kernos.decision.usage import ceilings, request_size
+from kernos.decision.usage import request_size
 from kernos.documents import digest
 from kernos.masking import mask_args
 from kernos.store import approvals, counters, history, proofs, quota, remits
@@ -101,7 +101,7 @@ def _require_same_state(
     if outcome.projection and outcome.answer.verdict != "deny":
         # The counters still hold a lapsed allow's charge, which this change gives back.
         returned = state.lapsed.charge if state.lapsed else {}
-        for rid, name, ceiling in ceilings(call.claims):
+        for rid, name, ceiling in call.ceilings:
             most = exact.add(ceiling, returned[name]) if name in returned else ceiling
             limits.append((rid, name, most, call.charge.get(name, 0)))
         back = {(rid, name): cost for rid, name, cost in state.lapsed.terms.tallied} if state.lapsed else {}

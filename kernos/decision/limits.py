@@ -1,4 +1,4 @@
-"""What Rego is told about a remit's `limits`: the values of the arguments that they name, and what each has counted."""
+"""A remit's ceilings and `limits`: the counters that they bound, and the values of the arguments that they name."""
 
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
@@ -18,10 +18,16 @@ class Tally(NamedTuple):
     ceiling: Number
     cost: Number | None
     """None for a `total`, if the tool has no amount."""
+    counter: str
 
-    @property
-    def counter(self) -> str:
-        return limit_name(self.position, self.name)
+
+def ceilings(claims: Mapping[str, Any]) -> list[tuple[str, str, Number]]:
+    """Each ceiling of a remit and of its ancestors, root first, as rid, name and figure."""
+    return [
+        (link["rid"], name, ceiling if type(ceiling) is int else Decimal(repr(ceiling)))
+        for link in (*claims["ancestors"], claims)
+        for name, ceiling in link.get("spend", {}).items()
+    ]
 
 
 def _covering(claims: Mapping[str, Any], tool: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -31,7 +37,14 @@ def _covering(claims: Mapping[str, Any], tool: str) -> Iterator[tuple[int, dict[
 def tallies(claims: Mapping[str, Any], tool: str, amount: float | None) -> tuple[Tally, ...]:
     costs = (("calls", 1), ("total", None if amount is None else Decimal(repr(amount))))
     return tuple(
-        Tally(position, name, entry.get("set_by", claims["rid"]), Decimal(repr(entry[name])), cost)
+        Tally(
+            position,
+            name,
+            entry.get("set_by", claims["rid"]),
+            Decimal(repr(entry[name])),
+            cost,
+            limit_name(entry["tools"], name),
+        )
         for position, entry in _covering(claims, tool)
         for name, cost in costs
         if name in entry

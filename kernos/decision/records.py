@@ -92,7 +92,7 @@ class Allow(NamedTuple):
 
     @classmethod
     def of(cls, event: Event, record: DecisionRecord, claims: Claims) -> Self:
-        return cls(event.name, event.run, event.reason, tuple(link.rid for link in claims.lineage()), record)
+        return cls(event.name, event.run, event.reason, claims.rids, record)
 
     @property
     def id(self) -> int:

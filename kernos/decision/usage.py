@@ -1,5 +1,6 @@
 """What Rego is told about the state: usage, the room under each ceiling, revocation and approvals."""
 
+from bisect import insort
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
@@ -10,7 +11,7 @@ from kernos.decision.state import State
 from kernos.documents import whole
 from kernos.masking import mask_text
 from kernos.store import counters, quota
-from kernos.store.counters import Counters, Number, exact, value
+from kernos.store.counters import LABEL, TOOL, Counters, Number, exact, number, value
 from kernos.tools.money import MAX_AMOUNT
 
 _CEILINGS = ("calls", "tokens", "usd")
@@ -18,14 +19,18 @@ _CEILINGS = ("calls", "tokens", "usd")
 
 def state_facts(call: Call, state: State, max_pending: int) -> StateFacts:
     used, tree, charge = _less_lapsed(state), call.remit.rids[0], call.charge
-    usage: dict[str, Any] = {name: whole(value(used, tree, name)) for name in _CEILINGS}
+    usage: dict[str, Any] = {"calls": 0, "tokens": 0, "usd": 0, "tools": {}}
+    for (rid, name), text in used.items():
+        if rid == tree and name in _CEILINGS:
+            usage[name] = whole(number(text))
+        elif rid == tree and name.startswith(TOOL) and (count := int(text)) > 0:
+            usage["tools"][name.removeprefix(TOOL)] = count
+        elif rid == tree and name.startswith(LABEL) and int(text) > 0:
+            insort(usage.setdefault("labels", []), name.removeprefix(LABEL))
     usage |= _money(call.facts, counters.amounts(used, tree))
-    usage["tools"] = counters.counted(used, tree, counters.TOOL)
-    if labels := counters.counted(used, tree, counters.LABEL):
-        usage["labels"] = sorted(labels)
 
     tightest: dict[str, tuple[Number, str, Number, Number]] = {}
-    for rid, name, ceiling in ceilings(call.claims):
+    for rid, name, ceiling in call.ceilings:
         spent = value(used, rid, name)
         room = ceiling - spent
         if name not in tightest or room < tightest[name][0]:
@@ -43,21 +48,14 @@ def state_facts(call: Call, state: State, max_pending: int) -> StateFacts:
     return known
 
 
-def ceilings(claims: Mapping[str, Any]) -> list[tuple[str, str, Number]]:
-    """Each ceiling of a remit and of its ancestors, root first, as rid, name and figure."""
-    return [
-        (link["rid"], name, ceiling if type(ceiling) is int else Decimal(repr(ceiling)))
-        for link in (*claims["ancestors"], claims)
-        for name, ceiling in link.get("spend", {}).items()
-    ]
-
-
 def request_size(args_size: int) -> int:
     """What a request for approval counts against its tree's quota, until it is used."""
     return args_size + 4 * quota.OVERHEAD
 
 
 def _money(call: CallFacts, paid: dict[str, dict[str, Decimal]]) -> dict[str, Any]:
+    if not paid and call.amount is None:
+        return {"amounts": {}, "running_total": 0}
     with_call = dict(paid.get(call.kind or "", {}))
     if call.amount is not None:
         currency = call.currency or ""

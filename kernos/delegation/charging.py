@@ -8,7 +8,7 @@ from math import inf
 from typing import Any
 
 from kernos.api import Usage
-from kernos.decision.usage import ceilings
+from kernos.decision.limits import ceilings
 from kernos.documents import whole
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
@@ -108,16 +108,14 @@ def _counted_limits(claims: Claims, seen: counters.Counters) -> list[dict[str, A
             "tools": limit.tools,
             "name": name,
             "ceiling": whole(most),
-            "used": _used(seen, limit.set_by or claims.rid, at, name),
+            "used": whole(
+                float(counters.value(seen, limit.set_by or claims.rid, counters.limit_name(limit.tools, name)))
+            ),
         }
-        for at, limit in enumerate(claims.limits or ())
+        for limit in claims.limits or ()
         for name in ("calls", "total")
         if (most := getattr(limit, name)) is not None
     ]
-
-
-def _used(seen: counters.Counters, rid: str, position: int, name: str) -> float:
-    return whole(float(counters.value(seen, rid, counters.limit_name(position, name))))
 
 
 def _sums(paid: Mapping[str, Mapping[str, Decimal]]) -> Iterator[tuple[str, Decimal]]:

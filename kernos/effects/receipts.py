@@ -21,6 +21,8 @@ from kernos.store.database import Change, Database, Moved, Sql, StoreUnavailable
 from kernos.store.ledger import Event
 from kernos.store.sealed import seal, unseal
 
+_ENDINGS = get_args(Ending)
+
 
 class Held(NamedTuple):
     """The allow that a presented capability stands for."""
@@ -65,8 +67,8 @@ def report(
     result_digest: str | None = None,
 ) -> Report:
     """`result_digest` is a client's own. It may come without the result."""
-    if outcome not in get_args(Ending):
-        raise Refused("request_invalid", f"an outcome is one of {', '.join(get_args(Ending))}")
+    if outcome not in _ENDINGS:
+        raise Refused("request_invalid", f"an outcome is one of {', '.join(_ENDINGS)}")
     result = encoded(done.result)
     receipt = held.allow.receipt(
         outcome,

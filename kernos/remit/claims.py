@@ -102,6 +102,11 @@ class Claims(Claim):
             raise ValueError("limits: set_by names no ancestor")
         return self
 
+    @property
+    def rids(self) -> tuple[str, ...]:
+        """Of `lineage`."""
+        return *([link.rid for link in self.ancestors] or filter(None, [self.parent])), self.rid
+
     def lineage(self) -> list[Ancestor]:
         """Every known ancestor, root first, then this remit."""
         known = self.ancestors or ([Ancestor(rid=self.parent)] if self.parent else [])

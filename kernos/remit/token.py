@@ -52,10 +52,11 @@ class Remit(msgspec.Struct, frozen=True, gc=False):
     holder: PublicKey | None
 
     @classmethod
-    def of(cls, claims: Claims, key: PublicKey, signature: bytes, origin: Origin | None = None) -> Self:
-        text, rids = to_sorted_json(rego_claims(claims)), tuple(link.rid for link in claims.lineage())
-        name, ttl = digest(text)[:32], claims.exp - max(claims.nbf or 0, claims.iat or 0)
-        origin = origin or Origin(name, sha256(signature).digest(), max(0, ttl) if claims.iat or claims.nbf else 0)
+    def of(cls, claims: Claims, key: PublicKey, signature: bytes, origin: Origin | None = None, made: int = 0) -> Self:
+        """`made` is the time of a link, whose `iat` is its root's."""
+        text, rids = to_sorted_json(rego_claims(claims)), claims.rids
+        name, began = digest(text)[:32], max(claims.nbf or 0, claims.iat or 0, made)
+        origin = origin or Origin(name, sha256(signature).digest(), max(0, claims.exp - began) if began else 0)
         return cls(key, text, name, rids, origin, PublicKey("holder", decode(claims.holder)) if claims.holder else None)
 
     @property
@@ -134,8 +135,8 @@ def verify(token: str, trusted: Trust | None) -> list[Remit]:
     for link, signature in signed:
         if not ((holder := chain[-1].holder) and holder.signed(_LINK + link, signature)):
             raise Refused("signature_invalid", f"link {len(chain)} was not signed by the holder of the remit before it")
-        claims = _read_link(link, parent, claims, len(chain))
-        chain.append(Remit.of(claims, key, signature))
+        claims, made = _read_link(link, parent, claims, len(chain))
+        chain.append(Remit.of(claims, key, signature, made=made))
         parent = f"{parent}.{encode(link)}.{encode(signature)}"
     return chain
 
@@ -151,7 +152,7 @@ def _read_payload(payload: bytes) -> tuple[Claims, Origin | None]:
         raise Refused("token_malformed", f"the token's payload is not plain JSON: {error}") from None
 
 
-def _read_link(text: bytes, parent_token: str, parent: Claims, number: int) -> Claims:
+def _read_link(text: bytes, parent_token: str, parent: Claims, number: int) -> tuple[Claims, int]:
     try:
         link = msgspec.convert(from_json(text), _Link)
     except (ValueError, msgspec.ValidationError) as error:
@@ -160,7 +161,7 @@ def _read_link(text: bytes, parent_token: str, parent: Claims, number: int) -> C
         raise Refused("signature_invalid", f"link {number} was made for another parent than the one that it follows")
     # Its holder picks neither its rid nor the time of issue.
     stamp = {"rid": f"rem_{digest(text)[:32]}", "iss": parent.iss, "iat": parent.iat}
-    return draft_child(parent, link.claims, stamp, link.at)
+    return draft_child(parent, link.claims, stamp, link.at), link.at
 
 
 def _check_size(token: str) -> None:

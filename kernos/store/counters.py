@@ -5,6 +5,7 @@ from decimal import Context, Decimal
 from functools import reduce
 from math import inf
 
+from kernos.documents import digest, to_json
 from kernos.store.database import Change, Sql, marks
 
 exact = Context(prec=400)
@@ -38,7 +39,11 @@ def read(sql: Sql, rids: Sequence[str], issued_at: float = inf) -> Counters:
 
 
 def value(counters: Counters, rid: str, name: str) -> Number:
-    text = counters.get((rid, name), "0")
+    text = counters.get((rid, name))
+    return number(text) if text else 0
+
+
+def number(text: str) -> Number:
     return int(text) if text.isdigit() else Decimal(text)
 
 
@@ -46,8 +51,9 @@ def amount_name(kind: str, currency: str | None = None) -> str:
     return f"{AMOUNT}{kind}{_IN}{currency}" if currency else AMOUNT + kind
 
 
-def limit_name(position: int, name: str) -> str:
-    return f"{LIMIT}{position}:{name}"
+def limit_name(tools: Iterable[str], name: str) -> str:
+    """By the entry's tools and not its place, since an edited template may move it and must not start it afresh."""
+    return f"{LIMIT}{name}:{digest(to_json(sorted(set(tools))))[:16]}"
 
 
 def amounts(counters: Counters, rid: str) -> dict[str, dict[str, Decimal]]:

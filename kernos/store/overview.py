@@ -42,9 +42,9 @@ class Branch:
         sums = counters.amounts(self.used, self.rid)
         return sorted((kind, currency, total) for kind in sums for currency, total in sums[kind].items())
 
-    def spent_of_limit(self, position: int, name: str) -> counters.Number:
+    def spent_of_limit(self, tools: list[str], name: str) -> counters.Number:
         """Of `calls` or `total`, in an entry of `limits` that this remit set."""
-        return counters.value(self.used, self.rid, counters.limit_name(position, name))
+        return counters.value(self.used, self.rid, counters.limit_name(tools, name))
 
     def family(self) -> Iterator["Branch"]:
         yield self

@@ -86,7 +86,7 @@ EDITS = [
     ("UPDATE counters SET value = 'junk' WHERE rid = 'rem_root' AND name = 'tokens'", "tokens is junk"),
     ("DELETE FROM counters WHERE rid = 'rem_root' AND name LIKE 'amount:%'", "its events say 18000"),
     ("DELETE FROM counters WHERE name = 'tool:payments.issue'", "tool:payments.issue is 0"),
-    ("DELETE FROM counters WHERE name = 'limit:0:calls'", "limit:0:calls is 0, and its events say 2"),
+    ("DELETE FROM counters WHERE name LIKE 'limit:calls:%'", " is 0, and its events say 2"),
     ("DELETE FROM effects WHERE decision = (SELECT min(decision) FROM effects)", "used up was removed"),
     ("UPDATE effects SET intent = outcome WHERE decision = (SELECT min(decision) FROM effects)", "used up was edited"),
     ("DELETE FROM history WHERE n = 2", "removed from the history paid"),

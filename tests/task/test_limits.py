@@ -68,3 +68,8 @@ def test_a_retry_after_its_capability_lapsed_counts_once(api, issue, clock):
     assert second.allowed
     assert second.capability != first.capability
     assert [each["used"] for each in api.usage(token).limits] == [1, 10]
+
+
+def test_two_entries_for_the_same_tools_each_count_a_call_once(api, issue):
+    token = issue(limits=[{"tools": ["clock.now"], "calls": 3}, {"tools": ["clock.now"], "calls": 2}])
+    assert [api.decide(token, "clock.now", {}).allowed for _ in range(3)] == [True, True, False]

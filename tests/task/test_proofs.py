@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 from hashlib import sha256
 
 import pytest
@@ -148,4 +149,9 @@ def test_old_proofs_are_swept(kernel, token, holder, clock):
     proofs = iter(lambda: holder.prove(token, *GET), None)
     sweeping = next(each for each in proofs if each.split(".")[3].startswith(("AA", "AB", "AC")))
     assert kernel.decide(token, *GET, proof=sweeping).allowed
-    assert kernel.database.read("SELECT count(*) FROM proofs")[0][0] == 1
+    assert kernel.database.read("SELECT count(*) FROM proofs WHERE at < ?", (int(clock()) - 600,)) == [(0,)]
+
+
+def test_a_holder_charges_a_cost_with_many_digits(api, issue, holder):
+    with kernos.acting(token := issue(holder=holder.public_key), holder=holder):
+        assert float(api.charge(token, usd=Decimal(1) / 3).usd) == pytest.approx(1 / 3)

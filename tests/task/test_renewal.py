@@ -5,7 +5,7 @@ from kernos import ConfigError
 from kernos.remit.lease import Lease
 from kernos.store import quota
 from kernos.store.prune import prune
-from tests.support.site import FINANCE
+from tests.support.site import CLAIMS, FINANCE
 from tests.support.task import GET, LARGE, refund, refused
 
 HOUR = 3600
@@ -202,3 +202,23 @@ def test_a_person_resumes_the_same_remit_until_its_lifetime_ends_or_it_is_revoke
     assert (second := resumed()).rids != first.rids and resumed().rids == second.rids
     clock.skip(12 * 3600)
     assert resumed().rids not in (first.rids, second.rids)
+
+
+def test_an_offline_child_is_renewed_for_as_long_as_it_was_made_for(kernel, issue, holder, clock):
+    root = issue(holder=holder.public_key, ttl="8h")
+    clock.skip(3600)
+    renewed = kernel.renew(holder.delegate(root, ttl="5m"))
+    assert kernel.verify(renewed).claims.exp - clock() == pytest.approx(300, abs=5)
+
+
+def test_a_limit_keeps_its_count_when_an_edit_of_the_template_moves_it(new_site):
+    once, other = {"tools": ["model.search"], "calls": 1}, {"tools": ["clock.now"], "calls": 1}
+    site = new_site(remits={"desk": {**CLAIMS, "limits": [once]}})
+    with site.kernel() as kernel:
+        token = kernel.obtain("desk")
+        assert kernel.decide(token, "model.search", {}).allowed
+        site.configure(remits={"desk": {**CLAIMS, "limits": [other, once]}})
+        kernel.reload()
+        token = kernel.restate("desk", token)
+        assert kernel.decide(token, "model.search", {}).reason == "limit_exceeded"
+        assert kernel.decide(token, "clock.now", {}).allowed

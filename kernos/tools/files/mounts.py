@@ -34,7 +34,15 @@ class _Table:
         for mount in self.mounts:
             parent = mount.parent if mount.parent in known and mount.parent != mount.id else ""
             self._children.setdefault(parent, []).append(mount)
-        self.aliases = lru_cache(maxsize=1024)(self._aliases)
+        self._last_names = {path.rpartition("/")[2] for mount in self.mounts for path in (mount.root, mount.point)}
+        self._known = lru_cache(maxsize=1024)(self._aliases)
+
+    def aliases(self, path: str) -> tuple[Alias, ...]:
+        """What is neither a mount's point nor its root is mounted as its folder is."""
+        folder, _, name = path.rpartition("/")
+        if not folder or name in self._last_names:
+            return self._known(path)
+        return tuple([Alias(f"{alias.path.rstrip('/')}/{name}", alias.visible) for alias in self._known(folder)])
 
     def _aliases(self, path: str) -> tuple[Alias, ...]:
         own = None
