@@ -31,8 +31,7 @@ class Histories:
         """A row that is missing past `scanned` is no fault: the gateways have yet to look, and will then add it."""
         call = allow.record.call
         for name, series, scanned, complete_since in self._series:
-            is_over = series.settings.per == "tree" and not series.settings.within and claims.exp <= self._now
-            if is_over or not series.settings.counts(call.tool) or call.now * 10**6 <= series.starts(self._now):
+            if not series.counts(call.tool, call.now * 10**6, self._now):
                 continue
             key = series.key(call.args, rego_claims(claims), allow.rids[0])
             rows = self._store.read(

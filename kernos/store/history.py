@@ -43,7 +43,7 @@ class Entry(NamedTuple):
     """JSON."""
     within: float | None
     tree: str
-    """The delegation tree whose end ends the row too, or nothing."""
+    """The delegation tree with which the row is pruned, or nothing. A tree that has only expired may be renewed."""
 
 
 class Window:
@@ -92,23 +92,17 @@ def require_unchanged(change: Change, key: str, window: Window) -> None:
     change.unless(f"SELECT 1 WHERE {_HEAD} <> ?", key, window.head)
 
 
-def add(
-    change: Change, entry: Entry, event: Statement, at: int, amount: str, currency: str, outcome: str = "pending"
-) -> None:
+def add(change: Change, entry: Entry, event: Statement, at: int, amount: str, currency: str) -> None:
     """`event` gives the id of the call's event. Unless no later row can be there, `carry_forward` must follow."""
-    key, ends = entry.key, "NULL"
-    until: Sequence[int | str] = ()
-    if entry.within:
-        ends, until = "?", [at + int(entry.within * 1e6)]
-    elif entry.tree:
-        ends, until = "(SELECT CAST(max(exp) * 1000000 AS BIGINT) FROM remits WHERE rid = ?)", [entry.tree]
+    key = entry.key
+    tree, until = ("", at + int(entry.within * 1e6)) if entry.within else (entry.tree, None)
     change.locks.append(key)
     change.write(
         f"""INSERT INTO history VALUES (
             ?, ?, {event[0]}, ?, ?, coalesce((SELECT n {_BEFORE}), 0) + 1,
-            kernos_sum(coalesce((SELECT total {_BEFORE}), '0'), ?), ?, ?, ?, ?, '{{}}', ?, ?, {ends})""",
+            kernos_sum(coalesce((SELECT total {_BEFORE}), '0'), ?), ?, ?, 'pending', ?, '{{}}', ?, ?, ?)""",
         *(key, at, *event[1], entry.series, entry.tool, key, at, key, at, amount),
-        *(amount, currency, outcome, _bounded(entry.kept), len(entry.kept), "" if entry.within else entry.tree, *until),
+        *(amount, currency, _bounded(entry.kept), len(entry.kept), tree, until),
     )
 
 
@@ -119,7 +113,7 @@ def carry_forward(change: Change, key: str, at: int, amount: str) -> None:
 
 def finish(change: Change, series: str, event: int, outcome: str, result: str) -> None:
     ending = "outcome = ?, result = ?, size = size + ?"
-    statement = f"UPDATE history SET {ending} WHERE event = ? AND series = ?"
+    statement = f"UPDATE history SET {ending} WHERE event = ? AND series = ? AND outcome = 'pending'"
     change.write(statement, outcome, _bounded(result), len(result), event, series)
 
 
@@ -138,9 +132,8 @@ def remove(change: Change, event: int, keys: Sequence[str]) -> None:
 
 
 def sweep(database: Database, now: float) -> None:
-    """Drop the rows that no fact can read any more."""
-    in_use = "SELECT 1 FROM remits WHERE remits.tree = history.tree AND exp > ?"
-    _drop(database, f"until <= ? AND NOT EXISTS ({in_use})", int(now * 1e6), now)
+    """Drop the rows that have left their window."""
+    _drop(database, "until <= ?", int(now * 1e6))
 
 
 def prune(database: Database, before: float, now: float) -> None:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kernos import Done, reconcile
 from kernos.decision.facts import backlog
 from kernos.store import prune
 from tests.support.shop import FACTS, claims, facts_of, refund, shop
@@ -153,6 +154,62 @@ def test_a_fact_that_is_declared_after_pruning_is_known_to_be_incomplete(new_sit
         assert backlog.complete_since(kernel.database, kernel.facts.series["refunded"])
 
 
+def test_a_tree_keeps_its_history_while_it_is_expired_and_until_it_is_pruned(new_site, new_store):
+    site = shop(new_site, store=new_store())
+    with site.kernel(clock := Clock()) as kernel:
+        read(kernel, token := kernel.issue(**claims(), ttl="15m"), 1, {"status": "solved"})
+    clock.skip(8 * 3600)
+    with site.kernel(clock) as kernel:
+        assert kernel.decide(kernel.renew(token), "tickets.close", {"id": 1}).allowed
+        clock.skip(3600)
+        assert prune.prune(kernel.database, clock(), 1, site.key).runs == 1
+        assert kernel.database.read("SELECT count(*) FROM history") == [(0,)]
+
+
+def edited(**edits):
+    return FACTS | {name: FACTS[name] | {"history": FACTS[name]["history"] | edit} for name, edit in edits.items()}
+
+
+@pytest.mark.parametrize("edit", [{"within": "1d"}, {"keep": ["result.status", "args.id"]}])
+def test_an_edit_and_its_undoing_keep_results_and_calls_whose_id_the_ledger_masks(new_site, new_store, edit):
+    site, ids = shop(new_site, store=new_store()), [f"tk_{'aB3' * 11}{number}" for number in range(3)]
+    with site.kernel() as kernel:
+        token = kernel.issue(**claims())
+        for facts, id in zip((edited(ticket=edit), FACTS, edited(ticket=edit)), ids, strict=True):
+            read(kernel, token, id, {"status": "solved"})
+            site.configure(facts=facts)
+            kernel.reload()
+            closed = kernel.decide(token, "tickets.close", {"id": id})
+            assert (closed.allowed, facts_of(kernel, closed)["ticket"]["count"]) == (True, 1)
+        assert not [event for event in kernel.events() if ids[0] in event.body]
+        assert list(reconcile.faults(kernel.database, kernel.config)) == []
+
+
+@pytest.mark.parametrize(
+    ("before", "result"), [(edited(ticket={"within": "1d"}), {"status": "solved"}), (edited(ticket={"keep": []}), None)]
+)
+def test_a_call_that_is_under_way_during_an_edit_does_not_stay_pending(new_site, new_store, before, result):
+    site = shop(new_site, store=new_store(), facts=before, always=[], policies=[])
+    with site.kernel() as kernel:
+        token, get = kernel.issue(**claims()), ("tickets.get", {"id": 1})
+        effect = kernel.begin(kernel.decide(token, *get).capability, *get)
+        site.configure(facts=FACTS)
+        kernel.reload()
+        effect.succeed(Done({"status": "solved"}))
+        kernel.facts.start()
+        (call,) = facts_of(kernel, kernel.decide(token, "tickets.close", {"id": 1}))["ticket"]["calls"]
+        assert (call["outcome"], call.get("result")) == ("succeeded", result)
+
+
+def test_what_was_too_large_to_keep_still_is_after_an_edit(new_site):
+    site = shop(new_site)
+    with site.kernel() as kernel:
+        read(kernel, token := kernel.issue(**claims()), 1, {"status": "x" * 2**20})
+        site.configure(facts=edited(ticket={"within": "1d"}))
+        kernel.reload()
+        assert kernel.decide(token, "tickets.close", {"id": 1}).reason == "fact_unavailable"
+
+
 @pytest.mark.parametrize("edit", [{"keep": ["args.amount"]}, {"within": "365d"}, {"tools": ["orders.*", "mail.send"]}])
 def test_an_edited_history_keeps_what_the_ledger_has_lost(new_site, new_store, edit):
     site = shop(new_site, store=new_store())
@@ -162,10 +219,7 @@ def test_an_edited_history_keeps_what_the_ledger_has_lost(new_site, new_store, e
         assert kernel.decide(token, *refund(1, 30)).allowed
         clock.skip(100)
         assert prune.prune(kernel.database, clock(), 1, site.key).runs == 1
-    edited = {"refunded": edit, "ticket": {"within": "1d"}}
-    site.configure(
-        facts=FACTS | {name: FACTS[name] | {"history": FACTS[name]["history"] | edited[name]} for name in edited}
-    )
+    site.configure(facts=edited(refunded=edit, ticket={"within": "1d"}))
     with site.kernel(clock) as kernel:
         calls = [refund(1, 11), refund(1, 10), ("tickets.close", {"id": 1})]
         assert reasons(kernel, token, *calls) == ["over_the_total", "within_remit", "within_remit"]

@@ -55,6 +55,10 @@ class Series:
     def starts(self, now: float) -> int:
         return int((now - self.settings.within) * 1e6) if self.settings.within else -1
 
+    def counts(self, tool: str, at: int, now: float) -> bool:
+        """Whether a call at this epoch microsecond is one of its own, and still in its window."""
+        return self.settings.counts(tool) and at > self.starts(now)
+
     def value(self, window: Window, currency: str | None, without: int | None) -> dict[str, Any]:
         """`without` is the event of the call's own lapsed try, which is no earlier call."""
         count, total = window.count, window.total
