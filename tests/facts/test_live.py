@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kernos import AsyncKernel, ConfigError
+from kernos.decision.facts import sources
+from tests.support.engines import eventually
 from tests.support.shop import facts_of
 from tests.support.web import answering
 
@@ -127,6 +129,19 @@ def test_a_function_that_hangs_holds_up_no_other_call(site, kernel, module):
         assert kernel.decide(token, "crm.edit", {"how": "gold"}).allowed
         assert not all(call.done() for call in hung)
     assert {call.result().reason for call in hung} == {"fact_unavailable"}
+
+
+def test_only_calls_that_were_given_up_on_keep_a_fact_from_being_asked(site, kernel, module, monkeypatch):
+    monkeypatch.setattr(sources, "MAX_HANGING", 2)
+    with site.kernel() as fresh, ThreadPoolExecutor(3) as pool:
+        monkeypatch.setattr(module, "release", threading.Event())
+        hung = [pool.submit(edit, site, fresh, "hang") for _ in range(3)]
+        assert all(module.stuck.acquire(timeout=30) for _ in hung)
+        assert edit(site, fresh, "gold").allowed
+        assert all("in time" in call.result().detail for call in hung)
+        assert "3 earlier tries still hang" in edit(site, fresh, "gold").detail
+        module.release.set()
+        eventually(lambda: edit(site, fresh, "gold").allowed)
 
 
 ANSWERS = {

@@ -4,9 +4,9 @@ A fact is whole, valid and on time, or it is `Unavailable`. Nothing here runs in
 """
 
 import inspect
-import threading
 import traceback
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from copy import deepcopy
 from functools import lru_cache, partial
 from pathlib import Path
@@ -29,8 +29,8 @@ from kernos.store.database import Database, StoreUnavailable
 from kernos.tools.runner import Runner
 from kernos.tools.schema import compile_schema
 
-MAX_UNDERWAY = 64
-"""Look-ups or function calls of one fact, those that were given up on included."""
+MAX_HANGING = 64
+"""Look-ups or function calls of one fact that were given up on, and still hold a thread."""
 
 
 class Facts:
@@ -50,7 +50,7 @@ class Facts:
         watch_forks(self)
 
     def after_fork(self) -> None:
-        self._underway = {name: threading.Semaphore(MAX_UNDERWAY) for name in self._live}
+        self._hanging = {name: set[Future[Any]]() for name in self._live}
 
     def _source(self, name: str, fact: Fact) -> Callable[[dict[str, Any], float], Any]:
         if fact.lookup:
@@ -139,31 +139,28 @@ class Facts:
 
     def _fetch(self, name: str, known: dict[str, Any]) -> Any:
         """In a thread that can be left behind."""
-        seconds, loop, underway = deadline.ends(3600) - monotonic(), deadline.origin(), self._underway[name]
+        seconds, loop, hanging = deadline.ends(3600) - monotonic(), deadline.origin(), self._hanging[name]
         # Rego still has to be asked afterwards.
         seconds -= min(0.25, seconds / 5)
-        if not underway.acquire(blocking=False):
-            raise Unavailable(f"{MAX_UNDERWAY} earlier tries are still under way")
+        if len(hanging) >= MAX_HANGING:
+            raise Unavailable(f"{len(hanging)} earlier tries still hang")
 
         def fetch() -> Any:
-            try:
-                value = self._live[name](known, seconds)
-                return read_value(
-                    functions.awaited(value, loop, seconds) if inspect.isawaitable(value) else value, MAX_BYTES
-                )
-            finally:
-                underway.release()
+            value = self._live[name](known, seconds)
+            return read_value(
+                functions.awaited(value, loop, seconds) if inspect.isawaitable(value) else value, MAX_BYTES
+            )
 
         fetching = deadline.in_thread("kernos-fact", fetch)
         try:
             fault = fetching.exception(max(0.0, seconds))
         except TimeoutError as late:
             fault = late
+            hanging.add(fetching)
+            fetching.add_done_callback(hanging.discard)
         if fault is None:
             return fetching.result()
-        if isinstance(fault, TimeoutError):
-            raise Unavailable("it did not come in time")
-        raise Unavailable(_failure(fault))
+        raise Unavailable("it did not come in time" if isinstance(fault, TimeoutError) else _failure(fault))
 
 
 def _misfit(where: str, why: str) -> Exception:
