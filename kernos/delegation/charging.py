@@ -71,7 +71,7 @@ def charge(
 
 def _money(usd: object) -> Decimal:
     text = str(usd) if isinstance(usd, int | float | Decimal | str) else ""
-    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]{1,40})?([eE][-+]?[0-9]{1,2})?", text) or Decimal(text) >= MAX_CHARGE:
+    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]{1,100})?([eE][-+]?[0-9]{1,2})?", text) or Decimal(text) >= MAX_CHARGE:
         raise Refused("request_invalid", "usd must be a finite number, zero or more and under 10^12")
     return Decimal(text)
 

@@ -72,7 +72,7 @@ class _Replay:
             self.histories.voided(allow)
             requests.voided(allow)
         elif event.kind == "usage.charged":
-            self.usage.reported(event.details())
+            self.usage.reported(event.body)
 
     def _allow(self, event: Event | None) -> tuple[Allow, Claims]:
         if event and (record := decision_in(event)) and record.capability and (claims := self._claims(record.remit)):

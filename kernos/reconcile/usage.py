@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache, partial
-from typing import Any
+
+import msgspec
 
 from kernos.decision.call import marks_of
 from kernos.decision.records import Allow
@@ -13,6 +14,14 @@ from kernos.reconcile.damage import DAMAGE
 from kernos.store import remits
 from kernos.store.counters import REVOKED, Charge, exact
 from kernos.store.database import Readable
+
+
+class _Report(msgspec.Struct):
+    """The body of `usage.charged`. A float would round its figures."""
+
+    rid: str
+    tokens: Decimal
+    usd: Decimal
 
 
 class Usage:
@@ -37,12 +46,13 @@ class Usage:
         if allow.terms.cost is not None or sign < 0:
             self._add(allow.rids[:1], marks_of(allow.record.call), sign)
 
-    def reported(self, body: dict[str, Any]) -> None:
+    def reported(self, body: str) -> None:
         """A ceiling may have kept part of a report from the ancestors above it."""
-        claims = self._claims(body["rid"])
-        for name in ("tokens", "usd"):
+        report = msgspec.json.decode(body, type=_Report)
+        claims = self._claims(report.rid)
+        for name, spent in (("tokens", report.tokens), ("usd", report.usd)):
             for link in reversed(claims.lineage() if claims else []):
-                self._add([link.rid], {name: Decimal(str(body[name]))})
+                self._add([link.rid], {name: spent})
                 if getattr(link.spend, name, None) is not None:
                     break
 

@@ -1,6 +1,7 @@
 """Edits to the working tables, made as somebody with access to the store would."""
 
 import time
+from decimal import Decimal
 
 import pytest
 
@@ -132,6 +133,13 @@ def test_work_that_is_done_during_a_check_raises_no_alarm(new_site, new_store):
         token = kernel.issue(**CLAIMS)
         checking = reconcile.faults(_Interrupted(kernel, lambda: kernel.charge(token, tokens=1)), kernel.config)
         assert list(checking) == []
+
+
+def test_a_charge_with_more_digits_than_a_float_has_is_no_fault(new_site):
+    with new_site().kernel() as kernel:
+        for usd in (Decimal(5) / 9, Decimal.from_float(0.018)):
+            assert kernel.charge(kernel.issue(**CLAIMS), usd=usd).usd == usd
+        assert list(reconcile.faults(kernel.database, kernel.config)) == []
 
 
 class _Interrupted:
