@@ -42,24 +42,39 @@ class Holder:
         return self.prove_digest(remit_token, tool, read_arguments(args).digest, run_id)
 
     def prove_digest(self, remit_token: str, tool: str, args_digest: str, run_id: str | None) -> str:
-        if not isinstance(remit_token, str) or not remit_token.isascii():
-            raise Refused("token_malformed", "a remit's token is ASCII text")
-        return proof.make(self._key, remit_token, tool, args_digest, run_id, self.clock())
+        return proof.make(self._key, _as_text(remit_token), tool, args_digest, run_id, self.clock())
 
     def delegate(self, remit_token: str, /, **claims: Any) -> str:
         """A child of a remit that this key holds, made offline. It takes the claims that `derive` takes.
 
         Whether it is narrower is judged by the gateway that first sees it.
         """
-        if token.verify(remit_token, None)[-1].claims.holder != self.public_key:
+        if unverified(remit_token).claims.holder != self.public_key:
             raise Refused("request_invalid", "only the key that a remit names as its holder can delegate it offline")
         child = token.extend(remit_token, plain(claims), self._key, int(self.clock()))
         # So that a mistake shows here, and not in the sub-agent.
-        token.verify(child, None)
+        unverified(child)
         return child
 
     def __repr__(self) -> str:
         return f"Holder({self.public_key})"
+
+
+def unverified(remit_token: str) -> token.Remit:
+    """What a token says of itself. An agent has no issuer's key to check that with."""
+    return token.verify(_as_text(remit_token), None)[-1]
+
+
+def _as_text(remit_token: object) -> str:
+    if not isinstance(remit_token, str) or not remit_token.isascii():
+        raise Refused("token_malformed", "a remit's token is ASCII text")
+    return remit_token
+
+
+def checked(holder: object) -> Holder | None:
+    if not isinstance(holder, Holder | None):
+        raise TypeError("holder is the kernos.Holder itself, not its public key")
+    return holder
 
 
 @contextmanager
@@ -75,10 +90,8 @@ def acting(
 
     `holder` signs a new proof for each request in the block. A block within it keeps that holder unless it names one.
     """
-    if not isinstance(holder, Holder | None):
-        raise TypeError("holder is the kernos.Holder itself, not its public key")
+    held_before = holding.set(checked(holder) or holding.get())
     before = acting_as.set(Request(remit_token, "", {}, run_id, idempotency_key, unattended))
-    held_before = holding.set(holder or holding.get())
     try:
         yield
     finally:

@@ -51,6 +51,13 @@ def check_url(url: str) -> str:
     return url
 
 
+def base_url(url: str) -> str:
+    """`check_url`, for one that paths are added to."""
+    if "?" in url or "#" in url:
+        raise ValueError("expected a base URL, without a query or fragment")
+    return check_url(url).rstrip("/")
+
+
 ProtectedUrl = Annotated[str, AfterValidator(protected_url)]
 
 

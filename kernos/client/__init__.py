@@ -10,7 +10,7 @@ from functools import partial
 from secrets import token_hex
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import msgspec
 from msgspec.structs import replace
@@ -34,13 +34,13 @@ from kernos.api import (
     Usage,
 )
 from kernos.client.effects import Receipts, RemoteEffect
-from kernos.client.link import Link, Sent
+from kernos.client.link import Link, Sent, header_text, segment
 from kernos.errors import ConfigError, Refused
-from kernos.holder import Holder, acting_as, holding
+from kernos.holder import Holder, acting_as, checked, holding, unverified
 from kernos.interface import Api
 from kernos.recent import Recent
 from kernos.remit.drafting import plain
-from kernos.remit.token import Remit, verify
+from kernos.remit.token import Remit
 from kernos.request import read_arguments, read_request
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def connect(
     `holder` signs the proofs wherever `kernos.acting` names none. `credential` is a person's, for what only a person
     may do. `ca_file` names a private certificate authority.
     """
-    return Client(Link(url, ca_file, timeout), holder, credential)
+    return Client(Link(url, ca_file, timeout), checked(holder), credential)
 
 
 class Client(Api):
@@ -86,7 +86,7 @@ class Client(Api):
 
     def __init__(self, link: Link, holder: Holder | None, credential: str | None) -> None:
         self._link, self._holder, self._receipts = link, holder, Receipts(link)
-        self._credential = credential and _header_text(credential, "the credential")
+        self._credential = credential and header_text(credential, "the credential")
         self._views = Recent[tuple[float, dict[str, ToolView]]](20_000, lambda kept: 20 + len(kept[1]))
 
     def close(self) -> None:
@@ -183,7 +183,7 @@ class Client(Api):
 
     def receipt(self, decision_id: str) -> Receipt | None:
         try:
-            return self._as_person("GET", f"/v1/receipts/{quote(decision_id, safe='')}", None, Receipt)
+            return self._as_person("GET", f"/v1/receipts/{segment(decision_id)}", None, Receipt)
         except Refused as refusal:
             if refusal.reason != "not_found":
                 raise
@@ -237,7 +237,7 @@ class Client(Api):
         # The service verified the token when it gave the views.
         if self._kept_views(remit_token, False) is None:
             self._post("/v1/remits/verify", {"remit_token": remit_token}, dict, repeatable=True)
-        return verify(remit_token, None)[-1]
+        return unverified(remit_token)
 
     def issue(self, /, *, via: str | None = None, **claims: Any) -> str:
         return self._as_person("POST", "/v1/remits", plain(claims), _Signed).remit_token
@@ -291,14 +291,14 @@ class Client(Api):
         proof: str | None = None,
     ) -> bool:
         """Without an operator's credential, `by` is the remit in `kernos.acting`, or else the token itself."""
-        is_token = "krt1." in token_or_rid
+        is_token = _is_token(token_or_rid)
         if by is None and not self._is_operator:
             acting = acting_as.get()
             by = acting.remit_token if acting and acting.remit_token else token_or_rid if is_token else None
         if by is None:
             body = {"remit_token" if is_token else "rid": token_or_rid, "reason": reason}
             return self._as_person("POST", "/v1/remits/revoke", body, _Revoked).known
-        rid = verify(token_or_rid, None)[-1].rids[-1] if is_token else token_or_rid
+        rid = unverified(token_or_rid).rids[-1] if is_token else token_or_rid
         more = {"child_token": token_or_rid if is_token else None, "reason": reason}
         return self.as_holder(
             "/v1/remits/surrender", by, "kernos:revoke", {"rid": rid}, _Revoked, proof, repeatable=True, more=more
@@ -322,13 +322,13 @@ class Client(Api):
         )
 
     def usage(self, token_or_rid: str, *, proof: str | None = None) -> Usage:
-        if "krt1." not in token_or_rid:
-            return self._as_person("GET", f"/v1/remits/{quote(token_or_rid, safe='')}/usage", None, Usage)
+        if not _is_token(token_or_rid):
+            return self._as_person("GET", f"/v1/remits/{segment(token_or_rid)}/usage", None, Usage)
 
         def make() -> Sent:
             made = proof or self._prove(token_or_rid, "kernos:usage", read_arguments({}).digest, None) or ""
-            headers = {"authorization": f"Bearer {_header_text(token_or_rid, 'the token')}"}
-            return Sent(None, headers | {PROOF_HEADER: _header_text(made, "the proof")} if made else headers)
+            headers = {"authorization": f"Bearer {header_text(token_or_rid, 'the token')}"}
+            return Sent(None, headers | {PROOF_HEADER: header_text(made, "the proof")} if made else headers)
 
         return self._link.ask("GET", "/v1/usage", make, Usage, repeatable=not proof)
 
@@ -348,14 +348,14 @@ class Client(Api):
     def _answer(self, approval_id: str, verb: str, actor: Mapping[str, Any] | None, reason: str) -> ApprovalRequest:
         self._require_to_be(actor)
         return self._as_person(
-            "POST", f"/v1/approvals/{quote(approval_id, safe='')}/{verb}", {"reason": reason}, ApprovalRequest
+            "POST", f"/v1/approvals/{segment(approval_id)}/{verb}", {"reason": reason}, ApprovalRequest
         )
 
     def approval(self, approval_id: str) -> ApprovalRequest:
         """Without a credential, as the remit in `kernos.acting` may see it."""
         if not self._credential and (acting := acting_as.get()):
             return self.own_approval(acting.remit_token, approval_id)
-        return self._as_person("GET", f"/v1/approvals/{quote(approval_id, safe='')}", None, ApprovalRequest)
+        return self._as_person("GET", f"/v1/approvals/{segment(approval_id)}", None, ApprovalRequest)
 
     def approvals(self, *, pending: bool = True, run: str | None = None) -> Iterator[ApprovalRequest]:
         query = {"state": "pending" if pending else "all", **({"run": run} if run else {})}
@@ -435,12 +435,11 @@ def _views_key(remit_token: str, audit_only: bool) -> bytes:
     return ascii((remit_token, audit_only)).encode()
 
 
-def _header_text(text: str, what: str) -> str:
-    """The library's own error would quote it."""
-    if not ((text := text.strip()).isascii() and text.isprintable()):
-        raise Refused("request_invalid", f"{what} must be one line of ASCII text")
-    return text
+def _is_token(token_or_rid: object) -> bool:
+    if not isinstance(token_or_rid, str):
+        raise Refused("request_invalid", "expected a remit's token or its rid")
+    return "krt1." in token_or_rid
 
 
 def _is_renewable(token: str) -> bool:
-    return verify(token, None)[-1].claims.renewable_until is not None
+    return unverified(token).claims.renewable_until is not None

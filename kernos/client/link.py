@@ -5,8 +5,8 @@ import ssl
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
-from urllib.parse import urlsplit
+from typing import NamedTuple, TypeVar
+from urllib.parse import quote, urlsplit
 
 import msgspec
 
@@ -15,7 +15,8 @@ from kernos.deadline import about_to_block
 from kernos.documents import to_json
 from kernos.errors import ConfigError, Refused
 from kernos.masking import file_name
-from kernos.network import check_url, protected_url, shown
+from kernos.network import base_url, protected_url, shown
+from kernos.settings import seconds
 from kernos.tracing import trace_headers
 
 Shape = TypeVar("Shape")
@@ -39,12 +40,14 @@ class _Refusal(msgspec.Struct):
 class Link:
     def __init__(self, url: str, ca_file: str | os.PathLike[str] | None, timeout: float) -> None:
         try:
-            self._url = protected_url(check_url(url.strip())).rstrip("/")
-            if "?" in url or "#" in url:
-                raise ValueError("expected a base URL, without a query or fragment")
+            self._url = protected_url(base_url(str(url).strip()))
         except ValueError as error:
             raise ConfigError(f"the service's URL: {error}") from None
-        parts, self._timeout, self._pool = urlsplit(self._url), timeout, TcpPool(self._url)
+        try:
+            self._timeout = seconds(timeout)
+        except ValueError as error:
+            raise ConfigError(f"timeout: {error}") from None
+        parts, self._pool = urlsplit(self._url), TcpPool(self._url)
         self._prefix, self._host = parts.path, parts.netloc
         self._pool.tls = _trusting(ca_file) if parts.scheme == "https" else None
         self._pool.largest_reply = _LARGEST_REPLY
@@ -91,8 +94,11 @@ class Link:
         raise self._unavailable(cause)
 
     def _request(self, method: str, path: str, sent: Sent) -> bytes:
-        """Whoever makes `sent` has checked that each header is one line of ASCII."""
-        body = b"" if sent.body is None else sent.body if isinstance(sent.body, bytes) else to_json(sent.body)
+        """Whoever makes `sent` has put each header through `header_text`."""
+        try:
+            body = b"" if sent.body is None else sent.body if isinstance(sent.body, bytes) else to_json(sent.body)
+        except (TypeError, ValueError):
+            raise Refused("request_invalid", "the request holds a value that is not JSON or not Unicode") from None
         headers = {"host": self._host, "content-type": "application/json", "content-length": len(body)}
         lines = "".join(
             f"{name}: {value}\r\n" for name, value in {**headers, **trace_headers(), **sent.headers}.items()
@@ -101,6 +107,17 @@ class Link:
 
     def _unavailable(self, cause: str) -> Refused:
         return Refused("service_unavailable", f"the Kernos service at {shown(self._url)} cannot be asked: {cause}")
+
+
+def header_text(text: object, what: str) -> str:
+    if not (isinstance(text, str) and (text := text.strip()).isascii() and text.isprintable()):
+        raise Refused("request_invalid", f"{what} must be one line of ASCII text")
+    return text
+
+
+def segment(name: object) -> str:
+    """As one name of a URL's path."""
+    return quote(str(name), safe="", errors="replace")
 
 
 def _read(status: int, data: bytes, shape: type[Shape], also: tuple[int, ...]) -> Shape | None:
@@ -114,7 +131,7 @@ def _read(status: int, data: bytes, shape: type[Shape], also: tuple[int, ...]) -
     return None
 
 
-def _trusting(ca_file: str | os.PathLike[str] | None) -> Any:
+def _trusting(ca_file: str | os.PathLike[str] | None) -> ssl.SSLContext:
     try:
         return ssl.create_default_context(cafile=ca_file and file_name(os.fspath(ca_file)))
     except (OSError, ValueError) as error:

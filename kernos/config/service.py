@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PlainValidator, SecretStr, StrictBool
 
-from kernos.network import ProtectedUrl, check_url
+from kernos.network import ProtectedUrl, base_url, check_url
 from kernos.settings import Duration, KeyFile, Settings
 
 
@@ -27,14 +27,8 @@ def address(value: object) -> Address:
     return Address(match[1] or match[2] or "127.0.0.1", int(match[3]))
 
 
-def _base_url(url: str) -> str:
-    if "?" in url or "#" in url:
-        raise ValueError("expected a base URL, without a query or fragment")
-    return check_url(url).rstrip("/")
-
-
 def _origin(url: str) -> str:
-    parts = urlsplit(_base_url(url))
+    parts = urlsplit(base_url(url))
     if parts.path:
         raise ValueError("expected a scheme and host without a path, such as https://kernos.example.com")
     return f"{parts.scheme}://{parts.netloc.lower()}".removesuffix(":443" if parts.scheme == "https" else ":80")
@@ -86,7 +80,7 @@ class ServiceSettings(Settings):
     tls: Tls | None = None
     url: Annotated[ProtectedUrl, AfterValidator(_origin)] | None = None
     hosts: tuple[Annotated[str, AfterValidator(_host)], ...] = ()
-    issuer: Annotated[ProtectedUrl, AfterValidator(_base_url)] | None = None
+    issuer: Annotated[ProtectedUrl, AfterValidator(base_url)] | None = None
     jwt: IdentityProvider | None = None
     oidc: OpenIdConnect | None = None
     audit_only: StrictBool = False

@@ -172,6 +172,25 @@ def test_a_url_that_would_expose_tokens_is_refused(url_):
         kernos.connect(url_)
 
 
+@pytest.mark.parametrize("odd", [None, b"krt1.a", 5, "krt1.\udcff"])
+def test_an_unset_or_garbled_token_or_id_is_refused_as_by_a_kernel(url, people, holder, odd):
+    with kernos.connect(url, credential=people["u-olga"]) as remote:
+        assert not remote.decide(odd, *GET).allowed
+        assert remote.receipt(odd) is None
+        for ask in (remote.usage, remote.revoke, remote.renew, remote.offer, remote.approval, holder.delegate):
+            with pytest.raises(kernos.Refused, match=r"request_invalid|token_malformed|not_found"):
+                ask(odd)
+
+
+def test_a_mistake_in_connecting_shows_at_once(url, holder):
+    with pytest.raises(ConfigError, match="URL"):
+        kernos.connect(None)
+    with pytest.raises(ConfigError, match="timeout"):
+        kernos.connect(url, timeout=None)
+    with pytest.raises(TypeError, match="not its public key"):
+        kernos.connect(url, holder=holder.public_key)
+
+
 def test_tls_is_verified_and_one_connection_serves_many_calls(kernel, token, tmp_path):
     def noting(app):
         async def noted(scope, receive, send):
