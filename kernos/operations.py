@@ -12,6 +12,7 @@ from kernos.effects import capabilities
 from kernos.effects.stories import History
 from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError, Refused
+from kernos.remit.claims import is_name as is_name
 from kernos.remit.keyring import Keyring
 from kernos.store import (
     activity,
@@ -34,7 +35,6 @@ from kernos.store.ledger import Event as Event
 from kernos.store.overview import Branch as Branch
 from kernos.store.users import TOKEN_PREFIX as TOKEN_PREFIX
 from kernos.store.users import Person as Person
-from kernos.store.users import is_name as is_name
 
 
 class Operations:

@@ -1,8 +1,10 @@
-"""People's answers to a request for approval. Who may answer is Rego's to say."""
+"""People's answers to a request for approval. Who may answer is Rego's to say.
+
+Every answer to a request is recorded, also one that is refused. A no stands for good, and a yes for `unused_ttl`.
+"""
 
 import os
 import pwd
-import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -16,7 +18,7 @@ from kernos.engine.interface import Engine
 from kernos.errors import Refused
 from kernos.masking import MAX_TEXT, mask_comment
 from kernos.policy.input import Actor, ApprovalInput
-from kernos.remit.claims import ID_PATTERN, folded_id
+from kernos.remit.claims import folded_id, is_name
 from kernos.store import approvals, counters, ledger
 from kernos.store.database import Change, Database, Moved, Sql
 
@@ -35,7 +37,7 @@ def read_reply(actor: Mapping[str, Any], approved: bool, reason: str, via: str |
     if not isinstance(roles, list | tuple | set):
         raise Refused("request_invalid", 'the actor is {"id": …} with a "role" or a list of "roles"')
     names = [actor.get("id"), *roles, *filter(None, [actor.get("role")])]
-    if not all(isinstance(name, str) and re.fullmatch(ID_PATTERN, name) and name.isprintable() for name in names):
+    if not all(map(is_name, names)):
         raise Refused("request_invalid", "the actor's id and roles must be texts of 1 to 256 printable characters")
     if not isinstance(reason, str) or not reason.strip() or len(reason) > MAX_TEXT:
         raise Refused("request_invalid", f"an answer needs a reason, of at most {MAX_TEXT} characters")

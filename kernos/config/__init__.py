@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, SecretStr, ValidationInfo, model_validator
 
-from kernos.config.facts import Fact, FactName, in_order
+from kernos.config.facts import Fact, FactName, check_order
 from kernos.config.includes import Files, Include, merged
 from kernos.config.mcp import McpSettings, ServerName, ServerSettings
 from kernos.config.service import ServiceSettings
@@ -82,10 +82,7 @@ class Config(Sections):
 
     @model_validator(mode="after")
     def _facts_are_in_order(self) -> Self:
-        try:
-            in_order(self.facts)
-        except ValueError as error:
-            raise ValueError(f"facts: {error}") from None
+        check_order(self.facts)
         return self
 
     @model_validator(mode="after")

@@ -128,17 +128,16 @@ class Fact(Settings):
         return self
 
 
-def in_order(facts: dict[str, Fact]) -> dict[str, Fact]:
+def check_order(facts: Mapping[str, Fact]) -> None:
     """Facts are established from top to bottom, so each can use only those above it."""
     above: dict[str, Fact] = {}
     for name, fact in facts.items():
         for source, other, *_ in fact.lookup.placeholders() if fact.lookup else ():
             if source == "facts" and other not in above:
-                raise ValueError(f"{name} uses the fact {other}, which must be declared above it")
+                raise ValueError(f"facts: {name} uses the fact {other}, which must be declared above it")
             if source == "facts" and not all(covers(above[other].before, tool) for tool in fact.before):
-                raise ValueError(f"{name} uses the fact {other}, whose `before` must cover the same tools")
+                raise ValueError(f"facts: {name} uses the fact {other}, whose `before` must cover the same tools")
         above[name] = fact
-    return facts
 
 
 def established_for(facts: Mapping[str, Fact], tool: str) -> dict[str, Fact]:

@@ -1,4 +1,7 @@
-"""Reports of a remit's model usage, and what it has used in all."""
+"""Reports of a remit's model usage, and what it has used in all.
+
+A report is never negative or rounded. It is added to the remit and its ancestors in one commit, and once for each key.
+"""
 
 import re
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,8 @@
-"""Issuing remits, and taking in their children: those that are derived here, and those that holders make offline."""
+"""Issuing remits, and taking in their children: those that are derived here, and those that holders make offline.
+
+No token is given out before its event is durable. A child enters the store only if Rego finds it no wider than its
+parent, and only while no ancestor is revoked or fenced off. So a child that the store has needs no second look.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial

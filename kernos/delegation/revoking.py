@@ -1,14 +1,15 @@
-"""Revoking a remit, as an operator or as its holder."""
+"""Revoking a remit, as an operator or as its holder.
 
-import re
+A revocation is durable before it is reported, needs no engine, and is never dropped. Every commit under the remit or a
+descendant checks for it. A holder reaches only its own remit and its descendants.
+"""
+
 from functools import partial
-
-import msgspec
 
 from kernos.approvals.answers import os_user
 from kernos.errors import Refused
 from kernos.masking import MAX_TEXT, mask_comment, mask_text
-from kernos.remit.claims import ID_PATTERN
+from kernos.remit.claims import is_name
 from kernos.remit.token import Remit, Trust, verify
 from kernos.store import approvals, counters, ledger, remits
 from kernos.store.database import Change, Database, StoreUnavailable
@@ -19,7 +20,7 @@ def identify(text: object, trusted: Trust) -> tuple[str, Remit | None]:
     if isinstance(text, str) and "krt1." in text:
         chain = verify(text, trusted)
         return chain[-1].rids[-1], chain[0] if len(chain) == 1 else None
-    if not isinstance(text, str) or not re.fullmatch(ID_PATTERN, text) or not text.isprintable():
+    if not is_name(text):
         raise Refused("request_invalid", "expected a remit's token or its rid")
     if text.startswith(("kcap1.", "kusr1.", "kprf1.")):
         raise Refused(
@@ -41,10 +42,11 @@ def revoke(database: Database, rid: str, remit: Remit | None, reason: str, via: 
     if remit:
         remits.remember(change, remit)
     database.commit(change)
+    close_requests = partial(approvals.close_revoked, database, now, lambda request: rid in request.rids)
     try:
-        _close_requests(database, rid, now)
+        close_requests()
     except StoreUnavailable:
-        database.postpone(partial(_close_requests, database, rid, now))
+        database.postpone(close_requests)
     return known
 
 
@@ -58,13 +60,3 @@ def revoke_as_holder(database: Database, holder: Remit, rid: str, remit: Remit |
     if not counters.is_revoked(database.read, rids, holder.issued_at):
         target = holder if rid == holder.rids[-1] else remit
         revoke(database, rid, target, mask_text(str(reason)[:MAX_TEXT]), f"the holder of {holder.rids[-1]}", now)
-
-
-def _close_requests(database: Database, rid: str, now: float) -> None:
-    """This only tidies the inbox. Once the remit is revoked, none of its requests can be opened, answered or used."""
-    change = Change(rid, durable=False)
-    for request in approvals.unfinished(database.read, now):
-        if rid in request.rids and (whole := approvals.by_id(database.read, request.id, now)):
-            approvals.update(change, msgspec.structs.replace(whole, state="revoked"), with_args=True)
-    if change.writes:
-        database.commit(change)

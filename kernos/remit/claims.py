@@ -1,7 +1,8 @@
 """What a remit says. The shape is checked here; what the claims permit is decided in Rego."""
 
+import re
 from contextlib import suppress
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeGuard
 from unicodedata import normalize
 
 from pydantic import ConfigDict, Field, StringConstraints, field_validator, model_validator
@@ -19,6 +20,11 @@ RESERVED = "kernos:"
 Autonomy = Literal["observe", "propose", "supervised", "autonomous"]
 Id = Annotated[str, StringConstraints(pattern=ID_PATTERN)]
 Epoch = Annotated[int, Field(ge=0, lt=2**53)] | Annotated[float, Field(ge=0, lt=2**53)]
+
+
+def is_name(name: object) -> TypeGuard[str]:
+    """Whether this can be the id of a remit or a person, or a role."""
+    return isinstance(name, str) and name.isprintable() and re.fullmatch(ID_PATTERN, name) is not None
 
 
 def folded_id(id: str) -> str:

@@ -1,7 +1,7 @@
 """Requests for approval. Each is for one exact call, which is kept unmasked only while somebody has to answer it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -91,10 +91,13 @@ def require_unchanged(change: Change, id: str, body: str) -> None:
     change.unless("SELECT 1 FROM approvals WHERE id = ? AND body <> ?", id, body)
 
 
-def unfinished(sql: Sql, now: float) -> list[ApprovalRequest]:
-    """Requests that could still lead to an effect, without their arguments."""
-    rows = sql("SELECT body FROM approvals WHERE state IN ('pending', 'approved') AND expires_at > ?", (now,))
-    return [decode(body) for (body,) in rows]
+def close_revoked(database: Database, now: float, is_revoked: Callable[[ApprovalRequest], bool]) -> None:
+    """This only tidies the inbox. Once a remit is revoked or fenced off, its requests cannot be answered or used."""
+    unfinished = "SELECT body FROM approvals WHERE state IN ('pending', 'approved') AND expires_at > ?"
+    for (body,) in database.read(unfinished, (now,)):
+        if is_revoked(request := decode(body)) and (whole := by_id(database.read, request.id, now)):
+            update(change := Change(*whole.rids, durable=False), replace(whole, state="revoked"), with_args=True)
+            database.commit(change)
 
 
 def count_pending(sql: Sql, now: float) -> int:
@@ -131,12 +134,8 @@ def as_of(body: str, now: float) -> ApprovalRequest:
 
 def listed(database: Database, now: float, *, pending: bool, run: str | None) -> Iterator[ApprovalRequest]:
     """Oldest first, and one at a time, since arguments can be large."""
-    filters = {"state = 'pending' AND expires_at > ?": now if pending else None, "run = ?": run}
-    stated = {condition: value for condition, value in filters.items() if value is not None}
-    if run and "\0" in run:
-        return
-    query = f"SELECT id FROM approvals WHERE {' AND '.join(stated) or 'true'} ORDER BY opened_at"
-    for (id,) in database.read(query, list(stated.values())):
+    condition, values = _matching(now, pending, run)
+    for (id,) in database.read(f"SELECT id FROM approvals WHERE {condition} ORDER BY opened_at", values):
         if request := by_id(database.read, id, now):
             yield request
 
@@ -152,19 +151,22 @@ def page(
     limit: int,
 ) -> list[ApprovalRequest]:
     """Oldest first, without their arguments. `whose` is from `inboxes.concerning`."""
+    (concerns, people), (condition, values) = whose or ("true", []), _matching(now, pending, run, after)
+    query = f"SELECT body FROM approvals WHERE {concerns} AND {condition} ORDER BY opened_at, id LIMIT {limit}"
+    return [as_of(body, now) for (body,) in sql(query, [*people, *values])]
+
+
+def _matching(now: float, pending: bool, run: str | None, after: str | None = None) -> tuple[str, list[Any]]:
     filters = {
         "state = 'pending' AND expires_at > ?": now if pending else None,
         "run = ?": run,
         "(opened_at, id) > (SELECT opened_at, id FROM approvals WHERE id = ?)": after,
     }
     stated = {condition: value for condition, value in filters.items() if value is not None}
+    # PostgreSQL takes no NUL, and no id has one.
     if any("\0" in str(value) for value in stated.values()):
-        return []
-    condition, values = whose or ("true", [])
-    query = (
-        f"SELECT body FROM approvals WHERE {' AND '.join([condition, *stated])} ORDER BY opened_at, id LIMIT {limit}"
-    )
-    return [as_of(body, now) for (body,) in sql(query, [*values, *stated.values()])]
+        return "false", []
+    return " AND ".join(stated) or "true", list(stated.values())
 
 
 def short_args(sql: Sql, approval_id: str, longest: int) -> dict[str, Any] | None:

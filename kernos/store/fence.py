@@ -6,7 +6,6 @@ A remit whose `iat` is before the fence counts as revoked, and with it all that 
 from time import time
 
 import msgspec
-from msgspec.structs import replace
 
 from kernos.store import approvals, users
 from kernos.store.database import Change, Database, Moved
@@ -33,7 +32,7 @@ def fence(database: Database, via: str, keep_users: bool = False) -> Fenced:
             break
         except Moved:
             lead = 2 * lead + 0.25
-    _close_requests(database, fenced.before, time())
+    approvals.close_revoked(database, time(), lambda request: request.opened_at < fenced.before)
     return fenced
 
 
@@ -52,13 +51,3 @@ def _raising(fenced: Fenced) -> Change:
     for column, value in (("at", fenced.before), ("forgotten", int(time() * 1e6))):
         change.write(f"UPDATE fence SET {column} = ? WHERE {column} < ?", value, value)
     return change
-
-
-def _close_requests(database: Database, before: int, now: float) -> None:
-    """This only tidies the inbox, since none of them can be answered or used any more."""
-    for request in approvals.unfinished(database.read, now):
-        if request.opened_at < before and (whole := approvals.by_id(database.read, request.id, now)):
-            approvals.update(
-                change := Change(*whole.rids, durable=False), replace(whole, state="revoked"), with_args=True
-            )
-            database.commit(change)

@@ -2,6 +2,9 @@
 
 A *series* is one history's definition, and a *key* is one of its groups, such as one requester's calls. Each row holds
 the running count and total of its key, so any window is the difference of two rows, however many lie between.
+
+A call's row is written in the commit that allows it, and goes only when the allow is voided or no fact can read it
+any more. A commit that rests on a window requires the key's newest row to be unchanged, so racing calls see each other.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""The proofs that have been accepted. Each is kept for well past its minute, since gateways' clocks may differ."""
+"""The proofs that have been accepted. Of all the changes that use one proof, on any gateway, only one is committed.
+
+Each is kept for well past its minute, since gateways' clocks may differ.
+"""
 
 from kernos.errors import Refused
 from kernos.remit.proof import Proof

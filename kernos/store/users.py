@@ -1,6 +1,5 @@
 """People's tokens, of which only digests are kept, and the people who have been removed."""
 
-import re
 import secrets
 import string
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ import msgspec
 
 from kernos.documents import digest, to_json
 from kernos.errors import Refused
-from kernos.remit.claims import ID_PATTERN, folded_id
+from kernos.remit.claims import folded_id, is_name
 from kernos.store import ledger
 from kernos.store.database import Change, Database, Moved, Sql
 
@@ -35,10 +34,6 @@ class Person(msgspec.Struct, frozen=True):
     def as_requester(self) -> dict[str, object]:
         """As a template takes them."""
         return {"id": self.id, "roles": self.roles, "manager": self.manager}
-
-
-def is_name(name: object) -> bool:
-    return isinstance(name, str) and name.isprintable() and re.fullmatch(ID_PATTERN, name) is not None
 
 
 def add(database: Database, person: Person, now: float, via: str) -> str:

@@ -1,4 +1,8 @@
-"""A fact from a read-only tool that Kernos carries out under its own authority, for no remit and with no charge."""
+"""A fact from a read-only tool that Kernos carries out under its own authority, for no remit and with no charge.
+
+A call's values fill whole placeholders only, so they cannot change a look-up's SQL or host. A look-up never writes
+or names a protected file, and a result that was cut short is no fact.
+"""
 
 from collections.abc import Mapping
 from pkgutil import resolve_name
