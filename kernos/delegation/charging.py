@@ -1,4 +1,7 @@
-"""Reports of a remit's model usage, and what it has used in all."""
+"""Reports of a remit's model usage, and what it has used in all.
+
+A report is never negative or rounded. It is added to the remit and its ancestors in one commit, and once for each key.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -71,7 +74,7 @@ def charge(
 
 def _money(usd: object) -> Decimal:
     text = str(usd) if isinstance(usd, int | float | Decimal | str) else ""
-    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]{1,40})?([eE][-+]?[0-9]{1,2})?", text) or Decimal(text) >= MAX_CHARGE:
+    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]{1,100})?([eE][-+]?[0-9]{1,2})?", text) or Decimal(text) >= MAX_CHARGE:
         raise Refused("request_invalid", "usd must be a finite number, zero or more and under 10^12")
     return Decimal(text)
 
