@@ -20,7 +20,7 @@ from kernos.tools.sql.settings import SchemaRun, SqlRun
 from kernos.tools.template import TemplateDeriver
 from kernos.tools.uri import UriDeriver
 
-_BUILT_IN: dict[str, type[Deriver]] = {
+BUILT_IN: dict[str, type[Deriver]] = {
     "email": EmailDeriver,
     "path": PathDeriver,
     "shell": ShellDeriver,
@@ -77,7 +77,7 @@ def deriver_from(entry: Any, info: ValidationInfo) -> Deriver:
 
 
 def _named(name: str) -> type[Deriver]:
-    known = _BUILT_IN | _registered
+    known = BUILT_IN | _registered
     if name in known:
         return known[name]
     from importlib.metadata import entry_points

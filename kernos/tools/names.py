@@ -9,16 +9,11 @@ from functools import lru_cache
 
 from kernos.policy.check.spelling import near_miss
 from kernos.remit.patterns import COLUMN_SCOPE, FAMILIES, check_key, check_mailbox, check_shape, check_spacing
-from kernos.tools.files.deriver import PathDeriver
-from kernos.tools.http.deriver import UrlDeriver
+from kernos.tools.kinds import BUILT_IN
 from kernos.tools.mail.deriver import EmailDeriver
-from kernos.tools.shell.deriver import ShellDeriver
 from kernos.tools.sql.deriver import SqlDeriver
 from kernos.tools.template import TemplateDeriver
 from kernos.tools.tool import Tool, tool_id
-from kernos.tools.uri import UriDeriver
-
-_BUILT_IN = (EmailDeriver, PathDeriver, ShellDeriver, SqlDeriver, TemplateDeriver, UriDeriver, UrlDeriver)
 
 
 def check_slip(name: str, known: Iterable[str], otherwise: str) -> None:
@@ -44,7 +39,7 @@ class Names:
     def __init__(self, tools: Mapping[str, Tool]) -> None:
         self._tools = tools
         derivers = [deriver for tool in tools.values() for deriver in tool.spec.scopes]
-        self._has_custom = any(type(deriver) not in _BUILT_IN for deriver in derivers)
+        self._has_custom = any(type(deriver) not in BUILT_IN.values() for deriver in derivers)
         self._sql = [deriver for deriver in derivers if isinstance(deriver, SqlDeriver)]
         self._templates = {_family(each.template) for each in derivers if isinstance(each, TemplateDeriver)}
         own = {f"{tool.connector}:tool" for tool in tools.values() if not tool.spec.scopes}

@@ -141,6 +141,12 @@ def test_a_template_or_a_deriver_of_ones_own_makes_a_scope_derivable(classify):
         classify(["sql:view:a"], tools={"a.b": {"writes": False, "scopes": [entry]}})
 
 
+def test_a_coding_agents_tool_does_not_turn_the_checks_off(classify):
+    tools = {"shell.run": {"writes": True, "scopes": [{"from": "workspace", "arg": "command", "root": "."}]}}
+    with pytest.raises(ConfigError, match="would protect nothing: no tool derives fs:file"):
+        classify(["fs:file:/secrets/*"], tools=tools)
+
+
 def test_a_tool_from_python_shows_up_a_slip_in_a_class(new_site):
     with new_site(data_classes={"pii": ["crm:contacts:*"]}).kernel() as kernel:
         with pytest.raises(ConfigError, match="did you mean `crm:contact`"):
