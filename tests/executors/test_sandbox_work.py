@@ -115,10 +115,11 @@ class TestWhatIsBlocked:
 
     def test_the_list_is_bounded_and_holds_no_control_characters_or_tokens(self, run):
         token = "ghp_" + "a1B2" * 9
-        names = ["../\x1b[2J\n", f"../{token}", *(f"../{number}" for number in range(MOST + 5))]
+        names = ["../\x1b[2J\n", f"../{token}", "../a\u3164", *(f"../{number}" for number in range(MOST + 4))]
         blocked = run(["touch", *names]).result["blocked"]
         assert (len(blocked), blocked[-1]) == (MOST + 1, "and 7 more")
         assert "".join(blocked).isprintable() and token not in blocked[1]
+        assert "/a\\u3164: " in blocked[2]
 
     def test_processes_are_limited_at_one_time_and_not_in_all(self, run, works):
         works("for _ in 1 2 3 4 5 6 7 8; do /bin/true; done", "few")

@@ -4,6 +4,7 @@ import re
 
 from kernos.masking import mask_text
 from kernos.tools.files.history import HISTORY
+from kernos.visible import visible
 
 MOST, _LONGEST = 50, 400
 # One `rm -rf .git` is refused thousands of times.
@@ -30,5 +31,5 @@ class Blocks:
 
 def _shown(attempt: str) -> str:
     """The command chose the names in it, and it is printed to terminals."""
-    text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in mask_text(attempt))
+    text = visible(mask_text(attempt))
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]}…{text[-_LONGEST // 2 :]}"
