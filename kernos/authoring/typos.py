@@ -1,18 +1,28 @@
 """Typos in Rego tests. Each is merely undefined to opa, so under `not` it makes a test pass for ever."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
 
 from kernos.authoring.results import TestResult
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.check import input_schema, references
 from kernos.policy.check.rules import Rule, RuleBook
+from kernos.policy.check.shapes import Shape, of_schema
 from kernos.policy.check.spelling import suggestion
 from kernos.policy.check.syntax import Node, call_of, constant_prefix, line_of, walk
 from kernos.policy.sources import Source
 
 _CALL, _DECIDE = "data.kernos.testing.call", "data.kernos.testing.decide"
-_DECISION_KEYS = ("verdict", "reason", "detail", "approvals", "waivable", "revision")
+_DECISION_KEYS = (
+    "verdict",
+    "reason",
+    "detail",
+    "approvals",
+    "warnings",
+    "controls",
+    "waivable",
+    "revision",
+    "enforces",
+)
 
 _Typo = tuple[Node, str, Collection[str]]
 """A string term, what it should name, and the names that there are."""
@@ -26,9 +36,11 @@ def typos_in(book: RuleBook, tests: Sequence[Source], bundle: Bundle) -> list[Te
         if finding.file in origins
     ]
     schema = input_schema()
+    # A fixture may set what only the core reads, too.
+    shape = of_schema(schema | {"properties": schema["properties"] | {"core": {}}})
     for rule in book.users:
         if rule.module.source.path in origins:
-            for term, what, known in [*_in_decisions(rule), *_in_fixtures(rule, schema, bundle.label.policies)]:
+            for term, what, known in [*_in_decisions(rule), *_in_fixtures(rule, shape, bundle.label.policies)]:
                 fix = suggestion(term["value"], known, f"use one of: {', '.join(list(known)[:30])}")
                 message = f"`{term['value']}` is not {what}; {fix}"
                 found.append(
@@ -53,24 +65,23 @@ def _in_decisions(rule: Rule) -> Iterator[_Typo]:
                 yield steps[0], "a key of a decision", _DECISION_KEYS
 
 
-def _in_fixtures(rule: Rule, schema: dict[str, Any], policies: Collection[str]) -> Iterator[_Typo]:
+def _in_fixtures(rule: Rule, shape: Shape, policies: Collection[str]) -> Iterator[_Typo]:
     for node in walk(rule.branches):
         function, operands = call_of(node) or ("", [])
         if function == _DECIDE and operands[0]["type"] in ("array", "set"):
             names = [term for term in operands[0]["value"] if term["type"] == "string"]
             yield from ((name, "a policy", policies) for name in names if name["value"] not in policies)
         if function in (_CALL, _DECIDE):
-            fields = {**schema, "properties": {**schema["properties"], "core": {}}}
-            yield from _in_overrides(operands[function == _DECIDE], fields, schema["$defs"], "input")
+            yield from _in_overrides(operands[function == _DECIDE], shape, "input")
 
 
-def _in_overrides(term: Node, schema: dict[str, Any], models: dict[str, Any], place: str) -> Iterator[_Typo]:
-    schema = models.get(schema.get("$ref", "").rpartition("/")[2], schema)
-    if term["type"] != "object" or schema.get("additionalProperties") is not False:
-        return
-    fields = schema["properties"]
-    for key, value in term["value"]:
-        if key["type"] == "string" and key["value"] in fields:
-            yield from _in_overrides(value, fields[key["value"]], models, f"{place}.{key['value']}")
-        elif key["type"] == "string":
-            yield key, f"a field of {place}", fields
+def _in_overrides(term: Node, shape: Shape, place: str) -> Iterator[_Typo]:
+    if term["type"] == "array":
+        for item in term["value"]:
+            yield from _in_overrides(item, shape.child(None), f"{place}[_]")
+    elif term["type"] == "object" and shape.closed:
+        for key, value in term["value"]:
+            if key["type"] == "string" and key["value"] in shape.declared:
+                yield from _in_overrides(value, shape.child(key["value"]), f"{place}.{key['value']}")
+            elif key["type"] == "string":
+                yield key, f"a field of {place}", sorted(shape.declared)

@@ -67,13 +67,30 @@ test_b if { k := testing.decide(["payments"], {}); not k.alow }
 test_c if not testing.decide(["payments"], {}).aprovals
 test_d if testing.decide(["paymnts"], {}).reason == "within_remit"
 test_e if count(payments.deny) == 0 with input as testing.call({"call": {"amuont": 1, "args": {"any": 1}}})
+test_f if testing.call({"call": {"sql": [{"type": "delete", "has_were": false}]}})
+test_g if testing.call({"call": {"http": {"mehtod": "POST", "query": {"any": ["1"]}}}})
 """
     report = kernos(new_site({"p.rego": PAYMENTS, "p_test.rego": HEAD + tests}), "policy", "test", "--json").json
     found = {line: failure for (line, _), failure in failures(report).items()}
     assert not report["ok"]
-    assert list(found) == [6, 7, 8, 9, 10]
-    for line, word in zip(found, ("`deny`", "`alow`", "`approvals`", "`payments`", "`amount`"), strict=True):
-        assert word in found[line]
+    assert list(found) == [6, 7, 8, 9, 10, 11, 12]
+    words = ("deny", "alow", "approvals", "payments", "amount", "has_where", "method")
+    for line, word in zip(found, words, strict=True):
+        assert f"`{word}`" in found[line]
+
+
+def test_a_test_may_read_the_warnings_and_controls_of_a_decision(new_site, kernos):
+    policy = 'package kernos.policies.payments\n\nwarn contains {"reason": "noted", "control": "C-1"} if true\n'
+    test = """\
+test_warned if {
+	decision := testing.decide(["payments"], {})
+	decision.warnings[0].reason == "noted"
+	decision.controls == ["C-1"]
+	"limits" in decision.enforces
+}
+"""
+    report = kernos(new_site({"p.rego": policy, "p_test.rego": HEAD + test}), "policy", "test", "--json").json
+    assert (failures(report), report["ok"]) == ({}, True)
 
 
 def test_a_builtin_error_fails_the_run_as_it_would_fail_the_call(new_site, kernos):
