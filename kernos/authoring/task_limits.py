@@ -33,19 +33,18 @@ class _Seen:
         self.calls, self.writes = 0, False
         self._total: Decimal | None = None
         self._values: dict[str, list[Any]] = {}
-        self._amounts: set[str] = set()
+        self._largest: dict[str, Any] = {}
+        """Of the arguments that held the amount in every call."""
 
     def take(self, case: Case) -> None:
         call, masked = case.call, case.record.masked if case.record else ()
         fit = {name: value for name, value in call.args.items() if _is_choice(value) and f"args.{name}" not in masked}
         amounts = {name for name, value in fit.items() if type(value) in (int, float) and value == call.amount}
         if self.calls == 0:
-            self._values, self._amounts = {name: [] for name in fit}, amounts
-        self._amounts &= amounts
+            self._values, self._largest = {name: [] for name in fit}, fit
+        self._largest = {name: max(most, fit[name]) for name, most in self._largest.items() if name in amounts}
         for name, values in list(self._values.items()):
-            if name in self._amounts:
-                values[:] = [max([*values, fit[name]])]
-            elif name not in fit or len(values) > _MOST_CHOICES:
+            if name not in fit or len(values) > _MOST_CHOICES:
                 del self._values[name]
             elif fit[name] not in values:
                 values.append(fit[name])
@@ -54,11 +53,8 @@ class _Seen:
             self._total = exact.add(self._total or 0, Decimal(repr(call.amount)))
 
     def limit(self) -> dict[str, Any]:
-        args = {
-            name: {"max": values[0]} if name in self._amounts else {"one_of": values}
-            for name, values in self._values.items()
-            if len(values) <= _MOST_CHOICES
-        }
+        args = {name: {"one_of": values} for name, values in self._values.items() if len(values) <= _MOST_CHOICES}
+        args |= {name: {"max": most} for name, most in self._largest.items()}
         total = None if self._total is None else whole(float(self._total))
         return {name: part for name, part in {"calls": self.calls, "total": total, "args": args}.items() if part}
 

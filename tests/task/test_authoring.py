@@ -50,6 +50,15 @@ def test_suggest_keeps_the_runs_limits_and_drafts_those_of_its_task(site, kernel
     ]
 
 
+def test_suggest_keeps_every_value_of_an_argument_that_only_began_like_the_amount(site, kernel, issue):
+    token = issue()
+    for order, amount in ((5, 5), (7, 7), (3, 100)):
+        assert kernel.decide(token, *refund(amount, order)).allowed
+    told = json.loads(site.run("remit", "suggest", "--run", kernel.verify(token).rids[0], "--limits", "--json").stdout)
+    assert told["claims"]["limits"][0]["args"] == {"amount": {"max": 100}, "order_id": {"one_of": [5, 7, 3]}}
+    assert told["covered"] == 3
+
+
 def test_explain_takes_a_request_of_an_offline_child(site, issue, holder):
     child = holder.delegate(issue(holder=holder.public_key), limits=[TASK])
     tool, args = refund(51)
