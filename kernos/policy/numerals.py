@@ -64,7 +64,7 @@ def mended(sources: Sequence[Source], *, for_any_opa: bool = False) -> dict[str,
     if not faults:
         return {}
     code, helpers = (Path(__file__).with_suffix(suffix).read_text(encoding="utf-8") for suffix in (".py", ".rego"))
-    key = cache.digest(code, faults, [(source.path, source.text, source.builtin) for source in sources])
+    key = cache.digest(code, faults, cache.of_sources(sources))
     texts = cache.remembered(key, dict[str, str], lambda: _mend(sources, suspects, faults))
     return texts and {**texts, HELPERS: helpers}
 

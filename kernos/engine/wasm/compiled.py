@@ -1,8 +1,6 @@
 """A bundle's rules as machine code, kept by content so that a warm start runs neither opa nor a compiler."""
 
-import hashlib
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -10,10 +8,11 @@ import wasmtime
 
 from kernos.forks import no_fork
 from kernos.policy.bundle.contents import Bundle
-from kernos.policy.check import cache as kept
+from kernos.policy.check import cache
 
 PAGE = 2**16
 _HERE = Path(__file__).parent
+_CODE = tuple(sorted(file for file in _HERE.iterdir() if file.suffix in (".py", ".rego", ".wat")))
 
 
 class Compiled(msgspec.Struct, frozen=True):
@@ -35,10 +34,8 @@ class Program:
 
 
 def load(bundle: Bundle) -> Program:
-    key = kept.digest(
-        "wasm", _code_version(), [(source.path, source.text, source.builtin) for source in bundle.sources]
-    )
-    if compiled := kept.recall(key, Compiled):
+    key = cache.digest("wasm", cache.version_of(_CODE), cache.of_sources(bundle.sources))
+    if compiled := cache.recall(key, Compiled):
         # Another version of wasmtime, or another processor, may have made it.
         with suppress(wasmtime.WasmtimeError):
             return Program(compiled)
@@ -51,7 +48,7 @@ def load(bundle: Bundle) -> Program:
         engine = _new_engine()
         host, rules, shim = (bytes(wasmtime.Module(engine, source).serialize()) for source in sources)
     compiled = Compiled((host, rules, shim), len(wasm) // PAGE + 3)
-    kept.keep(key, compiled)
+    cache.keep(key, compiled)
     return Program(compiled)
 
 
@@ -64,9 +61,3 @@ def _new_engine() -> wasmtime.Engine:
     config.memory_may_move = False
     config.max_wasm_stack = 2**18
     return wasmtime.Engine(config)
-
-
-@cache
-def _code_version() -> str:
-    files = sorted(file for file in _HERE.iterdir() if file.suffix in (".py", ".rego", ".wat"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -37,7 +37,7 @@ class Analysis:
     def __init__(self, sources: Sequence[Source], data: Mapping[str, Any]) -> None:
         self._sources = sources
         self._data = data
-        self._key = cache.digest([(source.path, source.text, source.builtin) for source in sources], data)
+        self._key = cache.digest(cache.of_sources(sources), data)
         self._paths = cache.remembered(self._key, _Paths, self._compile)
         self.policies = tuple(self._paths.policies)
         """Every policy's name, the reference policies included, sorted."""

@@ -4,7 +4,7 @@ import hashlib
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -14,14 +14,33 @@ import msgspec
 
 from kernos.folders import private_folder
 from kernos.policy.program import cache_folder, opa_build
+from kernos.policy.sources import Source
 
 _T = TypeVar("_T")
 _KEPT_SECONDS = 30 * 86400
+_HERE = Path(__file__).parent
+CODE = (
+    *sorted(_HERE.glob("*.py")),
+    *(_HERE.parents[1] / file for file in ("policy/input.py", "remit/claims.py", "remit/limits.py")),
+)
+"""The checks, and the models of the input that they check against."""
 
 
 def digest(*parts: Any) -> str:
     """A key that changes with these JSON values, with the code that checks them, and with the OPA in use."""
-    return hashlib.sha256(msgspec.json.encode([_code_version(), opa_build(), parts], order="deterministic")).hexdigest()
+    return hashlib.sha256(
+        msgspec.json.encode([version_of(CODE), opa_build(), parts], order="deterministic")
+    ).hexdigest()
+
+
+def of_sources(sources: Iterable[Source]) -> list[tuple[str, str, bool]]:
+    """For a key: without their origins, so that moving a folder changes none."""
+    return [(source.path, source.text, source.builtin) for source in sources]
+
+
+@cache
+def version_of(code: tuple[Path, ...]) -> str:
+    return hashlib.sha256(b"".join(file.read_bytes() for file in code)).hexdigest()
 
 
 def recall(key: str, shape: type[_T]) -> _T | None:
@@ -66,10 +85,3 @@ def _prune(folder: Path) -> None:
     for entry in os.scandir(folder):
         if entry.stat().st_mtime < oldest:
             Path(entry).unlink(missing_ok=True)
-
-
-@cache
-def _code_version() -> str:
-    here = Path(__file__).parent
-    files = [*sorted(here.glob("*.py")), here.parent / "input.py", here.parents[1] / "remit" / "claims.py"]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

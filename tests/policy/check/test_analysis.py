@@ -1,13 +1,18 @@
+import sys
+from pathlib import Path
+
 import jsonschema_rs
 import pytest
 
 from kernos.errors import ConfigError
 from kernos.policy import program
-from kernos.policy.check import analyse, compiler, input_schema
+from kernos.policy.check import analyse, cache, compiler, input_schema
 from kernos.policy.check.evaluation import Evaluation
 from kernos.policy.check.syntax import call_of, line_of, walk
-from kernos.policy.input import ToolShape
+from kernos.policy.input import CallInput, ToolShape
 from kernos.policy.sources import core_sources
+from kernos.remit.claims import Claims
+from kernos.remit.limits import Limit
 from tests.support.rego import analyse_files, user_source
 
 POLICY = 'package kernos.policies["no-web"]\n\ndeny contains {"reason": "no"} if input.call.tol == "http.get"\n'
@@ -52,6 +57,11 @@ def test_a_warm_start_runs_no_opa_and_names_the_files_where_they_now_are(monkeyp
     assert warm.modules[-1].rules == cold.modules[-1].rules
     with pytest.raises(ZeroDivisionError):
         analyse_files({"web": POLICY + "# changed"})
+
+
+@pytest.mark.parametrize("model", [CallInput, Claims, Limit])
+def test_a_new_version_of_a_model_of_the_input_is_checked_afresh(model):
+    assert Path(sys.modules[model.__module__].__file__) in cache.CODE
 
 
 @pytest.mark.parametrize("damage", [lambda entry: entry[:80], lambda entry: entry.replace(b"tol", b"tool")])
