@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from kernos.errors import ConfigError, Refused, describe
 from kernos.tools.deriver import Deriver
-from kernos.tools.files.deriver import PathDeriver
+from kernos.tools.files.deriver import PATH_SCOPE, PathDeriver
 from kernos.tools.names import Names, check_slip
 from kernos.tools.spec import ToolSpec
 from kernos.tools.sql.deriver import SqlDeriver
@@ -96,9 +96,9 @@ def _as_derived(pattern: str, deriver: Deriver) -> str:
     """A data class that is spelt otherwise than the scopes it means would protect nothing, and nobody would see."""
     if isinstance(deriver, SqlDeriver):
         return deriver.as_derived(pattern)
-    path = pattern.removeprefix("fs:path:")
+    path = pattern.removeprefix(PATH_SCOPE)
     if isinstance(deriver, PathDeriver) and deriver.resolve and path != pattern and os.path.isfile(path):  # noqa: PTH113
-        return f"fs:path:{Path(path).parent}"
+        return f"{PATH_SCOPE}{Path(path).parent}"
     return pattern
 
 

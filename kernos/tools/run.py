@@ -28,6 +28,11 @@ class Run(Settings):
     writes: ClassVar[bool] = False
     """Whether it always writes. Any other is held to reading unless its tool says that it writes."""
 
+    @property
+    def timed_out(self) -> str:
+        """The cause that a failure gives."""
+        return f"it ran past the tool's timeout of {self.timeout:g}s"
+
     @abstractmethod
     def deriver(self) -> dict[str, Any]:
         """The entry of `scopes` that reads the argument which the executor acts on. Empty if there is none."""

@@ -1,4 +1,8 @@
-"""One HTTP request, to the URL that was decided. A redirect is returned, never followed here."""
+"""One HTTP request, to the URL that was decided. A redirect is returned, never followed here.
+
+The connection goes only to addresses that were checked. A host gets only its own credentials, and an answer that
+repeats one has it masked.
+"""
 
 import errno
 import re
@@ -59,7 +63,7 @@ def send(kernel: Runner, intent: Intent, run: HttpRun) -> dict[str, Any]:
             if monotonic() >= deadline:
                 raise TimeoutError
         except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
-            cause = f"it ran past the tool's timeout of {run.timeout:g}s" if monotonic() >= deadline else _cause(error)
+            cause = run.timed_out if monotonic() >= deadline else _cause(error)
             if run.writes and line.ready:
                 raise EffectFailed(f"{host} may have acted on the request, but {cause}", "partial") from None
             raise EffectFailed(f"the request to {host} failed: {cause}") from None

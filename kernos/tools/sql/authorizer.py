@@ -13,9 +13,9 @@ from kernos.tools.deriver import Underivable, combined
 from kernos.tools.sql.classes import SHADOW
 from kernos.tools.sql.columns import EVERY
 from kernos.tools.sql.deriver import SqlDeriver
-from kernos.tools.sql.sqlite import LOWER, SCHEMA_PRAGMAS, STATUS_PRAGMAS, TABLE_PRAGMAS
+from kernos.tools.sql.harmless import SCHEMA_PRAGMAS, STATUS_PRAGMAS, TABLE_PRAGMAS
+from kernos.tools.sql.sqlite_text import LOWER, quoted, table_scope, unquoted
 from kernos.tools.sql.statements import Statement
-from kernos.tools.sql.walk import scope_name
 
 _DERIVER = SqlDeriver(arg="query", dialect="sqlite")
 _CHANGES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
@@ -38,7 +38,7 @@ def connect(database: Path, writes: bool, patience: float) -> sqlite3.Connection
     return sqlite3.connect(address, timeout=patience, uri=True, isolation_level=None, cached_statements=0)
 
 
-class Watch:
+class Authorizer:
     """Asks `may(scope, written)` about each table that a statement on this connection is about to touch."""
 
     def __init__(self, connection: sqlite3.Connection, may: Callable[[str, bool], bool]) -> None:
@@ -64,7 +64,7 @@ class Watch:
         done: set[str] = set()
         while source := min(self._behind - done, default=None):
             done.add(source)
-            self._explain('select * from "{}"'.format(source.replace('"', '""')), ())
+            self._explain(f"select * from {quoted(source)}", ())
 
     def _explain(self, text: str, params: Any) -> None:
         # One that does not compile here either fails when it is run, or is an EXPLAIN itself.
@@ -72,19 +72,19 @@ class Watch:
             program = self._connection.execute(f"explain {text}", params).fetchall()
             for _, operation, _, page, database, *_ in program:
                 if operation in ("OpenRead", "ReopenIdx") and database == 0 and page in self._pages:
-                    self._may(_scope(self._pages[page]), False)
+                    self._may(table_scope(self._pages[page]), False)
 
     def columns(self, named: Collection[str]) -> tuple[SqlColumns, ...]:
         """What the views, indexes and triggers so far could reach: all columns, or what a trigger's text shows."""
-        found = [SqlColumns((_scope(source),), (EVERY,)) for source in sorted(self._behind)]
-        entered, waiting = {*named, *(_scope(name.translate(LOWER)) for name in self._entered)}, set(self._definitions)
-        while ready := sorted(each for each in waiting if _scope(each[0].translate(LOWER)) in entered):
+        found = [SqlColumns((table_scope(source),), (EVERY,)) for source in sorted(self._behind)]
+        entered, waiting = {*named, *map(table_scope, self._entered)}, set(self._definitions)
+        while ready := sorted(each for each in waiting if table_scope(each[0]) in entered):
             waiting.difference_update(ready)
             for _, kind, text in ready:
                 try:
                     reach = _DERIVER.reach(text, False)
                 except Refused:
-                    return (SqlColumns(tuple(sorted(map(_scope, self._tables))), (EVERY,)),)
+                    return (SqlColumns(tuple(sorted(map(table_scope, self._tables))), (EVERY,)),)
                 behind = tuple(scope for scope in reach.scopes if scope not in reach.write_scopes)
                 found += reach.columns if kind == "trigger" else [SqlColumns(behind, (EVERY,))]
                 # The authorizer does not hear of a view that only `JOIN … USING` reads.
@@ -103,11 +103,11 @@ class Watch:
             return action not in _NEVER
         if action == sqlite3.SQLITE_READ and (source := self._sources.get(name)):
             self._behind.add(source)
-            if not self._may(_scope(source), False):
+            if not self._may(table_scope(source), False):
                 return False
         # Other names are CTEs, table functions, tables that this text makes, or the catalog as DDL updates it.
         if schema != "temp" and (name in self._tables or (inside and name.startswith(("sqlite_", "dbstat")))):
-            return self._may(_scope(name), action in _CHANGES)
+            return self._may(table_scope(name), action in _CHANGES)
         return True
 
 
@@ -116,15 +116,10 @@ def _sources(connection: sqlite3.Connection, tables: Iterable[str]) -> dict[str,
     sources: dict[str, str] = {}
     for index, definition in connection.execute(_VIRTUAL).fetchall():
         if found := _SOURCE.search(_COMMENT.sub(lambda each: each[1] or " ", definition)):
-            name = found["name"]
-            source = name[1:-1].replace(name[-1] * 2, name[-1]) if name[0] in "\"'`[" else name
+            source = unquoted(found["name"]).translate(LOWER)
             own = re.compile(f"{re.escape(index.translate(LOWER))}(?:{SHADOW.pattern})?")
-            sources |= {table: source.translate(LOWER) for table in tables if source and own.fullmatch(table)}
+            sources |= {table: source for table in tables if source and own.fullmatch(table)}
     return sources
-
-
-def _scope(table: str) -> str:
-    return f"sql:table:{scope_name(table)}"
 
 
 def reach_inside(database: Path, statements: Iterable[Statement], derived: Reach) -> Reach:
@@ -140,10 +135,10 @@ def reach_inside(database: Path, statements: Iterable[Statement], derived: Reach
 
     try:
         with closing(connect(database, False, 5)) as connection:
-            watch = Watch(connection, note)
+            authorizer = Authorizer(connection, note)
             for statement in statements:
-                watch.compile(statement)
+                authorizer.compile(statement)
     except sqlite3.Error as error:
         raise Underivable(f"the tool's database cannot be read: {error}") from None
     inside = Reach(tuple(sorted(scopes)), tuple(sorted(scope for scope, written in scopes.items() if written)))
-    return combined([derived, inside])._replace(columns=(*derived.columns, *watch.columns(derived.scopes)))
+    return combined([derived, inside])._replace(columns=(*derived.columns, *authorizer.columns(derived.scopes)))

@@ -14,15 +14,18 @@ from kernos.tools.deriver import Underivable
 from kernos.tools.sql.authorizer import connect, reach_inside
 from kernos.tools.sql.classes import SHADOW, TABLE
 from kernos.tools.sql.columns import EVERY
-from kernos.tools.sql.sqlite import LOWER
+from kernos.tools.sql.postgres_reached import qualified
+from kernos.tools.sql.sqlite_text import quoted, table_scope
 from kernos.tools.sql.statements import Statement
-from kernos.tools.sql.walk import scope_name, spellings
+from kernos.tools.sql.walk import spellings
 
 _SQLITE_TABLES = """select name, type, not rootpage from sqlite_master
     where type in ('table', 'view') and substr(name, 1, 7) != 'sqlite_' order by name"""
 _SQLITE_COLUMNS = 'select name, type, "notnull", pk from pragma_table_xinfo(?) where hidden != 1 order by cid'
 _SQLITE_KEYS = 'select id, "table", "from", "to" from pragma_foreign_key_list(?) order by id, seq'
 
+_BEGIN = """BEGIN READ ONLY; SET LOCAL jit = off; SET LOCAL statement_timeout = {};
+    SET LOCAL search_path = pg_catalog, public;"""
 # A column whose type is a table's row would give that table's name away.
 _POSTGRES_TABLES = """
     select c.oid::int8, nspname, relname, relkind in ('v', 'm'),
@@ -98,10 +101,6 @@ def of_sqlite(database: Path, seconds: float) -> list[Table]:
     return tables
 
 
-def _sqlite_scope(name: str) -> str:
-    return TABLE + scope_name(name.translate(LOWER))
-
-
 def _sqlite_table(connection: sqlite3.Connection, name: str, is_view: bool) -> Table:
     rows = connection.execute(_SQLITE_COLUMNS, [name]).fetchall()
     primary = [column for column, _, _, position in sorted(rows, key=lambda row: row[3]) if position]
@@ -113,19 +112,15 @@ def _sqlite_table(connection: sqlite3.Connection, name: str, is_view: bool) -> T
     for key, other, own, theirs in connection.execute(_SQLITE_KEYS, [name]):
         parts.setdefault((key, other), []).append((own, theirs))
     keys = [
-        ForeignKey([own for own, _ in pairs], _sqlite_scope(other), [theirs for _, theirs in pairs if theirs])
+        ForeignKey([own for own, _ in pairs], table_scope(other), [theirs for _, theirs in pairs if theirs])
         for (_, other), pairs in parts.items()
     ]
-    written = name if re.fullmatch(r"[^\W\d]\w*", name) else _quoted(name)
+    written = name if re.fullmatch(r"[^\W\d]\w*", name) else quoted(name)
     try:
         connection.execute(f"explain select 1 from {written}")
     except sqlite3.OperationalError:
-        written = _quoted(name)
-    return Table(_sqlite_scope(name), written, is_view, columns, primary, keys)
-
-
-def _quoted(name: str) -> str:
-    return '"{}"'.format(name.replace('"', '""'))
+        written = quoted(name)
+    return Table(table_scope(name), written, is_view, columns, primary, keys)
 
 
 def _behind(database: Path, table: Table) -> Reach:
@@ -142,7 +137,7 @@ def of_postgres(url: str, seconds: float, cleared_views: Sequence[str]) -> list[
         raise Refused("protected_target", "the tool's database holds a Kernos store")
     for oid, schema, name, *_ in rows:
         with suppress(Underivable):
-            scopes[oid] = TABLE + ("" if schema == "public" else f"{scope_name(schema)}.") + scope_name(name)
+            scopes[oid] = TABLE + qualified(schema, name)
     cleared = {TABLE + name for name in spellings(cleared_views, "public")}
     parents = {oid: above for oid, *_, above, _ in rows}
     sources = {oid: [*above, *([] if scopes.get(oid) in cleared else read)] for oid, *_, above, read in rows}
@@ -172,12 +167,9 @@ def _postgres_rows(url: str, seconds: float) -> list[Any]:
 
     import psycopg
 
-    begin = (
-        f"BEGIN READ ONLY; SET LOCAL jit = off; SET LOCAL statement_timeout = {min(int(seconds * 1000) + 1, 2**31 - 1)}"
-    )
     try:
         with closing(Connection.within(seconds, url)) as connection:
-            return connection.last_rows(f"{begin}; SET LOCAL search_path = pg_catalog, public; {_POSTGRES_TABLES}")
+            return connection.last_rows(_BEGIN.format(connection.milliseconds) + _POSTGRES_TABLES)
     except psycopg.Error as error:
         raise EffectFailed(f"the tool's database cannot be read: {type(error).__name__}") from None
 

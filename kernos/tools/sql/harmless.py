@@ -1,4 +1,7 @@
-"""Functions that compute from their arguments, the catalog, the clock or chance, and settings that guard nothing."""
+"""Functions that compute from their arguments, the catalog, the clock or chance, and settings that guard nothing.
+
+A function that is not listed here is a scope of the call, and counts as a write.
+"""
 
 from kernos.tools.sql.walk import words
 
@@ -160,6 +163,15 @@ SHOWABLE = TUNABLE | words("""
     transaction_isolation transaction_read_only
 """)
 
+TABLE_PRAGMAS = words("table_info table_xinfo index_list foreign_key_list")
+SCHEMA_PRAGMAS = words("table_list index_info index_xinfo integrity_check quick_check")
+STATUS_PRAGMAS = words("""
+    application_id auto_vacuum automatic_index busy_timeout cache_size cache_spill collation_list compile_options
+    data_version database_list defer_foreign_keys encoding foreign_keys freelist_count function_list
+    ignore_check_constraints journal_mode journal_size_limit locking_mode max_page_count mmap_size module_list
+    page_count page_size pragma_list query_only read_uncommitted recursive_triggers schema_version secure_delete
+    synchronous temp_store trusted_schema user_version wal_autocheckpoint
+""")
 SQLITE_TABLE_FUNCTIONS = words("generate_series json_each json_tree jsonb_each jsonb_tree")
 
 SQLITE = _EVERYWHERE | words("""

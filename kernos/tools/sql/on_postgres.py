@@ -8,7 +8,6 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from math import ceil
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -95,7 +94,6 @@ class _Transaction:
         self._check, self._hides_rows = watch.check if watch else None, bool(watch and watch.hides_rows)
         self._text, self._writes = Text(frozenset(reach.scopes), True, False, True), bool(reach.write_scopes)
         self._named = reach.columns
-        self._milliseconds = min(ceil(run.timeout * 1000), 2**31 - 1)
         self._rows, self._changed, self._judged = Rows(run.max_output), 0, set[SqlColumns]()
         self._columns: list[str] = []
         self._foreseen, self._committing = True, False
@@ -115,7 +113,7 @@ class _Transaction:
             if kept and self._settings(kept) != kept:
                 raise Refused("capability_mismatch", "the SQL changed one of the tool's `session` values, or its role")
             if statement.kind == "VariableSetStmt":
-                self._connection.execute(_IN_TIME.format(self._milliseconds))
+                self._connection.execute(_IN_TIME.format(self._connection.milliseconds))
         self._end()
         return self._rows.result(self._columns, self._changed)
 
@@ -124,7 +122,7 @@ class _Transaction:
         more = (_WATCHED + _AS_IT_WAS * self._writes) if self._check else ""
         mode = "READ WRITE" if self._writes else "READ ONLY"
         ((path, is_store),) = self._connection.last_rows(
-            _BEGIN.format(mode=mode, milliseconds=self._milliseconds, more=more)
+            _BEGIN.format(mode=mode, milliseconds=self._connection.milliseconds, more=more)
         )
         # A URL can spell the store's database in more ways than the configuration's check can know.
         if is_store:
@@ -233,7 +231,7 @@ class _Transaction:
             "the connection was lost" if isinstance(error, psycopg.OperationalError) else str(error)
         )
         if monotonic() > self._connection.deadline:
-            cause = f"it ran past the tool's timeout of {self._run.timeout:g}s"
+            cause = self._run.timed_out
         elif self._hides_rows and _may_quote_a_row(error, self._foreseen):
             # The error has ended the transaction, and with it the locks that would say whose values it quotes.
             cause = f"{in_words(type(error).__name__).lower()}; its message might quote a data class"

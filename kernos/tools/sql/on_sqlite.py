@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 from kernos.api import EffectFailed, Reach
-from kernos.tools.sql.authorizer import Watch, connect
+from kernos.tools.sql.authorizer import Authorizer, connect
 from kernos.tools.sql.classes import Check
 from kernos.tools.sql.rows import Rows
 from kernos.tools.sql.settings import SqlRun
@@ -35,13 +35,13 @@ def on_sqlite(database: Path, statements: list[Statement], reach: Reach, run: Sq
             connection.set_progress_handler(lambda: monotonic() > deadline, 1000)
             connection.execute(f"pragma query_only = {not writes}")
             connection.execute("begin immediate" if writes else "begin")
-            watch, rows, columns = Watch(connection, may), Rows(run.max_output), []
+            authorizer, rows, columns = Authorizer(connection, may), Rows(run.max_output), []
             for statement in statements:
-                watch.compile(statement)
+                authorizer.compile(statement)
                 if beyond:
                     raise sqlite3.DatabaseError
                 # A view that an earlier statement has made shows only now what lies behind it.
-                if more := set(watch.columns(reach.scopes)) - judged:
+                if more := set(authorizer.columns(reach.scopes)) - judged:
                     check(reach.scopes, (*reach.columns, *more))
                     judged |= more
                 with closing(connection.execute(statement.text, statement.params)) as cursor:
@@ -59,7 +59,7 @@ def on_sqlite(database: Path, statements: list[Statement], reach: Reach, run: Sq
         if beyond:
             cause = f"a view or trigger reaches {beyond[0]}, which was not decided"
         elif monotonic() > deadline:
-            cause = f"it ran past the tool's timeout of {run.timeout:g}s"
+            cause = run.timed_out
         raise EffectFailed(f"the query failed: {cause}", "rolled_back" if writes else "failed") from None
 
 

@@ -26,6 +26,8 @@ _AS_TEXT = ("date", "time", "timetz", "timestamp", "timestamptz", "interval", "n
 
 class Connection(psycopg.Connection[Any]):
     deadline = float("inf")
+    milliseconds: int
+    """Its time, as the server's `statement_timeout` takes it."""
 
     @classmethod
     def within(cls, seconds: float, url: str) -> Self:
@@ -38,7 +40,7 @@ class Connection(psycopg.Connection[Any]):
         except psycopg.Error:
             # libpq's messages quote the URL.
             raise EffectFailed("the tool's database cannot be reached, or refused its credentials") from None
-        connection.deadline = deadline
+        connection.deadline, connection.milliseconds = deadline, min(ceil(seconds * 1000), 2**31 - 1)
         for name in _AS_TEXT:
             connection.adapters.register_loader(name, TextLoader)
         return connection

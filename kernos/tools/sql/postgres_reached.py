@@ -59,6 +59,11 @@ TAKES_A_ROW = """select from pg_catalog.pg_proc p join pg_catalog.pg_type t on t
         and pronamespace::pg_catalog.regnamespace::pg_catalog.name not in ('pg_catalog', 'information_schema')"""
 
 
+def qualified(schema: str, name: str) -> str:
+    """A table of the catalog as its scope spells it."""
+    return ("" if schema == "public" else f"{scope_name(schema)}.") + scope_name(name)
+
+
 class Relation(NamedTuple):
     """A row of `RELATIONS`."""
 
@@ -78,7 +83,7 @@ class Relation(NamedTuple):
 
     @property
     def spelt(self) -> str:
-        return ("" if self.schema == "public" else f"{scope_name(self.schema)}.") + scope_name(self.name)
+        return qualified(self.schema, self.name)
 
     def is_among(self, scopes: Collection[str]) -> bool:
         return TABLE + self.spelt in scopes or (self.schema == "pg_catalog" and TABLE + self.name in scopes)

@@ -33,7 +33,7 @@ def describe(kernel: Runner, intent: Intent, run: SchemaRun) -> dict[str, Any]:
 
     def may_read(reach: Reach) -> bool:
         if monotonic() > ends:
-            raise EffectFailed(f"it ran past the tool's timeout of {run.timeout:g}s; ask for fewer `tables`")
+            raise EffectFailed(f"{run.timed_out}; ask for fewer `tables`")
         return kernel.may_read(intent, reach._replace(name_rules=("sqlite",) if run.dialect == "sqlite" else ()))
 
     names = {_plain(name) for name in intent.args.get("tables") or ()}

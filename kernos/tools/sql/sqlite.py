@@ -1,7 +1,6 @@
 """SQLite, read by its own grammar."""
 
 import re
-import string
 import threading
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -11,8 +10,9 @@ from syntaqlite import Syntaqlite, SyntaqliteError
 
 from kernos.tools.deriver import Underivable
 from kernos.tools.sql.columns import EVERY
-from kernos.tools.sql.harmless import SQLITE, SQLITE_TABLE_FUNCTIONS
+from kernos.tools.sql.harmless import SCHEMA_PRAGMAS, SQLITE, SQLITE_TABLE_FUNCTIONS, STATUS_PRAGMAS, TABLE_PRAGMAS
 from kernos.tools.sql.shape import BLANK
+from kernos.tools.sql.sqlite_text import LOWER, QUOTED, unquoted, without_values
 from kernos.tools.sql.walk import Ctes, Walk, checked, in_words, unparsable, unsupported, words
 
 Node = dict[str, Any]
@@ -30,29 +30,9 @@ _CHANGES = words("InsertStmt UpdateStmt DeleteStmt")
 _QUERIES = words("CompoundSelect ValuesClause")
 # Each is another name for an INTEGER PRIMARY KEY, which may be any column.
 _ROW_IDS = words("rowid oid _rowid_")
-TABLE_PRAGMAS = words("table_info table_xinfo index_list foreign_key_list")
-SCHEMA_PRAGMAS = words("table_list index_info index_xinfo integrity_check quick_check")
-STATUS_PRAGMAS = words("""
-    application_id auto_vacuum automatic_index busy_timeout cache_size cache_spill collation_list compile_options
-    data_version database_list defer_foreign_keys encoding foreign_keys freelist_count function_list
-    ignore_check_constraints journal_mode journal_size_limit locking_mode max_page_count mmap_size module_list
-    page_count page_size pragma_list query_only read_uncommitted recursive_triggers schema_version secure_delete
-    synchronous temp_store trusted_schema user_version wal_autocheckpoint
-""")
 _CATALOGS = {"sqlite_schema": "sqlite_master", "sqlite_temp_schema": "sqlite_temp_master"}
 # These show or change the pages, and so the rows, of every table.
 _RAW_STORAGE = words("sqlite_dbpage sqlite_dbdata sqlite_dbptr")
-LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
-_QUOTED = re.compile(r"""--[^\n]*|/\*.*?(?:\*/|\Z)|((?:'[^']*')++|(?:"[^"]*")++|(?:`[^`]*`)++|\[[^\]]*\])""", re.DOTALL)
-_LITERAL = r"[ \t\r\n]*+(?:-?[0-9]++(?:\.[0-9]++)?|x'(?:[0-9a-f]{2})*+'|(?:'[^']*+')++|\?|null|true|false)[ \t\r\n]*+"
-_ROW = rf"[ \t\r\n]*+\({_LITERAL}(?:,{_LITERAL})*+\)"
-# Only after these two reserved words is a string in parentheses surely a value, and not the name of a table.
-_LISTS = re.compile(
-    rf"""--[^\n]*|/\*.*?(?:\*/|\Z)|'[^']*'?|"[^"]*"?|`[^`]*`?|\[[^\]]*\]?
-      | (values){_ROW}(?:[ \t\r\n]*+,{_ROW})*+ | (in){_ROW}
-      | [\w$@:\#\x80-\U0010ffff]+""",
-    re.ASCII | re.DOTALL | re.IGNORECASE | re.VERBOSE,
-)
 _DOUBLED = re.compile("\"\"|''|``")
 
 _local = threading.local()
@@ -64,7 +44,7 @@ class SqliteWalk(Walk):
     def statements(self) -> Iterator[Node]:
         if not hasattr(_local, "parser"):
             _local.parser = Syntaqlite()
-        text = _LISTS.sub(_without_values, self.text)
+        text = without_values(self.text)
         self.count_terms(text)
         try:
             # The public parse methods drop a statement that has an error without saying so.
@@ -177,8 +157,8 @@ class SqliteWalk(Walk):
     @cached_property
     def _meanings(self) -> dict[str, set[str]]:
         meanings: dict[str, set[str]] = {}
-        for token in filter(None, _QUOTED.findall(self.text)):
-            meanings.setdefault(token[1:-1], set()).add(_unquoted(token))
+        for token in filter(None, QUOTED.findall(self.text)):
+            meanings.setdefault(token[1:-1], set()).add(unquoted(token))
         return meanings
 
     def _schema(self, node: Node) -> str | None:
@@ -363,19 +343,6 @@ def _mark_whole(start: Node | None) -> None:
                 sources += [source.get(part) for part in ("left", "right", "source")]
 
 
-def _without_values(token: re.Match[str]) -> str:
-    """A list of plain values as one value, padded so that an error after it keeps its place."""
-    word = token[1] or token[2]
-    return f"{word}(1)".ljust(len(token[0])) if word else token[0]
-
-
-def _unquoted(token: str) -> str:
-    quote = token[:1]
-    if quote == "[":
-        return token[1:-1]
-    return token[1:-1].replace(quote * 2, quote) if quote in ("'", '"', "`") else token
-
-
 def _token_name(token: str) -> str:
     """Fold a name that the parser left as it was written."""
-    return checked(_unquoted(token)).translate(LOWER)
+    return checked(unquoted(token)).translate(LOWER)

@@ -1,15 +1,13 @@
 """An SQL text as the statements that an engine is sent, one at a time and inside the executor's own transaction."""
 
 import re
-import sqlite3
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from kernos.errors import Refused
+from kernos.tools.sql import sqlite_text
 
 Params = list[Any] | dict[str, Any] | None
 
-_SQLITE_QUOTED = re.compile(r"""--[^\n]*|/\*.*?(?:\*/|\Z)|'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]""", re.DOTALL)
 _SQLITE_CONTROL = re.compile(r"[\s\ufeff]*(begin|commit|end|rollback)\b(?!.*\bto\b)", re.IGNORECASE | re.DOTALL)
 _ORDINARY = re.compile(r"\s*(select|insert|update|delete|with)\s", re.IGNORECASE | re.ASCII)
 _SAVEPOINTS = ("savepoint", "release", "rollback_to")
@@ -28,25 +26,10 @@ class Statement(NamedTuple):
 
 def for_sqlite(query: str, params: Params) -> list[Statement]:
     found = []
-    for text, code in _split_sqlite(query):
+    for text, code in sqlite_text.split(query):
         control = _SQLITE_CONTROL.match(code)
         found.append(Statement(text, params or [], control and control[1].lower()))
     return _one_transaction(found, params)
-
-
-def _split_sqlite(query: str) -> Iterator[tuple[str, str]]:
-    """Each statement, and the same with its strings, quoted names and comments blanked."""
-    code = _SQLITE_QUOTED.sub(lambda quoted: (" " if quoted[0][0] in "-/" else "_") * len(quoted[0]), query)
-    start = end = 0
-    for piece in code.split(";"):
-        first, end = start == end, end + len(piece) + 1
-        # The body of a trigger holds semicolons, and closes with END.
-        if (first or piece.strip().lower() == "end") and sqlite3.complete_statement(code[start : end - 1] + ";"):
-            if code[start : end - 1].strip():
-                yield query[start : end - 1], code[start : end - 1]
-            start = end
-    if code[start:].strip():
-        yield query[start:], code[start:]
 
 
 def for_postgres(query: str, params: Params) -> list[Statement]:

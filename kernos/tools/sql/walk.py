@@ -1,4 +1,8 @@
-"""What the dialects share: which CTEs are in scope, and how the names found become scopes."""
+"""What the dialects share: which CTEs are in scope, and how the names found become scopes.
+
+Each dialect lists the kinds of node that it knows, and refuses any other. So a reach holds every table that the text
+names, and every function that is not known to be harmless, or there is no reach. No refusal quotes the text's values.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -114,8 +118,8 @@ class Walk(ABC):
         pure = spellings(pure_functions, self.default_schema)
         functions = sorted(f"sql:function:{''.join(name)}" for name in self._functions if not _is_among(*name, pure))
         return Reach(
-            (*functions, *[f"sql:table:{name}" for name in sorted(self._tables)]),
-            (*functions, *[f"sql:table:{name}" for name in sorted(self._written)]),
+            (*functions, *[TABLE + name for name in sorted(self._tables)]),
+            (*functions, *[TABLE + name for name in sorted(self._written)]),
             sql=tuple(self.listed),
             columns=tuple(columns),
         )
