@@ -28,9 +28,8 @@ CODE = (
 
 def digest(*parts: Any) -> str:
     """A key that changes with these JSON values, with the code that checks them, and with the OPA in use."""
-    return hashlib.sha256(
-        msgspec.json.encode([version_of(CODE), opa_build(), parts], order="deterministic")
-    ).hexdigest()
+    whole = msgspec.json.encode([version_of(CODE), opa_build(), parts], order="deterministic")
+    return hashlib.sha256(whole).hexdigest()
 
 
 def of_sources(sources: Iterable[Source]) -> list[tuple[str, str, bool]]:

@@ -11,7 +11,7 @@ from kernos.remit.claims import Claims
 from kernos.settings import LocalPath
 from kernos.tools.deriver import Deriver
 from kernos.tools.files.deriver import PathDeriver
-from kernos.tools.files.history import objection
+from kernos.tools.files.git_history import objection
 from kernos.tools.run import TEXT, Run, only
 
 

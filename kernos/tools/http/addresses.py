@@ -1,4 +1,8 @@
-"""Which addresses a decided host may be reached at."""
+"""Which addresses a decided host may be reached at.
+
+A name is resolved once. Every address must be public or in the tool's `allow_private`, or none is used. Only an address
+that the remit itself spells out needs neither.
+"""
 
 import socket
 from collections.abc import Iterable

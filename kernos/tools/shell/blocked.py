@@ -3,7 +3,7 @@
 import re
 
 from kernos.masking import mask_text
-from kernos.tools.files.history import HISTORY
+from kernos.tools.files.git_history import HISTORY
 from kernos.visible import visible
 
 MOST, _LONGEST = 50, 400

@@ -13,10 +13,12 @@ from msgspec.structs import replace
 from kernos.api import Command, Redirection
 from kernos.errors import Refused
 from kernos.tools.deriver import Underivable
-from kernos.tools.shell.script import MAX_TEXT, Allowance, Redirect, Simple, simple_commands
-from kernos.tools.shell.words import ANYTHING, PLAIN, Unreadable, Word
+from kernos.tools.shell.grammar import Allowance
+from kernos.tools.shell.script import Redirect, Simple, simple_commands
+from kernos.tools.shell.words import ANYTHING, PLAIN, Unreadable, Word, as_bytes
 from kernos.tools.shell.wrappers import program_of, started_by
 
+_LONGEST_TEXT = 100_000
 _DEEPEST = 16
 _TOO_DEEP = "the shell text is nested too deeply; split it up"
 _SETS_HOME = re.compile(r"(?<![\w$])HOME\b(?!\})")
@@ -24,7 +26,7 @@ _SETTERS = {"declare", "typeset", "local", "export", "readonly", "read", "mapfil
 
 
 def of_text(text: str, *, with_constants: bool = False) -> tuple[Command, ...]:
-    if len(text := _bytes(text)) > MAX_TEXT:
+    if len(text := as_bytes(text)) > _LONGEST_TEXT:
         raise Refused("request_too_large", "a shell text may be 100 kB; put a longer script in a file")
     allowance = Allowance()
     try:
@@ -43,10 +45,10 @@ def of_text(text: str, *, with_constants: bool = False) -> tuple[Command, ...]:
 
 def of_argv(argv: list[str], stdin: str | None) -> tuple[Command, ...]:
     """The list itself is certain, so a text in it that passes a limit does not refuse the call."""
-    simple = Simple([Word(_bytes(word)) for word in argv])
+    simple = Simple([Word(as_bytes(word)) for word in argv])
     try:
         return _with_home(
-            stdin or "", _listed(simple, Allowance(), 0, ANYTHING if stdin is None else Word(_bytes(stdin)))
+            stdin or "", _listed(simple, Allowance(), 0, ANYTHING if stdin is None else Word(as_bytes(stdin)))
         )
     except (Refused, RecursionError) as fault:
         if isinstance(fault, Refused) and fault.reason != "request_too_large":
@@ -108,7 +110,7 @@ def _listed(simple: Simple, allowance: Allowance, depth: int, stdin: Word = ANYT
 
 
 def _script(script: Word, allowance: Allowance) -> list[Simple]:
-    if script.unknown or len(script.text) > MAX_TEXT or "\0" in script.text:
+    if script.unknown or len(script.text) > _LONGEST_TEXT or "\0" in script.text:
         return [Simple([ANYTHING])]
     try:
         return simple_commands(script.text, allowance)
@@ -153,10 +155,6 @@ def _target(redirect: Redirect, target: Word) -> str:
 def _writes(redirect: Redirect, target: Word) -> bool:
     is_copy = redirect.operator == ">&" and not target.unknown and (target.text.rstrip("-") or "0").isdigit()
     return ">" in redirect.operator and not is_copy
-
-
-def _bytes(text: str) -> str:
-    return text.encode().decode("latin-1")
 
 
 def _decoded(word: Word) -> Word:

@@ -42,23 +42,19 @@ class ShellDeriver(Deriver):
             if not text.strip() or "\0" in text:
                 raise Refused("args_invalid", "a shell text cannot be empty or hold a NUL")
             commands = of_text(text)
-            programs = [program_in_text(command) for command in commands if command.argv] or ["true"]
+            programs = program_scopes(commands)
         else:
             argv, stdin = self.argv(args), args.get("stdin")
-            programs = [_program(argv[0], start.targets)]
+            programs = (COMMAND_SCOPE + _program(argv[0], start.targets),)
             commands = of_argv(argv, stdin if isinstance(stdin, str) else None)
-        opened = (
-            *(COMMAND_SCOPE + program for program in programs),
-            *_folder_scopes(remit.scopes),
-            *(_host_scopes(remit.scopes) if writes else ()),
-        )
+        opened = (*programs, *_folder_scopes(remit.scopes), *(_host_scopes(remit.scopes) if writes else ()))
         return combined([Reach(opened, opened if writes else (), commands=commands), start])
 
     def reads(self) -> list[str]:
         return list(dict.fromkeys([*NAMES, self.arg or "argv"]))
 
     def _given(self, args: Mapping[str, Any]) -> Any:
-        given = [name for name in {*NAMES, self.arg or "argv"} if name in args]
+        given = [name for name in self.reads() if name in args]
         return args[given[0]] if len(given) == 1 and self.arg in (None, given[0]) else None
 
     def argv(self, args: Mapping[str, Any]) -> list[str]:
@@ -85,7 +81,12 @@ def _program(program: str, cwd: tuple[str, ...]) -> str:
     return program
 
 
-def program_in_text(command: Command) -> str:
+def program_scopes(commands: Iterable[Command]) -> tuple[str, ...]:
+    """Of a shell text. One that only assigns or redirects counts as `true`."""
+    return tuple(COMMAND_SCOPE + each for each in [_in_text(c) for c in commands if c.argv] or ["true"])
+
+
+def _in_text(command: Command) -> str:
     """A text can change its folder, so a relative path could be any program."""
     with suppress(Underivable):
         return "*" if 0 in command.unknown else _program(command.argv[0], ())

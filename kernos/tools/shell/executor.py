@@ -37,7 +37,7 @@ def run_command(kernel: Runner, intent: Intent, run: ShellRun) -> Done:
 @contextmanager
 def confined(
     kernel: Runner, intent: Intent, run: ShellRun, env: dict[str, str], stdin: int | None
-) -> Iterator["Command"]:
+) -> Iterator["Running"]:
     """However the block is left, the command and all that it started have ended.
 
     With `stdin`, its output is collected. Without, it has the streams of this process.
@@ -64,7 +64,7 @@ def confined(
             own = (stream if _is_inherited(stream) else nothing for stream in range(3))
             streams = own if stdin is None else [stdin, *(end for _, end in output)]
             start_warden([*streams, *(end for _, end in line)])
-        command = Command(kernel, intent, run, begun, [end for end, _ in line], [end for end, _ in output])
+        command = Running(kernel, intent, run, begun, [end for end, _ in line], [end for end, _ in output])
         stack.callback(command.end)
         command.tell(plan)
         yield command
@@ -86,7 +86,9 @@ def _remove(scratch: str) -> None:
             subprocess.run(["/bin/rm", "-rf", "--", scratch], env={}, stderr=subprocess.DEVNULL, check=False)
 
 
-class Command:
+class Running:
+    """Kernos's end of the pipes to one command and its warden."""
+
     def __init__(
         self, kernel: Runner, intent: Intent, run: ShellRun, begun: float, line: list[int], output: list[int]
     ) -> None:

@@ -8,33 +8,19 @@ so those are read from the text itself. Every character must be accounted for by
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from kernos import deadline
-from kernos.errors import Refused
+from kernos.tools.shell.grammar import DELIMITER, TIMED, TIMED_START, Allowance, eased, unquoted
 from kernos.tools.shell.words import ANYTHING, Unreadable, Word, Words
 
 if TYPE_CHECKING:
-    from tree_sitter import Language, Node
-
-MAX_TEXT = 100_000
-_CHUNK = 256
-_LIMITS = {"chunks": 10_000, "commands": 2_000, "words": 20_000, "characters": 4_000_000, "pipes": 2_000**2}
+    from tree_sitter import Node
 
 _BLANK = re.compile(r"(?:[ \t]|\\\n)*+(?:#[^\n]*)?")
 _OPERATOR = re.compile(r"((?:\d(?:\\\n)*+)*+|\{\w+\})(<<<|<<-|<<|<>|<&|>&|>>|>\||[<>](?!\())|()(&>>?)")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\+?=|(?=\[[^\n=]*\]\+?=))", re.ASCII)
-_DELIMITER = re.compile(r"""(?:[\w.+-]|\\\w|'[^'\n]*'|"[^"\\$`\n]*")++(?![^ \t\n;&|<>)])""")
 _LINE, _CONTINUED_LINE = re.compile(r"([^\n]*)\n?"), re.compile(r"((?:[^\\\n]|\\.?)*+)\n?", re.DOTALL)
 _SUBSCRIPT = re.compile(r"\w\[[^\]]{0,200}(?:\$\(|`)")
-_TABLE_ROW = re.compile(r"(?<!\\)\n\|.*")
-_DOCUMENT_OR_END = re.compile(rf"(?<!<)<<(-?)[ \t]*({_DELIMITER.pattern})|(?<!\\)\n")
-_TIMED_START = re.compile(r"(?:for|select|while|until|if|case|\{)[ \t\n]")
-_TIMED = re.compile(rf"\btime(?:[ \t]+-p)?(?=[ \t]+{_TIMED_START.pattern})")
-_ASSIGNED_AND_REDIRECTED = re.compile(
-    r"""(?<![^\s;&|(])(\w++)=(?=(?:[^\s;&|()<>"']|"[^"\n]*+"|'[^'\n]*+')*+[ \t]*+\d*+[<>])"""
-)
 _KEYWORDS = {*"if then elif else fi for select in while until do done case esac function { } ! [[ ]]".split()}  # noqa: SIM905
 _PUNCTUATION = {";", "&", "&&", "||", "|", "|&", "(", ")", ";;", ";&", ";;&"}
 _HEADED = ("for_statement", "case_statement", "case_item", "function_definition")
@@ -77,45 +63,6 @@ class Simple:
     """The operator in front of it, or of the loop or group that it starts."""
 
 
-@cache
-def _bash() -> "Language":
-    import tree_sitter
-    import tree_sitter_bash
-
-    return tree_sitter.Language(tree_sitter_bash.language())
-
-
-class Allowance:
-    """What all the texts of one call may use between them."""
-
-    def __init__(self) -> None:
-        self._left = dict(_LIMITS)
-
-    def spend(self, what: str, amount: int = 1) -> None:
-        deadline.check()
-        self._left[what] -= amount
-        if self._left[what] < 0:
-            raise Refused("request_too_large", "the shell text is too long or intricate to read; split it up")
-
-    def parse(self, text: str) -> "Node":
-        """The parser reads some broken texts over and over, so it is fed in chunks, and starved at the limit."""
-        from tree_sitter import Parser
-
-        # A broken pipeline costs it the square of its length, in time and in memory. A table's row is no pipeline.
-        text = _TABLE_ROW.sub(lambda row: row[0].replace("|", "."), text)
-        self.spend("pipes", (text.count("|") - 2 * text.count("||")) ** 2)
-        # The grammar lacks `<>`, and trips over some escapes. It is given others of the same length.
-        encoded = re.sub(r"\\[\\ \t\r\v\f]", "..", text).replace("<>", ">>").encode("latin-1") + b"\n"
-
-        def chunk(at: int, _: object) -> bytes:
-            self._left["chunks"] -= 1
-            return encoded[at : at + _CHUNK] if self._left["chunks"] >= 0 and deadline.left() > 0 else b""
-
-        root = Parser(_bash()).parse(chunk).root_node
-        self.spend("chunks")
-        return root
-
-
 def simple_commands(text: str, allowance: Allowance) -> list[Simple]:
     return [each for each in steps(text, allowance) if each.words or each.redirects or each.variables]
 
@@ -124,16 +71,16 @@ def steps(text: str, allowance: Allowance) -> list[Simple]:
     """The simple commands, and the heading of each `for` as one that has only `values`."""
     found: list[Simple] = []
     try:
-        _Script(text, allowance, found, eased=False).whole()
+        _Script(text, allowance, found, is_eased=False).whole()
     except Unreadable:
         found = []
-        _Script(text, allowance, found, eased=True).whole()
+        _Script(text, allowance, found, is_eased=True).whole()
     return found
 
 
 class _Script:
-    def __init__(self, text: str, allowance: Allowance, found: list[Simple], eased: bool) -> None:
-        self._text, self._allowance, self._found, self._eased = text, allowance, found, eased
+    def __init__(self, text: str, allowance: Allowance, found: list[Simple], is_eased: bool) -> None:
+        self._text, self._allowance, self._found, self._is_eased = text, allowance, found, is_eased
         self._words = Words(text, self._substitution, self._inner)
         self._documents: list[tuple[Redirect, str]] = []
         """Here-documents that start at the next line, each with its delimiter as written."""
@@ -144,7 +91,7 @@ class _Script:
         self._last_document = self._document_before_semicolon = -1
 
     def _parse(self) -> "Node":
-        return self._allowance.parse(_eased(self._text) if self._eased else self._text)
+        return self._allowance.parse(eased(self._text) if self._is_eased else self._text)
 
     def whole(self) -> None:
         self._root = self._parse()
@@ -170,7 +117,7 @@ class _Script:
             raise Unreadable(self._words.at) from None
 
     def _subshell(self, text: str) -> "_Script":
-        script = _Script(text, self._allowance, self._found, self._eased)
+        script = _Script(text, self._allowance, self._found, self._is_eased)
         script._blocks = (*self._blocks, Block(len(self._found), True))
         return script
 
@@ -284,7 +231,7 @@ class _Script:
                     self._redirect((operator[1] or "").replace("\\\n", ""), operator[2] or operator[4])
                 )
                 continue
-            if self._eased and _TIMED.match(self._text, first) and _TIMED_START.match(self._text, start):
+            if self._is_eased and TIMED.match(self._text, first) and TIMED_START.match(self._text, start):
                 # After a pipe, `time` is a program and no keyword.
                 if self._last_token in ("|", "|&"):
                     raise Unreadable(start)
@@ -325,7 +272,7 @@ class _Script:
     def _redirect(self, descriptor: str, operator: str) -> Redirect:
         words = self._words
         words.take(_BLANK)
-        if operator in ("<<", "<<-") and (delimiter := words.take(_DELIMITER)):
+        if operator in ("<<", "<<-") and (delimiter := words.take(DELIMITER)):
             self._last_document = words.at
             self._documents.append((Redirect(descriptor, operator, ANYTHING), delimiter[0]))
             return self._documents[-1][0]
@@ -343,14 +290,14 @@ class _Script:
                 self._document(redirect, delimiter)
 
     def _document(self, redirect: Redirect, written: str) -> None:
-        delimiter = _unquoted(written)
+        delimiter = unquoted(written)
         expands, lines = delimiter == written, []
         while self._words.at < len(self._text) and (found := self._words.take(_CONTINUED_LINE if expands else _LINE)):
             line = found[1].replace("\\\n", "")
             if (line := line.lstrip("\t") if redirect.operator == "<<-" else line) == delimiter:
                 break
             # In a substitution, bash ends the document at such a line too.
-            if self._eased and line.startswith(delimiter) and ")" in line:
+            if self._is_eased and line.startswith(delimiter) and ")" in line:
                 raise Unreadable(self._words.at)
             lines.append(f"{line}\n")
         else:
@@ -358,36 +305,6 @@ class _Script:
         redirect.target = Word("".join(lines))
         if expands:
             self._apart(redirect.target.text, lambda body: setattr(redirect, "target", body._words.quoted("")))
-
-
-def _unquoted(delimiter: str) -> str:
-    return re.sub(r"""'([^']*)'|"([^"]*)"|\\""", r"\1\2", delimiter)
-
-
-def _eased(text: str) -> str:
-    """For the parser alone: the forms that its grammar lacks, as others of the same length and structure.
-
-    A wrong guess here leaves characters that the parser does not account for, so the text stays `Unreadable`.
-    """
-    parts, at = [], 0
-    ends: list[re.Pattern[str]] = []
-    while found := _DOCUMENT_OR_END.search(text, at):
-        deadline.check()
-        parts += [text[at : found.start()], "<".ljust(len(found[0]), ".") if found[2] else "\n"]
-        at = found.end()
-        if found[2]:
-            tabs = r"\t*" if found[1] else ""
-            ends.append(re.compile(rf"^{tabs}{re.escape(_unquoted(found[2]))}$", re.MULTILINE))
-        while ends and not found[2]:
-            if end := ends.pop(0).search(text, at):
-                parts.append(" " * (end.end() - at))
-                at = end.end()
-            else:
-                return text
-    text = _TIMED.sub(lambda time: f"{time[0][:-1]};", "".join(parts) + text[at:])
-    text = re.sub(r"\\[\\()]", "..", re.sub(r"(?<=\d)#(?=\$)", "+", text))
-    text = re.sub(r"(?<![^\s;&|(])\[(?= )", ".", text)
-    return _ASSIGNED_AND_REDIRECTED.sub(r"\1.", text)
 
 
 def _redirected(node: "Node", parent: "Node | None") -> int | None:

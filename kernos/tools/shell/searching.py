@@ -13,8 +13,6 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from jsonschema_rs import Draft202012Validator, RegexOptions
-
 from kernos import deadline
 from kernos.tools.shell.words import unbraced
 
@@ -62,6 +60,8 @@ def from_fixed(text: str) -> str:
 
 def _matcher(pattern: str) -> Callable[[str], bool]:
     """Unlike `re`, this engine is ripgrep's, and takes linear time. A pattern that it cannot read could match."""
+    from jsonschema_rs import Draft202012Validator, RegexOptions
+
     # The validator would take a class such as `[:upper:]` for its letters.
     pattern = re.sub(r"\[:(\w+):\]", lambda name: _CLASSES.get(name[1], r"\s\S"), pattern)
     try:

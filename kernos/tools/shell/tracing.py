@@ -10,9 +10,10 @@ from fnmatch import fnmatchcase
 from itertools import islice, pairwise, product
 from pathlib import Path
 
+from kernos.tools.shell.grammar import Allowance
 from kernos.tools.shell.operands import GREPS, UNKNOWN, Touch, arguments, files_of, found_by, touched_by
-from kernos.tools.shell.script import Allowance, Block, Simple, steps
-from kernos.tools.shell.words import ANYTHING, Unreadable, Word, unbraced
+from kernos.tools.shell.script import Block, Simple, steps
+from kernos.tools.shell.words import ANYTHING, Unreadable, Word, as_bytes, as_text, unbraced
 from kernos.tools.shell.wrappers import program_of, started_by
 
 Values = list[str]
@@ -58,7 +59,7 @@ class Trace:
         self._output = [UNKNOWN]
         """What the last command printed."""
         start = {"PWD": [folder], "HOME": [str(Path.home())], "TMPDIR": [temporary]}
-        self._script(text.encode().decode("latin-1"), _Shell(start))
+        self._script(as_bytes(text), _Shell(start))
 
     def _script(self, text: str, shell: _Shell) -> None:
         try:
@@ -121,7 +122,7 @@ class Trace:
             # The last word may be where the others go, so each of its values gets a turn there.
             for last in choices[-1] if choices and program in ("cp", "mv", "ln") else [None]:
                 argv = given if last is None else [*given[: -len(choices[-1])], last]
-                for touch in touched_by(program, argv, _decoded(stdin.text)):
+                for touch in touched_by(program, argv, as_text(stdin.text)):
                     self._touch(touch, shell)
         self._set(program, given, shell, piped, surely)
         self._output = self._printed(program, given, shell, piped)
@@ -193,11 +194,11 @@ class Trace:
         """Globs stay as they are."""
         if not word.unknown:
             # The shell leaves a quoted `~` alone.
-            return [re.sub("^~", "./~", _decoded(word.text))]
+            return [re.sub("^~", "./~", as_text(word.text))]
         text = re.sub(r"^(\w+=)?~(?=/|$)", r"\1${HOME}", word.text)
         parts, at = [], 0
         while found := _EXPANSION.search(text, at):
-            parts.append([_decoded(text[at : found.start()])])
+            parts.append([as_text(text[at : found.start()])])
             at = _closing(text, found.end()) if found[0].endswith("(") else found.end()
             if found[0] == "{}":
                 parts.append(piped)
@@ -207,7 +208,7 @@ class Trace:
                 parts.append(self._substituted(found[3] or text[found.end() : at - 1], shell))
             else:
                 parts.append(_parameter(found[1] or found[2], shell))
-        joined = _few(["".join(each) for each in islice(product(*parts, [_decoded(text[at:])]), _MOST + 1)])
+        joined = _few(["".join(each) for each in islice(product(*parts, [as_text(text[at:])]), _MOST + 1)])
         if not word.splits:
             return joined
         pieces = [piece for value in joined for piece in (value.split() if "$" in text else [value])]
@@ -272,7 +273,3 @@ def _closing(text: str, at: int) -> int:
 def _few(values: Values) -> Values:
     distinct = list(dict.fromkeys(values))
     return distinct if len(distinct) <= _MOST and all(len(value) < 10_000 for value in distinct) else [UNKNOWN]
-
-
-def _decoded(text: str) -> str:
-    return text.encode("latin-1").decode(errors="replace")

@@ -40,6 +40,14 @@ class Word(NamedTuple):
 ANYTHING = Word("$@", True, True)
 
 
+def as_bytes(text: str) -> str:
+    return text.encode().decode("latin-1")
+
+
+def as_text(held: str) -> str:
+    return held.encode("latin-1").decode(errors="replace")
+
+
 class Words:
     """Reads from `at`. What runs inside a word is reported to `substitution`, which returns its end, or to `script`."""
 

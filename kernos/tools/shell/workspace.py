@@ -22,7 +22,7 @@ from kernos.tools.deriver import Deriver, Underivable, combined
 from kernos.tools.files.deriver import MAX_PATH, PATH_SCOPE, resolve, with_aliases
 from kernos.tools.files.mounts import within
 from kernos.tools.files.way import Resolved, readable
-from kernos.tools.shell.deriver import COMMAND_SCOPE, program_in_text
+from kernos.tools.shell.deriver import program_scopes
 from kernos.tools.shell.operands import UNKNOWN, Action, Touch
 from kernos.tools.shell.searching import Search
 
@@ -57,8 +57,7 @@ class WorkspaceDeriver(Deriver):
             touches = [Touch(self.extent, str(path), search=search) for path in texts]
             return combined([Reach(), *(each for touch in touches for each in _reaches(touch, cwd, root))])
         commands = of_text(text, with_constants=True)
-        programs = tuple(COMMAND_SCOPE + program_in_text(command) for command in commands if command.argv)
-        reaches = [Reach(programs or (f"{COMMAND_SCOPE}true",), commands=commands)]
+        reaches = [Reach(program_scopes(commands), commands=commands)]
         for touch, folder in Trace(text, os.path.normpath(cwd), root, tempfile.gettempdir()).touches:
             reaches += _reaches(touch, folder, root)
         return combined(reaches)

@@ -7,5 +7,5 @@ command's behalf. A path or an address is read from the command's memory once, a
 so there is nothing to swap after the check.
 
 A warden is forked for every command, and forking costs by the page, so it imports only the standard library,
-`files/way.py` and `files/history.py`.
+`files/way.py` and `files/git_history.py`.
 """

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernos.tools.shell.warden.caller import Answer, Call, Caller, Proceed
-from kernos.tools.shell.warden.linux import Blocked, failure, signed
+from kernos.tools.shell.warden.linux import failure, forbidden, signed
 
 # Libraries fall back on calls that the warden makes, or do without.
 _ABSENT = """
@@ -32,16 +32,16 @@ def refusal(name: str | None) -> OSError:
     if name is None or name in _ABSENT.split():
         return failure(errno.ENOSYS)
     if "xattr" in name or name == "file_setattr":
-        return Blocked("change extended attributes", "the sandbox does not allow it", errno.EOPNOTSUPP, routine=True)
+        return forbidden("change extended attributes", errno.EOPNOTSUPP, routine=True)
     if name.startswith("mknod"):
-        return Blocked("make a device or a named pipe", "the sandbox does not allow it", errno.EPERM)
-    return Blocked(f"call {name}", "the sandbox does not allow it", errno.EPERM, routine=name in _ROUTINE.split())
+        return forbidden("make a device or a named pipe")
+    return forbidden(f"call {name}", routine=name in _ROUTINE.split())
 
 
 def _ioctl(_: Caller, registers: Sequence[int]) -> Answer:
     request = signed(registers[1])
     if request in _TAKEOVERS:
-        raise Blocked("type into a terminal or take it over", "the sandbox does not allow it", errno.EPERM)
+        raise forbidden("type into a terminal or take it over")
     if request >> 8 & 0xFF != _TERMINAL:
         raise failure(errno.ENOTTY)
     return Proceed
@@ -49,5 +49,5 @@ def _ioctl(_: Caller, registers: Sequence[int]) -> Answer:
 
 def _on_itself(caller: Caller, target: int) -> Answer:
     if signed(target) and not Path(f"/proc/{caller.thread}/task/{signed(target)}").exists():
-        raise Blocked("change another process's limits or priority", "the sandbox does not allow it", errno.EPERM)
+        raise forbidden("change another process's limits or priority")
     return Proceed

@@ -18,7 +18,7 @@ from kernos.tools.shell.warden.linux import checked, failure, libc, signed
 from kernos.tools.shell.warden.seccomp import Listener
 
 AT_FDCWD = -100
-_PAGE, _MAX_LINKS = 4096, 40
+_PAGE = 4096
 _PIDFD_GETFD, _PIDFD_THREAD = 438, os.O_EXCL
 _RESTART = 512
 _SELF = re.compile(r"/+(proc/+(thread-)?self|dev(?=/+fd))(?=/|$)")
@@ -140,7 +140,7 @@ class Caller(ExitStack):
             where = "cwd" if start == AT_FDCWD else f"fd/{start}"
             base = self.hold(os.open(f"/proc/{self.thread}/{where}", os.O_PATH))
             written = f"{os.readlink(f'/proc/self/fd/{base}')}/{path}"
-        for _ in range(_MAX_LINKS):
+        for _ in range(way.MAX_LINKS):
             if own := _SELF.match(path):
                 path = f"/proc/{self.process()}{path[own.end() :]}"
             entry = self._entry(base, path)

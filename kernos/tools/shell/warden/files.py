@@ -1,4 +1,8 @@
-"""The system calls that open or change a file, made on a confined command's behalf."""
+"""The system calls that open or change a file, made on a confined command's behalf.
+
+A path is followed once, to a name in a folder that the warden holds open. That name is judged, and then acted on
+without following a symlink, so the file that was judged is the one that is read or changed.
+"""
 
 import errno
 import fcntl
@@ -13,7 +17,7 @@ from pathlib import Path
 from kernos.tools.shell.warden import terminals
 from kernos.tools.shell.warden.access import DEVICES, Access
 from kernos.tools.shell.warden.caller import AT_FDCWD, Answer, Call, Caller, Entry, Opened, Proceed
-from kernos.tools.shell.warden.linux import Blocked, checked, failure, file_with, libc, signed
+from kernos.tools.shell.warden.linux import Blocked, checked, failure, file_with, forbidden, libc, signed
 from kernos.tools.shell.warden.repositories import Repositories
 from kernos.tools.shell.warden.tracked import Tracked
 
@@ -296,4 +300,4 @@ def _chown(entry: Entry, user: int, group: int) -> None:
     """Copying tools set the owner that a file has already. Any other is refused."""
     status = entry.existing()
     if signed(user) not in (-1, signed(status.st_uid)) or signed(group) not in (-1, signed(status.st_gid)):
-        raise Blocked(f"change the owner of {entry.path}", "the sandbox does not allow it", errno.EPERM, routine=True)
+        raise forbidden(f"change the owner of {entry.path}", routine=True)

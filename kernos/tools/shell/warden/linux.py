@@ -18,6 +18,11 @@ class Blocked(OSError):
         self.routine = routine
 
 
+def forbidden(attempt: str, code: int = errno.EPERM, routine: bool = False) -> Blocked:
+    """For what no remit and no setting opens."""
+    return Blocked(attempt, "the sandbox does not allow it", code, routine)
+
+
 def failure(code: int) -> OSError:
     return OSError(code, os.strerror(code))
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from kernos.tools.shell.warden.access import Access
 from kernos.tools.shell.warden.caller import AT_FDCWD, Answer, Call, Caller, Opened, Proceed
-from kernos.tools.shell.warden.linux import Blocked, checked, failure, libc, signed
+from kernos.tools.shell.warden.linux import Blocked, checked, failure, forbidden, libc, signed
 from kernos.tools.shell.warden.seccomp import BARRED_OPTIONS
 
 WAITING = ("connect", "accept", "accept4")
@@ -80,8 +80,7 @@ class Network:
             return self._connect_unix(caller, line, name)
         if len(name) < (16 if line.family == socket.AF_INET else 24):
             raise failure(errno.EINVAL)
-        address = _plain(name[4:8] if line.family == socket.AF_INET else name[8:24])
-        port = int.from_bytes(name[2:4], "big")
+        address, port = _endpoint(line, name)
         if (address, port) in self._granted:
             checked(libc.connect(line.fileno(), name, len(name)))
         elif (str(address), port) == (_RESOLVER, 53):
@@ -163,8 +162,7 @@ class Network:
         if line.family == socket.AF_UNIX:
             process: int = struct.unpack("3i", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
             return process == os.getpid()
-        address = _plain(peer[4:8] if line.family == socket.AF_INET else peer[8:24])
-        connection = (address, int.from_bytes(peer[2:4], "big"), line.getsockname()[1])
+        connection = (*_endpoint(line, peer), line.getsockname()[1])
         known = connection in self._expected
         self._expected.discard(connection)
         return known
@@ -204,6 +202,11 @@ def _name(caller: Caller, registers: Sequence[int]) -> bytes:
 def _path(name: bytes) -> str:
     """Of a unix socket. An abstract one has none."""
     return os.fsdecode(name[2:].partition(b"\0")[0])
+
+
+def _endpoint(line: socket.socket, name: bytes) -> tuple[_Address, int]:
+    """The address and port in a `sockaddr` of the line's family."""
+    return _plain(name[4:8] if line.family == socket.AF_INET else name[8:24]), int.from_bytes(name[2:4], "big")
 
 
 def _plain(address: str | bytes) -> _Address:
@@ -246,10 +249,10 @@ def _new_socket(_: Caller, registers: Sequence[int]) -> Answer:
 
 
 def _fast_open(*_: object) -> Answer:
-    raise Blocked("connect by TCP Fast Open", "the sandbox does not allow it", errno.EOPNOTSUPP)
+    raise forbidden("connect by TCP Fast Open", errno.EOPNOTSUPP)
 
 
 def _option(_: Caller, registers: Sequence[int]) -> Answer:
     if (signed(registers[1]), signed(registers[2])) in BARRED_OPTIONS:
-        raise Blocked("set a route or TCP Fast Open on a socket", "the sandbox does not allow it", errno.ENOPROTOOPT)
+        raise forbidden("set a route or TCP Fast Open on a socket", errno.ENOPROTOOPT)
     return Proceed

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernos.tools.shell.warden.caller import Answer, Call, Caller, Proceed
-from kernos.tools.shell.warden.linux import Blocked, checked, libc
+from kernos.tools.shell.warden.linux import Blocked, checked, forbidden, libc
 from kernos.tools.shell.warden.seccomp import NEW_NAMESPACES
 
 ANY_KIND = 0x40000000
@@ -35,7 +35,7 @@ class Processes:
     def _start(self, registers: Sequence[int]) -> Answer:
         """Ends are not seen, so the processes are counted whenever the starts alone would reach the limit."""
         if registers[0] & NEW_NAMESPACES:
-            raise Blocked("make a namespace", "the sandbox does not allow it", errno.EPERM)
+            raise forbidden("make a namespace")
         if self._at_most >= self._most and (begun := time.monotonic()) >= self._full_until:
             children, found = _children(), [os.getpid()]
             for process in found:

@@ -3,8 +3,6 @@
 It only ever opens what `Files` would. Whatever else it meets, errors too, is left to `Files`.
 """
 
-# This runs for every file, and paths are compared as texts.
-
 import ctypes
 import fcntl
 import os

@@ -1,6 +1,6 @@
 """What a command may do inside a git repository.
 
-- History is kept, as `files/history.py` says, unless this command made the whole repository.
+- History is kept, as `files/git_history.py` says, unless this command made the whole repository.
 - The configuration is replaced only by a text that Kernos has checked.
 """
 
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from kernos.tools.files import history
+from kernos.tools.files import git_history
 from kernos.tools.shell.warden.access import Access
 from kernos.tools.shell.warden.caller import Entry
 from kernos.tools.shell.warden.linux import Blocked
@@ -37,14 +37,14 @@ class Repositories:
     def guard(self, action: str, entry: Entry) -> None:
         """Raises if the action would lose history."""
         if not self._access.is_scratch(entry.path) and (
-            why := history.objection(action, entry.path, entry.kind == stat.S_IFDIR, self.is_new)
+            why := git_history.objection(action, entry.path, entry.kind == stat.S_IFDIR, self.is_new)
         ):
             raise Blocked(f"{action} {entry.path}", why)
 
     def is_repeat(self, draft: Entry, target: Entry) -> bool:
         """Whether git is putting an object or a pack in place that is there already."""
         is_draft = draft.kind == stat.S_IFREG and draft.name.startswith(("tmp_", ".tmp-")) and bool(target.status)
-        return is_draft and not self._access.is_scratch(target.path) and history.is_object(target.path, self.is_new)
+        return is_draft and not self._access.is_scratch(target.path) and git_history.is_object(target.path, self.is_new)
 
     def replace_config(self, draft: int, config: Entry) -> None:
         """The checked text goes to a file of its own, since the command may still hold the draft open."""
