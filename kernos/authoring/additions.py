@@ -6,7 +6,6 @@ The new text replaces the old only if it loads, and holds exactly the old settin
 import os
 import re
 import stat
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,7 +16,7 @@ import yaml
 from kernos.config import assemble
 from kernos.config.includes import Files
 from kernos.config.unused import OF_A_GATEWAY
-from kernos.documents import load_yaml, to_json
+from kernos.documents import load_yaml, parse_yaml, to_json
 from kernos.errors import ConfigError
 from kernos.folders import replace_file
 from kernos.tools.registry import configured_tools
@@ -44,8 +43,7 @@ def adding(file: Path, entries: Entries) -> Iterator[None]:
     if not entries:
         yield
         return
-    with tempfile.NamedTemporaryFile(prefix="kernos-") as draft:
-        content = _drafted(file, Path(draft.name), entries)
+    content = _drafted(file, entries)
     yield
     found = file.stat()
     replace_file(file.resolve(), content, stat.S_IMODE(found.st_mode))
@@ -53,7 +51,7 @@ def adding(file: Path, entries: Entries) -> Iterator[None]:
         os.chown(file, found.st_uid, found.st_gid)
 
 
-def _drafted(file: Path, draft: Path, entries: Entries) -> bytes:
+def _drafted(file: Path, entries: Entries) -> bytes:
     expected, blocks = load_yaml(file), {section: "".join(named.values()) for section, named in entries.items()}
     for section, block in blocks.items():
         expected[section] = (expected.get(section) or {}) | yaml.safe_load(block)
@@ -62,8 +60,7 @@ def _drafted(file: Path, draft: Path, entries: Entries) -> bytes:
         text = file.read_bytes().decode()
         for section, block in blocks.items():
             text = _with(text, section, block)
-        draft.write_bytes(text.encode())
-        is_right = load_yaml(draft) == expected
+        is_right = parse_yaml(text.encode(), str(file)) == expected
     if not (is_right and os.access(file, os.W_OK) and os.access(file.resolve().parent, os.W_OK)):
         why = "is read-only" if is_right else "is not UTF-8, or is laid out so that an addition could change the rest"
         lines = "".join(f"{section}:\n{indent(block, '  ')}" for section, block in blocks.items())
@@ -72,7 +69,7 @@ def _drafted(file: Path, draft: Path, entries: Entries) -> bytes:
         configured_tools(assemble(Files(file), expected, OF_A_GATEWAY))
     except ConfigError as error:
         raise ConfigError(f"{file} would not load with the additions: {str(error).removeprefix(f'{file}: ')}") from None
-    return draft.read_bytes()
+    return text.encode()
 
 
 def _with(text: str, section: str, block: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from kernos.authoring.evaluation import Workbench
+from kernos.authoring.workbench import Workbench
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.check.rules import Rule, RuleBook, policy_name
 from kernos.policy.check.syntax import Module, spell

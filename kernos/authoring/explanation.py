@@ -8,10 +8,10 @@ import msgspec
 from kernos.api import Caution, approvers
 from kernos.authoring.attribution import RuleResult, attribute_results
 from kernos.authoring.cases import Case, Unasked
-from kernos.authoring.evaluation import Workbench, whole_input
 from kernos.authoring.judge import Judge
 from kernos.authoring.reasons import PYTHON_REASONS, Reason, declared_reasons
 from kernos.authoring.remedy import Change, Goal, admitted, allowed, smallest
+from kernos.authoring.workbench import Workbench, whole_input
 from kernos.decision.ruling import Ruling
 from kernos.engine.interface import Answer
 from kernos.errors import ConfigError

@@ -11,7 +11,7 @@ from kernos.errors import ConfigError
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.bundle.data import as_json
 from kernos.policy.check.likeness import either_of
-from kernos.policy.check.shapes import Shape, of_schema, type_of
+from kernos.policy.check.shapes import Shape, entries, of_schema, type_of
 from kernos.policy.check.spelling import near_miss, suggestion
 from kernos.tools.tool import Tool, covers
 
@@ -69,15 +69,11 @@ def _check(value: Any, shape: Shape, place: str) -> None:
     if shape.is_enum and value not in shape.options:
         raise ConfigError(f"{place} must be one of: {', '.join(map(str, shape.options))}")
     known = [key for key in shape.declared if isinstance(key, str)]
-    for key, part in _entries(value):
+    for key, part in entries(value).items():
         if isinstance(key, str) and key not in known and (shape.closed or near_miss(key, set(known) - value.keys())):
             fix = suggestion(key, known, f"use one of: {', '.join(sorted(known))}")
             raise ConfigError(f"{place} has no field `{key}`; {fix}")
         _check(part, shape.child(key), f"{place}.{key}")
-
-
-def _entries(value: Any) -> Iterable[tuple[Any, Any]]:
-    return value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
 
 
 def check_result(result: Any, tool: str, facts: Mapping[str, Fact]) -> None:
@@ -88,7 +84,7 @@ def check_result(result: Any, tool: str, facts: Mapping[str, Fact]) -> None:
 
 def _check_kept(value: Any, paths: list[list[str]], place: str) -> None:
     kept = {path[0] for path in paths if path}
-    for key, part in _entries(value):
+    for key, part in entries(value).items():
         if isinstance(value, dict) and key not in kept and (slip := near_miss(str(key), kept - value.keys())):
             raise ConfigError(f"{place} has the field `{key}`, which no history keeps; did you mean `{slip}`?")
         below = paths if isinstance(value, list) else [path[1:] for path in paths if path[:1] == [key]]
@@ -117,13 +113,13 @@ def overlaid(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any
 
 
 def _keys(value: Any) -> Iterator[str]:
-    for key, part in _entries(value):
+    for key, part in entries(value).items():
         yield from [key] if isinstance(key, str) else ()
         yield from _keys(part)
 
 
 def _check_spelling(value: Any, meant: set[str], known: set[str], place: str) -> None:
-    for key, part in _entries(value):
+    for key, part in entries(value).items():
         if isinstance(key, str) and key not in known and (slip := near_miss(key, meant - value.keys())):
             raise ConfigError(f"{place} has the field `{key}`, which nothing reads; did you mean `{slip}`?")
         _check_spelling(part, meant, known, f"{place}.{key}")

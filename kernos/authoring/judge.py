@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 import msgspec
 
 from kernos.authoring.cases import Case
-from kernos.authoring.reading import exact_reads
+from kernos.authoring.exact_reads import exact_reads
 from kernos.authoring.subject import Subject
 from kernos.config.facts import established_for
 from kernos.decision.call import CallFacts

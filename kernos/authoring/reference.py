@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from kernos.authoring.evaluation import Workbench
 from kernos.authoring.reasons import PYTHON_REASONS, Reason, declared_reasons
-from kernos.policy.check import input_schema
+from kernos.authoring.workbench import Workbench
+from kernos.policy.check.inputs import input_schema
 from kernos.policy.loading import bundle_from_folders
 
 _PAGE = """\

@@ -8,13 +8,14 @@ from typing import Any
 
 import msgspec
 
-from kernos.authoring.evaluation import Evaluation, Workbench
 from kernos.authoring.results import TestResult
 from kernos.authoring.typos import typos_in
+from kernos.authoring.workbench import Evaluation, Workbench
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.check.compiler import compile_or_raise, parse
 from kernos.policy.check.rules import RuleBook
 from kernos.policy.check.syntax import spell
+from kernos.policy.program import complaint
 from kernos.policy.sources import Source, fixture_sources
 
 _MOST_DETAILED = 10
@@ -28,8 +29,7 @@ def run_rego_tests(bundle: Bundle, tests: Sequence[Source]) -> tuple[list[TestRe
     bench = Workbench(bundle, more)
     done = bench.run("test", "--format=json", "--timeout=60s")
     if done.returncode and not done.stdout.startswith(b"["):
-        cause = (done.stderr + done.stdout).decode(errors="replace").strip()[:2000]
-        return [TestResult("", 0, "opa test", cause)], Evaluation(None, [], set(), set())
+        return [TestResult("", 0, "opa test", complaint(done))], Evaluation(None, [], set(), set())
     results = (msgspec.json.decode(done.stdout) if done.stdout.strip() else None) or []
     values = _failed_values(bench, [result for result in results if result.get("fail")][:_MOST_DETAILED])
     outcomes = [_outcome(bench, result, values) for result in results]

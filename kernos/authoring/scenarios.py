@@ -15,10 +15,10 @@ from pydantic import AwareDatetime, Field, model_validator
 from kernos.api import Decision, Ending, Verdict
 from kernos.authoring import fixtures
 from kernos.authoring.cases import Case, Recorded
-from kernos.authoring.evaluation import whole_input
 from kernos.authoring.results import TestResult
 from kernos.authoring.stage import Stage
 from kernos.authoring.subject import Subject
+from kernos.authoring.workbench import whole_input
 from kernos.config.facts import Fact, established_for
 from kernos.decision.ruling import Ruling
 from kernos.documents import read_yaml, to_sorted_json

@@ -6,12 +6,12 @@ from itertools import groupby
 
 import msgspec
 
-from kernos.authoring.evaluation import Evaluation, Workbench
 from kernos.authoring.fixtures import with_data
 from kernos.authoring.rego_tests import run_rego_tests
 from kernos.authoring.results import TestResult
 from kernos.authoring.scenarios import read_scenarios, run_scenarios
 from kernos.authoring.subject import Subject
+from kernos.authoring.workbench import Evaluation, Workbench
 from kernos.documents import from_json
 from kernos.errors import ConfigError, KernosError
 from kernos.policy.sources import read_tests

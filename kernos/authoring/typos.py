@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 
 from kernos.authoring.results import TestResult
 from kernos.policy.bundle.contents import Bundle
-from kernos.policy.check import input_schema, references
+from kernos.policy.check import references
+from kernos.policy.check.inputs import input_schema
 from kernos.policy.check.rules import Rule, RuleBook
 from kernos.policy.check.shapes import Shape, of_schema
 from kernos.policy.check.spelling import suggestion

@@ -1,4 +1,7 @@
-"""From a capability to the executor that its tool names."""
+"""From a capability to the executor that its tool names.
+
+The executor runs only once the capability is used up. An error that it did not foresee is told by its type alone.
+"""
 
 from collections.abc import Callable
 from pkgutil import resolve_name

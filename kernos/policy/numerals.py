@@ -14,7 +14,7 @@ from pathlib import Path
 
 from kernos.errors import ConfigError
 from kernos.policy.check import cache
-from kernos.policy.program import run_opa
+from kernos.policy.program import complaint, run_opa
 from kernos.policy.sources import Source
 
 HELPERS = "system/numerals.rego"
@@ -77,7 +77,7 @@ def probed_faults() -> list[str]:
         try:
             return [name for name, shown in zip(FAULTS, json.loads(done.stdout), strict=True) if shown]
         except (ValueError, TypeError):
-            cause = (done.stderr or done.stdout).decode(errors="replace").strip()[:300]
+            cause = complaint(done, 300)
             raise ConfigError(f"opa could not compare a few numbers ({cause}); use another version") from None
 
     return cache.remembered(cache.digest(FAULTS), list[str], probe)

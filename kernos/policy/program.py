@@ -85,6 +85,11 @@ def run_opa(
     return subprocess.run([find_opa(), *args], input=stdin or b"", capture_output=True, cwd=cwd, env={}, check=False)
 
 
+def complaint(done: subprocess.CompletedProcess[bytes], most: int = 2000) -> str:
+    """What a command that failed has printed."""
+    return (done.stderr + done.stdout).decode(errors="replace").strip()[:most]
+
+
 def conda_install(spec: str, folder: Path | None = None) -> Path:
     """Put a conda-forge package, such as `regal==0.39.0`, in `folder` or the cache, once. Returns its `bin`."""
     name = re.sub(r"[^A-Za-z0-9.]+", "-", spec) + "-" + hashlib.sha256(spec.encode()).hexdigest()[:8]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kernos.authoring.reading import exact_reads
+from kernos.authoring.exact_reads import exact_reads
 from kernos.store import quota
 from tests.support.authoring import candidate
 from tests.support.twins import bundle_of

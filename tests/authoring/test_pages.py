@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from kernos.authoring.evaluation import Workbench
 from kernos.authoring.reference import reference
+from kernos.authoring.workbench import Workbench
 from kernos.policy.loading import bundle_from_folders
 from tests.support.guide import follow
 

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from kernos.authoring.evaluation import Workbench
+from kernos.authoring.workbench import Workbench
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.bundle.data import compose
 from kernos.policy.check import cache

@@ -9,7 +9,7 @@ from kernos.engine.wasm.translation import Translation
 from kernos.policy.bundle.archive import unpack
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.input import ENTRIES
-from kernos.policy.program import run_opa
+from kernos.policy.program import complaint, run_opa
 
 
 class SidecarUse(NamedTuple):
@@ -28,7 +28,7 @@ def build(translation: Translation) -> bytes:
         entries = [f"--entrypoint=kernos/{rule}" for rule in ("protection/spelt", *map("{}/decision".format, ENTRIES))]
         done = run_opa("build", "--target=wasm", "--output=built.tar.gz", *entries, ".", cwd=folder)
         if done.returncode:
-            cause = " ".join((done.stderr or done.stdout).decode(errors="replace").split())[:500]
+            cause = " ".join(complaint(done).split())[:500]
             raise Doubt(f"rules that opa cannot compile to Wasm ({cause})")
         return unpack(Path(folder, "built.tar.gz").read_bytes())["policy.wasm"]
 

@@ -1,4 +1,8 @@
-"""Static analysis of policies: what they read, and what is wrong with them."""
+"""Static analysis of policies: what they read, and what is wrong with them.
+
+`reads` never leaves out a part of `input` that a rule could read. `admit` raises for each finding that could fail open
+and is not waived. `survey.py` runs the checks, and `traces.py` has the idea behind most of them.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,7 +22,7 @@ if TYPE_CHECKING:
     from kernos.policy.check.syntax import Module
     from kernos.policy.input import ToolShape
 
-__all__ = ["Analysis", "Finding", "Waiver", "analyse", "input_schema"]
+__all__ = ["Analysis", "Finding", "Waiver", "analyse"]
 
 WAIVING = "if a finding is meant, end its line with `# kernos:waive <code> <reason>`"
 _MOST_LISTED = 50
@@ -123,45 +127,3 @@ def _within_depth() -> Iterator[None]:
 def analyse(sources: Iterable[Source], data: Mapping[str, Any] | None = None) -> Analysis:
     """Analyse the core's and the users' sources together. Rego that does not compile is a `ConfigError`."""
     return Analysis(list(sources), data or {})
-
-
-def input_schema() -> dict[str, Any]:
-    """The JSON Schema of `input` as policies may read it."""
-    from pydantic import TypeAdapter
-
-    from kernos.policy.input import CallInput
-
-    schema = TypeAdapter(CallInput).json_schema()
-    del schema["properties"]["core"]
-    schema["required"].remove("core")
-    models = schema["$defs"]
-    readable = (
-        "Ancestor",
-        "Bounds",
-        "Limit",
-        "CommandFact",
-        "HttpFact",
-        "RedirectionFact",
-        "SqlFact",
-        "ProposedCall",
-        "Claims",
-        "Requester",
-        "Spend",
-        "TreeUsage",
-    )
-    schema["$defs"] = {name: models[name] for name in readable}
-    for model in schema["$defs"].values():
-        if model["title"] in ("Ancestor", "Bounds", "Claims", "Limit", "Requester", "Spend"):
-            _as_sent(model)
-    return schema
-
-
-def _as_sent(claims: dict[str, Any]) -> None:
-    """A null claim is left out of the input, and a list is always there."""
-    for name, claim in claims["properties"].items():
-        if claim.pop("default", None) == []:
-            claims["required"].append(name)
-        if {"type": "null"} in claim.get("anyOf", []):
-            claim["anyOf"].remove({"type": "null"})
-            if len(claim["anyOf"]) == 1:
-                claim.update(claim.pop("anyOf")[0])

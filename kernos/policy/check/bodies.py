@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Protocol, TypeVar
 
 from kernos.policy.check.comparisons import boolean, compare
+from kernos.policy.check.constraints import note_constraint
 from kernos.policy.check.fields import iterate, look_up
 from kernos.policy.check.functions import apply
 from kernos.policy.check.likeness import uniform
-from kernos.policy.check.limits import note_limit
 from kernos.policy.check.literals import collected, literal, written_out
 from kernos.policy.check.shapes import of_type
 from kernos.policy.check.syntax import Node, call_of, dotted, line_of, split_ref, walk
@@ -154,7 +154,7 @@ class Body:
                 self.trace.compute(value)
                 self.bind(terms[-1], value)
             else:
-                note_limit(*call, operands, value, self.trace)
+                note_constraint(*call, operands, value, self.trace)
                 self._test(value)
         elif "symbols" in terms:
             for membership in filter(None, map(call_of, terms["symbols"])):

@@ -7,11 +7,11 @@ from typing import Any
 
 from kernos.policy.check.bodies import Body
 from kernos.policy.check.comparisons import fold
-from kernos.policy.check.limits import leave_nothing_out
+from kernos.policy.check.constraints import leave_nothing_out
 from kernos.policy.check.literals import collected, narrowed
 from kernos.policy.check.rules import Place, Rule, RuleBook
 from kernos.policy.check.shapes import NOTHING, UNJUDGED, Shape, of_parts
-from kernos.policy.check.syntax import Name, Node, constant_prefix, line_of, spell, split_ref
+from kernos.policy.check.syntax import Name, Node, constant_prefix, line_of, spell, split_ref, string_term
 from kernos.policy.check.traces import SHELL_HELPERS, Notes, Rows, Trace, cover_each_other
 from kernos.policy.check.values import (
     ABSENT,
@@ -53,8 +53,7 @@ class Evaluation:
 
     def value_at(self, *name: str) -> Value:
         """What is known of `data.<name>`."""
-        steps = [{"type": "string", "value": step} for step in name]
-        return self.read(steps, Body(self, Trace(self.notes, "")))
+        return self.read([*map(string_term, name)], Body(self, Trace(self.notes, "")))
 
     def read(self, steps: list[Node], body: Body) -> Value:
         place, stored, name = self._book.root, self._data, constant_prefix(steps)

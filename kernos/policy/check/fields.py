@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import islice
 
 from kernos.policy.check.likeness import alike, either_of, other_types, possible
+from kernos.policy.check.misspellings import check_constants, check_rows
 from kernos.policy.check.shapes import ANY, COLLECTIONS, NOTHING, TYPES, UNJUDGED, either, entries, is_scalar
-from kernos.policy.check.slips import check_constants, check_rows
 from kernos.policy.check.spelling import near_miss, suggestion
 from kernos.policy.check.traces import PICKED, Rows, Trace
 from kernos.policy.check.values import (

@@ -6,10 +6,13 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from kernos.policy.check import input_schema
-from kernos.policy.check.shapes import MOST_OPTIONS, Shape, entries, of_constants, of_elements, of_schema, of_type
-from kernos.policy.input import InputPath, ToolShape
+from pydantic import TypeAdapter
 
+from kernos.policy.check.shapes import MOST_OPTIONS, Shape, entries, of_constants, of_elements, of_schema, of_type
+from kernos.policy.input import CallInput, InputPath, ToolShape
+
+_CLAIMS = ("Ancestor", "Bounds", "Claims", "Limit", "Requester", "Spend")
+_FACTS = ("CommandFact", "HttpFact", "ProposedCall", "RedirectionFact", "SqlFact", "TreeUsage")
 _BY_TOOL: dict[InputPath, Callable[[str, ToolShape], Shape | None]] = {
     ("call", "tool"): lambda name, _: of_constants([name]),
     ("call", "kind"): lambda _, tool: of_constants([tool.kind]),
@@ -21,6 +24,29 @@ _BY_TOOL: dict[InputPath, Callable[[str, ToolShape], Shape | None]] = {
     ("facts",): lambda _, tool: _facts(tool.facts),
 }
 """The parts of which a tool says more than the schema of `input` does. A shape means that the part is always there."""
+
+
+def input_schema() -> dict[str, Any]:
+    """The JSON Schema of `input` as policies may read it."""
+    schema = TypeAdapter(CallInput).json_schema()
+    del schema["properties"]["core"]
+    schema["required"].remove("core")
+    models = schema["$defs"]
+    schema["$defs"] = {name: models[name] for name in sorted({*_CLAIMS, *_FACTS})}
+    for name in _CLAIMS:
+        _as_sent(models[name])
+    return schema
+
+
+def _as_sent(claims: dict[str, Any]) -> None:
+    """A null claim is left out of the input, and a list is always there."""
+    for name, claim in claims["properties"].items():
+        if claim.pop("default", None) == []:
+            claims["required"].append(name)
+        if {"type": "null"} in claim.get("anyOf", []):
+            claim["anyOf"].remove({"type": "null"})
+            if len(claim["anyOf"]) == 1:
+                claim.update(claim.pop("anyOf")[0])
 
 
 def input_shape(tool: tuple[str, ToolShape] | None) -> Shape:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Set
 from typing import Any
 
+from kernos.policy.check.misspellings import check_constants, check_parsed, read_of
 from kernos.policy.check.shapes import TYPES, UNJUDGED, is_scalar
-from kernos.policy.check.slips import check_constants, check_parsed, read_of
 from kernos.policy.check.spelling import suggestion
 from kernos.policy.check.traces import Mention, Trace
 from kernos.policy.check.values import (

@@ -8,7 +8,7 @@ from kernos.policy.check.finding import Finding
 from kernos.policy.check.purity import TAKE_A_ZONE
 from kernos.policy.check.traces import Trace
 from kernos.policy.check.values import Value
-from kernos.policy.program import run_opa
+from kernos.policy.program import complaint, run_opa
 
 # For each language: the builtins that take it and where, a call that is undefined if `text` is not in it, and the fix.
 _LANGUAGES = {
@@ -53,7 +53,7 @@ def check(patterns: Iterable[tuple[str, int, str, str]]) -> Iterator[Finding]:
     asked = json.dumps({language: sorted(each) for language, each in texts.items()}).encode()
     done = run_opa("eval", "--format=raw", "--stdin-input", f"{{{', '.join(taken)}}}", stdin=asked)
     if done.returncode:
-        raise ConfigError(f"opa could not check the policies' patterns: {done.stderr.decode(errors='replace')[:2000]}")
+        raise ConfigError(f"opa could not check the policies' patterns: {complaint(done)}")
     good = {language: set(each) for language, each in json.loads(done.stdout).items()}
     for file, line, language, text in patterns:
         if text not in good[language]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from kernos.policy.check.rules import Rule, RuleBook
-from kernos.policy.check.syntax import Node, call_of, children, constant_prefix, dotted, split_ref, walk
+from kernos.policy.check.syntax import Node, call_of, children, constant_prefix, dotted, split_ref, whole_name
 from kernos.policy.input import InputPath, RuleReads
 
 _ALWAYS_OBJECTS = {(), ("call",), ("call", "args"), ("remit",), ("usage",), ("usage", "amounts"), ("core",)}
@@ -18,7 +18,7 @@ class Reader:
     def __init__(self, book: RuleBook) -> None:
         self._book = book
         self._own: dict[Rule, set[InputPath]] = {}
-        replaced = [node["target"] for rule in book.rules for node in walk(rule.branches) if "target" in node]
+        replaced = [target for rule in book.rules for target in rule.replaced]
         self._get_is_builtin = all(dotted(target) != "object.get" for target in replaced)
         self._input_is_fixed = not replaced
 
@@ -46,8 +46,7 @@ class Reader:
         """Tests of `input` against constants, up to the first statement that is none, and so might fail."""
         for expression in rule.branches[0]["body"] if self._input_is_fixed and len(rule.branches) == 1 else ():
             operator, operands = call_of(expression) or ("", [expression["terms"]])
-            root, steps = split_ref(operands[0]) if operands else (None, [])
-            path, others = constant_prefix(steps), operands[1:]
+            path, others = whole_name(operands[0], "input") if operands else None, operands[1:]
             if operator == "internal.member_2" and len(others) == 1 and others[0]["type"] in ("set", "array"):
                 others = others[0]["value"]
             elif not operator and path == ("call", "writes"):
@@ -55,7 +54,7 @@ class Reader:
             elif operator not in ("equal", "eq") or len(others) != 1:
                 return
             is_constant = all(other["type"] in ("string", "boolean") for other in others)
-            if expression.get("negated") or root != "input" or len(path) < len(steps) or not is_constant:
+            if expression.get("negated") or path is None or not is_constant:
                 return
             yield path, [other["value"] for other in others]
 
@@ -73,15 +72,13 @@ class Reader:
         operator, operands = call_of(expression) or ("", [])
         if operator in ("lt", "lte", "gt", "gte", "equal", "neq") and len(operands) == 2 and self._input_is_fixed:
             for one, other in (operands, operands[::-1]):
-                (root, steps), number = split_ref(one), self._number(other)
-                if root == "input" and len(path := constant_prefix(steps)) == len(steps) and number is not None:
+                if (path := whole_name(one, "input")) is not None and (number := self._number(other)) is not None:
                     return path, number
         return None
 
     def _number(self, term: Node) -> float | None:
         """A number that is written out, here or as the whole of a rule, and that a float holds with room to spare."""
-        root, steps = split_ref(term)
-        rules = self._book.at(*name) if root == "data" and len(name := constant_prefix(steps)) == len(steps) else []
+        rules = [] if (name := whole_name(term, "data")) is None else self._book.at(*name)
         if len(rules) == 1 and rules[0].name == name and len(rules[0].branches) == 1 and not rules[0].is_keyed:
             term = rules[0].head.get("value", term)
         is_plain = term["type"] == "number" and abs(term["value"]) < 1e12 and round(term["value"], 2) == term["value"]

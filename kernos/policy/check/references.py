@@ -6,14 +6,14 @@ from typing import Any
 from kernos.policy.check.finding import Finding
 from kernos.policy.check.rules import Place, RuleBook
 from kernos.policy.check.spelling import suggestion
-from kernos.policy.check.syntax import Name, constant_prefix, line_of, spell, walk
+from kernos.policy.check.syntax import Name, constant_prefix, line_of, spell
 
 _ADDED_BY_THE_BUILD = (("kernos", "bundle"), ("kernos", "floor"))
 
 
 def check(book: RuleBook, data: Mapping[str, Any]) -> Iterator[Finding]:
     for rule in book.users:
-        replaced = {id(node["target"]) for node in walk(rule.branches) if "target" in node}
+        replaced = set(map(id, rule.replaced))
         for ref in rule.data_refs:
             name = constant_prefix(ref["value"][1:])
             if id(ref) in replaced or name[:2] in _ADDED_BY_THE_BUILD:

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from kernos.policy.check.bodies import Body
+from kernos.policy.check.constraints import SPLIT
 from kernos.policy.check.evaluation import Evaluation
 from kernos.policy.check.finding import Finding
-from kernos.policy.check.limits import SPLIT
 from kernos.policy.check.literals import deciding
 from kernos.policy.check.rules import Rule
 from kernos.policy.check.syntax import call_of, dotted, line_of

@@ -98,6 +98,16 @@ def constant_prefix(steps: Sequence[Node]) -> Name:
     return tuple(names)
 
 
+def whole_name(term: Node, root: str) -> Name | None:
+    """The place under `root` that a reference names, if it starts there and all its steps are written as strings."""
+    start, steps = split_ref(term)
+    return name if start == root and len(name := constant_prefix(steps)) == len(steps) else None
+
+
+def string_term(text: str) -> Node:
+    return {"type": "string", "value": text}
+
+
 def spell(root: str, name: Sequence[str]) -> str:
     """A reference as an author would write it."""
     steps = (

@@ -58,7 +58,7 @@ class Mention(NamedTuple):
     is_prefix: bool
 
 
-class Limit(NamedTuple):
+class Constraint(NamedTuple):
     """A test of a value against any of some constants."""
 
     value: Value
@@ -112,7 +112,7 @@ class Trace:
     """Every case in which it fails, by a plain test or not."""
     conditions: dict[str, frozenset[Case]] = field(default_factory=dict)
     """What it turns on, each with the cases in which that holds. Those that the tool decides are under ''."""
-    limits: dict[str, Limit] = field(default_factory=dict)
+    constraints: dict[str, Constraint] = field(default_factory=dict)
     """Those of its conditions that compare with constants."""
     variables: dict[str, str] = field(default_factory=dict)
     """The author's names for the values that cannot be written without one."""

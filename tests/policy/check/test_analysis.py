@@ -6,8 +6,9 @@ import pytest
 
 from kernos.errors import ConfigError
 from kernos.policy import program
-from kernos.policy.check import analyse, cache, compiler, input_schema
+from kernos.policy.check import analyse, cache, compiler
 from kernos.policy.check.evaluation import Evaluation
+from kernos.policy.check.inputs import input_schema
 from kernos.policy.check.syntax import call_of, line_of, walk
 from kernos.policy.input import CallInput, ToolShape
 from kernos.policy.sources import core_sources

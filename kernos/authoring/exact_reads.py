@@ -10,14 +10,14 @@ from typing import Any
 from kernos.policy.bundle.contents import Bundle
 from kernos.policy.check.reads import Reader
 from kernos.policy.check.rules import RuleBook
-from kernos.policy.check.syntax import Node, call_of, constant_prefix, split_ref, walk
+from kernos.policy.check.syntax import Node, call_of, split_ref, string_term, walk, whole_name
 from kernos.policy.input import Reads
 
 
 def exact_reads(bundle: Bundle) -> Reads:
     book = RuleBook(bundle.analysis.modules)
     # `with` can put anything in the place of a constant.
-    if any("target" in node for rule in book.rules for node in walk(rule.branches)):
+    if any(rule.replaced for rule in book.rules):
         return bundle.reads
     constants = _Constants(book, bundle.documents)
     for branch, keys in [(branch, constants.keys_in(branch)) for rule in book.users for branch in rule.branches]:
@@ -34,7 +34,7 @@ def _spell_out(node: Node, keys: dict[str, list[str]]) -> None:
     terms = node["terms" if "terms" in node else "value"]
     for at in [2] if name else range(1, len(terms)):
         if texts := keys.get(_variable(terms[at])):
-            spelt = [[*terms[:at], {"type": "string", "value": text}, *terms[at + 1 :]] for text in texts]
+            spelt = [[*terms[:at], string_term(text), *terms[at + 1 :]] for text in texts]
             each = {"type": "array", "value": [{"type": "call" if name else "ref", "value": one} for one in spelt]}
             node.update({"terms": each} if "terms" in node else each)
             return
@@ -89,11 +89,10 @@ class _Constants:
 
     def _members(self, collection: Node) -> list[str]:
         """Every member of a list or set of texts, or none if they are not known."""
-        root, steps = split_ref(collection)
         members: Any = None
         if collection["type"] in ("array", "set"):
             members = [member["value"] if member["type"] == "string" else None for member in collection["value"]]
-        elif root == "data" and len(name := constant_prefix(steps)) == len(steps):
+        elif (name := whole_name(collection, "data")) is not None:
             if rules := self._book.at(*name):
                 whole = all(rule.name == name and "value" in rule.head and not rule.is_keyed for rule in rules)
                 each = [self._members(b["head"]["value"]) for rule in rules for b in rule.branches] if whole else [[]]

@@ -15,7 +15,7 @@ from kernos.decision.input import input_of
 from kernos.documents import to_json
 from kernos.policy.bundle.archive import pack
 from kernos.policy.bundle.contents import Bundle
-from kernos.policy.program import run_opa
+from kernos.policy.program import complaint, run_opa
 from kernos.policy.sources import Source
 
 Lines = set[tuple[str, int]]
@@ -59,7 +59,7 @@ class Workbench:
         try:
             report = msgspec.json.decode(done.stdout)
         except msgspec.DecodeError:
-            report = {"errors": [{"message": done.stderr.decode(errors="replace").strip()[:2000]}]}
+            report = {"errors": [{"message": complaint(done)}]}
         value = report["result"][0]["expressions"][0]["value"] if report.get("result") else None
         faults = dict.fromkeys(self.fault(error) for error in report.get("errors", []))
         files = report.get("coverage", {}).get("files", {})
