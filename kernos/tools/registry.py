@@ -16,6 +16,7 @@ from kernos.tools.spec import ToolSpec
 from kernos.tools.sql.deriver import SqlDeriver
 from kernos.tools.sql.settings import OnDatabase
 from kernos.tools.tool import Tool, covers, tool_id
+from kernos.tools.uri import UriDeriver
 
 if TYPE_CHECKING:
     from kernos.config import Config
@@ -94,7 +95,7 @@ def _tool(id: str, spec: ToolSpec, config: "Config") -> Tool:
 
 def _as_derived(pattern: str, deriver: Deriver) -> str:
     """A data class that is spelt otherwise than the scopes it means would protect nothing, and nobody would see."""
-    if isinstance(deriver, SqlDeriver):
+    if isinstance(deriver, SqlDeriver | UriDeriver):
         return deriver.as_derived(pattern)
     path = pattern.removeprefix(PATH_SCOPE)
     if isinstance(deriver, PathDeriver) and deriver.resolve and path != pattern and os.path.isfile(path):  # noqa: PTH113

@@ -11,6 +11,7 @@ from pydantic import model_validator
 from kernos.api import Reach
 from kernos.errors import Refused
 from kernos.remit.claims import Claims
+from kernos.remit.spelling import plainly
 from kernos.tools.deriver import Underivable
 from kernos.tools.files.deriver import PathDeriver
 from kernos.tools.template import TemplateDeriver
@@ -18,7 +19,6 @@ from kernos.tools.template import TemplateDeriver
 _URI = re.compile(r"[A-Za-z][\w+.-]*:[^\x00-\x1f\x7f]{0,4096}(?<!\s)")
 _DOTS = re.compile(r"[/\\:]\.\.?(?:[/\\?#;]|$)")
 _FILE = re.compile(r"file:(?://(?:localhost)?(?=/)|(?!//))(/[^?#\\]*)", re.IGNORECASE)
-_PLAIN = re.compile(r"%(?:2[de]|3[0-9]|[46][1-9a-f]|[57][0-9a]|5f|7e)", re.IGNORECASE)
 
 
 class UriDeriver(TemplateDeriver):
@@ -39,6 +39,11 @@ class UriDeriver(TemplateDeriver):
     def needs(self) -> dict[str, dict[str, Any]]:
         return {self._names[0]: {"type": "string"}}
 
+    def as_derived(self, pattern: str) -> str:
+        """A pattern for its resources, with the escapes that their scopes have."""
+        start = self.template.partition("{")[0]
+        return start + plainly(pattern[len(start) :]) if pattern.startswith(start) else pattern
+
     def derive(self, args: Mapping[str, Any], writes: bool, remit: Claims) -> Reach:
         uri = args.get(name := self._names[0])
         if not isinstance(uri, str) or not _URI.fullmatch(uri):
@@ -50,7 +55,7 @@ class UriDeriver(TemplateDeriver):
             if not (file := _FILE.fullmatch(uri)):
                 raise Underivable("expected file:///path, without a host, query or fragment")
             return self._paths.reach(unquote(file[1]), writes)
-        # `%61` is `a` to a server, so it must not lead round a data class.
-        key = _PLAIN.sub(lambda escape: unquote(escape[0]), rest).replace("*", "%2A")
+        # `%61` is `a` to a server, and `%2f` is `%2F`, so neither may lead round a data class.
+        key = plainly(rest).replace("*", "%2A")
         scopes = (self._fill({name: f"{scheme.lower()}:{key}"}),)
         return Reach(scopes, scopes if writes else ())

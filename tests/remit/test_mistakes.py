@@ -147,6 +147,13 @@ def test_a_coding_agents_tool_does_not_turn_the_checks_off(classify):
         classify(["fs:file:/secrets/*"], tools=tools)
 
 
+def test_a_class_spells_a_uri_as_its_scope_does(classify):
+    tools = {"docs.read": {"writes": False, "scopes": [{"from": "uri", "template": "docs:resource:{uri}"}]}}
+    classify(["docs:resource:memo://a%2Fb/*", "crm:contact:a%2fb"], tools=tools)
+    with pytest.raises(ConfigError, match=r"as docs:resource:memo://a%2Fb/\*; list that"):
+        classify(["docs:resource:memo://%61%2fb/*"], tools=tools)
+
+
 def test_a_tool_from_python_shows_up_a_slip_in_a_class(new_site):
     with new_site(data_classes={"pii": ["crm:contacts:*"]}).kernel() as kernel:
         with pytest.raises(ConfigError, match="did you mean `crm:contact`"):

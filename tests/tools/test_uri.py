@@ -13,6 +13,7 @@ def scopes(uri):
     [
         ("memo://plans/2027?a=b", "docs:resource:memo://plans/2027?a=b"),
         ("MEMO://%70lans/a%2Fb*", "docs:resource:memo://plans/a%2Fb%2A"),
+        ("memo://caf%c3%a9/a%2fb%2a", "docs:resource:memo://caf%C3%A9/a%2Fb%2A"),
         ("memo://plans/{year}", "docs:resource:memo://plans/{year}"),
         ("file:///srv/my%20docs/a.txt", "fs:path:/srv/my docs"),
         ("FILE://localhost/srv/a.txt", "fs:path:/srv"),
