@@ -14,7 +14,7 @@ from pathlib import Path
 
 from kernos.errors import ConfigError
 from kernos.policy.check import cache
-from kernos.policy.program import run_opa
+from kernos.policy.program import complaint, run_opa
 from kernos.policy.sources import Source
 
 HELPERS = "system/numerals.rego"
@@ -64,7 +64,7 @@ def mended(sources: Sequence[Source], *, for_any_opa: bool = False) -> dict[str,
     if not faults:
         return {}
     code, helpers = (Path(__file__).with_suffix(suffix).read_text(encoding="utf-8") for suffix in (".py", ".rego"))
-    key = cache.digest(code, faults, [(source.path, source.text, source.builtin) for source in sources])
+    key = cache.digest(code, faults, cache.of_sources(sources))
     texts = cache.remembered(key, dict[str, str], lambda: _mend(sources, suspects, faults))
     return texts and {**texts, HELPERS: helpers}
 
@@ -77,7 +77,7 @@ def probed_faults() -> list[str]:
         try:
             return [name for name, shown in zip(FAULTS, json.loads(done.stdout), strict=True) if shown]
         except (ValueError, TypeError):
-            cause = (done.stderr or done.stdout).decode(errors="replace").strip()[:300]
+            cause = complaint(done, 300)
             raise ConfigError(f"opa could not compare a few numbers ({cause}); use another version") from None
 
     return cache.remembered(cache.digest(FAULTS), list[str], probe)
