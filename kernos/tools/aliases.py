@@ -1,4 +1,4 @@
-"""The other names under which a call reaches a data class's mailboxes and URLs.
+"""The other names under which a call reaches a data class's mailboxes, URLs and resources.
 
 As for tables, a class's patterns are given to Rego once more as this call would spell them. That takes only
 equality and prefixes, so a bundle whose core knows neither domains nor the paths of a host judges the same.
@@ -7,28 +7,39 @@ equality and prefixes, so a bundle whose core knows neither domains nor the path
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from urllib.parse import unquote
 
 from kernos.remit.patterns import HOST_SCOPE, MAIL_SCOPE, URL_SCOPE
 from kernos.remit.spelling import readings
 
 _WEB = (HOST_SCOPE, URL_SCOPE)
-_KINDS = (MAIL_SCOPE, *_WEB)
+_LITERAL = ("fs:", "sql:", "shell:")
+"""In these, `%41` is no way to write `A`."""
 
 
 def with_aliases(scopes: Sequence[str], classes: dict[str, list[str]]) -> dict[str, list[str]]:
-    if not classes or not (named := [scope for scope in scopes if scope.startswith(_KINDS)]):
+    if not classes or not (named := [scope for scope in scopes if not scope.startswith(_LITERAL)]):
         return classes
     return {name: list(dict.fromkeys([*patterns, *_aliases(named, patterns)])) for name, patterns in classes.items()}
 
 
 def _aliases(scopes: Sequence[str], patterns: Sequence[str]) -> Iterator[str]:
     for scope in scopes:
-        system, respelt = ("mail:", _as_mailbox) if scope.startswith(MAIL_SCOPE) else ("http:", _as_url)
+        respelt = _as_mailbox if scope.startswith(MAIL_SCOPE) else _as_url if scope.startswith(_WEB) else _as_uri
+        system = scope[: scope.find(":") + 1]
         found = [alias for pattern in patterns if pattern.startswith(system) for alias in respelt(pattern, scope)]
         yield from found
         # One is enough, and Rego compares each pattern with each scope.
         if scope in found:
             return
+
+
+def _as_uri(pattern: str, scope: str) -> Iterator[str]:
+    """To a server that decodes them, `caf%C3%A9` is `café` and `a%2Fb` is `a/b`."""
+    if "%" in scope or "%" in pattern:
+        wanted, actual = unquote(pattern.removesuffix("*")), unquote(scope)
+        if actual == wanted.rstrip("/") or (pattern.endswith("*") and actual.startswith(wanted)):
+            yield scope
 
 
 def _as_mailbox(pattern: str, scope: str) -> Iterator[str]:

@@ -45,11 +45,12 @@ class Tool:
         self.takes_url = any(isinstance(deriver, UrlDeriver) for deriver in spec.scopes)
         own_scope = () if run else (f"{self.connector}:tool:{name}",)
         self._own_reach = Reach(own_scope, own_scope if spec.writes else ())
-        read = {name for name in (spec.amount, spec.currency) if name}
-        read.update(name for deriver in spec.scopes for name in deriver.reads())
-        read.update(deriver.arg for deriver in spec.scopes if isinstance(deriver, ArgumentDeriver))
-        self._spellings = {name.casefold(): name for name in read}
-        self._declared = read.union((spec.args or {}).get("properties", ()))
+        read = [name for deriver in spec.scopes for name in deriver.reads()]
+        defaulted = [deriver.arg for deriver in spec.scopes if isinstance(deriver, ArgumentDeriver)]
+        self.decisive = tuple(dict.fromkeys(filter(None, [*read, *defaulted, spec.amount, spec.currency])))
+        """The arguments that its scopes and amount depend on."""
+        self._spellings = {name.casefold(): name for name in self.decisive}
+        self._declared = {*self.decisive, *(spec.args or {}).get("properties", ())}
 
     def _check_spelling(self, args: Mapping[str, Any]) -> None:
         """Some tools take `CC` for `cc`, as Go's JSON decoder does, and would act on a value that nobody has read."""

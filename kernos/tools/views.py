@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from copy import deepcopy
 
 from kernos.api import ToolView, usual_names
-from kernos.tools.deriver import ArgumentDeriver
 from kernos.tools.files.deriver import PathDeriver
 from kernos.tools.tool import Tool
 
@@ -20,8 +19,6 @@ def views_of(tools: Mapping[str, Tool]) -> dict[str, ToolView]:
 
 def _view(tool: Tool, names: tuple[str, ...]) -> ToolView:
     spec = tool.spec
-    read = [name for deriver in spec.scopes for name in deriver.reads()]
-    defaulted = [deriver.arg for deriver in spec.scopes if isinstance(deriver, ArgumentDeriver)]
     return ToolView(
         id=tool.id,
         names=names,
@@ -31,7 +28,7 @@ def _view(tool: Tool, names: tuple[str, ...]) -> ToolView:
         args=deepcopy(spec.args),
         redact=deepcopy(spec.redact),
         paths=tuple(deriver.arg for deriver in spec.scopes if isinstance(deriver, PathDeriver)),
-        decisive=tuple(dict.fromkeys(filter(None, [*read, *defaulted, spec.amount, spec.currency]))),
+        decisive=tool.decisive,
         optional=spec.optional_arguments,
         needs=tuple(name for deriver in spec.scopes for name in deriver.needs()) if spec.scopes else None,
         schema=deepcopy(tool.certain_schema()),

@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 
 import psycopg
 import pytest
@@ -42,8 +43,11 @@ def listed(site, *options):
 def follower(site, *options):
     """Gives a function that returns the lines so far."""
     file = site.files / "followed"
+    # A shell's background job ignores Ctrl-C, and so would its children.
+    as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with file.open("wb") as output:
-        process = subprocess.Popen([KERNOS, "events", "--follow", *options], cwd=site.folder, stdout=output)
+        command = [KERNOS, "events", "--follow", *options]
+        process = subprocess.Popen(command, cwd=site.folder, stdout=output, preexec_fn=as_in_a_terminal)
     try:
         yield lambda: file.read_text().split("\n")[:-1]
     finally:

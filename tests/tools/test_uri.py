@@ -43,3 +43,18 @@ def test_a_uri_has_one_scope_however_it_is_spelt(uri, scope):
 def test_a_uri_that_servers_read_in_different_ways_is_refused(uri):
     with pytest.raises(Refused):
         scopes(uri)
+
+
+def test_no_escape_leads_round_a_data_class(new_site):
+    tools = {"docs.read": {"writes": False, "scopes": [{"from": "uri", "template": "docs:resource:{uri}"}]}}
+    hidden = ["memo://café/*", "memo://people/bob%40corp", "memo://hr/*"]
+    site = new_site(tools=tools, data_classes={"pii": [f"docs:resource:{each}" for each in hidden]})
+    refused = ["memo://caf%C3%A9/a", "memo://café/a", "memo://people/bob@corp", "memo://hr%2Fpay"]
+    with site.kernel() as kernel:
+
+        def allowed(uris, *grants):
+            token = site.token(tools=["docs.*"], scopes=["docs:*"], grants=grants)
+            return [kernel.decide(token, "docs.read", {"uri": uri}).allowed for uri in uris]
+
+        assert not any(allowed(refused))
+        assert all(allowed(refused, "pii")) and all(allowed(["memo://caf%C3%A8/a", "memo://hr%20news"]))

@@ -11,7 +11,7 @@ from pydantic import Field, ValidationInfo, field_validator
 from kernos.api import Place, Reach
 from kernos.settings import beside_file
 from kernos.tools.deriver import ArgumentDeriver, Underivable
-from kernos.tools.files.mounts import aliases, within
+from kernos.tools.files.mounts import aliases, moved, within
 from kernos.tools.files.way import Resolved, Unfollowable, follow
 
 PATH_SCOPE = "fs:path:"
@@ -77,7 +77,7 @@ class PathDeriver(ArgumentDeriver):
         """What lies under a linked root is named by the root's configured spelling."""
         if self.root is None or (real_root := self._real_root) is None or within(path, self.root):
             return path
-        return self.root + path[len(real_root.rstrip("/")) :] if within(path, real_root) else path
+        return moved(path, real_root, self.root) if within(path, real_root) else path
 
 
 def with_aliases(place: Place) -> tuple[Place, ...]:

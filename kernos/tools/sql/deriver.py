@@ -13,12 +13,12 @@ from kernos.errors import Refused
 from kernos.remit.claims import Claims
 from kernos.remit.patterns import COLUMN_SCOPE, table_and_column
 from kernos.tools.deriver import ArgumentDeriver, Underivable
+from kernos.tools.sql.classes import TABLE
 from kernos.tools.sql.shape import shape
 from kernos.tools.sql.stack import with_room
 from kernos.tools.sql.walk import MAX_BYTES, Walk
 
 _LONGEST_REMEMBERED = 8192
-_TABLE = "sql:table:"
 
 
 def _name_or_prefix(name: str) -> str:
@@ -56,13 +56,13 @@ class SqlDeriver(ArgumentDeriver):
         """A pattern for tables or columns, as the scope of a query that writes its name without quotes."""
         if pattern.startswith(COLUMN_SCOPE):
             table = table_and_column(pattern)[0]
-            return pattern.replace(f":column:{table}", f":column:{self.as_derived(_TABLE + table)[len(_TABLE) :]}", 1)
-        name = pattern.removeprefix(_TABLE)
+            return pattern.replace(f":column:{table}", f":column:{self.as_derived(TABLE + table)[len(TABLE) :]}", 1)
+        name = pattern.removeprefix(TABLE)
         if name == pattern:
             return pattern
         folded = name if self.dialect == "mysql" else name.encode().lower().decode()
         schema = self.default_schema or {"postgres": "public", "sqlite": "main"}.get(self.dialect)
-        return _TABLE + (folded.removeprefix(f"{schema}.") if schema else folded)
+        return TABLE + (folded.removeprefix(f"{schema}.") if schema else folded)
 
 
 def _check(text: str) -> None:

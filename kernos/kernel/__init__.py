@@ -11,56 +11,46 @@ block raises `WouldWait` before anything is written, and `kernos.effects.awaitin
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
-from decimal import Decimal
+from contextlib import ExitStack
 from functools import partial
-from math import inf
 from pathlib import Path
 from typing import Any, Self
 
 from kernos import deadline
 from kernos.api import (
-    ApprovalRequest,
     Decision,
     Done,
     Ending,
     Intent,
-    Note,
     Performed,
     RawRequest,
-    Reach,
     Receipt,
-    Reply,
     Request,
-    SqlColumns,
     ToolView,
-    Usage,
 )
-from kernos.approvals import answers
 from kernos.approvals.webhook import Announcer
 from kernos.config import Config, load
 from kernos.deadline import Deadline
-from kernos.decision import labels, voiding
 from kernos.decision import state as states
-from kernos.decision.call import Call, CallFacts, derive, unread
+from kernos.decision import voiding
+from kernos.decision.call import Call, derive, unread
 from kernos.decision.commit import commit
 from kernos.decision.doubts import doubted
-from kernos.decision.evaluate import evaluate, naming_fence, standing
-from kernos.decision.facts.lookups import NO_DECISION
+from kernos.decision.evaluate import evaluate, naming_fence
 from kernos.decision.facts.shapes import tool_shapes
 from kernos.decision.facts.sources import Facts
-from kernos.decision.proofs import presented, spend
+from kernos.decision.proofs import presented
 from kernos.decision.records import turned_away
 from kernos.decision.shadow import Shadow
 from kernos.decision.turns import Turn
-from kernos.delegation import charging, issuing, mistakes, renewal, revoking
 from kernos.effects import capabilities, carrying, receipts
 from kernos.effects.carrying import Effect
 from kernos.effects.decorator import Function
 from kernos.effects.receipts import Held
 from kernos.engine.active import ActivePolicy
 from kernos.errors import ConfigError, Refused
-from kernos.interface import Api, charged
+from kernos.kernel.reach import Reaching
+from kernos.kernel.remits import Remits
 from kernos.lanes import Lanes
 from kernos.masking import mask_text
 from kernos.operations import Operations
@@ -68,20 +58,16 @@ from kernos.pinning import pinned, pinned_view
 from kernos.policy.input import ToolShape
 from kernos.recent import Recent
 from kernos.reloading import Reloader
-from kernos.remit.drafting import plain
 from kernos.remit.keys import PrivateKey
-from kernos.remit.templates import unobtainable
 from kernos.remit.token import Remit, Verifier
 from kernos.request import Arguments, read_arguments, read_if_small, read_request
 from kernos.spans import Spans
-from kernos.store import approvals, counters, ledger, notes
+from kernos.store import approvals, counters, ledger
 from kernos.store.database import Moved, StoreUnavailable, open_database
 from kernos.tools import locations, registry
-from kernos.tools.files.anchoring import anchor
-from kernos.tools.files.floor import Floor
 from kernos.tools.files.links import Links
 from kernos.tools.files.own import OwnFiles
-from kernos.tools.tool import Tool, covers
+from kernos.tools.tool import Tool
 from kernos.tools.views import views_of
 from kernos.tracing import traced
 
@@ -89,7 +75,7 @@ MAX_LARGE_CALLS = 4
 """How many calls with large arguments are decided at a time."""
 
 
-class Kernel(Api):
+class Kernel(Remits, Reaching):
     """`Api` says what each method does."""
 
     def __init__(self, config: Config, *, clock: Callable[[], float] = time.time) -> None:
@@ -260,40 +246,6 @@ class Kernel(Api):
         if decision.capability:
             self.database.postpone(partial(voiding.withdraw_unreceived, self.database, decision.decision_id))
 
-    @pinned
-    def offer(self, remit_token: str) -> list[str]:
-        return self._offer(self.verify(remit_token), list(self.tools))
-
-    def covered(self, remit_token: str, scopes: Collection[str]) -> list[str]:
-        claims = self.verify(remit_token).document
-        return list(standing(self.policy.engine, claims, False, int(self.clock()), scopes=sorted(scopes)).scopes)
-
-    @pinned
-    def reachable(self, remit_token: str, tool: str, calls: Sequence[dict[str, Any]]) -> list[bool]:
-        remit, found, wanted = self.verify(remit_token), self.tools.get(tool), dict[int, tuple[str, ...]]()
-        claims = remit.claims
-        for at, args in enumerate(calls):
-            with suppress(Refused):
-                wanted |= {at: found.reach(args, claims).scopes} if found else {}
-        held = self._within(remit, tool, {scope for scopes in wanted.values() for scope in scopes})
-        return [at in wanted and held.issuperset(wanted[at]) for at in range(len(calls))]
-
-    def _within(self, remit: Remit, tool: str, scopes: Collection[str]) -> set[str]:
-        """Those of these scopes that the remit covers, and each of its limits on this tool too."""
-        claims, now = remit.document, int(self.clock())
-        for each in (claims, *(limit for limit in claims.get("limits", ()) if covers(limit["tools"], tool))):
-            if "scopes" in each:
-                narrowed = claims | {"scopes": each["scopes"]}
-                scopes = standing(self.policy.engine, narrowed, False, now, scopes=sorted(scopes)).scopes
-        return set(scopes)
-
-    def _offer(self, remit: Remit, tools: Sequence[str]) -> list[str]:
-        seen = counters.read(self.database.read, remit.rids, remit.issued_at)
-        answer = standing(self.policy.engine, remit.document, counters.any_revoked(seen), int(self.clock()), tools)
-        if answer.verdict != "allow":
-            raise Refused(answer.reason, naming_fence(answer, seen).detail)
-        return sorted(answer.tools)
-
     # Effects
 
     @pinned
@@ -358,46 +310,6 @@ class Kernel(Api):
         event = ledger.by_name(self.database.read, str(decision_id))
         return receipts.receipt_of(self.database.read, event) if event else None
 
-    @pinned
-    def floor(self) -> Floor:
-        """The protected paths as they are now, for an executor to keep to."""
-        return Floor(self.policy.engine, self.own_files, self._reserved, self._links, int(self.clock()))
-
-    def protect(self, *files: Path) -> None:
-        """Bring the floor up to date with the tools, and count these among Kernos's own files."""
-        self.own_files, self._protected = self.own_files.plus(files), (*self._protected, *files)
-        self._reserved = self.own_files.plus(locations.sqlite_files(self.tools.values()))
-        self._links = Links(locations.roots(self.tools.values()))
-
-    @pinned
-    def classes_of(self, scopes: Collection[str], columns: tuple[SqlColumns, ...] = ()) -> tuple[str, ...]:
-        """The data classes that these overlap."""
-        call = CallFacts(int(self.clock()), "kernos.read", {}, scopes=tuple(sorted(scopes)), columns=columns)
-        with Deadline(time.monotonic() + self.config.decision_deadline):
-            return labels.classes_touched(self.policy.engine, call, self.config.data_classes, self.config)
-
-    @pinned
-    def reaches(self, intent: Intent, scopes: Collection[str], columns: tuple[SqlColumns, ...] = ()) -> None:
-        """For an executor whose call turns out to reach these too. `Refused` unless the remit has their classes."""
-        if classes := self.classes_of(scopes, columns):
-            call = CallFacts(int(self.clock()), intent.tool, {}, scopes=tuple(sorted(scopes)), columns=columns)
-            with Deadline(time.monotonic() + self.config.decision_deadline):
-                labels.require_grants(self.policy.engine, call, intent.remit.grants, self.config)
-                # What a look-up reads goes to the rules, and not to the agent.
-                if intent.decision_id != NO_DECISION:
-                    capabilities.with_labels(self.database, intent, classes, self.policy.evaluator, self.config)
-                    labels.add_to_tree(self.database, intent.remit.lineage()[0].rid, classes)
-
-    @pinned
-    def may_read(self, intent: Intent, reach: Reach) -> bool:
-        """For an executor that shows only what the remit's scopes and grants cover."""
-        with Deadline(time.monotonic() + self.config.decision_deadline):
-            return labels.may_read(self.policy.engine, intent, reach, int(self.clock()), self.config)
-
-    def note(self, context: Request, call_id: str, change: Callable[[Note], Note] | None = None) -> Note:
-        remit = self.authenticate(context.remit_token, "kernos:note", {"call_id": call_id}, context.proof)
-        return notes.revise(self.database, remit, context.run_id, call_id, change)
-
     # Tools
 
     def tool_views(self, remit_token: str, *, audit_only: bool = False) -> Mapping[str, ToolView]:
@@ -405,12 +317,11 @@ class Kernel(Api):
             kept = self._views = tools, views_of(tools)
         return kept[1]
 
-    def anchor(self, remit_token: str, tool: str, args: dict[str, Any], *, audit_only: bool = False) -> dict[str, Any]:
-        def has(scopes: Collection[str]) -> bool:
-            return self._within(self.verify(remit_token), tool, scopes).issuperset(scopes)
-
-        found = self.tools.get(tool)
-        return anchor(self.floor, has, found.spec.scopes, found.spec.writes, args) if found else args
+    def protect(self, *files: Path) -> None:
+        """Bring the floor up to date with the tools, and count these among Kernos's own files."""
+        self.own_files, self._protected = self.own_files.plus(files), (*self._protected, *files)
+        self._reserved = self.own_files.plus(locations.sqlite_files(self.tools.values()))
+        self._links = Links(locations.roots(self.tools.values()))
 
     def register(self, tool: str, **description: Any) -> None:
         with self.reloader.lock:
@@ -425,180 +336,6 @@ class Kernel(Api):
         if not description and tool not in self.tools:
             self.register(tool)
         return super().tool(tool, context=context, **description)
-
-    # Remits
-
-    def verify(self, remit_token: str) -> Remit:
-        if not isinstance(remit_token, str):
-            raise Refused("request_invalid", "remit_token must be a text")
-        return self._verifier.verify(remit_token)
-
-    def admit(self, chain: Sequence[Remit]) -> None:
-        """For a `Verifier`, which has checked the chain's signatures."""
-        issuing.admit(self.database, self.policy.engine, chain, int(self.clock()), self._known())
-
-    def authenticate(
-        self,
-        remit_token: str,
-        action: str,
-        args: Mapping[str, Any],
-        proof: str | None = None,
-        run_id: str | None = None,
-    ) -> Remit:
-        """`verify`, for anything but a decision. If the remit has a holder, its proof of this action is used up."""
-        remit = self.verify(remit_token)
-        if remit.holder:
-            request = Request(remit_token, action, {}, run_id, proof=proof)
-            spend(self.database, remit, request, read_arguments(args).digest, self.clock)
-        return remit
-
-    @pinned
-    def issue(self, /, *, via: str | None = None, **claims: Any) -> str:
-        return issuing.issue(self.database, self._signer(), claims, int(self.clock()), via, self._known())
-
-    @pinned
-    def obtain(
-        self,
-        template: str,
-        *,
-        person: Mapping[str, Any] | None = None,
-        run: str | None = None,
-        holder: str | None = None,
-        via: str | None = None,
-    ) -> str:
-        if (found := self.config.remits.get(template)) is None:
-            if person is not None:
-                raise unobtainable()
-            raise ConfigError(
-                f"remits: no template is named {template!r:.80}; there are: {', '.join(self.config.remits) or 'none'}"
-            )
-        claims = found.claims(int(self.clock()), person)
-        return self.issue(via=via, **claims | {"run": run, "holder": claims.get("holder", holder)})
-
-    @pinned
-    def restate(self, template: str, remit_token: str) -> str:
-        """For a remit that `obtain` gave without a person: the same, with the claims of its edited template."""
-        if (found := self.config.remits.get(template)) is None:
-            raise unobtainable()
-        key, now = self._signer(), int(self.clock())
-        first = renewal.restated(key, self.verify(remit_token).claims, found, now)
-        if (left := (first.claims.renewable_until or inf) - now) <= 0:
-            raise Refused("remit_expired", "the template's lifetime is over")
-        return renewal.renew(
-            self.database, self.policy.engine, key, first, min(found.ttl, left), now, answers.os_user()
-        )
-
-    @pinned
-    def resume(self, template: str, person: Mapping[str, Any], via: str) -> str:
-        """`obtain`, but a person who has a remit from this template gets that one again, with what it has used."""
-        if (found := self.config.remits.get(template)) is None:
-            raise unobtainable()
-        return renewal.resume(
-            self.database,
-            self.policy.engine,
-            self._signer(),
-            (template, found),
-            person,
-            int(self.clock()),
-            via,
-            self.issue,
-        )
-
-    @pinned
-    def derive(self, remit_token: str, /, *, proof: str | None = None, **claims: Any) -> str:
-        key, parent = self._signer(), self.authenticate(remit_token, "kernos:derive", plain(claims), proof)
-        return issuing.derive(self.database, self.policy.engine, key, parent, claims, int(self.clock()), self._known())
-
-    @pinned
-    def renew(
-        self,
-        remit_token: str,
-        *,
-        ttl: Any = None,
-        trusted: bool = True,
-        proof: str | None = None,
-        via: str | None = None,
-    ) -> str:
-        key = self._signer()
-        old = (
-            self.verify(remit_token)
-            if trusted
-            else self.authenticate(remit_token, "kernos:renew", plain({"ttl": ttl}), proof)
-        )
-        operator = (via or answers.os_user()) if trusted else None
-        return renewal.renew(self.database, self.policy.engine, key, old, ttl, int(self.clock()), operator)
-
-    def _known(self) -> mistakes.Known:
-        return mistakes.Known(self.tools, self.policy.bundle, self.config)
-
-    def revoke(
-        self,
-        token_or_rid: str,
-        *,
-        reason: str = "",
-        via: str | None = None,
-        by: str | None = None,
-        proof: str | None = None,
-    ) -> bool:
-        rid, remit = revoking.identify(token_or_rid, self.keyring.get)
-        if by is None:
-            return revoking.revoke(self.database, rid, remit, reason, via, self.clock())
-        holder = self.authenticate(by, "kernos:revoke", {"rid": rid}, proof)
-        if remit is None and rid != token_or_rid:
-            remit = self.verify(token_or_rid)
-        revoking.revoke_as_holder(self.database, holder, rid, remit, reason, self.clock())
-        return True
-
-    def charge(
-        self,
-        remit_token: str,
-        *,
-        tokens: int = 0,
-        usd: float | Decimal | str = 0,
-        trusted: bool = True,
-        idempotency_key: str | None = None,
-        proof: str | None = None,
-    ) -> Usage:
-        remit = self.authenticate(remit_token, "kernos:charge", charged(tokens, usd, proof), proof)
-        return charging.charge(self.database, remit, tokens, usd, trusted, idempotency_key)
-
-    def usage(self, token_or_rid: str, *, proof: str | None = None) -> Usage:
-        if isinstance(token_or_rid, str) and "krt1." in token_or_rid:
-            remit = self.authenticate(token_or_rid, "kernos:usage", {}, proof)
-            return charging.usage_of(self.database.read, remit.rids[-1], remit)
-        return charging.usage_of(self.database.read, *revoking.identify(token_or_rid, self.keyring.get))
-
-    def _signer(self) -> PrivateKey:
-        if self.signing_key is None:
-            raise ConfigError("signing_key: not set, so remits cannot be issued or derived here; name the .key file")
-        return self.signing_key
-
-    # Approvals
-
-    def approve(
-        self, approval_id: str, *, actor: Mapping[str, Any], reason: str, via: str | None = None
-    ) -> ApprovalRequest:
-        return self._answer(approval_id, answers.read_reply(actor, True, reason, via, self.clock()))
-
-    def reject(
-        self, approval_id: str, *, actor: Mapping[str, Any], reason: str, via: str | None = None
-    ) -> ApprovalRequest:
-        return self._answer(approval_id, answers.read_reply(actor, False, reason, via, self.clock()))
-
-    @pinned
-    def _answer(self, approval_id: str, reply: Reply) -> ApprovalRequest:
-        unused_ttl = self.config.approvals.unused_ttl
-        return answers.answer(self.database, self.policy.engine, approval_id, reply, unused_ttl, self.clock)
-
-    def approval(self, approval_id: str) -> ApprovalRequest:
-        return answers.find(self.database.read, approval_id, self.clock())
-
-    def own_approval(self, remit_token: str, approval_id: str, *, proof: str | None = None) -> ApprovalRequest:
-        remit = self.authenticate(remit_token, "kernos:approval", {"approval_id": approval_id}, proof)
-        return answers.as_told_to(self.database.read, remit.rids, approval_id, self.clock())
-
-    def approvals(self, *, pending: bool = True, run: str | None = None) -> Iterator[ApprovalRequest]:
-        return approvals.listed(self.database, self.clock(), pending=pending, run=run)
 
     # The ledger
 
