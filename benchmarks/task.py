@@ -15,6 +15,7 @@ from benchmarks.rivals import Tenuo
 from benchmarks.timing import faster, race, report, within
 from benchmarks.workload import as_received, workload
 from kernos.client.link import Link, Sent
+from kernos.gateway.http.connection import Connection
 from tests.support.service import Served
 from tests.support.site import Site
 
@@ -49,7 +50,7 @@ async def _empty(scope, receive, send):
 def empty_endpoint():
     """The same server as Kernos uses, with no application. Gives its URL."""
     server = uvicorn.Server(
-        uvicorn.Config(_empty, loop="uvloop", lifespan="off", log_level="error", timeout_keep_alive=75)
+        uvicorn.Config(_empty, loop="uvloop", http=Connection, lifespan="off", log_level="error", timeout_keep_alive=75)
     )
     with socket.create_server(("127.0.0.1", 0)) as listener:
         process = multiprocessing.get_context("fork").Process(target=server.run, args=([listener],), daemon=True)

@@ -114,13 +114,18 @@ class Proxy(Settings):
         return not f".{host.rstrip('.')}".endswith(tuple(f".{name}" for name in self.direct))
 
 
+def authorities() -> str | None:
+    """The file of certificate authorities that the environment names, if it does."""
+    return os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE")
+
+
 def direct_session() -> "requests.Session":
     """A session that ignores the environment's proxies and .netrc, but trusts its certificate authorities."""
     import requests
 
     session = requests.Session()
     session.trust_env = False
-    session.verify = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE") or True
+    session.verify = authorities() or True
     return session
 
 

@@ -1,7 +1,8 @@
-"""What uvicorn's fast parser lacks: limits on one connection, and declining an upgrade without losing the body."""
+"""What uvicorn's connection lacks: limits, one write for a response, and declining an upgrade with the body kept."""
 
 import asyncio
 import sys
+from typing import Any, cast
 
 from httptools import HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -12,12 +13,42 @@ IDLE_LIMIT = 75
 """Seconds of silence, before or within a request. Load balancers commonly keep a connection for 60."""
 
 
+class _Pairing:
+    """A transport on which a response's head waits for its body, until the loop's next turn at most.
+
+    Apart, they take two system calls and wake the client twice, which is an eighth of a small request.
+    """
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop, self._head = transport, loop, b""
+
+    def write(self, data: bytes) -> None:
+        if self._head or not data.startswith(b"HTTP/1.1 2"):
+            self._send(data)
+        else:
+            self._head = data
+            self._loop.call_soon(self._send)
+
+    def _send(self, data: bytes = b"") -> None:
+        data, self._head = self._head + data, b""
+        if data and not self._transport.is_closing():
+            self._transport.write(data)
+
+    def close(self) -> None:
+        self._send()
+        self._transport.close()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
 class Connection(HttpToolsProtocol):
     _head = 0
     _upgrade_at: int | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, _Pairing(transport, self.loop))
         self._await_more()
 
     def data_received(self, data: bytes) -> None:

@@ -1,7 +1,6 @@
 """A transport for requests that connects to given addresses alone, and hangs up at a deadline."""
 
 import errno
-import os
 import socket
 import ssl
 import threading
@@ -17,6 +16,7 @@ from requests.adapters import HTTPAdapter
 from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
+from kernos.network import authorities
 from kernos.tools.http.route import Route
 
 
@@ -104,7 +104,7 @@ class PinnedAdapter(HTTPAdapter):
         super().__init__()
         self._pool: HTTPConnectionPool
         if secure:
-            trusted = ca_bundle or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE")
+            trusted = ca_bundle or authorities()
             context = _context(Path(trusted or requests.utils.DEFAULT_CA_BUNDLE_PATH))
             self._pool = HTTPSConnectionPool(name, port, line=line, path=path, ssl_context=context)
         else:
