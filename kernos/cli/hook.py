@@ -1,6 +1,5 @@
 """`kernos hook`."""
 
-import getpass
 from pathlib import Path
 
 import click
@@ -67,6 +66,8 @@ def config(as_json: bool) -> None:
 @json_option
 def approve(approval_id: str, yes: bool, as_json: bool) -> None:
     """Show a call that is held for you, and let it run once."""
+    from kernos.gateway.hooks.sessions import user
+
     if as_json and not yes:
         raise click.UsageError("--json shows no question, so it needs --yes")
     with kernos.Kernel.from_config(_config()) as kernel:
@@ -76,7 +77,7 @@ def approve(approval_id: str, yes: bool, as_json: bool) -> None:
             fields({"tool": request.tool, **args, "why": [need.detail or need.reason for need in request.needs]})
         if not yes:
             click.confirm("Let it run once?", abort=True)
-        answered = kernel.approve(approval_id, actor={"id": getpass.getuser()}, reason="confirmed in a terminal")
+        answered = kernel.approve(approval_id, actor={"id": user()}, reason="confirmed in a terminal")
     done = "Approved. Tell the agent to try again." if answered.state == "approved" else "It needs others too."
     emit(answered) if as_json else say(done)
 

@@ -3,7 +3,6 @@
 The host carries the call out, so its capability is consumed as soon as it is allowed.
 """
 
-import getpass
 import json
 import re
 from pathlib import Path
@@ -15,14 +14,15 @@ from kernos.api import Decision, NotAllowed, Request, spending
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.gate import wording
 from kernos.gateway.hooks.calls import call_of
+from kernos.gateway.hooks.home import Home
 from kernos.gateway.hooks.hosts import HOSTS, Host
-from kernos.gateway.hooks.sessions import Sessions
+from kernos.gateway.hooks.sessions import Sessions, user
+from kernos.gateway.hooks.settings import is_hooked
+from kernos.gateway.mending import mended_json
 from kernos.kernel import Kernel
 
 _ASKED = "asked"
 """Noted for a call in place of its capability, if the host was told to ask its user."""
-_NARROWER = " If a search only came upon that file, you may search again without it, as with --exclude='.env*'."
-_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Event(msgspec.Struct):
@@ -38,25 +38,29 @@ class Event(msgspec.Struct):
     tool_response: Any = None
     tool_output: Any = None
 
+    @property
+    def folder(self) -> str:
+        return self.cwd or "".join(self.workspace_roots[:1])
+
 
 def read_event(raw: bytes) -> Event:
-    """JavaScript can cut an output in the middle of a character, and no strict parser takes the half that is left."""
     try:
-        text = json.dumps(json.loads(raw.decode("utf-8-sig", errors="replace")), ensure_ascii=False)
-        return msgspec.json.decode(_LONE_SURROGATE.sub("\ufffd", text), type=Event)
+        return msgspec.convert(mended_json(raw), Event)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"the hook's input is not a tool call: {error}") from None
 
 
 class Answerer:
-    def __init__(self, kernel: Kernel, folder: Path) -> None:
-        self.kernel, self._sessions = kernel, Sessions(kernel, folder / "sessions")
+    def __init__(self, kernel: Kernel, home: Home) -> None:
+        self.kernel, self._home, self._sessions = kernel, home, Sessions(kernel, home.folder / "sessions")
 
     def answer(self, name: str, event: Event) -> bytes:
         """What the hook prints."""
         host, session = HOSTS[name], event.session_id or event.conversation_id
-        if not session or (moment := host.events.get(event.hook_event_name)) is None:
-            raise ConfigError(f"the hook's input has no session, or is no tool event of {host.title}")
+        if not session:
+            raise ConfigError("the hook's input has no session_id")
+        if (moment := host.events.get(event.hook_event_name)) is None:
+            raise ConfigError(f"the hook's input is none of {host.title}'s events {', '.join(host.events)}")
         run = f"{name}:{session}"
         key = json.dumps([run, event.tool_name, event.tool_use_id or event.tool_input])
         if moment != "before":
@@ -67,13 +71,21 @@ class Answerer:
         except Refused as refusal:
             if refusal.reason == "store_unavailable":
                 raise
-            is_search = re.search(r"(?i)grep\b|\brg\b", f"{event.tool_name} {event.tool_input}")
-            advice = _NARROWER if refusal.reason == "protected_target" and is_search else ""
-            return host.objection("deny", wording(refusal) + advice)
+            return host.objection("deny", wording(refusal) + self._advice(name, event, refusal.reason))
+
+    def _advice(self, name: str, event: Event, reason: str) -> str:
+        if reason == "protected_target" and re.search(r"(?i)grep\b|\brg\b", f"{event.tool_name} {event.tool_input}"):
+            return " If a search only came upon that file, you may search again without it, as with --exclude='.env*'."
+        if reason.endswith("_outside_repository"):
+            for top in (here := Path(event.folder), *here.parents):
+                if is_hooked(name, top, self._home) and Home.of(top.resolve()) != self._home:
+                    return (
+                        f" {top} has the hook of another folder; the user must run `kernos hook install {name}` there."
+                    )
+        return ""
 
     def _request(self, host: Host, event: Event, run: str) -> Request:
-        cwd = event.cwd or "".join(event.workspace_roots[:1])
-        tool, args = call_of(event.tool_name, event.tool_input, cwd, self.kernel.tools)
+        tool, args = call_of(event.tool_name, event.tool_input, event.folder, self.kernel.tools)
         if tool == "files.search":
             args["output_mode"] = args.get("output_mode") or host.search_mode
         return Request(self._sessions.token(run), tool, args, run)
@@ -116,7 +128,7 @@ class Answerer:
         decision = self.kernel.decide_request(request)
         if _is_for_the_user(decision):
             reason, via = f"confirmed at the prompt of {host.title}", "hook"
-            self.kernel.approve(str(decision.approval_id), actor={"id": getpass.getuser()}, reason=reason, via=via)
+            self.kernel.approve(str(decision.approval_id), actor={"id": user()}, reason=reason, via=via)
             decision = self.kernel.decide_request(request)
         return self._consume(request, decision)
 

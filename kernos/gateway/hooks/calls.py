@@ -16,7 +16,7 @@ _TOOLS = {
     name: tool
     for tool, names in {
         "shell.run": "Bash Shell Monitor exec_command shell_command",
-        "files.read": "Read NotebookRead ReadLints view_image",
+        "files.read": "Read NotebookRead view_image",
         "files.list": "Glob LS List",
         "files.search": "Grep",
         "files.edit": "Write Edit MultiEdit NotebookEdit StrReplace Delete apply_patch",
@@ -102,7 +102,7 @@ def _path(tool: str, args: dict[str, Any], cwd: str) -> Any:
 
 def _whole(path: Any, cwd: str) -> Any:
     """What is no path stays as it is, for the tool's description to refuse. Hosts trim a path and expand its `~`."""
-    if not isinstance(path, str) or not path.strip():
+    if not isinstance(path, str) or not path.strip() or "\0" in path:
         return path
     return cwd if path == "." else os.path.join(cwd, os.path.expanduser(path.strip()))  # noqa: PTH111, PTH118
 

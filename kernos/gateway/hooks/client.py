@@ -9,14 +9,16 @@ import socket
 import sys
 import time
 
-SOCKET, LOG = "hook.sock", "server.log"
-"""In the folder, and always named from there: a socket's path may be only about 100 bytes."""
+SOCKET, LOG, LOCK = "hook.sock", "server.log", "server.lock"
+"""In the folder, and always named from there: a socket's path may be only about 100 bytes. The lock has the
+id of the server's process."""
 ANSWERED, FAILED = b"0", b"2"
+MAX_MESSAGE = 64 * 1024 * 1024
 PATIENCE = 50
 """Seconds. The host gives up later than this, since a host that gives up lets the call run."""
 
 
-def ask(message: bytes, ends: float) -> bytes:
+def _ask(message: bytes, ends: float) -> bytes:
     """The reply of the server in the current folder."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(max(0.01, ends - time.monotonic()))
@@ -30,7 +32,7 @@ def _ask_or_start(message: bytes) -> bytes:
     ends, server = time.monotonic() + PATIENCE, None
     while time.monotonic() < ends:
         try:
-            return ask(message, ends)
+            return _ask(message, ends)
         except (FileNotFoundError, ConnectionRefusedError):
             import subprocess
 
@@ -44,7 +46,7 @@ def _ask_or_start(message: bytes) -> bytes:
                     command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
                 )
         time.sleep(0.02)
-    raise TimeoutError("timed out")
+    raise TimeoutError
 
 
 def main(host: str, folder: str) -> int:
@@ -52,7 +54,14 @@ def main(host: str, folder: str) -> int:
         if not os.path.isdir(folder):  # noqa: PTH112
             raise OSError(f"its folder {folder} is gone; the user must run `kernos hook install {host}` again")
         os.chdir(folder)
-        reply = _ask_or_start(f"{host}\n".encode() + sys.stdin.buffer.read())
+        if len(message := f"{host}\n".encode() + sys.stdin.buffer.read()) > MAX_MESSAGE:
+            raise OSError(f"the hook's input is over {MAX_MESSAGE >> 20} MiB")
+        reply = _ask_or_start(message)
+    except ConnectionError:
+        reply = FAILED
+    except TimeoutError:
+        advice = f"if that goes on, the user must end the process whose id is in {folder}/{LOCK}"
+        reply = FAILED + os.fsencode(f"its server gave no answer in {PATIENCE} seconds; {advice}")
     except OSError as error:
         reply = FAILED + os.fsencode(str(error))
     if reply[:1] == ANSWERED:

@@ -3,22 +3,24 @@
 It is outside the repository, where no search reads the key, no build ships it, and no `git clean` removes it.
 """
 
+import fcntl
 import json
 import os
 import re
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from platformdirs import user_state_path
 
 from kernos.documents import digest
-from kernos.folders import locked, private_folder
-from kernos.gateway.hooks.client import SOCKET
-from kernos.gateway.hooks.hosts import HOSTS
+from kernos.errors import ConfigError
+from kernos.folders import private_folder, replace_file
+from kernos.gateway.hooks import client
 from kernos.remit.keys import PrivateKey
 
-LOCK = "server.lock"
 _STARTER = Path(__file__).with_name("starter")
 _AGENTS_OWN = (".claude/plans", ".claude/projects", ".cursor/plans", ".cursor/projects")
 """Where the hosts have their agents keep plans and notes."""
@@ -36,21 +38,12 @@ class Home(NamedTuple):
     def config(self) -> Path:
         return self.folder / "kernos.yaml"
 
-    def hosts(self) -> list[str]:
-        """Those that the hook is installed for."""
-        return sorted(file.stem for file in self.folder.glob("*.installed"))
-
-    def is_hooked(self, host: str, repository: Path) -> bool:
-        """By the host's own settings, which may have been changed by hand."""
-        file = repository / HOSTS[host].settings
-        return file.is_file() and self.folder.name.encode() in file.read_bytes()
-
-    def record_of(self, host: str) -> Path:
-        """It holds the host's settings as they were before, or nothing if there were none."""
-        return self.folder / f"{host}.installed"
+    def original(self, host: str) -> Path:
+        """A copy of the host's settings as they were before the hook, if there were any."""
+        return self.folder / f"{host}.original"
 
     def lay_out(self, repository: Path) -> None:
-        """Write what is missing. What the user has edited stays."""
+        """Once there is a configuration, it and the policies are the user's."""
         private_folder(self.folder)
         if not (self.folder / "issuer.key").exists():
             PrivateKey.generate().write(self.folder / "issuer")
@@ -69,14 +62,19 @@ class Home(NamedTuple):
             text = re.sub(r"<([A-Z_]+)>", lambda name: _as_yaml(values[name[1]]), source.read_text("utf-8"))
             (copy := self.folder / source.relative_to(_STARTER)).parent.mkdir(exist_ok=True)
             if not copy.exists():
-                copy.write_text(text, "utf-8")
+                replace_file(copy, text.encode())
 
     def stop_server(self) -> None:
-        """A server ends once its socket is gone, and holds the lock until then."""
-        if self.folder.exists():
-            (self.folder / SOCKET).unlink(missing_ok=True)
-            with locked(self.folder / LOCK):
-                pass
+        """A server ends once its socket is gone, and holds the lock until then. A call may start another meanwhile."""
+        ends, file = time.monotonic() + client.PATIENCE, self.folder / client.LOCK
+        while file.exists():
+            (self.folder / client.SOCKET).unlink(missing_ok=True)
+            with file.open("rb") as lock, suppress(BlockingIOError):
+                return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if time.monotonic() > ends:
+                raise ConfigError(f"the hook's server is stuck; end process {file.read_text()}, and try again")
+            time.sleep(0.02)
+        return None
 
 
 def _as_yaml(value: object) -> str:

@@ -15,6 +15,8 @@ class Host(NamedTuple):
     events: dict[str, Moment]
     handler: dict[str, Any]
     """A hook's keys beside its command."""
+    wider_settings: tuple[str, ...] = ()
+    """Further files that could switch every hook off, strongest first."""
     asks: bool = False
     """Whether it really asks its user when a hook says `ask`."""
     is_flat: bool = False
@@ -45,6 +47,7 @@ HOSTS = {
         ".claude/settings.local.json",
         {"PreToolUse": "before", "PostToolUse": "succeeded", "PostToolUseFailure": "failed"},
         {"onFailure": "block"},
+        wider_settings=(".claude/settings.json", "~/.claude/settings.json"),
         asks=True,
         search_mode="files_with_matches",
         next_step="Start a new session of Claude Code.",

@@ -6,13 +6,14 @@ has been idle for a while or its socket is gone. Any fault is answered with `FAI
 
 import fcntl
 import os
+import select
 import shlex
 import signal
 import socketserver
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import msgspec
@@ -21,12 +22,12 @@ import kernos
 from kernos.config import load
 from kernos.errors import ConfigError, KernosError, Refused
 from kernos.gateway.hooks.answering import Answerer, read_event
-from kernos.gateway.hooks.client import ANSWERED, FAILED, PATIENCE, SOCKET
-from kernos.gateway.hooks.home import LOCK, Home
+from kernos.gateway.hooks.client import ANSWERED, FAILED, LOCK, MAX_MESSAGE, PATIENCE, SOCKET
+from kernos.gateway.hooks.home import Home
 from kernos.gateway.hooks.hosts import HOSTS
+from kernos.gateway.hooks.settings import is_hooked
 
 IDLE = 30 * 60
-MAX_EVENT = 64 * 1024 * 1024
 
 
 class _Handler(socketserver.StreamRequestHandler):
@@ -36,7 +37,7 @@ class _Handler(socketserver.StreamRequestHandler):
     def handle(self) -> None:
         try:
             host = self.rfile.readline(100).decode().strip()
-            reply = ANSWERED + self.server.answer(host, self.rfile.read(MAX_EVENT + 1))
+            reply = ANSWERED + self.server.answer(host, self.rfile.read(MAX_MESSAGE))
         except (KernosError, OSError) as error:
             reply = FAILED + str(error).encode(errors="replace")
         except Exception as error:  # noqa: BLE001 - its text could quote the call
@@ -58,12 +59,12 @@ class Server(socketserver.ThreadingUnixStreamServer):
 
     def answer(self, host: str, raw: bytes) -> bytes:
         self._used = time.monotonic()
-        if host not in HOSTS or len(raw) > MAX_EVENT:
-            raise ConfigError(f"the hook's input is over {MAX_EVENT >> 20} MiB, or from no known host")
+        if host not in HOSTS:
+            raise ConfigError("the hook's command names no known agent; run `kernos hook install` again")
         event = read_event(raw)
         # Cursor runs Claude Code's hooks too, but speaks its own protocol to them.
         if host != "cursor" and event.cursor_version is not msgspec.UNSET:
-            if any(self._home.is_hooked("cursor", Path(root)) for root in event.workspace_roots):
+            if any(is_hooked("cursor", Path(root), self._home) for root in event.workspace_roots):
                 return HOSTS["cursor"].no_objection()
             host = "cursor"
         with self._turn:
@@ -82,9 +83,11 @@ class Server(socketserver.ThreadingUnixStreamServer):
             if reloader.state == "ok":
                 return self._answerer
         self._close_kernel()
-        kernel = kernos.Kernel(load(self._home.config))
-        kernel.protect(self._home.folder, Path(kernos.__file__).parent)
-        self._answerer = Answerer(kernel, self._home.folder)
+        with ExitStack() as on_failure:
+            kernel = on_failure.enter_context(kernos.Kernel(load(self._home.config)))
+            kernel.protect(self._home.folder, Path(kernos.__file__).parent)
+            self._answerer = Answerer(kernel, self._home)
+            on_failure.pop_all()
         return self._answerer
 
     def _close_kernel(self) -> None:
@@ -98,8 +101,9 @@ class Server(socketserver.ThreadingUnixStreamServer):
                 self.handle_request()
         finally:
             Path(SOCKET).unlink(missing_ok=True)
-            # One may have connected meanwhile.
-            self.handle_request()
+            # Those that have connected would not try again.
+            while select.select([self], [], [], 0)[0]:
+                self.handle_request()
             self.server_close()
             self._close_kernel()
 
@@ -112,6 +116,7 @@ def main() -> None:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return
+        Path(LOCK).write_text(str(os.getpid()))
         Server(Home(Path.cwd())).serve()
 
 

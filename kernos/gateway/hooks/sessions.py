@@ -3,10 +3,10 @@
 It is kept in files, since a session, a long build and an unanswered question all outlast the server.
 """
 
-import getpass
 from contextlib import suppress
 from pathlib import Path
 
+from kernos.approvals.answers import os_user
 from kernos.documents import digest
 from kernos.folders import private_folder, replace_file
 from kernos.kernel import Kernel
@@ -14,6 +14,11 @@ from kernos.remit.lease import Lease
 
 TEMPLATE = "coding-agent"
 _FORGOTTEN = 90 * 86400
+
+
+def user() -> str:
+    """Not by the environment, in which the agent and the user's own terminal may differ."""
+    return os_user().removeprefix("os:")
 
 
 class Sessions:
@@ -27,7 +32,7 @@ class Sessions:
         """A remit that cannot be renewed is never replaced: a revoked session stays stopped, and a spent one spent."""
         file, template = self._file(run), self._kernel.config.remits.get(TEMPLATE)
         # Whoever can run the hook holds the signing key, so the template's `roles` have nobody to keep out.
-        person = {"id": getpass.getuser(), "roles": template.roles} if template and template.roles is not None else None
+        person = {"id": user(), "roles": template.roles} if template and template.roles is not None else None
         kept = file.read_text() if file.exists() else None
         if (token := Lease(self._kernel, TEMPLATE, person=person, run=run, via="hook", resume=kept).token) != kept:
             replace_file(file, token.encode())

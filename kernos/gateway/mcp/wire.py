@@ -5,8 +5,6 @@ cost several times what a decision does, so the SDK is used for its schemas and 
 """
 
 import asyncio
-import json
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
@@ -16,6 +14,7 @@ from mcp import MCPError
 
 from kernos.documents import to_json
 from kernos.gateway.gate import tell
+from kernos.gateway.mending import mended_json
 
 MAX_MESSAGE = 64 * 1024 * 1024
 
@@ -56,12 +55,9 @@ def member(holder: Any, *path: str) -> Json:
 
 
 def mended(raw: bytes) -> Any:
-    """Read what servers really write. NaN becomes null, and half a character U+FFFD. None if it is no JSON at all."""
+    """None if it is no JSON at all."""
     with suppress(ValueError, RecursionError):
-        return decode(raw)
-    with suppress(ValueError, RecursionError):
-        value = json.loads(raw.decode("utf-8-sig", "replace"), parse_constant=lambda _: None, strict=False)
-        return json.loads(re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(value, ensure_ascii=False)))
+        return mended_json(raw)
     return None
 
 

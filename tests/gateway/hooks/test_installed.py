@@ -1,18 +1,21 @@
 """The hook as a host runs it: the command in its settings, and the server behind that."""
 
 import json
+import os
 import re
 import shlex
 import shutil
+import signal
 import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import chdir
+from contextlib import ExitStack, chdir, contextmanager
 
 import pytest
 
 from kernos.documents import digest
+from kernos.errors import ConfigError
 from kernos.gateway.hooks import client
 from kernos.gateway.hooks.hosts import HOSTS
 from tests.support.coding_agent import Answer, Workspace, event
@@ -64,6 +67,12 @@ def test_a_held_call_runs_once_after_the_user_approves_it(workspace):
     assert "own_hook" in workspace.shell("codex", command).why
     assert 'eval "$Y"' in workspace.kernos(*command.split()[1:], input="y\n")
     assert [workspace.shell("codex", 'eval "$Y"').permission for _ in range(2)] == [None, "deny"]
+
+
+def test_the_user_can_approve_whatever_name_their_terminal_has_for_them(workspace, monkeypatch):
+    command = re.search("`kernos (.*?)`", workspace.shell("codex", 'eval "$Z"').why)[1]
+    monkeypatch.setenv("LOGNAME", "another")
+    assert "Approved" in workspace.kernos(*command.split(), "--yes")
 
 
 def test_a_call_that_cursor_sends_through_both_hooks_is_decided_once(workspace):
@@ -124,9 +133,12 @@ def test_state_that_was_deleted_blocks_until_the_store_is_fenced(workspace):
     assert workspace.shell("codex", "ls").permission is None
 
 
-def test_cursor_is_gated_through_the_other_hook_once_its_own_is_deleted(workspace):
+@pytest.mark.parametrize("edit", [None, lambda text: text[:-5], lambda text: text.replace("preToolUse", "stop")])
+def test_cursor_is_gated_through_the_other_hook_once_its_own_is_deleted_or_broken(workspace, edit):
     file = workspace.repository / HOSTS["cursor"].settings
     aside = file.rename(file.with_suffix(".old"))
+    if edit:
+        file.write_text(edit(aside.read_text()))
     done = workspace.send("claude-code", event("cursor", "Shell", {"command": "git push -f"}, workspace.repository))
     aside.rename(file)
     assert Answer.of(done.stdout).permission == "deny"
@@ -167,7 +179,46 @@ def test_a_server_that_hangs_blocks_before_the_host_gives_up(tmp_path, monkeypat
         listener.bind(client.SOCKET)
         listener.listen()
         assert client.main("codex", str(tmp_path)) == 2
-    assert "timed out" in capfd.readouterr().err
+    assert "no answer in 0.05 seconds" in capfd.readouterr().err
+
+
+@contextmanager
+def frozen_server(workspace):
+    assert workspace.shell("codex", "ls").permission is None
+    os.kill(pid := int((workspace.home.folder / client.LOCK).read_text()), signal.SIGSTOP)
+    try:
+        yield pid
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def test_a_server_that_is_ending_answers_all_who_have_connected(workspace):
+    with ExitStack() as stack:
+        with frozen_server(workspace), chdir(workspace.home.folder):
+            connections = [stack.enter_context(socket.socket(socket.AF_UNIX)) for _ in range(5)]
+            for connection in connections:
+                connection.connect(client.SOCKET)
+                connection.sendall(f"codex\n{json.dumps(ls(workspace))}".encode())
+                connection.shutdown(socket.SHUT_WR)
+            (workspace.home.folder / client.SOCKET).unlink()
+        assert [connection.recv(99) for connection in connections] == [client.ANSWERED] * 5
+
+
+def test_a_server_that_is_stuck_is_named_and_not_waited_for(workspace, monkeypatch):
+    monkeypatch.setattr(client, "PATIENCE", 0.1)
+    with frozen_server(workspace) as pid, pytest.raises(ConfigError, match=f"end process {pid},"):
+        workspace.home.stop_server()
+
+
+def test_input_over_the_limit_blocks_and_says_so(workspace):
+    assert_blocks(workspace.send("codex", " " * client.MAX_MESSAGE), "over 64 MiB")
+
+
+def test_a_copy_of_the_repository_is_told_to_install_its_own_hook(workspace):
+    shutil.copytree(workspace.repository / ".codex", (copy := workspace.user.parent / "copy") / ".codex")
+    done = workspace.send("codex", event("codex", "Bash", {"command": "touch a"}, copy))
+    assert "kernos hook install codex" in Answer.of(done.stdout).why
+    assert "kernos hook install" not in workspace.shell("codex", "touch ../copy/a").why
 
 
 def test_the_settings_stay_out_of_commits(workspace):

@@ -29,11 +29,11 @@ facts:
 
 class Agent:
     def __init__(self, workspace, kernel):
-        self.repository, self.kernel, self.folder = workspace.repository, kernel, workspace.home.folder
+        self.repository, self.kernel, self.home = workspace.repository, kernel, workspace.home
         self.restart()
 
     def restart(self):
-        self._answerer = Answerer(self.kernel, self.folder)
+        self._answerer = Answerer(self.kernel, self.home)
 
     def call(self, tool, given, host="claude-code", **more):
         sent = json.dumps(event(host, tool, given, self.repository, **more)).encode()
@@ -96,6 +96,7 @@ def test_a_command_gets_its_answer(agent, reason, text):
         ("claude-code", "Read", {"file_path": "/usr/include/stdio.h"}, None),
         ("claude-code", "Read", {"file_path": "innocent"}, "protected_target"),
         ("claude-code", "Read", {"file_path": " ~/.ssh/id_ed25519 "}, "protected_target"),
+        ("claude-code", "Read", {"file_path": "~a\0b"}, "scope_underivable"),
         ("claude-code", "Read", {"file_path": 7}, "args_invalid"),
         ("claude-code", "Read", "src/app.py", "args_invalid"),
         ("claude-code", "Grep", {"pattern": "KEY"}, None),
@@ -146,6 +147,9 @@ def test_a_command_gets_its_answer(agent, reason, text):
         ),
         ("claude-code", "mcp__wiki__create_page", {"path": "/", "source": "a b " * 9000, "file": None}, None),
         ("cursor", "MCP:read_file", '{"path": ".env"}', "protected_target"),
+        ("cursor", "ReadLints", {}, None),
+        ("cursor", "ReadLints", {"paths": ["src", "src/a.js"]}, None),
+        ("cursor", "ReadLints", {"paths": [".env"]}, "protected_target"),
         ("cursor", "StrReplace", {"path": "../a"}, "write_outside_repository"),
         ("codex", "exec_command", {"cmd": "git push -f"}, "force_push"),
         ("codex", "Bash", {"command": "touch a", "workdir": "../other"}, "write_outside_repository"),
