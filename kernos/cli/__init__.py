@@ -24,7 +24,7 @@ _COMMANDS = {
         "invoke": "Decide requests, and carry out those that are allowed",
         "approvals": "List, show, approve or reject requests for approval",
         "events": "Read, export or verify the ledger",
-        "store": "Prune old runs",
+        "store": "Prune old runs, or fence the store after a restore",
     },
     "Policy": {
         "policy": "Write, check, test or compare policies",
@@ -85,7 +85,7 @@ class _Kernos(click.Group):
 
 
 def _report(error: KernosError, as_json: bool) -> None:
-    from kernos.cli.shell import emit, say
+    from kernos.cli.output import emit, say
 
     say(f"kernos: {error}", err=True)
     if as_json and isinstance(error, Refused):

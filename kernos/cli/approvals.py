@@ -8,10 +8,10 @@ from time import time
 import click
 
 from kernos.api import ApprovalRequest, Need, approvers
-from kernos.cli.opening import kernel_options, opened, service_url
-from kernos.cli.remit import read_token
-from kernos.cli.shell import DURATION, emit, fields, run_option, table, when
-from kernos.cli.store import opened_store
+from kernos.cli.opening import kernel_options, opened, opened_store, service_url
+from kernos.cli.options import DURATION, run_option
+from kernos.cli.output import emit, fields, table, when
+from kernos.cli.reading import read_token
 from kernos.documents import to_json
 
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import click
 
-from kernos.cli.shell import PATH, NamedPath, common_options, emit, fields, json_option, say, when
+from kernos.cli.options import PATH, NamedPath, common_options, json_option
+from kernos.cli.output import emit, fields, say, when
 from kernos.errors import ConfigError, KernosError
 
 _FILE = NamedPath(dir_okay=False)

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from kernos.cli.shell import PATH
+from kernos.cli.options import PATH
 from kernos.errors import ConfigError
 
 

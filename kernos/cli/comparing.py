@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
 import click
 
-from kernos.cli.decide import request_lines
+from kernos.cli.options import DURATION, PATH, common_options, policy_argument
+from kernos.cli.output import emit, say, shown
+from kernos.cli.reading import request_lines
 from kernos.cli.reporting import Reports, report_options
-from kernos.cli.shell import DURATION, PATH, common_options, emit, say, shown
 from kernos.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -26,7 +27,6 @@ def _ago(_context: click.Context, _option: click.Parameter, seconds: float | Non
     return None if seconds is None else time.time() - seconds
 
 
-policy_argument = click.argument("named", metavar="[POLICY]...", type=PATH, nargs=-1)
 _since = click.option("--since", type=DURATION, callback=_ago, help="Only what is this recent, such as 7d.")
 _examples = click.option("--examples", type=click.IntRange(0), default=3, show_default=True, help="For each group.")
 

@@ -10,7 +10,8 @@ import click
 
 import kernos
 from kernos.cli.init import lay_out
-from kernos.cli.shell import emit, json_option, painted, say
+from kernos.cli.options import json_option
+from kernos.cli.output import emit, painted, say
 from kernos.errors import Refused
 
 

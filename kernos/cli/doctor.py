@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import click
 
 import kernos
-from kernos.cli.shell import common_options, emit, table, when
+from kernos.cli.options import common_options
+from kernos.cli.output import emit, table, when
 from kernos.errors import KernosError
 
 if TYPE_CHECKING:

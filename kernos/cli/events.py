@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kernos.cli.shell import DURATION, PATH, common_options, emit, fields, run_option, say, shown, table
-from kernos.cli.store import opened_store
+from kernos.cli.opening import opened_store
+from kernos.cli.options import DURATION, PATH, common_options, run_option
+from kernos.cli.output import emit, fields, report, say, shown, table
 from kernos.errors import ConfigError, KernosError
 
 if TYPE_CHECKING:
@@ -113,19 +114,16 @@ def verify(run: str | None, checkpoint: Path | None, config: Path, as_json: bool
 
     with opened_store(config, to_read=True) as (settings, database):
         if checkpoint:
-            report = audit.verify_against(
+            found = audit.verify_against(
                 database, _read_checkpoint(checkpoint), Keyring(settings.keys, settings.proxy).get, run
             )
         else:
-            report = audit.verify(database, run)
-        report.faults += islice(reconcile.faults(database, settings, run), audit.MAX_FAULTS)
-    if run and not report.events and not report.faults:
-        report.add(f"run {run}: it has no events")
-    if as_json:
-        emit(report)
-    else:
-        say("\n".join(report.faults) or f"{report.events} events in {report.runs} runs verify.")
-    raise SystemExit(bool(report.faults))
+            found = audit.verify(database, run)
+        found.faults += islice(reconcile.faults(database, settings, run), audit.MAX_FAULTS)
+    if run and not found.events and not found.faults:
+        found.add(f"run {run}: it has no events")
+    report(as_json, found, "\n".join(found.faults) or f"{found.events} events in {found.runs} runs verify.")
+    raise SystemExit(bool(found.faults))
 
 
 @command.command()

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kernos.cli.shell import common_options, emit, fields, say, shown
-from kernos.cli.suggest import policy_option
+from kernos.cli.options import common_options, policy_option
+from kernos.cli.output import emit, fields, say, shown
 from kernos.errors import ConfigError
 
 if TYPE_CHECKING:

@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 import kernos
-from kernos.cli.shell import emit, fields, json_option, say
+from kernos.cli.options import json_option
+from kernos.cli.output import emit, fields, report, say
 from kernos.errors import ConfigError
 from kernos.gateway.hooks.hosts import HOSTS
 
@@ -45,12 +46,9 @@ def uninstall(host: str, as_json: bool) -> None:
     repository = installing.repository_of(Path.cwd())
     file, home = repository / HOSTS[host].settings, Home.of(repository)
     removed = installing.uninstall(host, repository)
-    if as_json:
-        emit({"settings": str(file), "removed": removed})
-        return
-    say(f"Removed the hook from {file}" if removed else f"{file} has no hook of Kernos")
-    if home.config.exists():
-        say(f"Its rules and ledger stay in {home.folder}")
+    done = f"Removed the hook from {file}" if removed else f"{file} has no hook of Kernos"
+    kept = f"\nIts rules and ledger stay in {home.folder}" if home.config.exists() else ""
+    report(as_json, {"settings": str(file), "removed": removed}, done + kept)
 
 
 @command.command()
@@ -79,7 +77,7 @@ def approve(approval_id: str, yes: bool, as_json: bool) -> None:
             click.confirm("Let it run once?", abort=True)
         answered = kernel.approve(approval_id, actor={"id": user()}, reason="confirmed in a terminal")
     done = "Approved. Tell the agent to try again." if answered.state == "approved" else "It needs others too."
-    emit(answered) if as_json else say(done)
+    report(as_json, answered, done)
 
 
 def _config() -> Path:

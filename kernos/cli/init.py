@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from kernos.cli.shell import emit, json_option, say
+from kernos.cli.options import json_option
+from kernos.cli.output import emit, say
 from kernos.errors import ConfigError
 
 _STARTER = Path(__file__).with_name("starter")

@@ -5,9 +5,9 @@ from typing import BinaryIO
 
 import click
 
-from kernos.cli.decide import requests_argument, some_requests
 from kernos.cli.opening import kernel_options, opened
-from kernos.cli.shell import emit, fields, say
+from kernos.cli.output import emit, fields, say
+from kernos.cli.reading import requests_argument, some_requests
 
 
 @click.command("invoke")

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from kernos.cli.shell import emit, json_option, say
+from kernos.cli.options import json_option
+from kernos.cli.output import report
 
 
 @click.group("keys")
@@ -22,7 +23,5 @@ def generate(name: Path, key_id: str | None, as_json: bool) -> None:
 
     key = PrivateKey.generate(key_id)
     private, public = key.write(name.with_suffix("") if name.suffix in (".key", ".pub") else name)
-    if as_json:
-        emit({"key_id": key.key_id, "private_key_file": str(private), "public_key_file": str(public)})
-    else:
-        say(f"Wrote {private} (private) and {public}, with the key id {key.key_id}.")
+    written = {"key_id": key.key_id, "private_key_file": str(private), "public_key_file": str(public)}
+    report(as_json, written, f"Wrote {private} (private) and {public}, with the key id {key.key_id}.")

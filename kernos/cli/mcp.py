@@ -8,9 +8,10 @@ import click
 from click.core import ParameterSource
 
 import kernos
-from kernos.cli.opening import holder, key_option, url_option
-from kernos.cli.shell import PATH, NamedPath, config_option, emit, json_option
-from kernos.errors import ConfigError, missing_extra
+from kernos.cli.opening import holder, key_file, key_option, require_extra, url_option
+from kernos.cli.options import PATH, NamedPath, config_option, json_option
+from kernos.cli.output import emit
+from kernos.errors import ConfigError
 
 if TYPE_CHECKING:
     from kernos.config import Config
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_SDK = ("mcp", "mcp_types", "uvloop")
 _SERVER_FOLLOWS = {"allow_interspersed_args": False}
 _file = NamedPath(exists=True, dir_okay=False)
 _env_option = click.option(
@@ -27,7 +29,7 @@ _env_option = click.option(
 )
 
 
-class _ProxyOrOther(click.Command):
+class _GatewayOrOther(click.Command):
     """A click group would take the server's command for a subcommand."""
 
     def make_context(
@@ -38,7 +40,7 @@ class _ProxyOrOther(click.Command):
         return super().make_context(info_name, args, parent, **extra)
 
 
-@click.command("mcp", cls=_ProxyOrOther, context_settings=_SERVER_FOLLOWS)
+@click.command("mcp", cls=_GatewayOrOther, context_settings=_SERVER_FOLLOWS)
 @config_option
 @url_option
 @key_option
@@ -55,7 +57,7 @@ class _ProxyOrOther(click.Command):
               help="Seconds that the server has to answer.")  # fmt: skip
 @click.option("--audit-only", is_flag=True, help="Do NOT enforce: record would-be refusals and let them through.")
 @click.option("--listen", metavar="[HOST:]PORT", help="Serve Streamable HTTP at /mcp instead of stdio.")
-@click.option("--allow-host", multiple=True, metavar="NAME", help="A further name that clients reach the proxy by.")
+@click.option("--allow-host", multiple=True, metavar="NAME", help="A further name that clients reach the gateway by.")
 @click.option("--shared", is_flag=True, help="Let all requesters share one process of COMMAND, and what it stores.")
 @click.option("--tls-cert", type=_file, help="The certificate chain, in PEM.")
 @click.option("--tls-key", type=_file, help="Its private key.")
@@ -69,14 +71,15 @@ def command(config: Path, server: tuple[str, ...], **options: Any) -> None:
 
     `kernos mcp import FILE` drafts `servers` from a client's configuration, and `kernos mcp scan` drafts `tools`.
     """
-    _need_sdk()
-    from kernos.gateway.gate import Gate, tell
+    require_extra("mcp", *_SDK)
+    from kernos.gateway.gate import Gate
     from kernos.gateway.mcp import credentials, stdio
     from kernos.gateway.mcp.callers import Bearers, Caller, at_the_keyboard
     from kernos.gateway.mcp.calls import Calls
     from kernos.gateway.mcp.catalogue import opened
-    from kernos.gateway.mcp.proxy import Proxy, known_tools
+    from kernos.gateway.mcp.gateway import Gateway, known_tools
     from kernos.gateway.mcp.servers import Servers
+    from kernos.gateway.wording import tell
 
     (url, settings), listener = _settings(config), None
     named = _servers(settings, server, options["env"], options["connector"], options["timeout"], options["shared"])
@@ -102,16 +105,16 @@ def command(config: Path, server: tuple[str, ...], **options: Any) -> None:
     async def stand_between(gate: Gate, only: Caller | None) -> None:
         servers, trusted = Servers(named, ends_idle=listener is not None), settings.mcp.trusted_clients
         calls = Calls(gate, servers, options["wait"], options["run_id"], options["unattended"], trusted)
-        calls.unchecked_key = _key_file() if url and not listener else None
+        calls.unchecked_key = file.absolute() if url and not listener and (file := key_file()) else None
         async with servers.kept():
             catalogue = await opened(
                 await known_tools(calls, only), servers, settings.state_folder, options["connector"]
             )
-            proxy = Proxy(calls, catalogue, only)
+            gateway = Gateway(calls, catalogue, only)
             if listener:
-                await http.serve(proxy, Bearers(kernel, _requesters(kernel, templates)), listener)
+                await http.serve(gateway, Bearers(kernel, _requesters(kernel, templates)), listener)
             elif only:
-                await stdio.serve(proxy, only)
+                await stdio.serve(gateway, only)
 
     with kernos.connect(url, credential=None if listener else credential) if url else _kernel(settings) as kernel:
         credentials.wipe_sources({secret for each in named for secret in each.secrets})
@@ -126,14 +129,9 @@ def _kernel(settings: "Config") -> "Api":
     kernel = kernos.Kernel(settings)
     kernel.reloader.at_start_only += ["servers", "mcp"]
     kernel.reloader.on_sighup()
-    if key_file := _key_file():
-        kernel.protect(key_file)
+    if file := key_file():
+        kernel.protect(file.absolute())
     return kernel
-
-
-def _key_file() -> Path | None:
-    file: Path | None = click.get_current_context().meta.get("kernos.key")
-    return file and file.absolute()
 
 
 def _requesters(kernel: "Api", templates: Sequence[str]) -> "Requesters | None":
@@ -161,7 +159,7 @@ def _settings(config: Path) -> tuple[str | None, "Config"]:
         return None, load(config)
     url_source, config_source = map(context.get_parameter_source, ("url", "config"))
     if config_source is ParameterSource.DEFAULT and not config.exists():
-        # The folder that a desktop client starts the proxy in may be any.
+        # The folder that a desktop client starts the gateway in may be any.
         return url, Config(state_folder=Path(click.get_app_dir(f"kernos-{digest(url.encode())[:12]}")))
     settings = load(config, unused=["keys", "store"])
     if settings.keys and config_source is ParameterSource.COMMANDLINE and url_source is not ParameterSource.COMMANDLINE:
@@ -222,14 +220,14 @@ def scan(
     server: tuple[str, ...],
 ) -> None:
     """Draft the `tools` section for the configuration's `servers`, or for COMMAND, to review. No tool is called."""
-    _need_sdk()
+    require_extra("mcp", *_SDK)
     import asyncio
 
     from kernos.config import load
-    from kernos.gateway.gate import tell
     from kernos.gateway.mcp.link import STARTUP, Link, connected
     from kernos.gateway.mcp.scan import Draft, draft, text
     from kernos.gateway.mcp.upstream import NoAnswer
+    from kernos.gateway.wording import tell
 
     settings = None if server else load(config, unused=["keys", "signing_key", "store"])
     if not (named := _servers(settings, server, env, connector, STARTUP)):
@@ -250,13 +248,10 @@ def scan(
 
     if (drafts := _run(look_at_all())) and as_json:
         tools = {id: spec for each in drafts for id, spec in each.tools().items()}
-        notes, scopes = (
-            [note for each in drafts for note in each.notes],
-            [it for each in drafts for it in each.scopes()],
-        )
-        emit(
-            {"tools": tools, "preset": drafts[0].preset if len(drafts) == 1 else None, "notes": notes, "scopes": scopes}
-        )
+        notes = [note for each in drafts for note in each.notes]
+        scopes = [scope for each in drafts for scope in each.scopes()]
+        preset = drafts[0].preset if len(drafts) == 1 else None
+        emit({"tools": tools, "preset": preset, "notes": notes, "scopes": scopes})
     elif drafts:
         click.echo(text(drafts), nl=False)
     if len(drafts) < len(named):
@@ -268,7 +263,7 @@ def scan(
 @click.argument("file", type=_file)
 def import_(file: Path, as_json: bool) -> None:
     """Draft the `servers` section from the configuration FILE of an MCP client. Secrets become variables."""
-    _need_sdk()
+    require_extra("mcp", *_SDK)
     from kernos.gateway.mcp.importing import imported
 
     if as_json:
@@ -277,15 +272,8 @@ def import_(file: Path, as_json: bool) -> None:
         click.echo(imported(file).text(), nl=False)
 
 
-def _need_sdk() -> None:
-    from importlib.util import find_spec
-
-    if not all(map(find_spec, ("mcp", "mcp_types", "uvloop"))):
-        raise missing_extra("`kernos mcp`", "mcp")
-
-
 def _run(work: Coroutine[Any, Any, T]) -> T:
-    """SIGTERM unwinds the work, so that the server and OPA end with the proxy."""
+    """SIGTERM unwinds the work, so that the server and OPA end with the gateway."""
     import asyncio
     import signal
 

@@ -1,8 +1,9 @@
-"""How a command gets its Kernel: from `kernos.yaml`, or as a client of a service."""
+"""What a command works on: a Kernel from `kernos.yaml`, a client of a service, or the store alone."""
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +11,14 @@ import click
 from click.core import ParameterSource
 
 import kernos
-from kernos.cli.shell import PATH, common_options
+from kernos.cli.options import PATH, common_options
+from kernos.errors import missing_extra
 
 if TYPE_CHECKING:
+    from kernos.config import Config
     from kernos.holder import Holder
     from kernos.interface import Api
+    from kernos.store.database import Database
 
 
 def _keep(context: click.Context, option: click.Parameter, value: Any) -> None:
@@ -43,28 +47,43 @@ def service_url() -> str | None:
     return None if "config" in typed else context.meta.get("kernos.url")
 
 
+def key_file() -> Path | None:
+    file: Path | None = click.get_current_context().meta.get("kernos.key")
+    return file
+
+
 def holder() -> "Holder | None":
-    file = click.get_current_context().meta.get("kernos.key")
-    return kernos.Holder.read(file) if file else None
-
-
-@contextmanager
-def holding_key() -> Iterator[None]:
-    from kernos.holder import holding
-
-    before = holding.set(holder())
-    try:
-        yield
-    finally:
-        holding.reset(before)
+    return kernos.Holder.read(file) if (file := key_file()) else None
 
 
 @contextmanager
 def opened(config: Path) -> Iterator["Api"]:
     """A person's credential is taken only from the environment, since other users can see arguments."""
-    url, credential = service_url(), os.environ.get("KERNOS_CREDENTIAL")
-    with (
-        holding_key(),
-        kernos.connect(url, credential=credential) if url else kernos.Kernel.from_config(config) as kernel,
-    ):
-        yield kernel
+    from kernos.holder import holding
+
+    url, credential, before = service_url(), os.environ.get("KERNOS_CREDENTIAL"), holding.set(holder())
+    try:
+        with kernos.connect(url, credential=credential) if url else kernos.Kernel.from_config(config) as kernel:
+            yield kernel
+    finally:
+        holding.reset(before)
+
+
+@contextmanager
+def opened_store(path: Path, *, to_read: bool = False) -> Iterator[tuple["Config", "Database"]]:
+    """The store without an engine, for commands that must work while the policy is broken.
+
+    One that is only `to_read` leaves the state folder alone, which may be another user's or read-only.
+    """
+    from kernos.config import load
+    from kernos.store.database import open_database
+
+    config = load(path)
+    with closing(open_database(config.store_location(), None if to_read else config.state_folder)) as database:
+        yield config, database
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """For the command that has the extra's name."""
+    if not all(map(find_spec, modules)):
+        raise missing_extra(f"`kernos {extra}`", extra)

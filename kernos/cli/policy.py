@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kernos.cli.comparing import diff, policy_argument, shadow
+from kernos.cli.comparing import diff, shadow
+from kernos.cli.options import common_options, json_option, policy_argument
+from kernos.cli.output import emit, fields, report, say, shown, table
 from kernos.cli.reporting import Reports, report_options
-from kernos.cli.shell import common_options, emit, fields, json_option, say, shown, table
 from kernos.errors import ConfigError, KernosError
 
 if TYPE_CHECKING:
@@ -173,10 +174,7 @@ def _passes(job: Job, subject: "Subject", items: "list[Item]", as_json: bool) ->
     except ConfigError as error:
         items += load_faults(error)
         findings = [{key: getattr(item, key) for key in ("file", "line", "code", "message")} for item in items]
-        if as_json:
-            emit({"ok": False, "findings": findings})
-        else:
-            say(str(error))
+        report(as_json, {"ok": False, "findings": findings}, str(error))
         return False
 
 

@@ -1,7 +1,6 @@
 """`kernos remit`."""
 
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from time import time
@@ -11,23 +10,13 @@ import click
 
 from kernos.cli import suggest
 from kernos.cli.claims import claim_options, holder_option, refuse_empty, stated_claims, ttl_option
-from kernos.cli.opening import holder, kernel_options, key_option, opened, service_url
-from kernos.cli.shell import emit, fields, json_option, say, when
-from kernos.cli.store import opened_store
+from kernos.cli.opening import holder, kernel_options, key_option, opened, opened_store, service_url
+from kernos.cli.options import json_option
+from kernos.cli.output import emit, fields, report, say, when
+from kernos.cli.reading import read_token
 from kernos.errors import ConfigError, Refused
 
 token_argument = click.argument("token", required=False)
-
-
-def read_token(given: str | None) -> str:
-    """The argument, else KERNOS_REMIT, else standard input; `-` is standard input."""
-    if given is None:
-        given = os.environ.get("KERNOS_REMIT") or (None if sys.stdin.isatty() else "-")
-    if given == "-":
-        given = sys.stdin.buffer.read(128 * 1024).decode("utf-8-sig", errors="replace")
-    if not given or not given.strip():
-        raise click.UsageError("give the remit as an argument, on standard input or in KERNOS_REMIT")
-    return given.strip()
 
 
 def _print_token(sign: Callable[[], str], as_json: bool) -> None:
@@ -37,7 +26,7 @@ def _print_token(sign: Callable[[], str], as_json: bool) -> None:
         if refusal.reason == "request_invalid":
             raise ConfigError(refusal.detail) from None
         raise
-    emit({"token": token}) if as_json else click.echo(token)
+    report(as_json, {"token": token}, token)
 
 
 @click.group("remit")
@@ -174,10 +163,8 @@ def revoke(token_or_rid: str | None, reason: str, config: Path, as_json: bool) -
         with opened_store(config) as (settings, database):
             rid, remit = revoking.identify(named, lambda key_id: Keyring(settings.keys, settings.proxy).get(key_id))
             known = revoking.revoke(database, rid, remit, reason, None, time())
-    if as_json:
-        emit({"rid": rid, "revoked": True, "known": known})
-    else:
-        say(f"Revoked {rid}." + ("" if known else " This store has never seen that remit: check the id."))
+    doubt = "" if known else " This store has never seen that remit: check the id."
+    report(as_json, {"rid": rid, "revoked": True, "known": known}, f"Revoked {rid}.{doubt}")
 
 
 @command.command()

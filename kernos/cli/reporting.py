@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from kernos.cli.shell import NamedPath
+from kernos.cli.options import NamedPath
 from kernos.errors import KernosError
 
 if TYPE_CHECKING:

@@ -3,13 +3,17 @@
 import os
 import signal
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import kernos
-from kernos.cli.shell import common_options, say
+from kernos.cli.options import common_options
+from kernos.cli.output import say
 from kernos.errors import ConfigError, Refused
+
+if TYPE_CHECKING:
+    from kernos.remit.claims import Claims
 
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGWINCH)
 
@@ -58,8 +62,12 @@ def command(
         if not isinstance(run, ShellRun):
             raise ConfigError(f"--tool: {tool} is not a tool with `run: shell`")
         name = shell_deriver(kernel.tools[tool].spec.scopes).arg or "argv"
-        args: dict[str, Any] = {name: list(argv), **_start(kernel, token, cwd)}
-        decision = kernel.decide(token, tool, args, run_id=run_id or _bound_run(kernel, token))
+        try:
+            claims = kernel.verify(token).claims
+        except Refused:
+            claims = None  # The decision says why.
+        args: dict[str, Any] = {name: list(argv), **_start(claims, cwd)}
+        decision = kernel.decide(token, tool, args, run_id=run_id or (claims.run if claims else None))
 
         def attend(intent: Intent) -> Done:
             with confined(kernel, intent, run, env, None) as running:
@@ -96,23 +104,12 @@ def _only_shell_tool(kernel: "kernos.Kernel", token: str) -> str:
     return tools[0]
 
 
-def _bound_run(kernel: "kernos.Kernel", token: str) -> str | None:
-    try:
-        return kernel.verify(token).claims.run
-    except Refused:
-        return None
-
-
-def _start(kernel: "kernos.Kernel", token: str, cwd: str | None) -> dict[str, str]:
+def _start(claims: "Claims | None", cwd: str | None) -> dict[str, str]:
     """Only a default is chosen here. Whether the remit covers the folder is decided with the call."""
     from kernos.tools.files.mounts import within
     from kernos.tools.shell.deriver import folders_of
 
     if cwd is not None:
         return {"cwd": str(Path(cwd).absolute())}
-    here = str(Path.cwd())
-    try:
-        folders = folders_of(kernel.verify(token).claims)
-    except Refused:
-        return {}
+    here, folders = str(Path.cwd()), folders_of(claims) if claims else ()
     return {"cwd": here} if any(within(here, path) if tree else here == path for path, tree in folders) else {}

@@ -1,14 +1,12 @@
 """`kernos serve`."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
 
-from kernos.cli.shell import config_option, emit, json_option, say
-from kernos.errors import missing_extra
-
-_EXTRA = ("jinja2", "prometheus_client", "starlette", "uvicorn", "uvloop")
+from kernos.cli.opening import require_extra
+from kernos.cli.options import config_option, json_option
+from kernos.cli.output import report
 
 
 @click.command("serve")
@@ -21,8 +19,7 @@ def command(config: Path, listen: str | None, workers: int | None, as_json: bool
 
     The options override the `service` section of the configuration.
     """
-    if not all(map(find_spec, _EXTRA)):
-        raise missing_extra("`kernos serve`", "serve")
+    require_extra("serve", "jinja2", "prometheus_client", "starlette", "uvicorn", "uvloop")
 
     from kernos.config import load
     from kernos.config.service import address
@@ -34,10 +31,7 @@ def command(config: Path, listen: str | None, workers: int | None, as_json: bool
         raise click.BadParameter(str(error), param_hint="--listen") from None
 
     def announce(url: str) -> None:
-        if as_json:
-            emit({"url": url, "console": f"{url}/console"})
-        else:
-            say(f"Serving on {url}; the console is at {url}/console")
+        report(as_json, {"url": url, "console": f"{url}/console"}, f"Serving on {url}; the console is at {url}/console")
 
     loaded = load(config)
     serve(loaded, chosen or loaded.service.listen, workers or loaded.service.workers, announce)

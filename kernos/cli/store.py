@@ -1,32 +1,13 @@
 """`kernos store`."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from pathlib import Path
 from time import sleep, time
-from typing import TYPE_CHECKING
 
 import click
 
-from kernos.cli.shell import DURATION, common_options, emit, say, table, when
-
-if TYPE_CHECKING:
-    from kernos.config import Config
-    from kernos.store.database import Database
-
-
-@contextmanager
-def opened_store(path: Path, *, to_read: bool = False) -> Iterator[tuple["Config", "Database"]]:
-    """The store without an engine, for commands that must work while the policy is broken.
-
-    One that is only `to_read` leaves the state folder alone, which may be another user's or read-only.
-    """
-    from kernos.config import load
-    from kernos.store.database import open_database
-
-    config = load(path)
-    with closing(open_database(config.store_location(), None if to_read else config.state_folder)) as database:
-        yield config, database
+from kernos.cli.opening import opened_store
+from kernos.cli.options import DURATION, common_options
+from kernos.cli.output import emit, say, table, when
 
 
 @click.group("store")

@@ -5,15 +5,8 @@ from pathlib import Path
 
 import click
 
-from kernos.cli.shell import PATH, common_options, emit, say
-
-policy_option = click.option(
-    "--policy",
-    "named",
-    type=PATH,
-    multiple=True,
-    help="A policy folder, bundle definition or bundle to use in the place of the configured policy.",
-)
+from kernos.cli.options import common_options, policy_option
+from kernos.cli.output import emit, say
 
 
 @click.command("suggest")

@@ -1,14 +1,14 @@
 """`kernos users`."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 from time import time
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from kernos.cli.shell import DURATION, common_options, emit, say, table
-from kernos.cli.store import opened_store
+from kernos.cli.opening import opened_store
+from kernos.cli.options import DURATION, common_options
+from kernos.cli.output import emit, report, say, table, when
 
 if TYPE_CHECKING:
     from kernos.store.users import Person
@@ -59,12 +59,11 @@ def list_(removed: bool, config: Path, as_json: bool) -> None:
     elif removed:
         table(["id"], ((id,) for id in gone), empty="Nobody is removed.")
     else:
-        rows = ((p.id, "yes" if p.operator else "no", _end(p.expires_at), p.roles) for p in people)
+        rows = (
+            (p.id, "yes" if p.operator else "no", when(p.expires_at) if p.expires_at else "never", p.roles)
+            for p in people
+        )
         table(["id", "operator", "expires", "roles"], rows, empty="Nobody yet; `kernos users add ID` adds a person.")
-
-
-def _end(at: float | None) -> str:
-    return "never" if at is None else f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} UTC"
 
 
 @command.command("remove")
@@ -77,10 +76,7 @@ def remove(id: str, config: Path, as_json: bool) -> None:
 
     with opened_store(config) as (settings, database):
         users.remove(database, id, os_user(), bool(settings.service.jwt or settings.service.oidc))
-    if as_json:
-        emit({"id": id, "removed": True})
-    else:
-        say(f"Removed {id}.")
+    report(as_json, {"id": id, "removed": True}, f"Removed {id}.")
 
 
 @command.command("readmit")
@@ -93,7 +89,4 @@ def readmit(id: str, config: Path, as_json: bool) -> None:
 
     with opened_store(config) as (_, database):
         users.readmit(database, id, os_user())
-    if as_json:
-        emit({"id": id, "removed": False})
-    else:
-        say(f"Readmitted {id}.")
+    report(as_json, {"id": id, "removed": False}, f"Readmitted {id}.")

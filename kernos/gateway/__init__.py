@@ -1,1 +1,1 @@
-"""The Kernel's entry points: the HTTP service, its console and the MCP proxy."""
+"""The Kernel's entry points: the HTTP service, its console and the MCP gateway."""

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, cast
 
 from msgspec.structs import astuple, replace
 
-from kernos.api import ApprovalRequest, Decision, Note, Request, ToolView, check_optional, usual_names
+from kernos.api import ApprovalRequest, Decision, Note, Request, ToolView, usual_names
 from kernos.async_kernel import AsyncKernel
 from kernos.documents import digest, to_json
 from kernos.errors import OUTAGES, ConfigError, Refused
+from kernos.gateway.adapters.arguments import completed
 from kernos.gateway.adapters.meter import Meter
-from kernos.gateway.forwarding import closed_check
 from kernos.gateway.gate import Gate, is_held
 from kernos.holder import acting_as
 from kernos.interface import Api
@@ -125,7 +125,8 @@ class ToolCalls:
             raise rejection(note.rejected)
         self.meter.settle(context.remit_token)
         edit = note.edited if note.proposed == proposed.digest else None
-        args = self._complete(context, view, proposal.schema, proposed.value if edit is None else edit)
+        args = completed(view, proposal.schema, proposed.value if edit is None else edit)
+        args = self.kernel.anchor(context.remit_token, tool, args, audit_only=self.gate.audit_only)
         version = digest(to_json((proposal.call_id, tool, read_arguments(args).digest)))
         request = replace(context, tool=tool, args=args, idempotency_key=note.allowed_as or version, dry_run=dry_run)
         decision = self.kernel.decide_request(request, audit_only=self.gate.audit_only)
@@ -150,22 +151,6 @@ class ToolCalls:
     def holds(self, proposal: Proposal) -> bool:
         """Ask for approval if the call needs it, but take no capability, which would expire during a pause."""
         return is_held(self._decide(proposal, dry_run=True).decision) and is_held(self._decide(proposal).decision)
-
-    def _complete(
-        self, context: Request, view: ToolView, schema: dict[str, Any], args: dict[str, Any]
-    ) -> dict[str, Any]:
-        """What the function will get, defaults and all. An SDK would turn "false" into False after the decision."""
-        properties = schema.get("properties", {})
-        if properties:
-            check_optional(view.id, view.optional, properties)
-        defaults = {
-            name: its["default"] for name, its in properties.items() if isinstance(its, dict) and "default" in its
-        }
-        stated = {
-            name: value for name, value in args.items() if value is not None or defaults.get(name, ...) is not None
-        }
-        closed_check({**schema, "required": []}, view)(stated)
-        return self.kernel.anchor(context.remit_token, view.id, defaults | args, audit_only=self.gate.audit_only)
 
     def pending(self, call_id: str) -> ApprovalRequest:
         approval_id = self.kernel.note(_context(), call_id).approval_id

@@ -16,7 +16,9 @@ from kernos.errors import ConfigError, Refused
 from kernos.gateway.adapters import installed_by
 from kernos.gateway.adapters.calls import Decided, Proposal, ToolCalls
 from kernos.gateway.adapters.langchain_usage import Charging
-from kernos.gateway.gate import WITHHELD, ToolFailed, is_held, maskable, text_of, wording
+from kernos.gateway.gate import ToolFailed, is_held
+from kernos.gateway.outputs import WITHHELD, maskable, text_of
+from kernos.gateway.wording import wording
 from kernos.interface import Api
 
 with installed_by("langgraph"):

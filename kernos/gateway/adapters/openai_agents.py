@@ -18,7 +18,9 @@ from kernos.effects.awaiting import soon
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.adapters import installed_by
 from kernos.gateway.adapters.calls import Proposal, ToolCalls, rejection
-from kernos.gateway.gate import WITHHELD, is_held, maskable, text_of, wording
+from kernos.gateway.gate import is_held
+from kernos.gateway.outputs import WITHHELD, maskable, text_of
+from kernos.gateway.wording import wording
 from kernos.interface import Api
 
 with installed_by("openai-agents"):

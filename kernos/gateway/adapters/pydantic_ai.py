@@ -16,7 +16,9 @@ from kernos.effects.awaiting import soon
 from kernos.errors import ConfigError, Refused, describe
 from kernos.gateway.adapters import installed_by
 from kernos.gateway.adapters.calls import Proposal, ToolCalls
-from kernos.gateway.gate import WITHHELD, is_held, maskable, wording
+from kernos.gateway.gate import is_held
+from kernos.gateway.outputs import WITHHELD, maskable
+from kernos.gateway.wording import wording
 from kernos.interface import Api
 
 with installed_by("pydantic-ai"):

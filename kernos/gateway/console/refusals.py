@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from markupsafe import Markup
 from starlette.responses import Response
 
-from kernos.gateway.console.runs import store_for
 from kernos.gateway.console.visits import Visit
 from kernos.operations import Period
 
@@ -16,7 +15,7 @@ LENGTHS = (10, 100, 500)
 
 
 def refusals(visit: Visit) -> Response:
-    store, query = store_for(visit), visit.request.query_params
+    store, query = visit.store, visit.request.query_params
     window, reason = query["window"] if query.get("window") in WINDOWS else "24h", query.get("reason") or None
     period = Period.until(visit.service.kernel.clock(), *WINDOWS[window])
     by_reason, by_slot = store.refusals(period, reason)

@@ -7,10 +7,10 @@ from starlette.responses import Response
 
 from kernos.errors import Refused
 from kernos.gateway.console import sessions
-from kernos.gateway.console.lines import lines_of
+from kernos.gateway.console.timeline import lines_of
 from kernos.gateway.console.visits import Visit
-from kernos.gateway.http.people import require_operator
-from kernos.operations import Branch, Operations
+from kernos.gateway.http.people import via_of
+from kernos.operations import Branch
 
 RUNS_A_PAGE, EVENTS_A_PAGE = 25, 50
 SEARCHED_FIRST, SEARCHED_LATER = 1_000, 50_000
@@ -19,13 +19,8 @@ SEARCHED_FIRST, SEARCHED_LATER = 1_000, 50_000
 _END = 2**62
 
 
-def store_for(visit: Visit) -> Operations:
-    require_operator(visit.session.person)
-    return visit.service.kernel.operations
-
-
 def runs(visit: Visit) -> Response:
-    store, query = store_for(visit), visit.request.query_params
+    store, query = visit.store, visit.request.query_params
     text, after = query.get("q", "").strip()[:300], (visit.number("at", _END), query.get("after", ""))
     is_first = after[0] == _END
     found, after_these = store.runs(text, after, RUNS_A_PAGE, SEARCHED_FIRST if is_first else SEARCHED_LATER)
@@ -44,7 +39,7 @@ def runs(visit: Visit) -> Response:
 
 
 def run(visit: Visit) -> Response:
-    store, query = store_for(visit), visit.request.query_params
+    store, query = visit.store, visit.request.query_params
     if (head := store.last_event(name := query.get("id", ""))) is None:
         raise Refused("not_found", "no run has this id")
     forest, kind, alone = store.forest(name), query.get("kind") or None, bool(query.get("alone"))
@@ -66,23 +61,22 @@ def run(visit: Visit) -> Response:
 
 
 def remit(visit: Visit) -> Response:
-    forest = store_for(visit).remit_in_context(rid := visit.request.query_params.get("id", ""))
+    forest = visit.store.remit_in_context(rid := visit.request.query_params.get("id", ""))
     return visit.show("remit", forest=forest, remit=_branch(forest.branches(), rid), comment=visit.draft())
 
 
 def stop(visit: Visit) -> Response:
-    forest = store_for(visit).remit_in_context(rid := visit.request.query_params.get("id", ""))
-    person = visit.session.person
+    forest = visit.store.remit_in_context(rid := visit.request.query_params.get("id", ""))
     # After a second tap, or a colleague's, the page says who was first.
     if not _branch(forest.branches(), rid).revocation:
-        visit.service.kernel.revoke(rid, reason=visit.form.get("reason", ""), via=f"{person.id} by {person.via}")
+        visit.service.kernel.revoke(rid, reason=visit.form.get("reason", ""), via=via_of(visit.session.person))
     return sessions.see(f"{visit.session.base}/remit?id={quote(rid, safe='')}")
 
 
 def event(visit: Visit) -> Response:
-    if (found := (store := store_for(visit)).event(visit.request.path_params["id"])) is None:
+    if (found := visit.store.event(visit.request.path_params["id"])) is None:
         raise Refused("not_found", "no event has this id")
-    return visit.show("event", line=lines_of(store, [found])[0], body=msgspec.json.format(found.body))
+    return visit.show("event", line=lines_of(visit.store, [found])[0], body=msgspec.json.format(found.body))
 
 
 def _branch(branches: list[Branch], rid: str) -> Branch:

@@ -18,8 +18,10 @@ from kernos.gateway.console import sessions
 from kernos.gateway.console.rendering import render
 from kernos.gateway.console.sessions import Session
 from kernos.gateway.http.inbox import Inbox
+from kernos.gateway.http.people import require_operator
 from kernos.gateway.http.service import Service
 from kernos.gateway.http.wire import read_body, status_of
+from kernos.operations import Operations
 
 MAX_FORM = 64 * 1024
 
@@ -34,6 +36,12 @@ class Visit:
     @property
     def inbox(self) -> Inbox:
         return Inbox(self.service.kernel, self.session.person)
+
+    @property
+    def store(self) -> Operations:
+        """For the pages of an operator. Anybody else is refused."""
+        require_operator(self.session.person)
+        return self.service.kernel.operations
 
     def number(self, name: str, default: int) -> int:
         text = self.request.query_params.get(name, "")

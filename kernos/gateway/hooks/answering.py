@@ -12,13 +12,13 @@ import msgspec
 
 from kernos.api import Decision, NotAllowed, Request, spending
 from kernos.errors import ConfigError, Refused
-from kernos.gateway.gate import wording
 from kernos.gateway.hooks.calls import call_of
 from kernos.gateway.hooks.home import Home
 from kernos.gateway.hooks.hosts import HOSTS, Host
 from kernos.gateway.hooks.sessions import Sessions, user
 from kernos.gateway.hooks.settings import is_hooked
 from kernos.gateway.mending import mended_json
+from kernos.gateway.wording import wording
 from kernos.kernel import Kernel
 
 _ASKED = "asked"

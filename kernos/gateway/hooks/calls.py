@@ -1,4 +1,7 @@
-"""A host's tool call as a call of one of the tools in the hook's `kernos.yaml`."""
+"""A host's tool call as a call of one of the tools in the hook's `kernos.yaml`.
+
+None goes undecided: a tool that is not known here is `agent.other` or `mcp.call`, with the files that it seems to name.
+"""
 
 import json
 import os

@@ -3,10 +3,11 @@
 It is kept in files, since a session, a long build and an unanswered question all outlast the server.
 """
 
+import os
+import pwd
 from contextlib import suppress
 from pathlib import Path
 
-from kernos.approvals.answers import os_user
 from kernos.documents import digest
 from kernos.folders import private_folder, replace_file
 from kernos.kernel import Kernel
@@ -18,7 +19,9 @@ _FORGOTTEN = 90 * 86400
 
 def user() -> str:
     """Not by the environment, in which the agent and the user's own terminal may differ."""
-    return os_user().removeprefix("os:")
+    with suppress(KeyError):
+        return pwd.getpwuid(os.getuid()).pw_name
+    return str(os.getuid())
 
 
 class Sessions:

@@ -12,7 +12,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from kernos.errors import Refused
-from kernos.gateway.console import strays
+from kernos.gateway.console import not_found
 from kernos.gateway.console.pages import console_routes
 from kernos.gateway.http import authzen, calls, export, holders, openapi, oversight, remits, status
 from kernos.gateway.http.service import Service
@@ -49,7 +49,9 @@ class Application:
             await self._routed(scope, receive, send)
         elif refusal := self.service.origins.refusal(scope):
             refusal, path = self.service.refusing(refusal), scope["path"]
-            response = strays.refusal_page(path, refusal) if strays.is_console(path) else refusal_response(refusal)
+            response = (
+                not_found.refusal_page(path, refusal) if not_found.is_console(path) else refusal_response(refusal)
+            )
             await response(scope, receive, send)
         else:
             with self._bodies.counting(receive) as counted, _in_the_callers_trace(scope):
@@ -71,8 +73,8 @@ def _in_the_callers_trace(scope: Scope) -> AbstractContextManager[None]:
 
 def _no_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    if strays.is_console(request.scope["path"]):
-        page = strays.no_page(request, error.status_code)
+    if not_found.is_console(request.scope["path"]):
+        page = not_found.no_page(request, error.status_code)
         page.headers.update(error.headers or {})
         return page
     reason, missing = ("method_not_allowed", "method here") if error.status_code == 405 else ("not_found", "endpoint")

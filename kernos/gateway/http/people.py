@@ -1,4 +1,8 @@
-"""Who is asking. Loopback proves nothing, since the agent lives there too."""
+"""Who is asking. Loopback proves nothing, since the agent lives there too.
+
+A person comes only from a token that the store knows, or from the identity provider. A remit is never one. Somebody
+who has been removed is refused either way, and a credential that is not valid is recorded.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -51,3 +55,8 @@ class People:
 def require_operator(person: Person) -> None:
     if not person.operator:
         raise Refused("operator_required", f"this is for operators, and {person.id} is not one")
+
+
+def via_of(person: Person) -> str:
+    """How the ledger names somebody who acted through the service."""
+    return f"{person.id} by {person.via}"

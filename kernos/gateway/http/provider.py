@@ -1,4 +1,8 @@
-"""JWTs from the team's identity provider."""
+"""JWTs from the team's identity provider.
+
+Claims come out only if a key of the provider's has signed them, for this issuer and audience, and they still hold.
+Keys that could not be fetched again for `LAPSE` seconds verify nothing. No error quotes the token.
+"""
 
 import logging
 import threading

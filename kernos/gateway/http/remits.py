@@ -13,10 +13,10 @@ from kernos.documents import from_json
 from kernos.errors import Refused
 from kernos.gateway.http.endpoint import Endpoints, Incoming, Strict
 from kernos.gateway.http.holders import Proven
+from kernos.gateway.http.people import via_of
 from kernos.gateway.http.wire import Refusal, json_response
 from kernos.gateway.listening import bearer
 from kernos.network import session_to
-from kernos.operations import Person
 from kernos.remit.claims import Claims
 from kernos.remit.drafting import lasting
 from kernos.remit.keys import decode
@@ -121,7 +121,7 @@ def issue(call: Incoming, body: Root) -> Signed:
     """Issue a remit."""
     if call.service.kernel.signing_key is None:
         raise Refused("not_an_issuer", "this gateway holds no signing key; ask the issuer")
-    return _signed(call.service.kernel.issue(via=_via(call.person), **msgspec.structs.asdict(body)))
+    return _signed(call.service.kernel.issue(via=via_of(call.person), **msgspec.structs.asdict(body)))
 
 
 @endpoints.add("POST", "/v1/remits/reissue", "person", replies={201: Signed}, threads=16)
@@ -138,7 +138,7 @@ def reissue(call: Incoming, body: Reissue) -> Response:
             if not (ttls := [each.ttl for each in templates if each.gave(claims, person.as_requester)]):
                 raise Refused("operator_required", "only an operator renews a remit that this person could not obtain")
             ttl = min(ttls) if ttl is None else min(*ttls, lasting(ttl))
-        return kernel.renew(body.remit_token, ttl=ttl, via=_via(person))
+        return kernel.renew(body.remit_token, ttl=ttl, via=via_of(person))
 
     return _by_the_issuer(call, None, sign)
 
@@ -147,7 +147,7 @@ def reissue(call: Incoming, body: Reissue) -> Response:
 def obtain(call: Incoming, body: Exchange) -> Response:
     """Exchange a person's credential for a remit from a template, which then acts for that person."""
     person = call.person.as_requester
-    asked: dict[str, Any] = {"person": person, "run": body.run, "holder": body.holder, "via": _via(call.person)}
+    asked: dict[str, Any] = {"person": person, "run": body.run, "holder": body.holder, "via": via_of(call.person)}
     return _by_the_issuer(call, None, partial(call.service.kernel.obtain, body.template, **asked))
 
 
@@ -215,7 +215,7 @@ def revoke(call: Incoming, body: Revocation) -> Revoked:
         raise Refused("request_invalid", "give either rid or remit_token")
     named = body.remit_token or body.rid or ""
     rid = kernel.verify(named).rids[-1] if body.rid is None or "krt1." in named else named
-    return Revoked(rid, kernel.revoke(named, reason=body.reason, via=_via(call.person)))
+    return Revoked(rid, kernel.revoke(named, reason=body.reason, via=via_of(call.person)))
 
 
 @endpoints.add("GET", "/v1/remits/{rid:path}/usage", "operator")
@@ -264,7 +264,3 @@ def _signed(token: str) -> Signed:
     claims = from_json(decode(token.split(".")[1]))
     claims.pop("renews", None)
     return Signed(token, claims["rid"], claims)
-
-
-def _via(person: Person) -> str:
-    return f"{person.id} by {person.via}"

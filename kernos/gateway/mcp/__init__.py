@@ -1,1 +1,1 @@
-"""`kernos mcp`: a proxy that stands between an MCP client and its server. It needs the `mcp` extra."""
+"""`kernos mcp`: the MCP gateway, which stands between a client and its servers. It needs the `mcp` extra."""

@@ -1,4 +1,8 @@
-"""Whose remit a request is decided by."""
+"""Whose remit a request is decided by.
+
+On stdio it is the one that the gateway was started with. Over HTTP it comes from that request's own bearer token, which
+is verified first, and never from a session. The gateway's key signs only for the caller on stdio.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -28,7 +32,7 @@ class Caller(NamedTuple):
     is_person: bool = False
     """The client is the person's own: on their machine, or signed in as them. A remit alone shows no such thing."""
     key: Holder | None = None
-    """Signs for this caller. It belongs to a caller and not to the proxy, so that it never signs for a bearer."""
+    """Signs for this caller. It belongs to a caller and not to the gateway, so that it never signs for a bearer."""
     needs_proof: bool = False
     """The remit has a holder, and it is the client that has the key."""
 
@@ -63,7 +67,7 @@ def at_the_keyboard(kernel: Api, token: str, template: str, key: Holder | None, 
     if key and remit.holder and remit.claims.holder != key.public_key:
         raise ConfigError("--key: the remit names another holder than this key")
     if kernel.is_remote and remit.holder and not key:
-        raise ConfigError("the remit has a holder, and with --url the proxy must make the proofs; pass --key")
+        raise ConfigError("the remit has a holder, and with --url the gateway must make the proofs; pass --key")
     return _caller(remit, current, True, key)
 
 

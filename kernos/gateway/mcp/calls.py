@@ -17,13 +17,14 @@ from kernos.documents import to_json
 from kernos.effects.awaiting import soon
 from kernos.errors import OUTAGES, Refused
 from kernos.executors import invoke
-from kernos.gateway.gate import Gate, is_held, tell
+from kernos.gateway.gate import Gate, is_held
 from kernos.gateway.mcp.callers import Caller
 from kernos.gateway.mcp.exchange import Exchange
 from kernos.gateway.mcp.link import Link
 from kernos.gateway.mcp.servers import Instance, Servers
 from kernos.gateway.mcp.upstream import NoAnswer
 from kernos.gateway.mcp.wire import Json
+from kernos.gateway.wording import tell
 from kernos.interface import Waiting
 from kernos.masking import mask_secrets
 from kernos.tracing import readable
@@ -33,9 +34,9 @@ IDEMPOTENCY_KEY = "kernos/idempotency_key"
 _POLL, _TICK, _LONGEST_QUESTION, _TO_CONFIRM = 0.1, 2.0, 4000, 300.0
 
 Look = Callable[[bool], Awaitable[Sequence[Doubt]]]
-"""What the proxy has against a call. It is told whether time has passed, so that it must look afresh."""
+"""What the gateway has against a call. It is told whether time has passed, so that it must look afresh."""
 Check = Callable[[Json], tuple[Json, Sequence[Doubt]]]
-"""The arguments as they are to be decided, and what the proxy has against them. It may block."""
+"""The arguments as they are to be decided, and what the gateway has against them. It may block."""
 
 
 class Absence(Doubt, frozen=True):
@@ -56,7 +57,7 @@ class Calls:
     unattended: bool = False
     trusted_clients: Sequence[str] = ()
     unchecked_key: Path | None = None
-    """The proxy's key file, which a service does not know to protect, until the remit is known not to reach it."""
+    """The gateway's key file, which a service does not know to protect, until the remit is known not to reach it."""
 
     async def check_key(self, caller: Caller) -> None:
         if file := self.unchecked_key:

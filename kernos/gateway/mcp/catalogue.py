@@ -1,6 +1,6 @@
 """Which configured tool each name stands for, and whether a server still defines it as it was pinned.
 
-This is all that the proxy knows of the registry of tools. It never changes the Kernel's.
+This is all that the gateway knows of the registry of tools. It never changes the Kernel's.
 """
 
 import re
@@ -10,15 +10,14 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from kernos.api import ToolView
+from kernos.api import ToolView, usual_names
 from kernos.errors import ConfigError
-from kernos.gateway.forwarding import usual_names
-from kernos.gateway.gate import tell
 from kernos.gateway.mcp.pins import first_seen, pin_of
 from kernos.gateway.mcp.schemas import Arguments, Offer, presentable
 from kernos.gateway.mcp.servers import FRESH, Instance, Servers
 from kernos.gateway.mcp.upstream import NoAnswer
 from kernos.gateway.mcp.wire import Json
+from kernos.gateway.wording import tell
 
 TOOL_ID = "kernos/tool"
 _LIST = "tools/list"

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from kernos.api import Done, Doubt, EffectFailed, ToolView
 from kernos.errors import Refused
-from kernos.gateway.gate import WITHHELD, ToolFailed, text_of, wording
+from kernos.gateway.gate import ToolFailed
 from kernos.gateway.mcp import results
 from kernos.gateway.mcp.calls import Absence, Calls
 from kernos.gateway.mcp.catalogue import Catalogue
@@ -23,6 +23,8 @@ from kernos.gateway.mcp.link import LISTS, Link
 from kernos.gateway.mcp.servers import Instance, Servers
 from kernos.gateway.mcp.upstream import NoAnswer
 from kernos.gateway.mcp.wire import Json, member
+from kernos.gateway.outputs import WITHHELD, text_of
+from kernos.gateway.wording import wording
 
 MAX_WATCHED = 1000
 _NOT_FOUND = -32002

@@ -50,7 +50,7 @@ def configured(name: str, settings: ServerSettings, file: Path, timeout: float, 
             raise ConfigError(f"servers.{name}.url: {error}") from None
     else:
         command = tuple(read(word, "command", at) for at, word in enumerate(settings.command))
-        # A desktop client starts the proxy in any folder.
+        # A desktop client starts the gateway in any folder.
         settings = settings.model_copy(update={"command": command, "cwd": settings.cwd or file.absolute().parent})
     sources = {value for each in variables if may_be_secret(each, value := os.environ.get(each, "").strip())}
     secrets = _secrets(settings, values) | sources
@@ -66,7 +66,7 @@ def _secrets(settings: ServerSettings, values: dict[str, str]) -> set[str]:
 def _without_remit(values: dict[str, str], where: str) -> dict[str, str]:
     for name, value in values.items():
         if name in _OWN or "krt1." in value or (value and value in map(os.environ.get, _OWN)):
-            raise ConfigError(f"{where}{name}: the proxy's remit, key or credential is never given to the server")
+            raise ConfigError(f"{where}{name}: the gateway's remit, key or credential is never given to the server")
     return values
 
 
@@ -79,7 +79,7 @@ def wipe(name: str) -> None:
 
 
 def take(name: str) -> str:
-    """A variable of the proxy's own, if it is set, which no server will see."""
+    """A variable of the gateway's own, if it is set, which no server will see."""
     if value := os.environ.get(name, "").strip():
         wipe(name)
     return value

@@ -1,4 +1,4 @@
-"""A client, as the rest of the proxy reaches it: within one of its requests, or outside any."""
+"""A client, as the rest of the gateway reaches it: within one of its requests, or outside any."""
 
 import asyncio
 from collections.abc import Callable
@@ -102,7 +102,7 @@ class Exchange(Client):
         self._ticks = 0
 
     def tick(self, text: str) -> None:
-        """Progress of the proxy's own, which the server's will follow."""
+        """Progress of the gateway's own, which the server's will follow."""
         if self.task is not None:
             self.task["statusMessage"] = text
         if self.progress_token is not None:
@@ -154,7 +154,7 @@ class Exchange(Client):
         if not self.is_modern:
             return result
         cache = {"ttlMs": 0, "cacheScope": "private"} if self.method in CACHEABLE_METHODS else {}
-        stamp = {**member(result, "_meta"), types.SERVER_INFO_META_KEY: self.session.proxy.about}
+        stamp = {**member(result, "_meta"), types.SERVER_INFO_META_KEY: self.session.gateway.about}
         return {"resultType": "complete", **cache, **result, "_meta": stamp}
 
     def attach(self, later: "Exchange") -> None:

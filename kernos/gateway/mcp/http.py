@@ -26,15 +26,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from kernos.config.service import address
 from kernos.documents import to_json
 from kernos.errors import ConfigError, Refused
-from kernos.gateway.gate import tell, wording
 from kernos.gateway.listening import bearer, bind, check_certificate
 from kernos.gateway.mcp import results, wire
 from kernos.gateway.mcp.callers import Bearers, Caller
 from kernos.gateway.mcp.calls import is_outage
 from kernos.gateway.mcp.exchange import Exchange
-from kernos.gateway.mcp.proxy import Proxy
+from kernos.gateway.mcp.gateway import Gateway
 from kernos.gateway.mcp.session import Session, read
 from kernos.gateway.mcp.wire import Message
+from kernos.gateway.wording import tell, wording
 from kernos.network import is_loopback
 from kernos.request import MAX_REQUEST
 
@@ -109,8 +109,8 @@ def _invalid(text: str, status: int = 400) -> Response:
 
 
 class Endpoint:
-    def __init__(self, proxy: Proxy, bearers: Bearers, names: Sequence[str]) -> None:
-        self._proxy, self._bearers = proxy, bearers
+    def __init__(self, gateway: Gateway, bearers: Bearers, names: Sequence[str]) -> None:
+        self._gateway, self._bearers = gateway, bearers
         hosts = [form for name in names for form in (name, f"{name}:*")]
         origins = [f"{scheme}://{host}" for scheme in ("http", "https") for host in hosts]
         self._guard = TransportSecurityMiddleware(
@@ -160,13 +160,13 @@ class Endpoint:
         return self._listen(session) if request.method == "GET" else await self._post(request, session, caller)
 
     def _session(self, caller: Caller, id: str) -> Session | None:
-        """An id that is not known starts afresh, so a restart of the proxy costs a client nothing."""
+        """An id that is not known starts afresh, so a restart of the gateway costs a client nothing."""
         key = (caller.requester, id) if id else (caller.rid, "")
         if key not in self._sessions:
             if len(self._sessions) >= MAX_SESSIONS:
                 idle = (old for old, session in self._sessions.items() if not (session and session.is_busy))
                 self._sessions.pop(next(idle, key), None)
-            self._sessions[key] = session = Session(self._proxy, caller)
+            self._sessions[key] = session = Session(self._gateway, caller)
             session.version = HANDSHAKE_PROTOCOL_VERSIONS[-1]
         self._sessions.move_to_end(key)
         return self._sessions[key]
@@ -175,10 +175,10 @@ class Endpoint:
         async def answer(scope: Scope, receive: Receive, send: Send) -> None:
             stream = _Stream()
             session.send = own = stream.send
-            self._proxy.servers.listeners.add(session)
+            self._gateway.servers.listeners.add(session)
             self._standing.add(stream.end)
             if "roots" in session.capabilities:
-                self._proxy.servers.roots_changed(session)
+                self._gateway.servers.roots_changed(session)
             try:
                 await stream.events(None)(scope, receive, send)
             finally:
@@ -259,8 +259,8 @@ class Endpoint:
         await asyncio.gather(*(session.end() for session in self._sessions.values() if session))
 
 
-async def serve(proxy: Proxy, bearers: Bearers, listener: Listener) -> None:
-    endpoint = Endpoint(proxy, bearers, listener.names)
+async def serve(gateway: Gateway, bearers: Bearers, listener: Listener) -> None:
+    endpoint = Endpoint(gateway, bearers, listener.names)
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket] | None = None) -> None:

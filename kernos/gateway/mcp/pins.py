@@ -19,7 +19,7 @@ def pin_of(definition: dict[str, Any]) -> str:
 
 
 def first_seen(state_folder: Path, tool: str, pin: str) -> str:
-    """The pin that a tool had when a proxy with this state folder first met it."""
+    """The pin that a tool had when a gateway with this state folder first met it."""
     folder = private_folder(private_folder(state_folder) / "mcp-pins")
     file = folder / digest(tool.encode())
     with locked(folder / "lock"):

@@ -1,7 +1,7 @@
-"""A client's own proofs, for a remit whose key the proxy does not have.
+"""A client's own proofs, for a remit whose key the gateway does not have.
 
 A client can sign only what it sends, and one request of its may take several decisions, on anchored arguments. So its
-proof is checked and used up once, on the request as it came, before a server is reached. All that the proxy then asks
+proof is checked and used up once, on the request as it came, before a server is reached. All that the gateway then asks
 of its own Kernel for that request is vouched for. No request to a service can claim as much.
 """
 
@@ -28,7 +28,7 @@ async def accept(calls: Calls, catalogue: Catalogue, request: Exchange) -> None:
         action = f"kernos:mcp:{request.method}"
         args = {name: value for name, value in request.params.items() if name != "_meta"}
     if (authenticate := getattr(calls.gate.kernel, "authenticate", None)) is None:
-        raise Refused("proof_missing", "this remit has a holder, and a proxy with --url takes no proof from a client")
+        raise Refused("proof_missing", "this remit has a holder, and a gateway with --url takes no proof from a client")
     token, run = await soon(request.caller.token), calls.run_of(request)
     read_request(Request(token, action, args, run))
     await soon(partial(authenticate, token, action, args, request.meta.get(PROOF), run))

@@ -38,4 +38,4 @@ class Requesters:
             except Refused as refusal:
                 if refusal.reason != "template_not_granted":
                     raise
-        raise Refused("template_not_granted", f"none of this proxy's remits is open to the roles of {person.id}")
+        raise Refused("template_not_granted", f"none of this gateway's remits is open to the roles of {person.id}")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kernos.documents import to_json
-from kernos.gateway.gate import WITHHELD, maskable, text_of
+from kernos.gateway.outputs import WITHHELD, maskable, text_of
 
 Result = dict[str, Any]
 Screened = Result | list[Any]

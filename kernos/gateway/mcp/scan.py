@@ -30,6 +30,11 @@ class Entry(NamedTuple):
     definition: Json
     from_preset: bool
 
+    @property
+    def own_scope(self) -> str | None:
+        """The one that a remit needs for a tool with `scopes: none`."""
+        return self.id.replace(".", ":tool:", 1) if self.spec["scopes"] == "none" else None
+
 
 class Draft(NamedTuple):
     entries: list[Entry]
@@ -41,7 +46,7 @@ class Draft(NamedTuple):
 
     def scopes(self) -> list[str]:
         """Those that a remit needs for every entry, apart from what calls' arguments name."""
-        own = [entry.id.replace(".", ":tool:", 1) for entry in self.entries if entry.spec["scopes"] == "none"]
+        own = [entry.own_scope for entry in self.entries if entry.own_scope]
         served = [entry.spec["scopes"][0]["template"] for entry in self.entries if "serves" in entry.spec["mcp"]]
         return own + [re.sub(r"\{\w+\}", "*", template) for template in served]
 
@@ -60,8 +65,8 @@ class Draft(NamedTuple):
                 lines += comment(
                     "REVIEW: taken to write. Say what it touches under `scopes`; any there are guesses.", "  "
                 )
-            if entry.spec["scopes"] == "none":
-                lines += comment(f"With `scopes: none`, a remit needs {entry.id.replace('.', ':tool:', 1)}", "  ")
+            if entry.own_scope:
+                lines += comment(f"With `scopes: none`, a remit needs {entry.own_scope}", "  ")
             block = yaml.safe_dump(
                 {entry.id: _literal(entry.spec)}, sort_keys=False, default_flow_style=None, width=116
             )

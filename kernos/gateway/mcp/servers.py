@@ -9,13 +9,13 @@ from weakref import WeakSet
 
 from mcp import MCPError
 
-from kernos.gateway.gate import tell
 from kernos.gateway.mcp import wire
 from kernos.gateway.mcp.exchange import LEVELS, Client, Exchange
 from kernos.gateway.mcp.link import Link, connected
 from kernos.gateway.mcp.schemas import Offer
 from kernos.gateway.mcp.upstream import NoAnswer, Server
 from kernos.gateway.mcp.wire import Json
+from kernos.gateway.wording import tell
 
 FRESH = 1.0
 """For how many seconds a read relies on the last listing, since a server need not announce a change."""
@@ -188,7 +188,7 @@ class Servers:
         self.named, self.ends_idle = {server.name: server for server in servers}, ends_idle
         self.listeners: WeakSet[Client] = WeakSet()
         self.kinds = {"tools"}
-        """What the proxy offers."""
+        """What the gateway offers."""
         self.discreet: set[str] = set()
         """The servers whose results may be redacted. Their logs cannot be, so nobody gets them."""
         self._instances: dict[str, dict[str | None, Instance]] = {name: {} for name in self.named}

@@ -12,14 +12,14 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERS
 from pydantic import ValidationError
 
 from kernos.errors import Refused
-from kernos.gateway.gate import tell, wording
 from kernos.gateway.mcp import results, wire
 from kernos.gateway.mcp.callers import Caller
 from kernos.gateway.mcp.exchange import Client, Exchange, Send
 from kernos.gateway.mcp.wire import Json, Message, member
+from kernos.gateway.wording import tell, wording
 
 if TYPE_CHECKING:
-    from kernos.gateway.mcp.proxy import Proxy
+    from kernos.gateway.mcp.gateway import Gateway
 
 REFUSED = -31403
 """The code of a refusal where the protocol has no error for the model. It is outside JSON-RPC's own range."""
@@ -39,9 +39,9 @@ def read(raw: bytes) -> Message | list[Message]:
 
 
 class Session(Client):
-    def __init__(self, proxy: "Proxy", caller: Caller, send: Send | None = None) -> None:
-        super().__init__(caller, proxy.questions, send)
-        self.proxy = proxy
+    def __init__(self, gateway: "Gateway", caller: Caller, send: Send | None = None) -> None:
+        super().__init__(caller, gateway.questions, send)
+        self.gateway = gateway
         self.exchanges: set[Exchange] = set()
 
     def receive(
@@ -66,7 +66,7 @@ class Session(Client):
                     exchange.cancel()
             case {"method": "notifications/initialized" | "notifications/roots/list_changed"}:
                 if "roots" in self.capabilities:
-                    self.proxy.servers.roots_changed(self)
+                    self.gateway.servers.roots_changed(self)
             case {"id": str(id)} if id in self.questions:
                 asked, answer = self.questions[id]
                 if asked.caller.requester == caller.requester and not answer.done():
@@ -83,8 +83,8 @@ class Session(Client):
         for task in running:
             task.cancel()
         await asyncio.gather(*running, return_exceptions=True)
-        self.proxy.servers.unwatch(self)
-        self.proxy.servers.listeners.discard(self)
+        self.gateway.servers.unwatch(self)
+        self.gateway.servers.listeners.discard(self)
 
     def _track(self, exchange: Exchange) -> None:
         self.exchanges.add(exchange)
@@ -107,7 +107,7 @@ class Session(Client):
                 meta.get(types.LOG_LEVEL_META_KEY),
             )
         is_known = (method, exchange.version) in CLIENT_REQUESTS
-        if not (method in self.proxy.methods or method in _OWN) or not (is_known or method.startswith("tasks/")):
+        if not (method in self.gateway.methods or method in _OWN) or not (is_known or method.startswith("tasks/")):
             raise MCPError(types.METHOD_NOT_FOUND, "Method not found")
         try:
             if is_known:
@@ -129,7 +129,7 @@ class Session(Client):
     async def _answer(self, exchange: Exchange) -> None:
         outcome: Json | MCPError
         try:
-            handlers = {} if exchange.method in _GREETINGS else await self.proxy.admit(exchange)
+            handlers = {} if exchange.method in _GREETINGS else await self.gateway.admit(exchange)
             if own := _OWN.get(exchange.method):
                 outcome = own(self, exchange)
             elif handler := handlers.get(exchange.method):
@@ -151,12 +151,12 @@ class Session(Client):
         asked = exchange.params["protocolVersion"]
         self.version = asked if asked in HANDSHAKE_PROTOCOL_VERSIONS else LATEST_HANDSHAKE_VERSION
         self.capabilities, self.name = exchange.params["capabilities"], exchange.params["clientInfo"]["name"]
-        self.proxy.servers.listeners.add(self)
-        offered = self.proxy.capabilities(with_tasks=self.version == LATEST_HANDSHAKE_VERSION)
-        return {"protocolVersion": self.version, "capabilities": offered, "serverInfo": self.proxy.about}
+        self.gateway.servers.listeners.add(self)
+        offered = self.gateway.capabilities(with_tasks=self.version == LATEST_HANDSHAKE_VERSION)
+        return {"protocolVersion": self.version, "capabilities": offered, "serverInfo": self.gateway.about}
 
     def _discover(self, _: Exchange) -> Json:
-        return {"supportedVersions": list(MODERN_PROTOCOL_VERSIONS), "capabilities": self.proxy.capabilities(False)}
+        return {"supportedVersions": list(MODERN_PROTOCOL_VERSIONS), "capabilities": self.gateway.capabilities(False)}
 
     def _set_level(self, exchange: Exchange) -> Json:
         self.level = exchange.params["level"]

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import IO
 
 from kernos.gateway.mcp.callers import Caller
-from kernos.gateway.mcp.proxy import Proxy
+from kernos.gateway.mcp.gateway import Gateway
 from kernos.gateway.mcp.session import Session, read
 from kernos.gateway.mcp.wire import Wire
 
@@ -34,7 +34,7 @@ def _as_pipe(number: int) -> tuple[IO[bytes], threading.Thread | None]:
     return writing if number else reading, copier
 
 
-async def serve(proxy: Proxy, caller: Caller) -> None:
+async def serve(gateway: Gateway, caller: Caller) -> None:
     def receive(line: bytes) -> None:
         if isinstance(message := read(line), dict):
             session.receive(message, caller, wire.write)
@@ -43,10 +43,10 @@ async def serve(proxy: Proxy, caller: Caller) -> None:
                 wire.write(error)
 
     wire = Wire(receive)
-    session = Session(proxy, caller, wire.write)
-    for name in proxy.servers.named:
-        if proxy.servers.running(name, None):
-            proxy.servers.instance(name, caller.requester)
+    session = Session(gateway, caller, wire.write)
+    for name in gateway.servers.named:
+        if gateway.servers.running(name, None):
+            gateway.servers.instance(name, caller.requester)
     (source, _), (sink, copier) = _as_pipe(0), _as_pipe(1)
     await wire.open(source, sink)
     os.dup2(2, 1)  # A stray print must not reach the client.

@@ -1,4 +1,4 @@
-"""Calls that the client has asked to run as tasks. The proxy keeps each itself, and only its own remit sees it."""
+"""Calls that the client has asked to run as tasks. The gateway keeps each itself, and only its own remit sees it."""
 
 import asyncio
 from datetime import UTC, datetime

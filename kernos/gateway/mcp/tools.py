@@ -9,24 +9,23 @@ from mcp import MCPError
 from mcp.shared.inbound import mcp_param_headers, x_mcp_header_map
 
 from kernos.api import Done, Doubt, EffectFailed, ToolView
-from kernos.deadline import about_to_block
 from kernos.effects.awaiting import soon
 from kernos.effects.redaction import redacted
 from kernos.errors import Refused
-from kernos.gateway.forwarding import refuse_lookalikes
-from kernos.gateway.gate import ToolFailed, tell, wording
+from kernos.gateway.gate import ToolFailed
 from kernos.gateway.mcp import results
 from kernos.gateway.mcp.calls import Absence, Calls
 from kernos.gateway.mcp.catalogue import Catalogue
 from kernos.gateway.mcp.exchange import Exchange
 from kernos.gateway.mcp.link import Link
+from kernos.gateway.mcp.lookalikes import lookalikes
 from kernos.gateway.mcp.schemas import Offer
 from kernos.gateway.mcp.servers import FRESH, Instance, Servers
 from kernos.gateway.mcp.tasks import LONGEST_TTL, Tasks
 from kernos.gateway.mcp.upstream import NoAnswer
 from kernos.gateway.mcp.wire import Json, member
+from kernos.gateway.wording import tell, wording
 from kernos.masking import mask_text
-from kernos.tools.deriver import MAX_VALUES
 
 RUN_ID = "kernos/run_id"
 
@@ -111,7 +110,7 @@ class Tools:
         def check(args: Json) -> tuple[Json, Sequence[Doubt]]:
             if tool.paths:
                 args = self._gate.kernel.anchor(call.caller.token(), tool.id, args, audit_only=self._gate.audit_only)
-            return args, [*offer.arguments.doubts(args), *_lookalikes(tool, args)] if offer else ()
+            return args, [*offer.arguments.doubts(args), *lookalikes(tool, args)] if offer else ()
 
         request, decision = await self._calls.decide(call, tool, args, look, check)
         hidden = await self._calls.hidden(request)
@@ -129,18 +128,6 @@ class Tools:
             return results.delivered(kept, call.is_modern)
         except ToolFailed as failure:
             return results.delivered(redacted(failure.answer, hidden), call.is_modern, failed=True)
-
-
-def _lookalikes(tool: ToolView, args: Json) -> Sequence[Doubt]:
-    values = [args.get(name) for name in tool.paths]
-    texts = [each for value in values for each in (value if isinstance(value, list) else [value]) if type(each) is str]
-    try:
-        if paths := [text for text in texts[:MAX_VALUES] if not text.isascii() and text[0] == "/" and "\0" not in text]:
-            about_to_block()
-            refuse_lookalikes(paths)
-    except Refused as refusal:
-        return [Doubt("scope_underivable", refusal.detail)]
-    return ()
 
 
 async def _call(link: Link, call: Exchange, definition: Json, args: Json) -> Json:

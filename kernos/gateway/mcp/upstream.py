@@ -1,4 +1,4 @@
-"""The two ways to a server: a process of the proxy's own, and Streamable HTTP."""
+"""The two ways to a server: a process of the gateway's own, and Streamable HTTP."""
 
 import asyncio
 import os

@@ -1,7 +1,7 @@
 """JSON-RPC messages, and MCP's framing of them on stdio.
 
-The proxy relays messages as plain JSON. The SDK's sessions have no tasks, refuse a whole listing for one odd tool, and
-cost several times what a decision does, so the SDK is used for its schemas and checks alone.
+The gateway relays messages as plain JSON. The SDK's sessions have no tasks, refuse a whole listing for one odd tool,
+and cost several times what a decision does, so the SDK is used for its schemas and checks alone.
 """
 
 import asyncio
@@ -13,8 +13,8 @@ import msgspec
 from mcp import MCPError
 
 from kernos.documents import to_json
-from kernos.gateway.gate import tell
 from kernos.gateway.mending import mended_json
+from kernos.gateway.wording import tell
 
 MAX_MESSAGE = 64 * 1024 * 1024
 

@@ -1,4 +1,4 @@
-"""The official conformance suite, against a server and then through the proxy."""
+"""The official conformance suite, against a server and then through the gateway."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""Remits that have a holder, and a proxy that has only a service's URL."""
+"""Remits that have a holder, and a gateway that has only a service's URL."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The proxy on Streamable HTTP."""
+"""The gateway on Streamable HTTP."""
 
 import json
 import subprocess

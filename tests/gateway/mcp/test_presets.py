@@ -1,4 +1,4 @@
-"""The reference servers, each scanned and then used through the proxy with the draft as it came."""
+"""The reference servers, each scanned and then used through the gateway with the draft as it came."""
 
 import os
 import sqlite3

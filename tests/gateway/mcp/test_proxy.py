@@ -1,4 +1,4 @@
-"""The proxy on stdio, before a server that cannot be trusted."""
+"""The gateway on stdio, before a server that cannot be trusted."""
 
 import json
 import os
@@ -30,7 +30,7 @@ def local(new_site):
 
 @pytest.fixture(scope="module")
 def remote(local):
-    """The same site, for a proxy that has only the service's URL."""
+    """The same site, for a gateway that has only the service's URL."""
     site = copy(local)
     with serving(site.operator) as site.service:
         yield site

@@ -1,59 +1,12 @@
-"""What the commands share: their common options, and output in which an argument's text stays text."""
+"""What commands print. An argument's text stays text: no control character reaches the terminal."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import click
-
-
-class NamedPath(click.Path):
-    """A path that errors may quote: a key or a token in its place is refused unseen."""
-
-    def __init__(self, **checks: Any) -> None:
-        super().__init__(path_type=Path, **checks)
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from kernos.masking import file_name
-
-        try:
-            return super().convert(file_name(value) if isinstance(value, str) else value, param, ctx)
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
-
-
-PATH = NamedPath()
-
-config_option = click.option(
-    "--config",
-    "-c",
-    type=PATH,
-    default=Path("kernos.yaml"),
-    envvar="KERNOS_CONFIG",
-    help="The configuration file.  [default: $KERNOS_CONFIG, else kernos.yaml]",
-)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one value a line.")
-run_option = click.option("--run", help="Only this run.")
-
-
-def common_options(command: Callable[..., None]) -> Callable[..., None]:
-    """`--config` and `--json`."""
-    return config_option(json_option(command))
-
-
-def duration(value: str) -> float:
-    from kernos.settings import seconds
-
-    try:
-        return seconds(value)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-
-
-DURATION = duration
 
 
 def emit(value: object) -> None:
@@ -84,6 +37,14 @@ def when(epoch: float) -> str:
 
 def say(text: str = "", *, err: bool = False) -> None:
     click.echo("\n".join(map(shown, text.split("\n"))), err=err)
+
+
+def report(as_json: bool, document: object, text: str) -> None:
+    """A command's outcome, for a program or for a person."""
+    if as_json:
+        emit(document)
+    else:
+        say(text)
 
 
 def fields(mapping: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""The methods that the proxy answers. Every other is closed, since it has no handler."""
+"""The methods that the gateway answers. Every other is closed, since it has no handler."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -10,7 +10,7 @@ from kernos.api import ToolView
 from kernos.documents import to_json
 from kernos.effects.awaiting import soon
 from kernos.errors import ConfigError, Refused
-from kernos.gateway.gate import AUDIT_ONLY, tell
+from kernos.gateway.gate import AUDIT_ONLY
 from kernos.gateway.mcp import proofs
 from kernos.gateway.mcp.callers import Caller
 from kernos.gateway.mcp.calls import Calls, is_outage
@@ -20,6 +20,7 @@ from kernos.gateway.mcp.exchange import Exchange, Questions
 from kernos.gateway.mcp.tasks import Tasks
 from kernos.gateway.mcp.tools import Tools
 from kernos.gateway.mcp.wire import Json
+from kernos.gateway.wording import tell
 from kernos.holder import holding
 from kernos.recent import Recent
 
@@ -47,7 +48,7 @@ async def known_tools(calls: Calls, only: Caller | None) -> Mapping[str, ToolVie
     return None if calls.gate.kernel.is_remote and not tools else tools
 
 
-class Proxy:
+class Gateway:
     def __init__(self, calls: Calls, catalogue: Catalogue, only: Caller | None) -> None:
         """`only` is a caller whose tools are everybody's. Without one, a service shows each remit its own."""
         self.gate, self.servers = calls.gate, calls.servers
