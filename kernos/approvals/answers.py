@@ -3,8 +3,6 @@
 Every answer to a request is recorded, also one that is refused. A no stands for good, and a yes for `unused_ttl`.
 """
 
-import os
-import pwd
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -12,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from kernos.account import os_user
 from kernos.api import ApprovalRequest, Reply
 from kernos.documents import to_json, whole
 from kernos.engine.interface import Engine
@@ -23,13 +22,6 @@ from kernos.store import approvals, counters, ledger
 from kernos.store.database import Change, Database, Moved, Sql
 
 NEVER = 2.0**35
-
-
-def os_user() -> str:
-    """Direct access to the store is operator access, so this is recorded beside whoever the operator names."""
-    with suppress(KeyError):
-        return f"os:{pwd.getpwuid(os.getuid()).pw_name}"
-    return f"os:{os.getuid()}"
 
 
 def read_reply(actor: Mapping[str, Any], approved: bool, reason: str, via: str | None, now: float) -> Reply:

@@ -64,7 +64,7 @@ def config(as_json: bool) -> None:
 @json_option
 def approve(approval_id: str, yes: bool, as_json: bool) -> None:
     """Show a call that is held for you, and let it run once."""
-    from kernos.gateway.hooks.sessions import user
+    from kernos.account import user
 
     if as_json and not yes:
         raise click.UsageError("--json shows no question, so it needs --yes")

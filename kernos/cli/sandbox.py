@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import kernos
+from kernos.cli.opening import holder, key_file, key_option
 from kernos.cli.options import common_options
 from kernos.cli.output import say
 from kernos.errors import ConfigError, Refused
@@ -25,6 +26,7 @@ _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, sign
 @click.option("--run", "run_id", metavar="ID", help="The run.  [default: the one that the remit is bound to]")
 @click.option("--cwd", metavar="FOLDER", help="Where the command starts.  [default: here, if the remit allows it]")
 @click.option("--env", "variables", metavar="NAME", multiple=True, help="Pass on this environment variable.")
+@key_option
 @common_options
 def command(
     argv: tuple[str, ...],
@@ -55,8 +57,10 @@ def command(
         raise ConfigError(f"--env takes the name of a variable that is set, which {mask_text(unset[0])} is not")
     env = {name: os.environ[name] for name in (*variables, "TERM") if name in os.environ}
 
-    with kernos.Kernel.from_config(config) as kernel:
-        token = remit.strip()
+    token = remit.strip()
+    with kernos.Kernel.from_config(config) as kernel, kernos.acting(token, holder=holder()):
+        if key := key_file():
+            kernel.protect(key.absolute())
         tool = tool or _only_shell_tool(kernel, token)
         run = kernel.tools[tool].spec.run if tool in kernel.tools else None
         if not isinstance(run, ShellRun):

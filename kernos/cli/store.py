@@ -20,7 +20,7 @@ def command() -> None:
 @common_options
 def fence(keep_users: bool, config: Path, as_json: bool) -> None:
     """Void every remit, approval and credential so far. Run it after a restore, or a failover that lost commits."""
-    from kernos.approvals.answers import os_user
+    from kernos.account import os_user
     from kernos.store.fence import fence
 
     with opened_store(config) as (_, database):

@@ -31,7 +31,7 @@ def command() -> None:
 @common_options
 def add(id: str, roles: tuple[str, ...], operator: bool, ttl: float | None, config: Path, as_json: bool) -> None:
     """Add a person and print their token, once. ID is as remits and policies name them."""
-    from kernos.approvals.answers import os_user
+    from kernos.account import os_user
     from kernos.store import users
 
     person = users.Person(id, sorted(set(roles)), operator, None if ttl is None else time() + ttl)
@@ -71,7 +71,7 @@ def list_(removed: bool, config: Path, as_json: bool) -> None:
 @common_options
 def remove(id: str, config: Path, as_json: bool) -> None:
     """End a person's token and sign-ins on every replica, and refuse them if they come by the identity provider."""
-    from kernos.approvals.answers import os_user
+    from kernos.account import os_user
     from kernos.store import users
 
     with opened_store(config) as (settings, database):
@@ -84,7 +84,7 @@ def remove(id: str, config: Path, as_json: bool) -> None:
 @common_options
 def readmit(id: str, config: Path, as_json: bool) -> None:
     """Let a removed person come by the identity provider again."""
-    from kernos.approvals.answers import os_user
+    from kernos.account import os_user
     from kernos.store import users
 
     with opened_store(config) as (_, database):

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from kernos.approvals.answers import os_user
+from kernos.account import os_user
 from kernos.decision.evaluate import naming_fence
 from kernos.delegation.mistakes import Known
 from kernos.documents import to_json

@@ -6,7 +6,7 @@ descendant checks for it. A holder reaches only its own remit and its descendant
 
 from functools import partial
 
-from kernos.approvals.answers import os_user
+from kernos.account import os_user
 from kernos.errors import Refused
 from kernos.masking import MAX_TEXT, mask_comment, mask_text
 from kernos.remit.claims import is_name

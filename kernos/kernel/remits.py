@@ -5,6 +5,7 @@ from decimal import Decimal
 from math import inf
 from typing import Any
 
+from kernos.account import os_user
 from kernos.api import (
     ApprovalRequest,
     Note,
@@ -84,9 +85,7 @@ class Remits(Parts):
         first = renewal.restated(key, self.verify(remit_token).claims, found, now)
         if (left := (first.claims.renewable_until or inf) - now) <= 0:
             raise Refused("remit_expired", "the template's lifetime is over")
-        return renewal.renew(
-            self.database, self.policy.engine, key, first, min(found.ttl, left), now, answers.os_user()
-        )
+        return renewal.renew(self.database, self.policy.engine, key, first, min(found.ttl, left), now, os_user())
 
     @pinned
     def resume(self, template: str, person: Mapping[str, Any], via: str) -> str:
@@ -125,7 +124,7 @@ class Remits(Parts):
             if trusted
             else self.authenticate(remit_token, "kernos:renew", plain({"ttl": ttl}), proof)
         )
-        operator = (via or answers.os_user()) if trusted else None
+        operator = (via or os_user()) if trusted else None
         return renewal.renew(self.database, self.policy.engine, key, old, ttl, int(self.clock()), operator)
 
     def _known(self) -> mistakes.Known:

@@ -9,6 +9,8 @@ import threading
 
 import pytest
 
+import kernos
+from kernos.remit.keys import PrivateKey
 from kernos.tools.shell import settings as shell
 from tests.support.effects import WebServer, call, need_sandbox
 from tests.support.site import KERNOS
@@ -187,6 +189,13 @@ class TestSandboxCommand:
         report = json.loads(process.communicate("\n", 60)[1])
         assert (process.returncode, report["result"]) == (7, {"exit_code": 7})
         assert place[1].receipt(report["decision_id"]).status == "succeeded"
+
+    def test_a_holder_proves_the_call_with_a_key_that_the_command_cannot_read(self, start, work):
+        PrivateKey.generate().write(work / "agent")
+        holder = kernos.Holder.read(work / "agent.key")
+        process, _ = start("echo ran; cat agent.key", "--key", work / "agent.key", holder=holder.public_key)
+        output, errors = process.communicate(timeout=60)
+        assert output == "ran\n" and "Permission denied" in errors
 
     def test_a_terminal_stays_a_terminal_and_cannot_be_typed_into(self, place, work):
         site, (ours, theirs) = place[0], os.openpty()

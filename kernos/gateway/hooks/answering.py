@@ -10,12 +10,13 @@ from typing import Any
 
 import msgspec
 
+from kernos.account import user
 from kernos.api import Decision, NotAllowed, Request, spending
 from kernos.errors import ConfigError, Refused
 from kernos.gateway.hooks.calls import call_of
 from kernos.gateway.hooks.home import Home
 from kernos.gateway.hooks.hosts import HOSTS, Host
-from kernos.gateway.hooks.sessions import Sessions, user
+from kernos.gateway.hooks.sessions import Sessions
 from kernos.gateway.hooks.settings import is_hooked
 from kernos.gateway.mending import mended_json
 from kernos.gateway.wording import wording

@@ -3,11 +3,10 @@
 It is kept in files, since a session, a long build and an unanswered question all outlast the server.
 """
 
-import os
-import pwd
 from contextlib import suppress
 from pathlib import Path
 
+from kernos.account import user
 from kernos.documents import digest
 from kernos.folders import private_folder, replace_file
 from kernos.kernel import Kernel
@@ -15,13 +14,6 @@ from kernos.remit.lease import Lease
 
 TEMPLATE = "coding-agent"
 _FORGOTTEN = 90 * 86400
-
-
-def user() -> str:
-    """Not by the environment, in which the agent and the user's own terminal may differ."""
-    with suppress(KeyError):
-        return pwd.getpwuid(os.getuid()).pw_name
-    return str(os.getuid())
 
 
 class Sessions:

@@ -83,7 +83,9 @@ def audit(call: Incoming) -> Decision:
     """Decide one call for a caller that does not enforce yet. Some refusals come back `waived`."""
     if not call.service.settings.audit_only:
         raise Refused("request_invalid", "this service has no audit-only callers; set service.audit_only to allow them")
-    return call.service.kernel.decide_request(call.raw, audit_only=True, since=call.arrived)
+    decision = call.service.kernel.decide_request(call.raw, audit_only=True, since=call.arrived)
+    call.service.metrics.decided(decision, monotonic() - call.arrived)
+    return decision
 
 
 @endpoints.add("POST", "/v1/tools/call", takes=Request, replies={200: Called, 403: Called, 422: Called}, threads=64)

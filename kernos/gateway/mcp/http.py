@@ -144,7 +144,8 @@ class Endpoint:
                         return _json(wire.response(id, results.error(wording(refusal)) | {"resultType": "complete"}))
             body = {"reason": refusal.reason, "detail": refusal.detail}
             if not refusal.reason.startswith(("token_", "signature_", "credential_", "key_")):
-                return JSONResponse(body, 503 if refusal.reason.endswith("_unavailable") else 403)
+                may_pass = is_outage(refusal) or refusal.reason.endswith("_unavailable")
+                return JSONResponse(body, 503 if may_pass else 403)
             hints = ['error="invalid_token"'] * bool(token or not issuer)
             hints += [f'resource_metadata="{origin}{_METADATA}/mcp"'] * bool(issuer)
             return JSONResponse(body, 401, {"WWW-Authenticate": f"Bearer {', '.join(hints)}"})

@@ -18,7 +18,7 @@ from kernos.config.mcp import ServerSettings
 from kernos.documents import to_json
 from kernos.errors import KernosError
 from kernos.gateway.mcp.wire import MAX_MESSAGE, Message, Wire, member
-from kernos.network import Proxy
+from kernos.network import Proxy, authorities
 
 _GRACE = 1.0
 
@@ -207,12 +207,11 @@ class _Place:
 async def reached(server: Server, receiver: Receiver) -> AsyncIterator[Upstream]:
     """No redirect is followed, since it would take the credentials elsewhere."""
     url, proxy = str(server.settings.url), server.proxy
-    authorities = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE")
     async with httpx2.AsyncClient(
         headers={"accept": "application/json, text/event-stream", "content-type": "application/json"}
         | {name.lower(): value for name, value in server.credentials.items()},
         proxy=proxy.url.get_secret_value() if proxy and proxy.serves(urlsplit(url).hostname or "") else None,
-        verify=ssl.create_default_context(cafile=authorities) if authorities else True,
+        verify=ssl.create_default_context(cafile=file) if (file := authorities()) else True,
         trust_env=False,
         timeout=httpx2.Timeout(None, connect=10),
         limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
