@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 DEFAULT = ["fleet", "postgres", "facts", "sidecar", "peers", "task", "scale", "startup", "ledger", "replay"]
-DEFAULT += ["service", "console", "mcp_proxy", "executors", "hooks", "guarded"]
+DEFAULT += ["service", "console", "mcp_gateway", "executors", "hooks", "guarded"]
 
 # Each has a process of its own, so that none inherits another's heap or threads.
 for name in sys.argv[1:] or DEFAULT:

@@ -18,9 +18,12 @@ _LITERAL = ("fs:", "sql:", "shell:")
 
 
 def with_aliases(scopes: Sequence[str], classes: dict[str, list[str]]) -> dict[str, list[str]]:
-    if not classes or not (named := [scope for scope in scopes if not scope.startswith(_LITERAL)]):
-        return classes
-    return {name: list(dict.fromkeys([*patterns, *_aliases(named, patterns)])) for name, patterns in classes.items()}
+    named = [scope for scope in scopes if not scope.startswith(_LITERAL)]
+    systems, found = tuple({scope[: scope.find(":") + 1] for scope in named}), dict(classes)
+    for name, patterns in classes.items():
+        if near := [pattern for pattern in patterns if pattern.startswith(systems)]:
+            found[name] = list(dict.fromkeys([*patterns, *_aliases(named, near)]))
+    return found
 
 
 def _aliases(scopes: Sequence[str], patterns: Sequence[str]) -> Iterator[str]:

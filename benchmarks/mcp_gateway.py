@@ -1,4 +1,4 @@
-"""What the proxy adds to a read: one client, the reference filesystem server, directly and through `kernos mcp`."""
+"""What the MCP gateway adds to a read: one client, the reference filesystem server, directly and through `kernos mcp`."""
 
 import asyncio
 import os
@@ -47,7 +47,7 @@ async def _measure(site: Site) -> None:
             before, after = statistics.median(bare), statistics.median(through)
             print(
                 f"  {site.settings['engine']:<8}{name:<21} direct {before:.2f} ms, "
-                f"through the proxy {after:.2f} ms ({after / before:.1f}x), added {after - before:.2f} ms"
+                f"through the gateway {after:.2f} ms ({after / before:.1f}x), added {after - before:.2f} ms"
             )
 
 
