@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from kernos import Kernel
+from tests.support.effects import need_sandbox
 from tests.support.engines import free_port
 from tests.support.guide import ENVIRONMENT, follow
 from tests.support.site import KERNOS
@@ -41,6 +42,14 @@ def test_the_python_examples_run(tmp_path, page):
 @pytest.mark.parametrize("reader", ["policy", "platform", "gateway"])
 def test_a_tutorial_runs_and_prints_what_it_shows(tmp_path, reader):
     follow((ROOT / f"docs/tutorial-{reader}.md").read_text().replace("8180", str(free_port())), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["executors", "databases", "sandbox"])
+def test_an_executors_example_runs_and_prints_what_it_shows(tmp_path, page):
+    if page == "sandbox":
+        need_sandbox()
+    follow((ROOT / f"docs/{page}.md").read_text(), tmp_path)
 
 
 def test_the_readmes_rule_holds_a_second_payment_from_another_remit(tmp_path):
