@@ -1,4 +1,4 @@
-"""What the MCP gateway adds to a read: one client, the reference filesystem server, directly and through `kernos mcp`."""
+"""What the MCP gateway adds to a read: the reference filesystem server, directly and through `kernos mcp`."""
 
 import asyncio
 import os

@@ -331,7 +331,7 @@ def test_every_worker_reloads_on_sighup_and_on_a_change_and_outlives_a_bad_edit(
         assert all(map(running, workers)) and service.process.poll() is None
 
 
-def test_the_mcp_proxy_offers_an_added_tool_and_holds_it_to_its_pin(new_site):
+def test_the_mcp_gateway_offers_an_added_tool_and_holds_it_to_its_pin(new_site):
     site = fickle_site(new_site)
     tools = site.settings["tools"]
     site.configure(tools={"odd.announce": tools["odd.announce"]})

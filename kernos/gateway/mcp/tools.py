@@ -87,7 +87,7 @@ class Tools:
                 return await self._of_server(call, tool, server, args)
             return results.of_executor(await self._calls.invoke(call, tool.id if tool else name, args))
         except (Refused, EffectFailed) as error:
-            if tool is None and isinstance(error, Refused) and error.reason == "tool_unknown":
+            if tool is None and isinstance(error, Refused) and error.reason in ("tool_unknown", "tool_not_in_remit"):
                 error = Refused(error.reason, f"no tool is listed as {mask_text(name)[:80]!r}; use a listed name")
             return results.error(wording(error))
 

@@ -118,7 +118,8 @@ def test_arguments_that_the_pinned_schema_does_not_know_are_refused_on_record(si
 
 
 def test_an_unknown_tool_and_a_huge_call_are_tool_errors(client):
-    assert "tool_not_in_remit" in client.refused("nothing")
+    told = client.refused("nothing")
+    assert "tool_not_in_remit" in told and "no tool is listed as 'nothing'" in told
     assert "request_too_large" in client.refused("echo", text="x" * 9_000_000)
 
 
