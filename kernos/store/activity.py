@@ -1,7 +1,7 @@
 """When each run was last active, its events by kind, and counts of refusals, so that no page has to read the ledger.
 
 They only guide people, so no decision reads them or waits for them. `catch_up` adds the events since it last ran: in
-the background now and then, and before a page is shown.
+the background now and then, before a page is shown, and before runs are pruned.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ SPANS = FIVE_MINUTES, HOUR, DAY = 300, 3600, 86400
 BATCH = 32
 """A run's events enter `streams` this many at a time, so that they share a page."""
 _LOCK, _EVENTS_A_CHANGE = "kernos:activity", 2048
+_PATIENCE = 2.0
+"""Seconds for each step, since a page may be waiting."""
 
 _APART = f"LIMIT {2**62} OFFSET 0"
 """Has a subquery planned by itself, by its range of ids, and not through an index of the whole ledger."""
@@ -65,18 +67,21 @@ def last_known(sql: Sql) -> int:
     return int(sql("SELECT id FROM caught_up", ())[0][0])
 
 
-def catch_up(database: Database) -> None:
-    """If the store is full, or a writer stalls, the tables stay as they are until the next time."""
+def catch_up(database: Database) -> bool:
+    """Whether it could. If the store is full, or a writer stalls, the tables stay as they are until the next time."""
     with suppress(StoreUnavailable):
-        with deadline.within(1):
-            newest, _ = database.settled() or (0, 0)
-        while (after := last_known(database.read)) < newest:
-            change = Change(_LOCK, durable=False)
-            change.even_behind = True
-            change.unless("SELECT 1 FROM caught_up WHERE id <> ?", after)
-            change.writes += [(each, ()) for each in adding(after, min(after + _EVENTS_A_CHANGE, newest))]
-            with suppress(Moved):
+        with deadline.within(_PATIENCE):
+            settled = database.settled()
+        while settled:
+            with deadline.within(_PATIENCE), suppress(Moved):
+                if (after := last_known(database.read)) >= settled[0]:
+                    return True
+                change = Change(_LOCK, durable=False)
+                change.even_behind = True
+                change.unless("SELECT 1 FROM caught_up WHERE id <> ?", after)
+                change.writes += [(each, ()) for each in adding(after, min(after + _EVENTS_A_CHANGE, settled[0]))]
                 database.commit(change)
+    return False
 
 
 class Run(NamedTuple):

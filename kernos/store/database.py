@@ -9,7 +9,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import partial
 from hashlib import sha256
 from math import inf
 from pathlib import Path
@@ -134,6 +133,8 @@ class Database(ABC):
     def __init__(self, witness: Witness) -> None:
         self._closed, self._witness = False, witness
         self._postponed = Background("kernos-store", self._keep_trying, _MOST_POSTPONED)
+        # Apart, so that it neither waits for a record nor holds one up.
+        self._catching_up = Background("kernos-activity", _catch_up, 1)
 
     def commit(self, change: Change) -> str:
         """Returns the name of the last event, if there is one. Raises `Moved` or `StoreUnavailable`."""
@@ -151,9 +152,7 @@ class Database(ABC):
         if change.witnessed:
             self._witness.committed((id, hash[:12], change.events[-1].at), marks, change.durable or self._syncs_all)
         if id % _EVENTS_UNSEEN < len(change.events):
-            from kernos.store.activity import catch_up
-
-            self.postpone(partial(catch_up, self))
+            self._catching_up.submit(self)
         return event_name(id, hash)
 
     def _tell_every_gateway(self, lost_at: int, newest: int) -> None:
@@ -208,6 +207,7 @@ class Database(ABC):
 
     def close(self) -> None:
         self._postponed.finish(PATIENCE)
+        self._catching_up.finish(PATIENCE)
         self._closed = True
         self._witness.close()
 
@@ -222,6 +222,12 @@ class Database(ABC):
             sleep(0.2)
         # To the back, in case it is this piece that the store will not take.
         self.postpone(work)
+
+
+def _catch_up(database: Database) -> None:
+    from kernos.store.activity import catch_up
+
+    catch_up(database)
 
 
 def open_database(location: Path | str, state_folder: Path | None = None) -> Database:

@@ -30,6 +30,8 @@ def prune(database: Database, now: float, older_than: float, key: PrivateKey | N
     if dry_run:
         return _counted([head.seq for head in due])
     dropped: list[int] = []
+    # Refusals stay counted for a week, even if their runs go.
+    activity.catch_up(database)
     with database.reclaiming():
         while heads := list(islice(due, _RUNS_A_CLAIM)):
             # If one of these runs has come back to life, the others are left for the next time.

@@ -1,6 +1,7 @@
 """What operators' pages read, held to a plain reading of the same events."""
 
 import random
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from kernos.store import activity, ledger, overview, prune, timeline
 from kernos.store.activity import Period
 from kernos.store.database import Change, NewEvent, open_database
 from kernos.store.fence import fence
+from tests.support.engines import eventually
 from tests.support.site import CLAIMS, Clock
 
 NOW, END = time.time(), 2**62
@@ -146,3 +148,26 @@ def test_the_tables_catch_up_though_nobody_opens_a_page(new_site, new_store):
             ledger.record(database, RUNS[0], "Other", {})
     with closing(open_database(location)) as database:
         assert activity.last_known(database.read) >= 1024
+
+
+def test_the_tables_catch_up_while_a_record_waits_and_for_one_that_is_written_on_closing(new_site, new_store, caplog):
+    location, go_on = load(new_site(store=new_store()).config).store_location(), threading.Event()
+    many = Change("test", durable=False)
+    many.events = [NewEvent(RUNS[0], int(NOW * 1e6), "Other", "", "", "{}")] * 1024
+    with closing(open_database(location)) as database:
+        database.postpone(lambda: (go_on.wait(60), time.sleep(0.2), database.commit(many)))
+        database.commit(many)
+        try:
+            eventually(lambda: activity.last_known(database.read) == 1024)
+        finally:
+            go_on.set()
+    with closing(open_database(location)) as database:
+        assert (activity.last_known(database.read), caplog.text) == (2048, "")
+
+
+def test_refusals_that_nobody_has_looked_at_stay_counted_when_their_run_is_pruned(new_site, new_store):
+    with closing(open_database(load(new_site(store=new_store()).config).store_location())) as database:
+        ledger.record(database, RUNS[0], "tool.refused", {}, "a")
+        assert prune.prune(database, time.time() + 120, 60, None).runs == 1
+        assert activity.catch_up(database)
+        assert activity.refusals(database.read, Period.until(time.time(), 86400, 2), "a")[0] == {"a": 1}

@@ -17,6 +17,7 @@ LENGTHS = (10, 100, 500)
 def refusals(visit: Visit) -> Response:
     store, query = visit.store, visit.request.query_params
     window, reason = query["window"] if query.get("window") in WINDOWS else "24h", query.get("reason") or None
+    is_current = store.catch_up()
     period = Period.until(visit.service.kernel.clock(), *WINDOWS[window])
     by_reason, by_slot = store.refusals(period, reason)
     slot = asked if (asked := visit.number("slot", 0)) in period.ends else None
@@ -29,6 +30,7 @@ def refusals(visit: Visit) -> Response:
     labels = [f"{start:%d %b}" if window == "7d" else f"{start:%H:%M}" for start in starts]
     return visit.show(
         "refusals",
+        is_current=is_current,
         windows=WINDOWS,
         window=window,
         reason=reason,

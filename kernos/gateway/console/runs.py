@@ -22,12 +22,13 @@ _END = 2**62
 def runs(visit: Visit) -> Response:
     store, query = visit.store, visit.request.query_params
     text, after = query.get("q", "").strip()[:300], (visit.number("at", _END), query.get("after", ""))
-    is_first = after[0] == _END
+    is_first, is_current = after[0] == _END, store.catch_up()
     found, after_these = store.runs(text, after, RUNS_A_PAGE, SEARCHED_FIRST if is_first else SEARCHED_LATER)
     is_cut_short = after_these is not None and len(found) < RUNS_A_PAGE
     older = store.runs_starting(text, RUNS_A_PAGE) if is_first and is_cut_short else []
     return visit.show(
         "runs",
+        is_current=is_current,
         text=text,
         runs=sorted({run.run: run for run in found + older}.values(), key=lambda run: -run.at),
         after=after_these,
@@ -42,12 +43,14 @@ def run(visit: Visit) -> Response:
     store, query = visit.store, visit.request.query_params
     if (head := store.last_event(name := query.get("id", ""))) is None:
         raise Refused("not_found", "no run has this id")
+    is_current = store.catch_up()
     forest, kind, alone = store.forest(name), query.get("kind") or None, bool(query.get("alone"))
     below, forwards = forest.runs_below(name), "after" in query
     edge = visit.number("after", 0) if forwards else visit.number("before", _END)
     page = store.timeline([name] if alone else [name, *below], kind, edge, forwards, EVENTS_A_PAGE)
     return visit.show(
         "run",
+        is_current=is_current,
         head=head,
         forest=forest,
         below=below,

@@ -41,8 +41,7 @@ class Visit:
     def store(self) -> Operations:
         """For the pages of an operator. Anybody else is refused."""
         require_operator(self.session.person)
-        (store := self.service.kernel.operations).catch_up()
-        return store
+        return self.service.kernel.operations
 
     def number(self, name: str, default: int) -> int:
         text = self.request.query_params.get(name, "")

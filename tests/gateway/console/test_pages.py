@@ -1,9 +1,15 @@
 import re
+import sqlite3
 import time
+from contextlib import closing, contextmanager
+from pathlib import Path
 
+import psycopg
 import pytest
 
+from kernos.config import load
 from kernos.store import sessions, users
+from kernos.store.database import PATIENCE
 from tests.support.service import GATED, Served
 
 
@@ -148,3 +154,23 @@ def test_odd_addresses_and_foreign_remits_break_no_page(service):
         f"/approvals/{id}/value?index=99",
     ]
     assert [visitor.get(path).status_code for path in fine + absent] == [200] * len(fine) + [404] * len(absent)
+
+
+@contextmanager
+def stalled_writer(store):
+    is_file = isinstance(store, Path)
+    with closing(sqlite3.connect(store) if is_file else psycopg.connect(store)) as connection:
+        connection.execute("BEGIN IMMEDIATE" if is_file else "LOCK events IN ROW EXCLUSIVE MODE")
+        yield
+
+
+def test_pages_that_cannot_catch_up_say_so_without_a_long_wait(service):
+    operator, notice = Visitor(service, service.user(operator=True)), "newest events may be missing"
+    event = service.decide(service.site.token(tools=["other.*"]), run_id="newest")["decision_id"]
+    pages = {"/runs": "<code>newest</code>", "/run?id=newest": event, "/refusals": "tool_not_in_remit"}
+    with stalled_writer(load(service.site.config).store_location()):
+        for page in map(operator.get, pages):
+            assert notice in page.text and page.elapsed.total_seconds() < PATIENCE
+        assert notice not in (whole := operator.get(f"/events/{event}")).text and whole.ok
+    for path, newest in pages.items():
+        assert notice not in (text := operator.get(path).text) and newest in text

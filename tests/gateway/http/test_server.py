@@ -94,6 +94,12 @@ def test_sigterm_lets_a_request_finish_and_leaves_no_process(new_site):
         assert children and not any(map(running, children))
 
 
+def test_a_decision_for_an_audit_only_caller_is_counted(new_site):
+    with Served(new_site(service={"audit_only": True})) as service:
+        assert service.post("/v1/decide/audit", {"remit_token": service.site.token(), **READ}).ok
+        assert allows_counted(service) == 1
+
+
 def test_workers_share_counts_are_replaced_and_die_with_the_main_process(new_site):
     with Served(new_site(), "--workers", "2") as service:
         eventually(lambda: len(sidecars(service)) == 2)

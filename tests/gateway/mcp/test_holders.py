@@ -2,21 +2,25 @@
 
 import json
 import os
+import socket
 import time
 from contextlib import ExitStack, contextmanager
 from copy import copy
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
 from mcp import MCPError
 
 import kernos
+from kernos.gateway.http.wire import MAX_HELD
 from kernos.network import direct_session
 from kernos.remit.keys import PrivateKey
+from kernos.request import LARGE, MAX_REQUEST
 from kernos.store import users
 from tests.support.engines import eventually
 from tests.support.mcp_client import bearer, fickle_site, http_proxy, listening, raw_server, received, through_proxy
-from tests.support.service import serving
+from tests.support.service import refusal, serving
 from tests.support.site import KERNOS, MANAGER
 
 PROOF = "kernos/proof"
@@ -208,6 +212,19 @@ def test_over_http_each_remit_is_served_its_own_tools_until_the_service_is_gone(
                 in post(url, site.token(), "tools/call", {"name": "a"}, id=1).json()["result"]["content"][0]["text"]
             )
     assert {"text": "lost"} not in received(site, "echo")
+
+
+def test_over_http_a_caller_whom_a_busy_service_cannot_verify_is_told_to_try_again(site, tmp_path):
+    large = site.token(scopes=[f"odd:{'x' * 100}:{n}" for n in range(LARGE // 100)])
+    head = f"POST /v1/decide HTTP/1.1\r\nHost: localhost\r\nContent-Length: {MAX_REQUEST}\r\n\r\n".encode()
+    with serving(site.operator) as service, agents_proxy(site, service, tmp_path) as url:
+        with ExitStack() as uploads:
+            for _ in range(MAX_HELD // MAX_REQUEST):
+                upload = uploads.enter_context(socket.create_connection(("127.0.0.1", urlsplit(service).port)))
+                upload.sendall(head + b" " * (MAX_REQUEST - 1))
+            time.sleep(1)  # A request that overtook the uploads' last bytes would get one of them turned away.
+            assert refusal(post(url, large, "ping", {}, id=1)) == (503, "gateway_busy")
+        eventually(lambda: post(url, large, "ping", {}, id=1).ok)
 
 
 def test_a_service_that_is_down_at_the_start_is_a_refusal_for_the_model(site):
