@@ -33,6 +33,14 @@ deny contains {"reason": "force_push", "detail": "a force push rewrites the remo
 	regex.match(`^(-[a-z46]*f[a-z46]*$|--force($|-w)|--m[a-z]*$|\+|(?i:remote\..*\.(push=\+|mirror)))`, word)
 }
 
+deny contains {"reason": "force_push", "detail": "deleting the remote's main branch loses its history"} if {
+	some command in pushes
+	some word in command.argv
+	regex.match(`^:?((refs/)?heads/)?(main|master|trunk)$`, word)
+	some deleting in {word} | {flag | some flag in command.argv; startswith(flag, "-")}
+	regex.match(`^(:|-[a-z46]*d[a-z46]*$|--de)`, deleting)
+}
+
 deny contains {"reason": "own_hook", "detail": "only the user may change the hook or answer its questions"} if {
 	some command in input.call.commands
 	some at, word in command.argv
