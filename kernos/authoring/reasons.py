@@ -24,7 +24,10 @@ _FROM_PYTHON = {
     "proof_invalid": ("The proof does not hold", "It is by another key, for another request, or over a minute old."),
     "proof_used": ("The proof was used before", "Each is good once. Make a new one for each request, and each retry."),
     "claim_not_enforced": ("The bundle's core rules do not know one of the remit's claims", "Build the bundle again."),
-    "remit_not_renewable": ("The holder may not renew the remit", "It has no `lifetime`, or that is over."),
+    "remit_not_renewable": (
+        "The holder may not renew the remit",
+        "It has no `lifetime`, that is over, or the person it acts for has been removed.",
+    ),
     "template_not_granted": ("The person may not obtain this remit", "Check the template's name and its `roles`."),
     "not_a_descendant": ("The remit is not this holder's to revoke", "A holder revokes its own remit, or a child's."),
     "service_unavailable": ("The Kernos service did not answer", "Check its URL and certificate, and try again."),

@@ -18,7 +18,7 @@ from kernos.remit.drafting import DEFAULT_TTL, draft_root, lasting
 from kernos.remit.keys import PrivateKey
 from kernos.remit.templates import Template
 from kernos.remit.token import Remit, sign
-from kernos.store import counters, quota, remits
+from kernos.store import counters, quota, remits, users
 from kernos.store.database import Database, Moved, Sql
 
 
@@ -43,6 +43,8 @@ def renew(database: Database, engine: Engine, key: PrivateKey, old: Remit, ttl: 
             ) from None
         change = announcing("remit.renewed", fresh, claims, via)
         if via is None:
+            if (person := claims.requested_by and claims.requested_by.id) and users.is_removed(database.read, person):
+                raise Refused("remit_not_renewable", "the person that it acts for has been removed")
             # The root has an account of its own, which a runaway child cannot use up.
             account = quota.RENEWALS if len(old.rids) == 1 else quota.REMITS
             quota.take(change, seen, old.rids[0], account, len(fresh.text) + quota.OVERHEAD)

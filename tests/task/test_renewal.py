@@ -3,7 +3,7 @@ import pytest
 import kernos
 from kernos import ConfigError
 from kernos.remit.lease import Lease
-from kernos.store import quota
+from kernos.store import quota, users
 from kernos.store.prune import prune
 from tests.support.site import CLAIMS, FINANCE
 from tests.support.task import GET, LARGE, refund, refused
@@ -106,6 +106,17 @@ def test_an_expired_token_without_a_holder_is_dead_to_all_but_the_issuer(api, ke
     with refused("remit_expired"):
         api.renew(token, trusted=False)
     assert api.decide(kernel.renew(token), "clock.now", {}).allowed
+
+
+def test_an_agent_stops_renewing_when_its_person_is_removed(api, kernel):
+    root = kernel.obtain("clerk", person={"id": "Leaver@corp.example", "roles": ["ap_clerk"]})
+    tokens = [root, kernel.derive(root)]
+    users.remove(kernel.database, "leaver@corp.example", "test", has_provider=True)
+    for token in tokens:
+        with refused("remit_not_renewable", "removed"):
+            api.renew(token, trusted=False)
+    users.readmit(kernel.database, "leaver@corp.example", "test")
+    assert all(api.decide(api.renew(token, trusted=False), "clock.now", {}).allowed for token in tokens)
 
 
 def test_a_runaway_child_cannot_keep_the_root_from_renewing(kernel, monkeypatch):
