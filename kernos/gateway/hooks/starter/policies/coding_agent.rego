@@ -37,7 +37,7 @@ deny contains {"reason": "force_push", "detail": "deleting the remote's main bra
 	some command in pushes
 	some word in command.argv
 	regex.match(`^:?((refs/)?heads/)?(main|master|trunk)$`, word)
-	some deleting in {word} | {flag | some flag in command.argv; startswith(flag, "-")}
+	some deleting in ({word} | {flag | some flag in command.argv; startswith(flag, "-")})
 	regex.match(`^(:|-[a-z46]*d[a-z46]*$|--de)`, deleting)
 }
 
