@@ -41,7 +41,7 @@ def _as_uri(pattern: str, scope: str) -> Iterator[str]:
     """To a server that decodes them, `caf%C3%A9` is `café` and `a%2Fb` is `a/b`."""
     if "%" in scope or "%" in pattern:
         wanted, actual = unquote(pattern.removesuffix("*")), unquote(scope)
-        if actual == wanted.rstrip("/") or (pattern.endswith("*") and actual.startswith(wanted)):
+        if actual in (wanted, wanted.rstrip("/")) or (pattern.endswith("*") and actual.startswith(wanted)):
             yield scope
 
 

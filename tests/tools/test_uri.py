@@ -47,9 +47,9 @@ def test_a_uri_that_servers_read_in_different_ways_is_refused(uri):
 
 def test_no_escape_leads_round_a_data_class(new_site):
     tools = {"docs.read": {"writes": False, "scopes": [{"from": "uri", "template": "docs:resource:{uri}"}]}}
-    hidden = ["memo://café/*", "memo://people/bob%40corp", "memo://hr/*"]
+    hidden = ["memo://café/*", "memo://people/bob%40corp", "memo://hr/*", "memo://año/"]
     site = new_site(tools=tools, data_classes={"pii": [f"docs:resource:{each}" for each in hidden]})
-    refused = ["memo://caf%C3%A9/a", "memo://café/a", "memo://people/bob@corp", "memo://hr%2Fpay"]
+    refused = ["memo://caf%C3%A9/a", "memo://café/a", "memo://people/bob@corp", "memo://hr%2Fpay", "memo://a%C3%B1o/"]
     with site.kernel() as kernel:
 
         def allowed(uris, *grants):
