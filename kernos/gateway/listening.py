@@ -1,8 +1,10 @@
-"""What `kernos serve` and `kernos mcp --listen` share: the socket, the certificate and the bearer token."""
+"""What `kernos serve` and `kernos mcp --listen` share: the socket, TLS and the bearer token."""
 
 import socket
 import ssl
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from starlette.datastructures import Headers
 
@@ -28,6 +30,17 @@ def check_certificate(setting: str, cert: Path, key: Path) -> None:
     except OSError as error:
         why = "expected a certificate and its unencrypted key, in PEM form" if isinstance(error, ssl.SSLError) else None
         raise ConfigError(f"{setting}: {cert} and {key}: {why or error.strerror}") from None
+
+
+def release_if_idle(connection: Any) -> None:
+    """For a server that stops. Closing TLS waits for the client's reply, and an idle one in a pool sends none."""
+    transport, cycle = connection.transport, connection.cycle
+    if connection.scheme != "https" or transport.is_closing() or (cycle and not cycle.response_complete):
+        return
+    # Unlike aborting, this lets the end of the last response go out.
+    if not transport.get_write_buffer_size() and (line := transport.get_extra_info("socket")):
+        with suppress(OSError), line.dup() as same:
+            same.shutdown(socket.SHUT_RD)
 
 
 def bearer(headers: Headers) -> str:

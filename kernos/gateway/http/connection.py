@@ -7,6 +7,8 @@ from typing import Any, cast
 from httptools import HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from kernos.gateway.listening import release_if_idle
+
 MAX_HEAD = 128 * 1024
 """Room for the largest remit as a bearer token."""
 IDLE_LIMIT = 75
@@ -66,6 +68,10 @@ class Connection(HttpToolsProtocol):
             self._await_more()
         elif cycle.more_body or cycle.response_complete:
             self._await_more()
+
+    def shutdown(self) -> None:
+        release_if_idle(self)
+        super().shutdown()
 
     def _await_more(self) -> None:
         self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)

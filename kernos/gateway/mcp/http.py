@@ -26,7 +26,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from kernos.config.service import address
 from kernos.documents import to_json
 from kernos.errors import ConfigError, Refused
-from kernos.gateway.listening import bearer, bind, check_certificate
+from kernos.gateway.listening import bearer, bind, check_certificate, release_if_idle
 from kernos.gateway.mcp import results, wire
 from kernos.gateway.mcp.callers import Bearers, Caller
 from kernos.gateway.mcp.calls import is_outage
@@ -266,6 +266,8 @@ async def serve(gateway: Gateway, bearers: Bearers, listener: Listener) -> None:
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket] | None = None) -> None:
             endpoint.hang_up()
+            for connection in self.server_state.connections:
+                release_if_idle(connection)
             await super().shutdown(sockets)
             await endpoint.end()
 

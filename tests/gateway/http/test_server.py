@@ -7,11 +7,13 @@ import os
 import re
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPSConnection
 
 import pytest
 from cryptography import x509
@@ -121,7 +123,7 @@ def test_workers_share_counts_are_replaced_and_die_with_the_main_process(new_sit
         eventually(lambda: not any(map(running, children)))
 
 
-def test_tls_is_served_and_makes_the_cookie_secure(new_site):
+def test_tls_is_served_with_a_secure_cookie_and_an_idle_client_does_not_hold_up_the_end(new_site):
     site, key = new_site(service={"tls": {"cert_file": "tls.crt", "key_file": "tls.key"}}), signing_key("tls")
     name, today = x509.Name.from_rfc4514_string("CN=kernos"), datetime.datetime.now(datetime.UTC)
     draft = x509.CertificateBuilder(name, name, key.public_key(), 1, today, today + datetime.timedelta(1))
@@ -140,6 +142,14 @@ def test_tls_is_served_and_makes_the_cookie_secure(new_site):
         reading = {"tool": "fs.read", "args": {"path": str(site.folder / "tls.key")}}
         assert service.decide(site.token(scopes=["fs:*"]), **reading)["reason"] == "protected_target"
         assert "Secure" in service.post("/console/sign-in", data={"token": service.user()}).headers["set-cookie"]
+
+        context = ssl.create_default_context(cafile=site.folder / "tls.crt")
+        with closing(HTTPSConnection("127.0.0.1", service.port, context=context)) as idle:
+            idle.request("GET", "/v1/keys")
+            idle.getresponse().read()
+            service.process.terminate()
+            # To run out of `drain` is logged as an error.
+            assert (service.process.wait(60), service.log) == (0, "")
 
 
 def test_a_wrong_start_exits_2_and_names_the_fix(new_site):
