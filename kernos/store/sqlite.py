@@ -53,6 +53,7 @@ _APPEND = "INSERT INTO events (run, seq, at, kind, reason, tree, body, hash) VAL
 _FENCE = """SELECT behind, at, forgotten < ? AND NOT EXISTS (
     SELECT 1 FROM events WHERE id = ? AND substr(hash, 1, 12) = ?) FROM fence"""
 _PAGES_A_STEP, _REBUILT_PAGES = 500, 2**16
+_MOMENT = 0.001
 
 
 class SqliteDatabase(Database):
@@ -180,7 +181,11 @@ class SqliteDatabase(Database):
             yield
 
     def _take_turn(self) -> None:
-        if not (self._lock.acquire(False) or self._lock.acquire(timeout=max(0, _ends() - monotonic()))):
+        """Even an event loop waits a moment, in which the threads get on. Otherwise it would slow them until each of
+        its steps gave up and joined them, and that would last as long as the load did.
+        """
+        acquire = self._lock.acquire
+        if not (acquire(False) or acquire(timeout=_MOMENT) or acquire(timeout=max(0, _ends() - monotonic()))):
             raise StoreUnavailable("the store stayed busy for too long")
 
     def _failed(self, error: Exception) -> StoreUnavailable:

@@ -129,3 +129,30 @@ def test_calls_in_a_queue_are_all_answered_while_the_store_stays_locked(new_site
 
         with locked(site.folder / "state.db"):
             assert {refusal.reason for refusal in asyncio.run(crowd())} == {"store_unavailable"}
+
+
+def test_steps_that_a_stall_has_sent_to_threads_come_back_to_the_loop(new_site):
+    site, in_threads = new_site(), []
+    with site.kernel() as kernel:
+        token, commit = site.token(spend={}), kernel.database.commit
+
+        def watched(change):
+            name = commit(change)
+            in_threads.append(threading.current_thread() is not threading.main_thread())
+            return name
+
+        async def caller():
+            while len(in_threads) < 1000:
+                assert (await AsyncKernel(kernel).decide(token, *NOW)).allowed
+                await asyncio.sleep(0)
+
+        async def crowd():
+            with locked(site.folder / "state.db"):
+                callers = asyncio.gather(*(caller() for _ in range(100)))
+                await asyncio.sleep(0.3)
+            await callers
+
+        assert kernel.decide(token, *NOW).allowed
+        kernel.database.commit = watched
+        asyncio.run(crowd())
+    assert any(in_threads[:100]) and sum(in_threads[-500:]) < 400
