@@ -104,11 +104,11 @@ def test_an_operator_issues_renews_reads_and_revokes_without_the_holders_key(url
         assert olga.usage(olga.verify(token).rids[0]).revoked
 
 
-def test_a_holder_renews_and_revokes_after_the_sign_in_that_obtained_its_remit_has_ended(kernel, url, holder):
-    credential = users.add(kernel.database, users.Person("u-brief", ["ap_clerk"], False, None), 0, "test")
+def test_a_holder_renews_and_revokes_after_the_sign_in_that_obtained_its_remit_has_ended(kernel, url, holder, clock):
+    credential = users.add(kernel.database, users.Person("u-brief", ["ap_clerk"], False, clock() + 20), 0, "test")
     with kernos.connect(url, holder=holder, credential=credential) as remote:
         token = remote.obtain("clerk")
-        users.remove(kernel.database, "u-brief", "test")
+        clock.skip(21)
         assert remote.revoke(remote.renew(token))
     with kernos.connect(url, credential=credential) as keyless, refused("credential_invalid"):
         keyless.renew(token)
