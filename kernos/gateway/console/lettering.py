@@ -69,6 +69,8 @@ def lettered(value: object, command: bool = False) -> Markup:
     nothing is taken for ordinary spelling.
     """
     text = "" if value is None else str(value)
+    if text.isascii() and text.isprintable():
+        return escape(text)
     pieces, done = [], 0
     for found in (_IN_COMMAND if command else _IN_TEXT).finditer("".join(map(_class_of, text))):
         pieces += [str(escape(text[done : found.start()])), _drawn(found.lastgroup, text[found.start() : found.end()])]
