@@ -41,6 +41,11 @@ def whole(number: Number) -> int | Number:
     return number
 
 
+def side(number: Any, bound: Any) -> int:
+    """-1 below the bound, 0 at it and 1 above it."""
+    return 1 if number > bound else -1 if number < bound else 0
+
+
 from_json_whole = msgspec.json.Decoder(float_hook=lambda text: whole(float(text))).decode
 """Parse JSON that we wrote ourselves, applying `whole`."""
 

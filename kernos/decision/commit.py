@@ -8,7 +8,7 @@ expired. Otherwise `Moved` is raised, and the call is evaluated again. A plain d
 import os
 from collections.abc import Callable
 from copy import deepcopy
-from functools import partial
+from functools import lru_cache, partial
 from math import ceil, inf
 
 from msgspec.structs import replace
@@ -111,18 +111,23 @@ def _require_same_state(
                 limits.append((tally.rid, tally.counter, most, tally.cost))
     counters.require_room(change, rids, limits)
     if outcome.projection:
-        of_kind = call.facts.kind and counters.amount_name(call.facts.kind)
-        names = {"amounts": AMOUNT, "running_total": of_kind, "totals": of_kind, "tools": counters.TOOL, "labels": None}
         fields = (*outcome.state.usage, "labels") if outcome.projection.usage is None else outcome.projection.usage
-        for start in {names.get(field, field) for field in fields}:
-            if start:
-                counters.require_unchanged(change, state.counters, rids[0], start)
+        for start in _counters_behind(fields, call.facts.kind):
+            counters.require_unchanged(change, state.counters, rids[0], start)
         if "labels" in fields:
             counters.require_same_labels(change, state.counters, rids[0])
         for key, window in state.windows.items():
             history.require_unchanged(change, key, window)
     if approval:
         approvals.require_unchanged(change, approval.id, state.approval_as_stored)
+
+
+@lru_cache
+def _counters_behind(fields: frozenset[str] | tuple[str, ...], kind: str | None) -> frozenset[str]:
+    """How the names start of the counters that these fields of `usage` are made from."""
+    of_kind = kind and counters.amount_name(kind)
+    names = {"amounts": AMOUNT, "running_total": of_kind, "totals": of_kind, "tools": counters.TOOL, "labels": None}
+    return frozenset(filter(None, (names.get(field, field) for field in fields)))
 
 
 def _time_left(

@@ -11,7 +11,7 @@ from kernos.decision.state import State
 from kernos.documents import whole
 from kernos.masking import mask_text
 from kernos.store import counters, quota
-from kernos.store.counters import LABEL, TOOL, Counters, Number, exact, number, value
+from kernos.store.counters import LABEL, TOOL, Counters, Number, exact, number, plus, value
 from kernos.tools.money import MAX_AMOUNT
 
 _CEILINGS = ("calls", "tokens", "usd")
@@ -97,4 +97,4 @@ def _less_lapsed(state: State) -> Counters:
 
 
 def _sum(one: Number, other: Number) -> Any:
-    return one + other if type(one) is type(other) is int else whole(exact.add(one, other))
+    return whole(plus(one, other))

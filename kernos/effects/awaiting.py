@@ -43,9 +43,11 @@ async def soon(step: Callable[[], Result], unreceived: Callable[[Result], None] 
                     return without_blocking(step)
                 await asyncio.sleep(pause)
         running = _threads(os.getpid()).submit(in_thread)
-        return await asyncio.shield(asyncio.wrap_future(running))
+        return await asyncio.wrap_future(running)
     except asyncio.CancelledError:
-        (running or _threads(os.getpid()).submit(in_thread)).add_done_callback(hand_over)
+        if running is None or running.cancel():
+            running = _threads(os.getpid()).submit(in_thread)
+        running.add_done_callback(hand_over)
         raise
 
 

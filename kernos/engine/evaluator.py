@@ -3,11 +3,10 @@
 Whatever it leaves out or remembers, its answer is the engine's answer to the whole input.
 """
 
+from copy import deepcopy
 from functools import cached_property, lru_cache, partial
 from hashlib import sha256
 from time import time
-
-import msgspec
 
 from kernos.documents import to_json
 from kernos.engine.interface import Answer, Engine
@@ -19,7 +18,6 @@ from kernos.recent import Recent
 
 CACHE_BYTES = 16 * 2**20
 
-_decode = msgspec.json.Decoder(Answer).decode
 _EVERYTHING = frozenset([()])
 
 
@@ -31,8 +29,7 @@ class Evaluator:
         self.revision = bundle.revision if bundle else None
         self.expires_at = bundle.label.expires_at if bundle else None
         self.projection_for = lru_cache(1024)(partial(_projection, bundle.reads if bundle else None))
-        # Kept as text, so that no caller can change another's.
-        self._answers = Recent[bytes](CACHE_BYTES, lambda text: len(text) + 200) if bundle and reuse else None
+        self._answers = Recent[Answer](CACHE_BYTES, _size) if bundle and reuse else None
 
     def projection(self, whole: CallInput) -> Projection:
         """What the rules that are active for this call can read."""
@@ -60,16 +57,19 @@ class Evaluator:
         if self._answers is None:
             return self.engine.ask("call", document)
         key = sha256(document).digest()
-        if text := self._answers.get(key):
-            return _decode(text)
-        answer = self.engine.ask("call", document)
-        self._answers.put(key, to_json(answer))
-        return answer
+        if (answer := self._answers.get(key)) is None:
+            self._answers.put(key, answer := self.engine.ask("call", document))
+        # Only an approver can be changed, and no caller may change another's.
+        return deepcopy(answer) if answer.approvals else answer
 
     @cached_property
     def _telling(self) -> tuple[str, ...]:
         """If the protected paths cannot be read, every name counts."""
         return self.engine.ask("floor_check", to_json(FloorInput(now=int(time()), places=[]))).telling or ("",)
+
+
+def _size(answer: Answer) -> int:
+    return 2 * len(to_json(answer)) + 400
 
 
 def _projection(

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
+from kernos.documents import side
 from kernos.documents import whole as whole_number
 from kernos.policy.input import CallInput, InputPath
 
@@ -76,11 +77,11 @@ class Projection:
         remit, call = part["remit"], part["call"]
         # Of times and budgets, the core asks only on which side of a bound they are.
         if not self._keeps_time:
-            part["now"] = 0 if bundle_ends is None else bundle_ends + _side(now, bundle_ends)
+            part["now"] = 0 if bundle_ends is None else bundle_ends + side(now, bundle_ends)
         for name in self._hides_times & remit.keys():
             remit[name] = part["now"] + (remit[name] > now)
         budgets = [
-            {"ceiling": 0, "used": _side(each["used"], each["ceiling"]), "after": _side(each["after"], each["ceiling"])}
+            {"ceiling": 0, "used": side(each["used"], each["ceiling"]), "after": side(each["after"], each["ceiling"])}
             for each in core["budgets"]
         ]
         places = [
@@ -90,7 +91,7 @@ class Projection:
         part["core"] = {**core, "budgets": budgets, "places": places}
         if "tallies" in core:
             part["core"]["tallies"] = [
-                {**each, "rid": "", "ceiling": 0, "used": 0, "after": _side(each["after"], each["ceiling"])}
+                {**each, "rid": "", "ceiling": 0, "used": 0, "after": side(each["after"], each["ceiling"])}
                 if each["after"] is not None
                 else each
                 for each in core["tallies"]
@@ -110,10 +111,6 @@ class Projection:
             wanted += wanted.replace("http:path:", "http:host:") if "http:path:" in wanted else ""
             remit["scopes"] = [each for each in remit["scopes"] if each.rstrip("*/:").rpartition("*")[2] in wanted]
         return part
-
-
-def _side(number: Any, bound: Any) -> int:
-    return int(number > bound) - int(number < bound)
 
 
 def _between(number: Any, bounds: Sequence[Decimal]) -> Any:

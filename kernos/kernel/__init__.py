@@ -254,14 +254,19 @@ class Kernel(Remits, Reaching):
     ) -> Intent:
         """7. Use up the capability, and commit the intent."""
         with deadline.within(self.config.decision_deadline):
-            held = capabilities.look_up(self.database, capability)
-            intent = self._consume(held, tool, args, audience)
+            intent = self._consume(held := self._look_up(capability, tool), tool, args, audience)
         self.expect_receipt(capability, held)
         return intent
 
     def expect_receipt(self, capability: object, held: Held) -> None:
         """`complete` then needs nothing from the store, and so can wait for one that is down."""
         self._consumed.put(_key(capability), held.without_arguments())
+
+    def _look_up(self, capability: str | None, tool: str) -> Held:
+        """A step that will have to leave the event loop does so before it has read anything."""
+        if (found := self.tools.get(str(tool))) and found.may_block:
+            deadline.about_to_block()
+        return capabilities.look_up(self.database, capability)
 
     def _consume(self, held: Held, tool: str, args: dict[str, Any], audience: str | None = None) -> Intent:
         intent = capabilities.same_call(held, self.tools.get(str(tool)), args, audience)
@@ -296,8 +301,7 @@ class Kernel(Remits, Reaching):
     ) -> Effect | Performed:
         try:
             with deadline.within(self.config.decision_deadline):
-                held = capabilities.look_up(self.database, capability)
-                intent = self._consume(held, tool, args, audience)
+                intent = self._consume(held := self._look_up(capability, tool), tool, args, audience)
         except Refused as refusal:
             if refusal.reason == "capability_used" and (before := carrying.repeated(self.database, held, tool, args)):
                 return before

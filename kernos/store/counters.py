@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Context, Decimal
-from functools import reduce
+from functools import lru_cache, reduce
 from math import inf
 
 from kernos.documents import digest, to_json
@@ -45,6 +45,14 @@ def value(counters: Counters, rid: str, name: str) -> Number:
 
 def number(text: str) -> Number:
     return int(text) if text.isdigit() else Decimal(text)
+
+
+def plus(one: Number, other: Number) -> Number:
+    return one + other if type(one) is type(other) is int else exact.add(one, other)
+
+
+def less(one: Number, other: Number) -> Number:
+    return one - other if type(one) is type(other) is int else exact.subtract(one, other)
 
 
 def amount_name(kind: str, currency: str | None = None) -> str:
@@ -106,18 +114,28 @@ def add(
     for rid, name, more in further:
         cells += (rid, name, str(more))
     if cells:
-        adding = "ON CONFLICT (rid, name) DO UPDATE SET value = kernos_sum(counters.value, excluded.value)"
-        change.write(f"INSERT INTO counters VALUES {marks(len(cells) // 3, '(?,?,?)')} {adding}", *cells)
+        change.write(_adding(len(cells) // 3), *cells)
+
+
+@lru_cache
+def _adding(rows: int) -> str:
+    adding = "ON CONFLICT (rid, name) DO UPDATE SET value = kernos_sum(counters.value, excluded.value)"
+    return f"INSERT INTO counters VALUES {marks(rows, '(?,?,?)')} {adding}"
 
 
 def require_room(change: Change, rids: Sequence[str], limits: Iterable[tuple[str, str, Number, Number]] = ()) -> None:
     """Unless one of `rids` is revoked, or a limit (rid, name, ceiling, cost) is reached or would be passed."""
-    query = f"SELECT 1 FROM counters WHERE rid IN ({marks(len(rids))}) AND (name = '{REVOKED}'"
-    parameters = list(rids)
+    parameters, costly = list(rids), []
     for rid, name, ceiling, cost in limits:
-        query += f" OR name = ? AND rid = ? AND kernos_compare(value, ?) {'>' if cost else '>='} 0"
-        parameters += (name, rid, str(exact.subtract(ceiling, cost) if cost else ceiling))
-    change.unless(query + ")", *parameters)
+        parameters += (name, rid, str(less(ceiling, cost) if cost else ceiling))
+        costly.append(bool(cost))
+    change.unless(_without_room(len(rids), *costly), *parameters)
+
+
+@lru_cache
+def _without_room(depth: int, *costly: bool) -> str:
+    passed = (f" OR name = ? AND rid = ? AND kernos_compare(value, ?) {'>' if each else '>='} 0" for each in costly)
+    return f"SELECT 1 FROM counters WHERE rid IN ({marks(depth)}) AND (name = '{REVOKED}'{''.join(passed)})"
 
 
 def require_unchanged(change: Change, seen: Counters, rid: str, start: str) -> None:

@@ -5,17 +5,17 @@ import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from decimal import Decimal
 from pathlib import Path
 from random import random
 from time import monotonic, sleep
 from typing import Any
 
 from kernos import deadline
+from kernos.documents import side
 from kernos.errors import ConfigError
 from kernos.forks import keep_from_forks
 from kernos.store import schema
-from kernos.store.counters import exact
+from kernos.store.counters import number, plus
 from kernos.store.database import (
     PATIENCE,
     Appended,
@@ -88,7 +88,9 @@ class SqliteDatabase(Database):
                 marks += self._witness.marks()
                 if not change.even_behind:
                     _check_fence(cursor, change, marks)
-                return _apply(cursor, change)
+                appended = _apply(cursor, change)
+                cursor.execute("COMMIT")  # The connection's own would be compiled afresh each time.
+                return appended
         except (sqlite3.Error, OSError) as error:
             raise self._failed(error) from None
         finally:
@@ -228,8 +230,8 @@ class SqliteDatabase(Database):
                 path.touch(0o600, exist_ok=False)
         inode = path.stat().st_ino
         connection = self._open()
-        connection.create_function("kernos_sum", 2, lambda a, b: str(exact.add(Decimal(a), Decimal(b))))
-        connection.create_function("kernos_compare", 2, lambda a, b: int(Decimal(a).compare(Decimal(b))))
+        connection.create_function("kernos_sum", 2, lambda a, b: str(plus(number(a), number(b))))
+        connection.create_function("kernos_compare", 2, lambda a, b: side(number(a), number(b)))
         cursor = connection.cursor()
 
         def sql(statement: str, parameters: Sequence[Any] = ()) -> list[Any]:

@@ -18,7 +18,8 @@ _LITERAL = ("fs:", "sql:", "shell:")
 
 
 def with_aliases(scopes: Sequence[str], classes: dict[str, list[str]]) -> dict[str, list[str]]:
-    named = [scope for scope in scopes if not scope.startswith(_LITERAL)]
+    if not (named := [scope for scope in scopes if not scope.startswith(_LITERAL)]):
+        return classes
     systems, found = tuple({scope[: scope.find(":") + 1] for scope in named}), dict(classes)
     for name, patterns in classes.items():
         if near := [pattern for pattern in patterns if pattern.startswith(systems)]:

@@ -39,7 +39,7 @@ class Tool:
         self._derivers = (
             sorted(spec.scopes, key=lambda each: each.optional or not run.fits(each)) if run else spec.scopes
         )
-        self._may_block = bool(run) or not all(type(deriver) in ARGUMENTS_ONLY for deriver in spec.scopes)
+        self.may_block = bool(run) or not all(type(deriver) in ARGUMENTS_ONLY for deriver in spec.scopes)
         self.cost = {name: figure for name, figure in spec.cost if figure}
         self.money = None if spec.amount is None else Money(spec.amount, spec.currency, spec.args)
         self.takes_url = any(isinstance(deriver, UrlDeriver) for deriver in spec.scopes)
@@ -60,7 +60,7 @@ class Tool:
 
     def reach(self, args: dict[str, Any], remit: Claims) -> Reach:
         """What the call touches, or `Refused`: args_invalid, scope_underivable or request_too_large."""
-        if self._may_block:
+        if self.may_block:
             about_to_block()
         self._check_spelling(args)
         for check in self._checks:
