@@ -110,7 +110,8 @@ def _wrong_key(file: Path, kind: str, suffix: str) -> str:
 def sign(files: Mapping[str, bytes], key: RSAPrivateKey) -> bytes:
     """The signed archive of these files."""
     listing = _Listing([_Listed(name, _digest(name, files[name]), "SHA-256") for name in sorted(files)])
-    token = jwt.PyJWS().encode(msgspec.json.encode(listing), key, ALGORITHM, {"kid": key_id(key.public_key())})
+    header = {"kid": key_id(key.public_key())}
+    token = jwt.PyJWS().encode(msgspec.json.encode(listing), jwt.Key.load(key, ALGORITHM), ALGORITHM, header)
     return pack({**files, SIGNATURES: msgspec.json.encode(_Signatures((token,)))})
 
 
@@ -135,7 +136,7 @@ def _read_listing(signatures: bytes, keys: Mapping[str, RSAPublicKey]) -> tuple[
         (token,) = msgspec.json.decode(signatures, type=_Signatures).signatures
         for signer, key in keys.items():
             try:
-                payload = jwt.PyJWS().decode(token, key, [ALGORITHM])
+                payload = jwt.PyJWS().decode(token, jwt.Key.load(key, ALGORITHM), [ALGORITHM])
             except jwt.InvalidSignatureError:
                 continue
             return signer, msgspec.json.decode(payload, type=_Listing)
